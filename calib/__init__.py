@@ -1,0 +1,1 @@
+"""Streaming statistics of a float graph, and the ranges chosen from them."""

@@ -1,0 +1,5 @@
+"""The error for a model that cannot be read, run or written."""
+
+
+class ModelError(ValueError):
+    """A fault in a model or in what it was fed. The message names the place and the next step."""
