@@ -1,0 +1,108 @@
+"""Small tools for reading and building `onnx_ir` graphs, shared by formats and passes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
+
+OPSET = 19  # of the graphs that we build from other formats
+IR_VERSION = 9
+
+
+def constant_of(value: ir.Value | None) -> np.ndarray | None:
+    """The array behind an initializer or a Constant node, or None if computed at run time."""
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    found = node.attributes.get(name)
+    return default if found is None else found.value
+
+
+def operand(node: ir.Node, index: int) -> ir.Value | None:
+    """An input of `node`, or None where it is left out."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def name_of(item: ir.Value | ir.Node) -> str:
+    """A value's name; a node's name, or failing that its first output's."""
+    if isinstance(item, ir.Node):
+        return item.name or name_of(item.outputs[0])
+    return item.name or ""
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    """The one node that reads `value`, if nothing else does, the model's caller included."""
+    uses = value.uses()
+    return next(iter(uses)).node if len(uses) == 1 and not value.is_graph_output() else None
+
+
+def empty_model(name: str) -> ir.Model:
+    graph = ir.Graph([], [], nodes=[], name=name, opset_imports={"": OPSET})
+    return ir.Model(graph, ir_version=IR_VERSION, producer_name="eightfold")
+
+
+class Builder:
+    """Adds nodes and initializers to a graph, under names that no other value has.
+
+    Nodes go before `self.before`, or at the end while that is None.
+    """
+
+    def __init__(self, graph: ir.Graph, reserved: Iterable[str] = ()) -> None:
+        self.graph = graph
+        self.before: ir.Node | None = None
+        self._taken = set(reserved) | set(ir.convenience.create_value_mapping(graph))
+        self._taken.update(node.name for node in graph if node.name)
+        self._last_suffix: dict[str, int] = {}
+
+    def unique(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._last_suffix[wanted] = self._last_suffix.get(wanted, 0) + 1
+            name = f"{wanted}_{self._last_suffix[wanted]}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, array: ArrayLike, name: str = "const", dtype: DTypeLike = None) -> ir.Value:
+        tensor = ir.Tensor(np.asarray(array, dtype, order="C"), name=self.unique(name))
+        value = ir.Value(
+            name=tensor.name,
+            shape=ir.Shape(tensor.shape),
+            type=ir.TensorType(tensor.dtype),
+            const_value=tensor,
+        )
+        self.graph.register_initializer(value)
+        return value
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        name: str = "",
+        outputs: int = 1,
+        domain: str = "",
+        **attributes: Any,
+    ) -> ir.Node:
+        """A new node. Its first output shares its name."""
+        name = self.unique(name or op_type)
+        node = ir.node(op_type, inputs, attributes, domain=domain, num_outputs=outputs, name=name)
+        for index, value in enumerate(node.outputs):
+            value.name = self.unique(f"{name}_{index}") if index else name
+        if self.before is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_before(self.before, node)
+        return node
+
+    def op(
+        self, op_type: str, *inputs: ir.Value | None, name: str = "", **attributes: Any
+    ) -> ir.Value:
+        """The output of a new node that has one."""
+        return self.node(op_type, inputs, name, **attributes).outputs[0]
