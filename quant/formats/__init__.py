@@ -1,0 +1,131 @@
+"""Reads model files into the one graph type, and writes it back."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from ...runtime import ModelError
+from . import onnx_file
+from .files import Contents, check_is_model_file, write_together
+from .tidy import bind_weights, tidy
+
+__all__ = ["default_extension", "load_model", "output_files", "save_model", "source_files"]
+
+PathLike = str | os.PathLike[str]
+FORMAT_VERSION = 1  # of what we add to a file: the `eightfold.*` metadata and layer notes
+_VERSION_KEY = "eightfold.format_version"
+
+
+def _alone(path: Path) -> Iterable[Path]:
+    return ()
+
+
+@dataclass(frozen=True)
+class Format:
+    """One file format. Readers and writers raise ModelError; the path is added to its message."""
+
+    name: str
+    extensions: tuple[str, ...]
+    read: Callable[[Path], ir.Model] | None = None
+    write: Callable[[ir.Model, Path], Contents] | None = None  # returns bytes, touches no file
+    also_reads: Callable[[Path], Iterable[Path]] = _alone
+    also_writes: tuple[str, ...] = ()  # extensions of files written beside the named one
+    check_bound: Callable[[ir.Model], None] | None = None  # runs once `weights` are bound
+
+
+FORMATS = (
+    Format("ONNX", (".onnx",), onnx_file.read, onnx_file.write, onnx_file.external_files),
+    Format(
+        "ONNX text",
+        onnx_file.TEXT_EXTENSIONS,
+        onnx_file.read,
+        also_reads=onnx_file.external_files,
+    ),
+)
+
+
+def load_model(
+    path: PathLike, weights: PathLike | Mapping[str, np.ndarray] | None = None
+) -> ir.Model:
+    """The model in a file of any format, as an ONNX graph with its weights in memory.
+
+    `weights` (an .npz file or a mapping) turns the inputs that it names into constants.
+    """
+    path = Path(path)
+    form = _format_of(path, "read")
+    assert form.read is not None
+    try:
+        check_is_model_file(path)
+        model = form.read(path)
+        _check_version(model.metadata_props.pop(_VERSION_KEY, "1"))
+        if weights is not None:
+            bind_weights(model, weights)
+        if form.check_bound is not None:
+            form.check_bound(model)
+        tidy(model)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
+    return model
+
+
+def save_model(model: ir.Model, path: PathLike) -> None:
+    """Writes `model` in the format of the path's extension, whole or not at all."""
+    path = Path(path)
+    form = _format_of(path, "write")
+    assert form.write is not None
+    stamped = ir.Model(
+        model.graph,
+        ir_version=model.ir_version,
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        domain=model.domain,
+        model_version=model.model_version,
+        doc_string=model.doc_string,
+        functions=list(model.functions.values()),
+        metadata_props={**model.metadata_props, _VERSION_KEY: str(FORMAT_VERSION)},
+    )
+    try:
+        contents = form.write(stamped, path)
+    except ModelError as error:
+        raise ModelError(f"cannot write {path}: {error}") from error
+    write_together(contents)
+
+
+def source_files(path: PathLike) -> list[Path]:
+    """Every file that reading the model at `path` opens."""
+    path = Path(path)
+    return [path, *_format_of(path, "read").also_reads(path)]
+
+
+def output_files(path: PathLike) -> list[Path]:
+    """Every file that saving to `path` replaces. Refuses an extension that cannot be written."""
+    path = Path(path)
+    return [path, *map(path.with_suffix, _format_of(path, "write").also_writes)]
+
+
+def default_extension(path: PathLike) -> str:
+    """The extension for a model made from `path`: its own, or ONNX's if that is only read."""
+    form = _format_of(Path(path), "read")
+    return form.extensions[0] if form.write else ".onnx"
+
+
+def _format_of(path: Path, action: str) -> Format:
+    able = {ext: form for form in FORMATS if getattr(form, action) for ext in form.extensions}
+    if path.suffix.lower() not in able:
+        raise ModelError(
+            f"{path}: cannot {action} a model with the extension '{path.suffix}'. "
+            f"Name a file that ends in one of {', '.join(able)}."
+        )
+    return able[path.suffix.lower()]
+
+
+def _check_version(version: str) -> None:
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise ModelError(
+            f"it was written by a newer eightfold (format version {version}; this one reads up "
+            f"to {FORMAT_VERSION}). Upgrade eightfold."
+        )
