@@ -1,0 +1,2 @@
+class DataError(ValueError):
+    """Images, arrays or labels cannot be used. The message names the file and the next step."""
