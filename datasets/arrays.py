@@ -1,0 +1,145 @@
+"""Cuts arrays that are already preprocessed into samples, and binds them to inputs by name."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .array_files import StoredArray
+from .dataset import Item
+from .errors import DataError
+from .inputs import InputSpec, batch_size, shape_fits, show_shape
+
+Array = np.ndarray | StoredArray
+
+
+def stacked_items(
+    data: Any, name: str, inputs: Sequence[InputSpec], identity: Hashable = None
+) -> list[Item]:
+    """The samples in an array, or in arrays by input name, stacked along the batch axis."""
+    arrays = _bound(data, name, inputs)
+    joined_later = batch_size(inputs) > 1
+    shapes = {s.name: _sample_shape(arrays[s.name].shape, s, name, joined_later) for s in inputs}
+    counts = {key: math.prod(arrays[key].shape) // math.prod(shapes[key]) for key in shapes}
+    if len(set(counts.values())) > 1:
+        if not all(s.shape is None or shape_fits(arrays[s.name].shape, s.shape) for s in inputs):
+            found = ", ".join(f"{count} for '{key}'" for key, count in counts.items())
+            raise DataError(f"{name} holds unequal numbers of samples: {found}. Make them equal.")
+        # The first axes are not one batch axis, as with an image and its boxes.
+        shapes, counts = {key: array.shape for key, array in arrays.items()}, {"": 1}
+
+    def load(index: int) -> dict[str, np.ndarray]:
+        return {
+            spec.name: _typed(_cut(arrays[spec.name], index, shapes[spec.name]), spec, title(index))
+            for spec in inputs
+        }
+
+    def title(index: int) -> str:
+        return f"{name}[{index}]" if count > 1 else name
+
+    count = max(counts.values())
+    return [
+        Item(title(index), partial(load, index), identity=identity and (identity, index))
+        for index in range(count)
+    ]
+
+
+def streamed_items(entries: Iterable[Any], inputs: Sequence[InputSpec]) -> Iterator[Item]:
+    """Each entry is a sample or a batch: an array or a dict of them, alone or with its labels."""
+    for index, entry in enumerate(entries):
+        name = f"sample {index}"
+        paired = isinstance(entry, tuple | list) and len(entry) == 2 and _is_data(entry[0])
+        items = stacked_items(entry[0] if paired else entry, name, inputs)
+        labels = np.ravel(entry[1]) if paired else None
+        if labels is not None and (labels.dtype.kind not in "iu" or len(labels) != len(items)):
+            raise DataError(
+                f"{name} is a pair, but its second part is not {len(items)} whole class numbers. "
+                "Pass (data, labels), or a dict by input name for several inputs."
+            )
+        for row, item in enumerate(items):
+            yield item if labels is None else replace(item, label=int(labels[row]))
+
+
+def _is_data(entry: Any) -> bool:
+    return isinstance(entry, Mapping) or hasattr(entry, "__array__")
+
+
+def _bound(data: Any, name: str, inputs: Sequence[InputSpec]) -> dict[str, Array]:
+    wanted = ", ".join(map(str, inputs))
+    if not isinstance(data, Mapping):
+        if len(inputs) != 1:
+            raise DataError(
+                f"{name} is one array, and the model takes {wanted}. "
+                "Pass an .npz file or dicts, keyed by input name."
+            )
+        data = {inputs[0].name: data}
+    missing = [str(spec) for spec in inputs if spec.name not in data]
+    if missing:
+        raise DataError(
+            f"{name} has no array for input {', '.join(missing)}; it has "
+            f"{', '.join(map(repr, data)) or 'none'}. Key each array by its input's name."
+        )
+    return {spec.name: _numbers(data[spec.name], name) for spec in inputs}
+
+
+def _numbers(data: Any, name: str) -> Array:
+    if isinstance(data, StoredArray):
+        return data
+    try:
+        array = np.asarray(data, order="C")
+    except ValueError as error:
+        raise DataError(f"{name} is not one array ({error}). Stack its parts.") from error
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} is a {type(data).__name__}, not numbers. Pass NumPy arrays.")
+    return array
+
+
+def _sample_shape(
+    shape: tuple[int, ...], spec: InputSpec, name: str, joined_later: bool
+) -> tuple[int, ...]:
+    """The shape of one sample of an array."""
+    if 0 in shape:
+        raise DataError(f"{name} is empty: its shape is {show_shape(shape)}. Pass some samples.")
+    if spec.shape is None:
+        return (1, *shape[1:])
+    if shape and shape_fits(shape[1:], spec.shape):  # whole inputs, stacked along a new axis
+        return (1, *shape[2:]) if joined_later else shape[1:]
+    if spec.shape:
+        rows = 1 if joined_later else spec.shape[0] or 1
+        if shape and shape_fits(shape[1:], spec.shape[1:]) and shape[0] % rows == 0:
+            return (rows, *shape[1:])
+        if rows == 1 and shape_fits(shape, spec.shape[1:]):  # one sample, with no batch axis
+            return (1, *shape)
+    elif not shape:
+        return ()
+    raise DataError(
+        f"{name} has the shape {show_shape(shape)}, which does not fit input {spec}. "
+        "Stack preprocessed samples along the first axis, in the model's own layout."
+    )
+
+
+def _cut(array: Array, index: int, shape: tuple[int, ...]) -> np.ndarray:
+    size = math.prod(shape)
+    if isinstance(array, StoredArray):
+        return array.rows(index * size, shape)
+    return array.reshape(-1)[index * size : (index + 1) * size].reshape(shape)
+
+
+def _typed(array: np.ndarray, spec: InputSpec, name: str) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        typed = array.astype(spec.dtype)  # a copy: a generator may go on to reuse its buffer
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        found = "NaN" if np.isnan(array).any() else "infinity"
+        raise DataError(
+            f"input '{spec.name}' holds {found} in {name}. "
+            "Check how that sample was preprocessed, or leave it out."
+        )
+    if not (np.array_equal(typed, array) if spec.dtype.kind in "biu" else np.isfinite(typed).all()):
+        raise DataError(
+            f"{name} holds {array.dtype} values that input {spec} cannot hold. "
+            f"Save them as {spec.dtype}."
+        )
+    return typed

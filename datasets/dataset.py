@@ -1,0 +1,172 @@
+"""Samples that are loaded as they are asked for."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+
+from .errors import DataError, UnreadableImageError
+from .sample import Sample
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Item:
+    """A sample that is not loaded yet."""
+
+    name: str
+    load: Callable[[], dict[str, np.ndarray]]
+    label: int | None = None
+    group: Hashable = None  # its class or top folder, which a limit draws from evenly
+    identity: Hashable = None  # equal for the same data, by whichever path it was reached
+
+
+@dataclass(kw_only=True)
+class Dataset(ABC):
+    """Yields samples in a fixed order, holding only a few at a time.
+
+    `warnings` grows as images are skipped, and is shared with the parts that `take` makes.
+    """
+
+    name: str
+    batch: int = 1
+    threads: int = 1
+    holds_images: bool = False
+    label_rule: str | None = None  # how labels were derived, in words
+    warnings: list[str] = field(default_factory=list)
+    loaded: int = 0  # samples read so far, before they are joined into batches
+    seen: set[Hashable] = field(default_factory=set)  # their identities
+
+    @property
+    @abstractmethod
+    def count(self) -> int | None:
+        """How many runs it holds at most, if that is known."""
+
+    @abstractmethod
+    def take(self, limit: int) -> tuple["Dataset", "Dataset | None"]:
+        """At most `limit` samples, and the others. The first part is to be read first."""
+
+    @abstractmethod
+    def _items(self) -> Iterable[Item]: ...
+
+    def __iter__(self) -> Iterator[Sample]:
+        samples = self._singles()
+        while members := list(islice(samples, self.batch)):
+            yield members[0] if self.batch == 1 else _joined(members, self.batch)
+
+    def _singles(self) -> Iterator[Sample]:
+        for item, load in _ahead(self._items(), self.threads if self.holds_images else 0):
+            try:
+                inputs = load()
+            except UnreadableImageError as error:
+                self.warnings.append(f"skipped {error}")
+                continue
+            self.loaded += 1
+            if item.identity is not None:
+                self.seen.add(item.identity)
+            yield Sample(item.name, inputs, item.label)
+
+
+@dataclass(kw_only=True)
+class Listed(Dataset):
+    """Files or rows of arrays: all known beforehand."""
+
+    items: Sequence[Item]
+
+    @property
+    def count(self) -> int:
+        return -(-len(self.items) // self.batch)
+
+    def take(self, limit: int) -> tuple[Dataset, Dataset | None]:
+        chosen = _even_choice([item.group for item in self.items], limit)
+        taken = [item for index, item in enumerate(self.items) if index in chosen]
+        others = [item for index, item in enumerate(self.items) if index not in chosen]
+        rest = replace(self, items=others, seen=set()) if others else None
+        return replace(self, items=taken, seen=set()), rest
+
+    def _items(self) -> Iterable[Item]:
+        return self.items
+
+
+@dataclass(kw_only=True)
+class Streamed(Dataset):
+    """A Python iterable, which is read once and may never end."""
+
+    items: Iterator[Item]
+
+    @property
+    def count(self) -> None:
+        return None
+
+    def take(self, limit: int) -> tuple[Dataset, Dataset | None]:
+        return replace(self, items=islice(self.items, limit)), replace(self)
+
+    def _items(self) -> Iterable[Item]:
+        return self.items
+
+
+def peeked(items: Iterator[Item], name: str) -> Iterator[Item]:
+    """The same items. An empty stream, or a first item that does not fit, is refused now."""
+    first = next(items, None)
+    if first is None:
+        raise DataError(f"{name} holds no samples. Pass at least one.")
+    return chain([first], items)
+
+
+def _ahead(
+    items: Iterable[Item], threads: int
+) -> Iterator[tuple[Item, Callable[[], dict[str, np.ndarray]]]]:
+    """Each item with a call that gives its arrays, which `threads` workers load a little early."""
+    if not threads:
+        yield from ((item, item.load) for item in items)
+        return
+    pending: deque[tuple[Item, Future[dict[str, np.ndarray]]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append((item, pool.submit(item.load)))
+            if len(pending) > 2 * threads:
+                oldest, future = pending.popleft()
+                yield oldest, future.result
+        yield from ((item, future.result) for item, future in pending)
+
+
+def _joined(members: list[Sample], batch: int) -> Sample:
+    name = ", ".join(member.name for member in members)
+    rows = [members[index % len(members)].inputs for index in range(batch)]
+    try:
+        inputs = {key: np.concatenate([row[key] for row in rows]) for key in rows[0]}
+    except ValueError as error:
+        raise DataError(
+            f"{name} differ in size, and the model takes {batch} at a time. "
+            "Give one size with --input-shape."
+        ) from error
+    views = [
+        replace(member, inputs={key: array[index : index + 1] for key, array in inputs.items()})
+        for index, member in enumerate(members)
+    ]
+    return Sample(name, inputs, members=tuple(views))
+
+
+def _even_choice(groups: Sequence[Hashable], limit: int) -> set[int]:
+    """Indices of `limit` entries: as many from each group as it allows, evenly spaced within it."""
+    members: dict[Hashable, list[int]] = {}
+    for index, group in enumerate(groups):
+        members.setdefault(group, []).append(index)
+    quotas = dict.fromkeys(members, 0)
+    left = min(limit, len(groups))
+    while left:
+        with_more = [group for group in members if quotas[group] < len(members[group])]
+        for group in _spaced(with_more, min(left, len(with_more))):
+            quotas[group] += 1
+            left -= 1
+    return {index for group in members for index in _spaced(members[group], quotas[group])}
+
+
+def _spaced(entries: Sequence[_T], count: int) -> list[_T]:
+    return [entries[index * len(entries) // count] for index in range(count)]

@@ -1,0 +1,102 @@
+"""Opens whatever a user gives as data."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .array_files import open_arrays
+from .arrays import stacked_items, streamed_items
+from .classes import Classes, FolderLabels, label_folders
+from .dataset import Dataset, Item, Listed, Streamed, peeked
+from .errors import DataError, UnreadableImageError
+from .flowers import flowers_split, is_flowers
+from .folders import find_images, subfolders
+from .images import is_image_name
+from .inputs import InputSpec, batch_size
+from .preprocessing import Preprocessing
+
+Source = str | os.PathLike[str] | Iterable[Any]
+_KINDS = "a folder of images, an image, or an .npy or .npz file"
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """Turns sources into samples for one model.
+
+    `preprocessing` is None if it takes no images, and `classes` if it is not a classifier.
+    """
+
+    inputs: Sequence[InputSpec]
+    preprocessing: Preprocessing | None = None
+    classes: Classes | None = None
+    threads: int = 1
+
+    def open(self, source: Source, split: str = "test", labelled: bool = True) -> Dataset:
+        """Checks what can be checked without reading it all. `split` applies to Flowers-102."""
+        batch = batch_size(self.inputs)
+        if isinstance(source, Mapping) or hasattr(source, "__array__"):
+            items = stacked_items(source, "the array", self.inputs)
+            return Listed(name="the array", items=items, batch=batch)
+        if not isinstance(source, str | os.PathLike):
+            stream = peeked(streamed_items(source, self.inputs), "the iterable")
+            return Streamed(name="the iterable", items=stream, batch=batch)
+        path = Path(source)
+        if not os.fspath(source) or not path.exists():
+            raise DataError(f"there is no file or folder '{source}'. Name {_KINDS}.")
+        if path.is_dir() or is_image_name(path):
+            return self._images(path, split, self.classes if labelled else None)
+        if path.suffix.lower() not in (".npy", ".npz") or not path.is_file():
+            raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
+        items = stacked_items(open_arrays(path), str(path), self.inputs, path.resolve())
+        return Listed(name=str(path), items=items, batch=batch)
+
+    def _images(self, root: Path, split: str, classes: Classes | None) -> Dataset:
+        preprocessing = self.preprocessing
+        if preprocessing is None:
+            raise DataError(
+                f"{root}: images need a model with one input of 1 or 3 channels, and this takes "
+                f"{', '.join(map(str, self.inputs))}. Pass an .npz of arrays keyed by input name, "
+                "or fill in open sizes with --input-shape."
+            )
+
+        def item(path: Path, label: int | None, group: Hashable) -> Item:
+            name, identity = preprocessing.input.name, os.path.realpath(path)
+            return Item(str(path), lambda: {name: preprocessing.load(path)}, label, group, identity)
+
+        if not root.is_dir():
+            items, labels = [item(root, None, None)], FolderLabels()
+        elif is_flowers(root):
+            listed = flowers_split(root, split)
+            items = [item(path, label if classes else None, label) for path, label in listed]
+            labels = FolderLabels(rule=f"the '{split}' split of Flowers-102" if classes else None)
+        else:
+            labels = label_folders(root, subfolders(root), classes) if classes else FolderLabels()
+            tops = ((path, path.relative_to(root).parts[:-1][:1]) for path in find_images(root))
+            items = [item(path, labels.labels.get("".join(top)), top) for path, top in tops]
+        return Listed(
+            name=str(root),
+            items=_check_some_decode(items, root),
+            batch=batch_size([preprocessing.input]),
+            threads=self.threads,
+            holds_images=True,
+            label_rule=labels.rule,
+            warnings=[labels.doubt] if labels.doubt else [],
+        )
+
+
+def _check_some_decode(items: list[Item], root: Path) -> list[Item]:
+    faults = []
+    for item in items:
+        try:
+            item.load()
+        except UnreadableImageError as error:
+            faults.append(f"\n  {error}")
+        else:
+            return items
+    more = [f"\n  and {len(faults) - 5} more"] if len(faults) > 5 else []
+    raise DataError(
+        f"no usable image in {root}. Pass JPEG, PNG, WebP, BMP or TIFF files, or preprocessed "
+        f"samples as one .npy or .npz file.{''.join(faults[:5] + more)}"
+    )
