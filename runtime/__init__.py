@@ -2,5 +2,6 @@
 
 from .errors import ModelError
 from .float_executor import FloatExecutor
+from .session import Session, available_isas
 
-__all__ = ["FloatExecutor", "ModelError"]
+__all__ = ["FloatExecutor", "ModelError", "Session", "available_isas"]

@@ -1,0 +1,50 @@
+"""Runs the float segments of a graph."""
+
+import os
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from .float_executor import FloatExecutor
+from .lowering.state import Lowering
+from .partition import FloatSegment, reads
+
+
+class FloatRunner:
+    """Starts onnxruntime at the first run, when the types of the segment's inputs are known."""
+
+    def __init__(self, segment: FloatSegment, lowering: Lowering, threads: int) -> None:
+        source = lowering.model
+        self._threads = threads
+        self._outputs = segment.outputs
+        self._shapes = {name: lowering.values[name].shape for name in segment.inputs}
+        # One for each process: a forked child has none of its parent's worker threads.
+        self._executors: dict[int, FloatExecutor] = {}
+        self._model = ir.Model(
+            ir.Graph([], [], nodes=[], opset_imports=dict(source.opset_imports), name="float"),
+            ir_version=max(source.ir_version, 4),  # from 4 on, initializers need not be inputs
+            functions=list(source.functions.values()),
+        )
+        self._nodes = [ir.serde.serialize_node(node) for node in segment.nodes]
+        used = {name for node in segment.nodes for name in reads(node)}.union(segment.outputs)
+        for name, value in source.graph.initializers.items():
+            if name in used:
+                self._model.graph.register_initializer(
+                    ir.Value(name=name, const_value=value.const_value)
+                )
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if os.getpid() not in self._executors:
+            self._executors.setdefault(os.getpid(), self._start(inputs))
+        return self._executors[os.getpid()].run(inputs)
+
+    def _start(self, inputs: Mapping[str, np.ndarray]) -> FloatExecutor:
+        proto = ir.to_proto(self._model)
+        proto.graph.node.extend(self._nodes)
+        for name, array in inputs.items():
+            # Sizes noted inside a graph can be stale, so only the rank is passed on.
+            shape = None if self._shapes[name] is None else ir.Shape([None] * array.ndim)
+            value = ir.val(name, ir.DataType.from_numpy(array.dtype), shape)
+            proto.graph.input.append(ir.serde.serialize_value(value))
+        return FloatExecutor(ir.from_proto(proto), self._threads, self._outputs)

@@ -1,0 +1,51 @@
+"""Turns the quantized operators of a QDQ graph into integer ones."""
+
+from collections.abc import Callable
+
+import onnx_ir as ir
+
+from ..errors import ModelError
+from . import boundary, elementwise, linear, move, pool
+from .constants import is_standard
+from .state import Lowering
+
+# A rule emits integer operators and binds the node's output, or returns without doing so, which
+# leaves the node in float.
+RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
+    "Add": elementwise.add,
+    "AveragePool": pool.average_pool,
+    "Clip": elementwise.clip,
+    "Concat": move.concat,
+    "Conv": linear.conv,
+    "DequantizeLinear": boundary.dequantize,
+    "Flatten": move.flatten,
+    "Gemm": linear.gemm,
+    "GlobalAveragePool": pool.global_average_pool,
+    "Identity": move.identity,
+    "MatMul": linear.matmul,
+    "MaxPool": pool.max_pool,
+    "Pad": move.pad,
+    "QuantizeLinear": boundary.quantize,
+    "ReduceMean": pool.reduce_mean,
+    "Relu": elementwise.clip,
+    "Reshape": move.reshape,
+    "Squeeze": move.squeeze,
+    "Transpose": move.transpose,
+    "Unsqueeze": move.unsqueeze,
+}
+
+
+def lower(model: ir.Model) -> Lowering:
+    """Reads the model and leaves it as it is."""
+    lowering = Lowering(model)
+    for node in model.graph:
+        rule = RULES.get(node.op_type)
+        if rule and is_standard(node) and node not in lowering.absorbed:
+            try:
+                rule(node, lowering)
+            except (ValueError, IndexError, TypeError) as error:
+                raise ModelError(
+                    f"{node.op_type} node '{node.name}' is malformed: {error}.\n"
+                    "Check the model, or export it again."
+                ) from error
+    return lowering

@@ -1,0 +1,68 @@
+"""Rules for operators that treat each element alone."""
+
+import dataclasses
+
+import numpy as np
+import onnx_ir as ir
+
+from ..ops.elementwise import Add
+from .constants import operand
+from .state import (
+    IDENTITY,
+    Codes,
+    Lowering,
+    Stored,
+    Sums,
+    clip_bounds,
+    label,
+    target_after,
+)
+
+
+def add(node: ir.Node, lowering: Lowering) -> None:
+    target = target_after(node.outputs[0])
+    if target is None:
+        return
+    a, b = (lowering.codes(value) or _unrounded(value, node, lowering) for value in node.inputs)
+    if isinstance(b, Sums):
+        a, b = b, a
+    if a is None or not isinstance(b, Codes):
+        return
+    if isinstance(a, Sums):
+        a_scale, a_zero = a.scale.reshape(-1, *[1] * ((a.rank or 2) - 2)), 0
+    else:
+        a_scale, a_zero = np.array([a.grid.scale]), a.grid.zero
+    a_ratio, b_ratio = a_scale / target.grid.scale, b.grid.scale / target.grid.scale
+    offset = np.float32(target.grid.zero - (a_ratio.flat[0] * a_zero + b_ratio * b.grid.zero))
+    if not np.isfinite([*a_ratio.flat, b_ratio, offset]).all():
+        raise ValueError("its output scale is too small for its input scales")
+    rounding = dataclasses.replace(target.rounding, zero=0)
+    common = (label(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
+    lowering.finish(Add(*common, a_ratio, b_ratio, offset, rounding), target)
+
+
+def clip(node: ir.Node, lowering: Lowering) -> None:
+    """A Relu or Clip that its producer could not absorb."""
+    x, bounds = lowering.codes(operand(node, 0)), clip_bounds(node)
+    if x is None or bounds is None:
+        return
+    clipped = x.grid.levels().clip(*np.array(bounds, np.float32))
+    if target := target_after(node.outputs[0]):
+        table = target.grid.quantize(clipped).clip(target.rounding.low, target.rounding.high)
+        lowering.absorbed.update(target.nodes)
+        stored = Stored(lowering.lookup(node, x.tensor, table), target.signed)
+        lowering.held[target.nodes[-1].outputs[0]] = stored
+    elif np.isin(clipped, x.grid.levels()).all():
+        table = IDENTITY.clip(*x.grid.quantize(np.array(bounds)))
+        lowering.held[node.outputs[0]] = Codes(lowering.lookup(node, x.tensor, table), x.grid)
+
+
+def _unrounded(value: ir.Value | None, node: ir.Node, lowering: Lowering) -> Sums | None:
+    """A convolution's sums, if they can join an addition as they are."""
+    held = None if value is None else lowering.held.get(value)
+    if not isinstance(held, Sums) or held.axis != 1 or held.addend.any():
+        return None
+    if (held.low, held.high) != (-np.inf, np.inf):
+        return None
+    shape = lowering.shape(node.outputs[0])
+    return held if shape is None or len(shape) == held.rank else None

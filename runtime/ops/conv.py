@@ -1,0 +1,115 @@
+"""Convolutions and dense layers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arithmetic import Rounding
+from ..encoding import Encoder, Shape, Slot
+from ..program import Op
+from .window import Window
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Op):
+    """sums = bias + sum((x - input_zero) * weights), wrapping at 32 bits.
+
+    The output is rounding(float32(sums) * multiplier), or the sums if there is no rounding.
+    `weights` has output channels first. It is int8, or int16 if it had a zero point.
+    """
+
+    weights: np.ndarray
+    bias: np.ndarray
+    input_zero: int
+    multiplier: np.ndarray
+    rounding: Rounding | None
+
+    def finish(self, products: np.ndarray, axis: int) -> np.ndarray:
+        """`products` are float64, which holds any such sum exactly."""
+        sums = (np.moveaxis(products, axis, -1).astype(np.int64) + self.bias).astype(np.int32)
+        if self.rounding is not None:
+            sums = self.rounding.apply(sums.astype(np.float32) * self.multiplier)
+        return np.moveaxis(sums, -1, axis)
+
+    def encode_conv(
+        self, encoder: Encoder, x: Slot, shape: Shape, window: list[int], groups: int
+    ) -> Slot:
+        return encoder.node(
+            "conv",
+            [x],
+            shape,
+            np.uint8 if self.rounding else np.int32,
+            weights=_as_int8_terms(self.weights),
+            bias=self.bias,
+            input_zero=self.input_zero,
+            multiplier=self.multiplier,
+            rounding=(self.rounding or Rounding(0)).encode(),
+            window=window,
+            groups=groups,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Linear):
+    window: Window
+    groups: int
+
+    def shape(self, *shapes: Shape) -> Shape:
+        (x,) = shapes
+        size = self.window.output_size(x)
+        if x[1] != self.weights.shape[1] * self.groups:
+            raise ValueError(f"it needs {self.weights.shape[1] * self.groups} channels")
+        return (x[0], len(self.weights), *size)
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        (x,) = arrays
+        outputs, depth = self.weights.shape[:2]
+        weights = self.weights.reshape(self.groups, outputs // self.groups, depth, -1)
+        multiply = np.multiply if depth == 1 else np.matmul
+        products = sum(
+            multiply(
+                weights[..., index].astype(np.float64),
+                tap.reshape(len(x), self.groups, depth, -1),
+            )
+            for index, tap in enumerate(self.window.taps(x - np.float64(self.input_zero), 0))
+        )
+        return self.finish(np.reshape(products, self.shape(x.shape)), axis=1)
+
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        (x,) = slots
+        window = self.window.encode(x.shape)
+        return self.encode_conv(encoder, x, self.shape(x.shape), window, self.groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Linear):
+    """Acts on the last axis."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        (x,) = shapes
+        if x[-1] != self.weights.shape[1]:
+            raise ValueError(f"it needs {self.weights.shape[1]} features")
+        return (*x[:-1], len(self.weights))
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        centred = arrays[0] - np.float64(self.input_zero)
+        return self.finish(centred @ self.weights.T.astype(np.float64), axis=-1)
+
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        (x,) = slots
+        outputs, depth = self.weights.shape
+        pixels = encoder.move(lambda a: a.reshape(-1, depth).T[None], x)
+        shape = (1, outputs, pixels.shape[2])
+        y = self.encode_conv(encoder, pixels, shape, window=[1, 1, 1, 0] * 2, groups=1)
+        return encoder.move(lambda a: a[0].T.reshape(self.shape(x.shape)), y)
+
+
+def _as_int8_terms(weights: np.ndarray) -> np.ndarray:
+    """int8 arrays, stacked, that add up to the weights."""
+    if weights.dtype == np.int8:
+        return weights
+    terms = []
+    while not terms or weights.any():
+        terms.append(weights.clip(-128, 127).astype(np.int8))
+        weights = weights - terms[-1]
+    return np.stack(terms)

@@ -1,0 +1,68 @@
+"""Operators that treat each element alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arithmetic import Rounding, fused_multiply_add
+from ..encoding import Encoder, Shape, Slot
+from ..program import Op
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Op):
+    """rounding(fma(a, a_ratio, fma(b, b_ratio, offset))), broadcasting.
+
+    `offset` holds all three zero points. `a` is codes with one ratio, or a convolution's sums
+    with one ratio per channel, shaped to broadcast against it.
+    """
+
+    a_ratio: np.ndarray
+    b_ratio: np.float32
+    offset: np.float32
+    rounding: Rounding
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return np.broadcast_shapes(*shapes)
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        a, b = arrays
+        codes = np.arange(256, dtype=np.float32)
+        b_terms = fused_multiply_add(codes, np.asarray(self.b_ratio), np.asarray(self.offset))
+        if a.dtype == np.uint8:
+            table = fused_multiply_add(codes[:, None], self.a_ratio, b_terms)
+            return self.rounding.apply(table)[a, b]
+        steps = fused_multiply_add(a.astype(np.float32), self.a_ratio, b_terms[b])
+        return self.rounding.apply(steps)
+
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        a, b = slots
+        shape = self.shape(a.shape, b.shape)
+        operands = [encoder.broadcast_operand(slot, shape) for slot in slots]
+        return encoder.node(
+            "add",
+            operands,
+            shape,
+            np.uint8,
+            a_ratio=np.broadcast_to(self.a_ratio.ravel(), operands[0].extents[3]),
+            b_ratio=self.b_ratio,
+            offset=self.offset,
+            rounding=self.rounding.encode(),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Op):
+    """table[x], with x read as uint8. The table has 256 entries of uint8 or int8."""
+
+    table: np.ndarray
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return shapes[0]
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        return self.table[arrays[0].view(np.uint8)]
+
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        table = self.table.view(np.uint8)
+        return encoder.node("lookup", slots, slots[0].shape, self.table.dtype, table=table)

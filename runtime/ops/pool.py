@@ -1,0 +1,83 @@
+"""Max, average and global pooling."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arithmetic import Grid, Rounding
+from ..encoding import Encoder, Shape, Slot
+from ..program import Op
+from .window import Window
+
+
+@dataclass(frozen=True, eq=False)
+class MaxPool(Op):
+    window: Window
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return shapes[0][:2] + self.window.output_size(shapes[0])
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        (x,) = arrays
+        return functools.reduce(np.maximum, self.window.taps(x, 0)).reshape(self.shape(x.shape))
+
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        shape = slots[0].shape
+        window = self.window.encode(shape)
+        return encoder.node("max_pool", slots, self.shape(shape), np.uint8, window=window)
+
+
+@dataclass(frozen=True, eq=False)
+class AveragePool(Op):
+    """rounding(float32(sum(x - zero)) * (scale / (output_scale * count))).
+
+    Without a window it averages over all the spatial axes.
+    """
+
+    window: Window | None
+    count_padding: bool
+    grid: Grid
+    output_scale: np.float32
+    rounding: Rounding
+
+    def shape(self, *shapes: Shape) -> Shape:
+        (x,) = shapes
+        if len(x) < 3:
+            raise ValueError("it needs a spatial axis")
+        return x[:2] + (self.window.output_size(x) if self.window else (1,) * len(x[2:]))
+
+    def multipliers(self, shape: Shape) -> np.ndarray:
+        """One for each output pixel."""
+        counts = np.array([[math.prod(shape[2:])]])
+        if self.window:
+            spans = zip(self.window.spans(shape), (1, *shape[2:])[-2:], strict=True)
+            rows, columns = (span.count(size, self.count_padding) for span, size in spans)
+            counts = np.outer(rows, columns).clip(min=1)
+        return self.grid.scale / (self.output_scale * counts.astype(np.float32))
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        (x,) = arrays
+        centred = x.astype(np.int32) - self.grid.zero
+        if self.window:
+            sums = functools.reduce(np.add, self.window.taps(centred, 0))
+        else:
+            sums = centred.reshape(*x.shape[:2], 1, -1).sum(-1, np.int32, keepdims=True)
+        steps = sums.astype(np.float32) * self.multipliers(x.shape)
+        return self.rounding.apply(steps).reshape(self.shape(x.shape))
+
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        (x,) = slots
+        _, height, width, _ = x.extents
+        whole = [height, 1, 1, 0, width, 1, 1, 0]
+        return encoder.node(
+            "average_pool",
+            slots,
+            self.shape(x.shape),
+            np.uint8,
+            window=self.window.encode(x.shape) if self.window else whole,
+            input_zero=self.grid.zero,
+            multiplier=self.multipliers(x.shape),
+            rounding=self.rounding.encode(),
+        )

@@ -1,0 +1,74 @@
+"""An integer program: plain data that the numpy reference and the C++ kernels both run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from .encoding import Encoder, Shape, Slot
+from .errors import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class Op(ABC):
+    """One integer operator. It holds no shapes, so one program serves every input size.
+
+    Tensors are in ONNX's order of axes: uint8 codes, int32 sums, or float32 at the boundary.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    output: str
+
+    @abstractmethod
+    def shape(self, *shapes: Shape) -> Shape:
+        """The output's shape. Raises ValueError if the inputs' shapes do not fit."""
+
+    @abstractmethod
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        """The specification of the output."""
+
+    @abstractmethod
+    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+        """Adds the native nodes that compute the output."""
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    ops: tuple[Op, ...]
+
+    def check(self, input_shapes: Mapping[str, Shape]) -> None:
+        shapes = dict(input_shapes)
+        for op in self.ops:
+            given = [shapes[name] for name in op.inputs]
+            try:
+                shapes[op.output] = op.shape(*given)
+                if any(size < 1 for shape in (*given, shapes[op.output]) for size in shape):
+                    raise ValueError("a tensor would be empty")
+            except (ValueError, IndexError) as error:
+                raise ModelError(
+                    f"node '{op.name}' cannot take {' and '.join(str(list(s)) for s in given)}: "
+                    f"{error}.\nCheck the input's shape against `eightfold inspect`."
+                ) from error
+
+
+class ReferenceRunner:
+    """Runs a program in numpy."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._last_reader = {name: op for op in program.ops for name in op.inputs}
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self.program.check({name: array.shape for name, array in inputs.items()})
+        arrays = dict(inputs)
+        for op in self.program.ops:
+            with np.errstate(over="ignore", invalid="ignore"):
+                arrays[op.output] = np.asarray(op.reference(*(arrays[n] for n in op.inputs)))
+            for name in set(op.inputs).difference(self.program.outputs):
+                if self._last_reader[name] is op:
+                    del arrays[name]
+        return {name: arrays[name] for name in self.program.outputs}

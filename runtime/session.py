@@ -1,0 +1,119 @@
+"""Runs a float, quantized or mixed model."""
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from .errors import ModelError
+from .float_runner import FloatRunner
+from .lowering import lower
+from .partition import FloatSegment, partition, reads
+from .program import ReferenceRunner
+
+REFERENCE = "reference"
+
+
+class FloatNode(NamedTuple):
+    name: str
+    op_type: str
+
+
+def available_isas() -> list[str]:
+    """The instruction sets that this CPU can run, fastest first."""
+    return []
+
+
+class Session:
+    """A model, ready to run. `run` may be called from several threads, and after a fork.
+
+    `isa` is one of `available_isas()`, by default the first, or "reference" for the numpy
+    specification. `float_nodes` lists what runs in onnxruntime and not on our kernels.
+    """
+
+    def __init__(
+        self, model: ir.Model | str | os.PathLike[str], threads: int = 1, isa: str | None = None
+    ) -> None:
+        choices = [*available_isas(), REFERENCE]
+        self.isa = isa or choices[0]
+        if self.isa not in choices:
+            raise ModelError(f"this CPU cannot run '{self.isa}'. Choose from {', '.join(choices)}.")
+        if threads < 1:
+            raise ModelError(f"threads is {threads}. Ask for 1 or more.")
+        model = model if isinstance(model, ir.Model) else _read_onnx(model)
+        self._inputs = {
+            value.name or "": (value.dtype, value.shape)
+            for value in model.graph.inputs
+            if not value.is_initializer()
+        }
+        self.input_names = list(self._inputs)
+        self.output_names = [value.name or "" for value in model.graph.outputs]
+        self.float_nodes: list[FloatNode] = []
+        self._stages = []
+        lowering = lower(model)
+        for segment in partition(lowering):
+            if isinstance(segment, FloatSegment):
+                self.float_nodes += _computed_nodes(segment)
+                runner = FloatRunner(segment, lowering, threads)
+            else:
+                runner = ReferenceRunner(segment)
+            self._stages.append((segment.inputs, runner))
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The outputs by name, in the model's order."""
+        arrays = self._checked(inputs)
+        for names, runner in self._stages:
+            arrays.update(runner.run({name: arrays[name] for name in names}))
+        return {name: np.asarray(arrays[name], order="C") for name in self.output_names}
+
+    def _checked(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if inputs.keys() != self._inputs.keys():
+            raise ModelError(
+                f"the model takes {self.input_names}, but was given {list(inputs)}.\n"
+                "Pass one array for each input, by name."
+            )
+        arrays = {}
+        for name, (dtype, shape) in self._inputs.items():
+            array = np.asarray(inputs[name])
+            wanted = array.dtype if dtype is None else dtype.numpy()
+            if array.dtype != wanted and not array.dtype.kind == wanted.kind == "f":
+                raise ModelError(f"input '{name}' is {array.dtype}. Convert it to {wanted}.")
+            if shape is not None and not _fits(array.shape, shape):
+                raise ModelError(
+                    f"input '{name}' has shape {list(array.shape)}, but the model takes {shape}.\n"
+                    "Check its size, its batch axis and its order of axes."
+                )
+            arrays[name] = array.astype(wanted, copy=False)
+        return arrays
+
+
+def _fits(sizes: tuple[int, ...], shape: ir.Shape) -> bool:
+    return len(sizes) == len(shape) and all(
+        size == fixed or not isinstance(fixed, int) or fixed < 0
+        for size, fixed in zip(sizes, shape, strict=True)
+    )
+
+
+def _computed_nodes(segment: FloatSegment) -> list[FloatNode]:
+    """Those that depend on an input. onnxruntime folds the others when it starts."""
+    varying, nodes = set(segment.inputs), []
+    for node in segment.nodes:
+        if varying.intersection(reads(node)):
+            varying.update(value.name or "" for value in node.outputs)
+            nodes.append(FloatNode(node.name or node.outputs[0].name or "", node.op_type))
+    return nodes
+
+
+def _read_onnx(path: str | os.PathLike[str]) -> ir.Model:
+    advice = "Session reads .onnx files; give other formats to eightfold.quant.load_model first."
+    try:
+        proto = onnx.load(os.fspath(path), format="protobuf")
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"{path} cannot be read as ONNX: {error}\n{advice}") from error
+    if not proto.graph.output:
+        raise ModelError(f"{path} holds no ONNX graph.\n{advice}")
+    return ir.from_proto(proto)
