@@ -1,0 +1,118 @@
+import runpy
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from eightfold.datasets import DataError
+from eightfold.datasets.inputs import InputSpec
+from eightfold.datasets.preprocessing import Preprocessing
+from support.pictures import picture
+
+
+def load(
+    path, shape=(1, 3, 20, 24), dtype="float32", mean=None, std=None, resize="stretch", **more
+):
+    spec = InputSpec("x", shape, np.dtype(dtype))
+    channels = spec.size_of("C")
+    return Preprocessing(
+        spec, mean or (0,) * channels, std or (1,) * channels, resize, **more
+    ).load(path)
+
+
+@pytest.fixture
+def png(tmp_path):
+    picture().save(tmp_path / "a.png")
+    return tmp_path / "a.png"
+
+
+@pytest.mark.parametrize("size", [(256, 341), (500, 333), (97, 101), (224, 224), (1001, 257)])
+def test_crop_equals_the_reference_scorer(shared, tmp_path, size):
+    score = runpy.run_path(shared / "reference" / "score.py")
+    noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.jpg")
+    got = load(tmp_path / "a.jpg", (1, 3, 224, 224), "float32", score["MEAN"], score["STD"], "crop")
+    np.testing.assert_array_equal(got, score["prepare"](tmp_path / "a.jpg"), strict=True)
+
+
+def test_bgr_swaps_the_means_with_their_channels(png):
+    mean, std = (10, 20, 30), (2, 4, 8)
+    wanted = ((np.asarray(picture(), np.float64) - mean) / std)[None, :, :, ::-1]
+    np.testing.assert_array_equal(load(png, (1, 20, 24, 3), mean=mean, std=std, bgr=True), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "int32"])
+def test_the_input_keeps_its_type(png, dtype):
+    wanted = np.asarray(picture(), dtype).transpose(2, 0, 1)[None]
+    np.testing.assert_array_equal(load(png, dtype=dtype), wanted, strict=True)
+
+
+def test_an_integer_input_refuses_normalisation(png):
+    with pytest.raises(DataError, match=r"uint8.*cannot hold"):
+        load(png, dtype="uint8", mean=(127.5,) * 3, std=(127.5,) * 3)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 20, 24), (1, 20, 24, 1), (None, 20, 24), (1, 20, 24)])
+def test_grey_inputs_get_luminance(png, shape):
+    got = load(png, shape)
+    assert got.shape == (1, *shape[1:])
+    np.testing.assert_allclose(got.squeeze(), np.asarray(picture()) @ [0.299, 0.587, 0.114], atol=1)
+
+
+def test_letterbox_centres_the_picture_between_bars(png):
+    got = load(png, (1, 30, 24, 3), resize="letterbox", pad_value=114)[0]
+    np.testing.assert_array_equal(got[5:25], picture())
+    assert (got[:5] == 114).all() and (got[25:] == 114).all()
+
+
+@pytest.mark.parametrize(
+    ("size", "shape", "wanted"),
+    [
+        ((100, 60), (None, 3, None, None), (1, 3, 64, 96)),
+        ((1920, 1080), (1, 3, None, None), (1, 3, 544, 960)),
+        ((200, 24), (1, 3, 48, None), (1, 3, 48, 384)),
+    ],
+)
+def test_open_sizes_follow_the_image(tmp_path, size, shape, wanted):
+    Image.new("RGB", size).save(tmp_path / "a.bmp")
+    assert load(tmp_path / "a.bmp", shape).shape == wanted
+
+
+@pytest.mark.parametrize("resize", ["crop", "letterbox"])
+def test_a_sliver_is_resized_in_little_memory(tmp_path, resize):
+    Image.new("RGB", (60000, 1), "white").save(tmp_path / "a.png")
+    assert load(tmp_path / "a.png", (1, 3, 640, 640), resize=resize).max() == 255
+
+
+def save_rotated(image, path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # viewers turn it a quarter clockwise
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=98, subsampling=0)
+
+
+COLOUR_FORMS = {
+    "palette.png": lambda image, path: image.quantize(256).save(path, transparency=bytes(256)),
+    "alpha.png": lambda image, path: image.convert("RGBA").save(path),
+    "cmyk.jpg": lambda image, path: image.convert("CMYK").save(path, quality=98),
+    "upper.JPG": lambda image, path: image.save(path, quality=98, subsampling=0),
+    "a.webp": lambda image, path: image.save(path, lossless=True),
+    "png-inside.jpg": lambda image, path: image.save(path, "PNG"),
+    "rotated.jpg": save_rotated,
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", COLOUR_FORMS)
+def test_every_form_of_a_picture_reads_alike(png, tmp_path, name):
+    COLOUR_FORMS[name](picture(), tmp_path / name)
+    assert np.abs(load(tmp_path / name) - load(png)).mean() < 3
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("8.png", "u1"), ("16.png", "<u2"), ("16.tif", ">u2"), ("16.pgm", "<u2")]
+)
+def test_grey_files_are_scaled_not_clipped(tmp_path, name, dtype):
+    grey = np.asarray(picture().convert("L"))
+    full_scale = grey.astype(np.int64) * (np.iinfo(dtype).max // 255)
+    Image.fromarray(full_scale.astype(dtype)).save(tmp_path / name)
+    np.testing.assert_array_equal(load(tmp_path / name)[0], [grey] * 3)
