@@ -1,0 +1,44 @@
+"""Rewrites that keep a float graph's function and bring it to the form that we quantize."""
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from .activations import fuse_activations
+from .affine import fold_affine, spell_batch_norm_as_conv
+from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
+from .constants import fix_reshape_targets, fold_constants
+from .padding import fold_pads
+from .shapes import infer_shapes
+
+__all__ = ["simplify"]
+
+# Each changes the model in place and says whether it did.
+_PASSES = (
+    fold_constants,
+    fix_reshape_targets,
+    drop_no_ops,
+    make_dense_layers_gemm,
+    make_spatial_means_pools,
+    fold_pads,
+    fold_affine,
+    fuse_activations,
+)
+
+
+def simplify(model: ir.Model) -> ir.Model:
+    """A copy of `model` with constants, biases, BatchNorm and padding folded into its layers."""
+    model = model.clone()
+    common.InlinePass()(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    changed = True
+    while changed:
+        infer_shapes(model)
+        changed = False
+        for rewrite in _PASSES:
+            if rewrite(model):
+                common.RemoveUnusedNodesPass()(model)
+                changed = True
+        # Last, so that it takes only what nothing else could fold.
+        changed = changed or spell_batch_norm_as_conv(model)
+    common.RemoveUnusedNodesPass()(model)
+    return model

@@ -1,0 +1,116 @@
+"""Folds BatchNorm, and Mul and Add by per-channel constants, into the layer before them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graph import Builder, attribute, constant_of, is_op, name_of, sole_consumer
+from ..weights import Weights
+from .editing import replace
+from .shapes import rank_of
+
+
+class Affine(NamedTuple):
+    """output = scale * source + shift, each a vector along axis 1 or a single number."""
+
+    source: ir.Value
+    scale: np.ndarray
+    shift: np.ndarray
+
+
+def affine_of(node: ir.Node, rank: int | None = None) -> Affine | None:
+    """`node` as a per-channel affine map of one tensor, if it is one."""
+    if is_op(node, "BatchNormalization"):
+        return _batch_norm(node)
+    if not is_op(node, "Add", "Sub", "Mul", "Div"):
+        return None
+    left, right = map(constant_of, node.inputs)
+    source, constant = (node.inputs[0], right) if left is None else (node.inputs[1], left)
+    rank = rank or rank_of(source)
+    if source is None or constant is None or rank is None or constant.dtype != np.float32:
+        return None
+    shape = (1,) * (rank - constant.ndim) + constant.shape
+    if len(shape) != rank or rank < 2 or constant.size != shape[1]:
+        return None
+    k, one, zero = constant.astype(np.float64).ravel(), np.ones(1), np.zeros(1)
+    match node.op_type:
+        case "Add":
+            return Affine(source, one, k)
+        case "Mul":
+            return Affine(source, k, zero)
+        case "Sub":
+            return Affine(source, one, -k) if left is None else Affine(source, -one, k)
+    return Affine(source, 1 / k, zero) if left is None and k.all() else None
+
+
+def _batch_norm(node: ir.Node) -> Affine | None:
+    parts = [p.astype(np.float64) for p in map(constant_of, node.inputs[1:]) if p is not None]
+    if len(parts) != 4 or attribute(node, "training_mode", 0) or node.inputs[0] is None:
+        return None
+    gamma, beta, mean, variance = parts
+    variance = variance + attribute(node, "epsilon", 1e-5)
+    if gamma.ndim != 1 or any(p.shape != gamma.shape for p in parts) or not np.all(variance > 0):
+        return None
+    scale = gamma / np.sqrt(variance)
+    return Affine(node.inputs[0], scale, beta - scale * mean)
+
+
+def fold_affine(model: ir.Model) -> bool:
+    """a * (W x + b) + c == (a W) x + (a b + c)."""
+    builder = Builder(model.graph)
+    changed = False
+    for layer in model.graph:
+        weights = Weights.of(layer) if is_op(layer, "Conv", "ConvTranspose", "Gemm") else None
+        if weights is None:
+            continue
+        channels = len(weights.bias)
+        scale, shift, folded = np.ones(channels), weights.bias.astype(np.float64), False
+        while (node := sole_consumer(layer.outputs[0])) is not None:
+            affine = affine_of(node, weights.filters.ndim - 1)
+            if affine is None or {len(affine.scale), len(affine.shift)} - {1, channels}:
+                break
+            scale, shift, folded = affine.scale * scale, affine.scale * shift + affine.shift, True
+            replace(node, layer.outputs[0])
+        if folded:
+            weights.scaled(outputs=scale).with_bias(shift).store(layer, builder)
+            changed = True
+    return changed
+
+
+def spell_batch_norm_as_conv(model: ir.Model) -> bool:
+    """A BatchNorm with no layer to fold into, as in DenseNet, is a 1x1 depthwise convolution."""
+    builder = Builder(model.graph)
+    changed = False
+    after_a_layer: set[ir.Node] = set()  # one ahead of every layer is input normalisation
+    for node in model.graph:
+        if is_op(node, "Conv") or not after_a_layer.isdisjoint(node.predecessors()):
+            after_a_layer.add(node)
+        affine = affine_of(node) if node in after_a_layer else None
+        if affine is None or affine.source.dtype != ir.DataType.FLOAT:
+            continue
+        rank, channels = rank_of(affine.source) or 0, max(len(affine.scale), len(affine.shift))
+        if rank < 3 or not (is_op(node, "BatchNormalization") or _is_scale_and_shift(node, affine)):
+            continue
+        builder.before = node
+        name, kernel = name_of(node), [1] * (rank - 2)
+        scale = np.broadcast_to(affine.scale, channels).reshape(channels, 1, *kernel)
+        weight = builder.constant(scale, f"{name}.weight", np.float32)
+        shift = np.broadcast_to(affine.shift, channels)
+        bias = builder.constant(shift, f"{name}.bias", np.float32)
+        conv = builder.node(
+            "Conv", [affine.source, weight, bias], group=channels, kernel_shape=kernel
+        )
+        replace(node, conv.outputs[0])
+        conv.name = name
+        after_a_layer.add(conv)
+        changed = True
+    return changed
+
+
+def _is_scale_and_shift(node: ir.Node, affine: Affine) -> bool:
+    """Whether `node` is the Mul of a BatchNorm that was written as a Mul and an Add."""
+    following = sole_consumer(node.outputs[0])
+    if following is None or affine.source.shape is None or affine_of(following) is None:
+        return False
+    return 1 < len(affine.scale) == affine.source.shape[1]

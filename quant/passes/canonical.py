@@ -1,0 +1,90 @@
+"""Gives one spelling to operations that exporters write in several ways."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..graph import Builder, attribute, constant_of, is_op, name_of, operand, sole_consumer
+from .editing import replace
+from .shapes import rank_of
+
+
+def drop_no_ops(model: ir.Model) -> bool:
+    """Remove nodes that return their input: Identity, Dropout, a Cast to the same type..."""
+    changed = False
+    for node in model.graph:
+        source = operand(node, 0)
+        if source is None or not _returns_its_input(node, source):
+            continue
+        if not node.outputs[0].is_graph_output():
+            node.outputs[0].replace_all_uses_with(source)
+            model.graph.remove(node, safe=True)
+        elif source.producer() is not None and sole_consumer(source) is node:
+            replace(node, source)
+        else:
+            continue
+        changed = True
+    return changed
+
+
+def _returns_its_input(node: ir.Node, source: ir.Value) -> bool:
+    if is_op(node, "Dropout"):
+        return not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:])
+    if is_op(node, "Cast"):
+        return source.dtype == attribute(node, "to")
+    if is_op(node, "Reshape", "Expand", "Flatten"):
+        shape = source.shape
+        return shape is not None and shape.is_static() and shape == node.outputs[0].shape
+    return is_op(node, "Identity") or (is_op(node, "Concat") and len(node.inputs) == 1)
+
+
+def make_dense_layers_gemm(model: ir.Model) -> bool:
+    """A matrix times constant weights becomes Gemm(x, W, b) with transB=1 and alpha=beta=1."""
+    builder = Builder(model.graph)
+    changed = False
+    for node in model.graph:
+        is_matrix_product = is_op(node, "MatMul") and rank_of(node.inputs[0]) == 2
+        if not (is_matrix_product or is_op(node, "Gemm")):
+            continue
+        weight, bias = constant_of(node.inputs[1]), constant_of(operand(node, 2))
+        if weight is None or weight.ndim != 2 or weight.dtype != np.float32:
+            continue
+        if operand(node, 2) is not None and (bias is None or np.prod(bias.shape[:-1]) != 1):
+            continue
+        alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+        rows = weight if attribute(node, "transB", 0) else weight.T
+        has_plain_bias = bias is None or bias.shape == (len(rows),)
+        if rows is weight and alpha == beta == 1 and has_plain_bias:
+            continue
+        name = name_of(node)
+        operands = [node.inputs[0], builder.constant(alpha * rows, f"{name}.weight")]
+        if bias is not None:
+            bias = np.broadcast_to(beta * bias.reshape(-1), len(rows))
+            operands.append(builder.constant(bias, f"{name}.bias"))
+        builder.before = node
+        gemm = builder.node("Gemm", operands, transB=1)
+        if attribute(node, "transA", 0):
+            gemm.attributes["transA"] = node.attributes["transA"]
+        replace(node, gemm.outputs[0])
+        gemm.name = name
+        changed = True
+    return changed
+
+
+def make_spatial_means_pools(model: ir.Model) -> bool:
+    """A mean over every axis after the channels is a GlobalAveragePool, which runtimes fuse."""
+    builder = Builder(model.graph)
+    changed = False
+    for node in model.graph:
+        if not is_op(node, "ReduceMean") or (rank := rank_of(node.inputs[0]) or 0) < 3:
+            continue
+        axes = attribute(node, "axes", constant_of(operand(node, 1)))
+        if axes is None or sorted(int(axis) % rank for axis in axes) != list(range(2, rank)):
+            continue
+        builder.before = node
+        name = name_of(node)
+        pooled = builder.op("GlobalAveragePool", node.inputs[0], name=f"{name}.pool")
+        if not attribute(node, "keepdims", 1):
+            pooled = builder.op("Flatten", pooled, name=f"{name}.flatten")
+        replace(node, pooled)
+        changed = True
+    return changed
