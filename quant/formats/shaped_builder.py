@@ -1,0 +1,117 @@
+"""Builds a graph whose every value has its type and shape, for formats that we translate."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+from ...runtime import ModelError
+from ..graph import OPSET, Builder, constant_of
+
+MAX_RANK = 16
+MAX_OPERATORS = 100_000
+_LONGEST_PARAMETER = 256  # longer constants are weights, which no shape depends on
+
+# What reading a field that is missing, out of range or of the wrong kind raises.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Turns any fault in translating one part of a file into a ModelError that names the part."""
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{subject}: {error}") from error
+    except _MALFORMED as error:
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ModelError(f"{subject} is malformed ({detail}). Export the model again.") from error
+
+
+def check_count(count: int, things: str, limit: int) -> None:
+    if count > limit:
+        raise ModelError(f"it has {count:,} {things}, over the limit of {limit:,}. Use fewer.")
+
+
+def sizes(value: ir.Value) -> list[int]:
+    """The shape of `value`, with -1 for a size that is known only at run time."""
+    if value.shape is None:
+        raise ModelError(f"the rank of '{value.name}' is unknown. Export it with fixed shapes.")
+    return [dim if isinstance(dim, int) else -1 for dim in value.shape]
+
+
+class ShapedBuilder(Builder):
+    """Infers the outputs of each node as it is added, which also checks the node."""
+
+    def node(
+        self,
+        op_type: str,
+        inputs: Sequence[ir.Value | None],
+        name: str = "",
+        outputs: int = 1,
+        domain: str = "",
+        **attributes: Any,
+    ) -> ir.Node:
+        node = super().node(op_type, inputs, name, outputs, domain, **attributes)
+        if not domain:
+            _infer(node)
+        return node
+
+    def ints(self, values: ArrayLike, name: str = "ints") -> ir.Value:
+        return self.constant(values, name, np.int64)
+
+    def like(self, value: ir.Value, number: float) -> ir.Value:
+        """A scalar constant of `value`'s type."""
+        assert value.dtype is not None
+        return self.constant(number, "scalar", value.dtype.numpy())
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        if (array := constant_of(value)) is not None and value.dtype != dtype:
+            return self.constant(array.astype(dtype.numpy()), value.name or "const")
+        return value if value.dtype == dtype else self.op("Cast", value, to=int(dtype))
+
+    def reshape(self, value: ir.Value, shape: Sequence[int], name: str = "") -> ir.Value:
+        literal_zero = {"allowzero": 1} if 0 in shape else {}
+        target = self.ints(shape, "shape")
+        return self.node("Reshape", [value, target], name, 1, "", **literal_zero).outputs[0]
+
+    def transpose(self, value: ir.Value, perm: Sequence[int], name: str = "") -> ir.Value:
+        if sorted(perm) != list(range(len(sizes(value)))):
+            raise ValueError(f"'{value.name}' has shape {value.shape}, not the axes {list(perm)}")
+        if list(perm) == sorted(perm):
+            return value
+        return self.op("Transpose", value, name=name, perm=list(perm))
+
+
+def _infer(node: ir.Node) -> None:
+    types, data = {}, {}
+    for value in filter(None, node.inputs):
+        types[value.name] = ir.serde.serialize_value(value).type
+        tensor = value.const_value
+        if tensor is not None and tensor.size <= _LONGEST_PARAMETER:
+            data[value.name] = ir.serde.serialize_tensor(tensor)
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, OPSET),
+            ir.serde.serialize_node(node),
+            types,
+            data,
+            opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        )
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        RuntimeError,
+    ) as error:
+        given = ", ".join(f"{value.dtype} {value.shape}" for value in filter(None, node.inputs))
+        raise ValueError(f"{node.op_type} cannot take {given}: {error}") from error
+    for value in node.outputs:
+        found = inferred[value.name or ""]
+        value.type = ir.serde.deserialize_type_proto_for_type(found)
+        value.shape = ir.serde.deserialize_type_proto_for_shape(found)
+        if any(isinstance(dim, int) and dim < 0 for dim in value.shape or ()):
+            raise ValueError(f"its result would have the shape {value.shape}")
