@@ -9,8 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from . import onnx_file
+from . import ngraph, onnx_file, recipe
 from .files import Contents, check_is_model_file, write_together
+from .tflite import reader as tflite_reader
 from .tidy import bind_weights, tidy
 
 __all__ = ["default_extension", "load_model", "output_files", "save_model", "source_files"]
@@ -45,6 +46,9 @@ FORMATS = (
         onnx_file.read,
         also_reads=onnx_file.external_files,
     ),
+    Format("TFLite", (".tflite",), tflite_reader.read),
+    Format("tflchef recipe", (".recipe",), recipe.read),
+    Format("nGraph JSON", (".json",), ngraph.read, check_bound=ngraph.check_bound),
 )
 
 

@@ -1,0 +1,96 @@
+"""A TFLite graph as plain data, whether it came from a FlatBuffer or from a recipe."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ....runtime import ModelError
+from ..files import check_size
+from ..shaped_builder import MAX_RANK, check_count
+
+_TYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """real = scale * (stored - zero_point), with one pair in all, or one per index of `axis`."""
+
+    scale: np.ndarray
+    zero_point: np.ndarray
+    axis: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    dtype: np.dtype
+    shape: Sequence[int]  # -1 where the size is free
+    data: np.ndarray | None = None
+    grid: Grid | None = None
+
+    @property
+    def onnx_type(self) -> ir.DataType:
+        return ir.DataType.from_numpy(self.dtype)
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: str  # a builtin's name, or a custom operator's code
+    inputs: Sequence[Tensor | None]
+    outputs: Sequence[Tensor]
+    options: Mapping[str, Any]
+    custom_options: bytes | None = None  # None for a builtin
+
+
+@dataclass(frozen=True)
+class Network:
+    name: str
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    operators: Sequence[Operator]
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+def dtype_of(type_name: str) -> np.dtype:
+    if type_name not in _TYPES:
+        raise ModelError(
+            f"its type {type_name} is not supported. Export the model with float or 8-bit tensors."
+        )
+    return np.dtype(type_name.lower())
+
+
+def checked_shape(shape: Sequence[int] | np.ndarray, dtype: np.dtype) -> list[int]:
+    check_count(len(shape), "axes", MAX_RANK)
+    dims = [int(dim) for dim in shape]
+    if min(dims, default=0) < -1:
+        raise ValueError(f"its shape is {dims}")
+    check_size(abs(math.prod(dims)) * dtype.itemsize, "it")
+    return dims
+
+
+def grid_of(parameters: Any, dtype: np.dtype, shape: Sequence[int]) -> Grid | None:
+    """The grid in a tensor's quantization parameters, if it is an 8-bit tensor that has one.
+
+    A bias needs none: TFLite's kernels take its scale to be the input's times the weights'.
+    """
+    scale = np.asarray(parameters.scale if parameters else (), np.float32)
+    if dtype == np.int16 and scale.any():
+        raise ModelError("16-bit quantization is not supported. Use the float or the int8 model.")
+    if dtype not in (np.int8, np.uint8) or not scale.any():
+        return None
+    zero_point = np.asarray(parameters.zero_point, np.int64)
+    zero_point = np.broadcast_to(zero_point if zero_point.size else 0, scale.shape)
+    axis = parameters.quantized_dimension if len(shape) > 1 else 0
+    if not np.all(np.isfinite(scale) & (scale >= 0)):
+        raise ValueError("a scale is negative or not finite")
+    if np.any(zero_point != zero_point.astype(dtype)):
+        raise ValueError(f"a zero point is outside {dtype}")
+    if scale.size == 1:
+        return Grid(scale.reshape(()), zero_point.astype(dtype).reshape(()), 0)
+    if not 0 <= axis < len(shape) or shape[axis] != scale.size:
+        raise ValueError(f"{scale.size} scales do not fit axis {axis} of {list(shape)}")
+    return Grid(scale, zero_point.astype(dtype), axis)

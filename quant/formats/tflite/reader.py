@@ -1,0 +1,136 @@
+"""Reads a .tflite file."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from ....runtime import ModelError
+from ..files import check_size
+from ..shaped_builder import MAX_OPERATORS, blaming, check_count
+from .metadata import read_metadata
+from .network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
+from .schema import BUILTINS, METADATA_NAME, MODEL_IDENTIFIER, MODEL_VERSION
+from .tables import Table, damaged
+from .translate import translate
+
+_MAX_OPERANDS = 4096
+
+
+def read(path: Path) -> ir.Model:
+    data = path.read_bytes()
+    if data[4:8] != MODEL_IDENTIFIER:
+        raise ModelError("it is not a TFLite model. Check the file, or export it again.")
+    model = Table("Model", data)
+    if model.version != MODEL_VERSION:
+        raise ModelError(
+            f"its schema version is {model.version}, not {MODEL_VERSION}. Export it again."
+        )
+    if not model.subgraphs:
+        raise damaged("it holds no graph")
+    graph, codes = model.subgraphs[0], model.operator_codes
+    buffers = [_contents(buffer, data) for buffer in model.buffers]
+    tensor_at = _tensor_reader(graph.tensors, buffers)
+    check_count(len(graph.operators), "operators", MAX_OPERATORS)
+    operators = []
+    for number, operator in enumerate(graph.operators):
+        with blaming(f"operator {number}"):
+            operators.append(_operator(operator, codes[operator.opcode_index], tensor_at))
+    with blaming("its list of inputs and outputs"):
+        inputs, outputs = ([*map(tensor_at, _indices(i))] for i in (graph.inputs, graph.outputs))
+    with blaming("its metadata"):
+        found = [buffers[entry.buffer] for entry in model.metadata if entry.name == METADATA_NAME]
+        metadata = read_metadata(found[0].tobytes(), data) if found else {}
+    return translate(Network(graph.name or "main", inputs, outputs, operators, metadata))
+
+
+def _contents(buffer: Table, data: bytes) -> np.ndarray:
+    if buffer.offset <= 1:  # 1 is the converter's placeholder
+        return buffer.data
+    if buffer.offset + buffer.size > len(data):
+        raise damaged("weights lie past its end")
+    return np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
+
+
+def _indices(vector: np.ndarray) -> list[int]:
+    check_count(len(vector), "operands", _MAX_OPERANDS)
+    return vector.tolist()
+
+
+def _operator(operator: Table, code: Table, tensor_at: Callable[[int], Tensor]) -> Operator:
+    opcode = max(code.builtin_code, code.deprecated_builtin_code)  # older files have only the byte
+    kind = BUILTINS[opcode] if 0 <= opcode < len(BUILTINS) else f"builtin {opcode}"
+    return Operator(
+        code.custom_code if kind == "CUSTOM" else kind,
+        [None if index == -1 else tensor_at(index) for index in _indices(operator.inputs)],
+        [tensor_at(index) for index in _indices(operator.outputs)],
+        operator.options.fields() if operator.options else {},
+        operator.custom_options.tobytes() if kind == "CUSTOM" else None,
+    )
+
+
+def _tensor_reader(
+    tables: Sequence[Table], buffers: Sequence[np.ndarray]
+) -> Callable[[int], Tensor]:
+    total_bytes = 0  # tensors may share a buffer, so the file's size is no bound
+
+    @functools.cache
+    def tensor_at(index: int) -> Tensor:
+        nonlocal total_bytes
+        if not 0 <= index < len(tables):
+            raise damaged(f"there is no tensor {index}")
+        name = tables[index].name or f"tensor_{index}"
+        with blaming(f"tensor '{name}'"):
+            tensor = _tensor(name, tables[index], buffers)
+        total_bytes += 0 if tensor.data is None else tensor.data.nbytes
+        check_size(total_bytes, "its weights")
+        return tensor
+
+    return tensor_at
+
+
+def _tensor(name: str, table: Table, buffers: Sequence[np.ndarray]) -> Tensor:
+    dtype = dtype_of(table.type)
+    shape = checked_shape(table.shape, dtype)
+    if table.quantization and table.quantization.details_type:
+        raise ModelError(
+            "blockwise and custom quantization are not supported. Use the float model."
+        )
+    grid = grid_of(table.quantization, dtype, shape)
+    stored = buffers[table.buffer] if table.buffer else np.empty(0, np.uint8)
+    if stored.size or 0 in shape:
+        values = stored.view(dtype)
+        data = (
+            _densified(values, table.sparsity, shape) if table.sparsity else values.reshape(shape)
+        )
+        return Tensor(name, dtype, data.shape, data, grid)
+    signature = checked_shape(table.shape_signature, dtype)
+    return Tensor(name, dtype, signature or shape, None, grid)
+
+
+def _densified(values: np.ndarray, sparsity: Table, shape: Sequence[int]) -> np.ndarray:
+    """Each level of the traversal is dense or compressed; the last ones may be inside blocks."""
+    order, rank = sparsity.traversal_order.tolist(), len(shape)
+    positions = np.zeros(1, np.int64)  # in the flattened result, of each entry of this level
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    levels = dict(zip(order, sparsity.dimensions, strict=True))
+    for block, axis in enumerate(sparsity.block_map.tolist()):
+        strides.append(strides[axis])
+        strides[axis] *= levels[rank + block].dense_size
+    for axis, level in levels.items():
+        if level.format == "DENSE":
+            if len(positions) * level.dense_size > math.prod(shape):
+                raise ValueError("its sparse form is larger than its shape")
+            positions = np.add.outer(positions, np.arange(level.dense_size) * strides[axis]).ravel()
+        else:
+            counts = np.diff(level.segments.values.astype(np.int64))
+            indices = level.indices.values.astype(np.int64)
+            if counts.sum() != len(indices):
+                raise ValueError("its sparse indices do not match their segments")
+            positions = np.repeat(positions, counts) + indices * strides[axis]
+    dense = np.zeros(math.prod(shape), values.dtype)
+    dense[positions] = values
+    return dense.reshape(shape)
