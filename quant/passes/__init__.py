@@ -7,6 +7,7 @@ from .activations import fuse_activations
 from .affine import fold_affine, spell_batch_norm_as_conv
 from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
 from .constants import fix_reshape_targets, fold_constants
+from .layout import cancel_transposes
 from .padding import fold_pads
 from .shapes import infer_shapes
 
@@ -17,6 +18,7 @@ _PASSES = (
     fold_constants,
     fix_reshape_targets,
     drop_no_ops,
+    cancel_transposes,
     make_dense_layers_gemm,
     make_spatial_means_pools,
     fold_pads,

@@ -78,8 +78,9 @@ class Net:
         """Returns `out`, by default one float tensor whose shape is left to inference."""
         out = self.tensor() if out is None else out
         code = getattr(schema.BuiltinOperator, kind if custom is None else "CUSTOM")
+        version = 2 if kind == "BROADCAST_TO" else 1  # the first that LiteRT registers
         self.model.operatorCodes.append(
-            schema.OperatorCodeT(min(code, 127), None if custom is None else kind, 1, code)
+            schema.OperatorCodeT(min(code, 127), None if custom is None else kind, version, code)
         )
         operator = schema.OperatorT(
             opcodeIndex=len(self.model.operatorCodes) - 1,
@@ -142,5 +143,5 @@ def assert_agrees(model, path, inputs=None, steps=1, kernels="BUILTIN_REF"):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         tolerance = steps if ours.itemsize == 1 and ours.dtype != bool else 0
         if ours.dtype.kind == "f":
-            tolerance = 1e-4 * np.abs(theirs[np.isfinite(theirs)]).max()
+            tolerance = 1e-4 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         np.testing.assert_allclose(ours.astype("f8"), theirs.astype("f8"), rtol=0, atol=tolerance)
