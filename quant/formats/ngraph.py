@@ -20,6 +20,7 @@ _WEIGHT_INPUTS = {
     "ConvTranspose": slice(1, None),
     "MatMul": slice(1, None),
 }
+_REARRANGING = ("Cast", "Reshape", "Transpose", "Unsqueeze")
 
 
 def read(path: Path) -> ir.Model:
@@ -43,7 +44,7 @@ def _translate(function: Mapping[str, Any]) -> ir.Model:
     if missing := sorted(kinds - set(OPERATORS)):
         raise ModelError(
             f"it uses nGraph operators that are not supported: {', '.join(missing)}. "
-            "Export the model without them; docs/importing.md lists those that are."
+            "Export the model without them; docs/formats.md lists those that are."
         )
     model = empty_model(str(function.get("name", "main")))
     builder = ShapedBuilder(model.graph, reserved=[*function["parameters"], *results])
@@ -84,9 +85,9 @@ def check_bound(model: ir.Model) -> None:
     layers = [node for node in graph if node.op_type in _WEIGHT_INPUTS]
     slots = [value for node in layers for value in node.inputs[_WEIGHT_INPUTS[node.op_type]]]
     weights = {_origin(value) for value in slots}
-    if layers:  # a vector that is broadcast over a layer's result is its bias
-        spread = (_origin(node.inputs[0]) for node in graph if is_op(node, "Unsqueeze"))
-        weights.update(value for value in spread if value and len(value.shape or ()) == 1)
+    if layers:  # a vector that is spread over a layer's result is its bias
+        terms = (value for node in graph if is_op(node, "Add", "Mul") for value in node.inputs)
+        weights.update(_origin(v) for v in terms if _rank(v) > 1 and _rank(_origin(v)) == 1)
     if weights.isdisjoint(graph.inputs):
         return
     unused = [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]
@@ -102,7 +103,11 @@ def check_bound(model: ir.Model) -> None:
     )
 
 
+def _rank(value: ir.Value | None) -> int:
+    return len(value.shape or ()) if value else 0
+
+
 def _origin(value: ir.Value | None) -> ir.Value | None:
-    while value and (node := value.producer()) and is_op(node, "Reshape", "Transpose", "Cast"):
+    while value and (node := value.producer()) and is_op(node, *_REARRANGING):
         value = node.inputs[0]
     return value

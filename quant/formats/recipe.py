@@ -161,6 +161,7 @@ def _tensor(operand: Any) -> Tensor:
     return Tensor(operand.name, dtype, signature or shape, None, grid)
 
 
+@np.errstate(over="raise", invalid="raise")
 def _filled(operand: Any, dtype: np.dtype) -> np.ndarray:
     tag, count = operand.filler.tag, math.prod(operand.shape.dim)
     numbers = [

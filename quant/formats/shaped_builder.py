@@ -56,6 +56,10 @@ class ShapedBuilder(Builder):
         domain: str = "",
         **attributes: Any,
     ) -> ir.Node:
+        if empty := [
+            key for key, value in attributes.items() if isinstance(value, list) and not value
+        ]:
+            raise ValueError(f"its {empty[0]} are missing")
         node = super().node(op_type, inputs, name, outputs, domain, **attributes)
         if not domain:
             _infer(node)

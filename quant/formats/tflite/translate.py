@@ -57,7 +57,7 @@ def refuse_unsupported(kinds: Iterable[str]) -> None:
     if missing := sorted(set(kinds) - set(OPERATORS)):
         raise ModelError(
             f"it uses TFLite operators that are not supported: {', '.join(missing)}. "
-            "Export the model without them; docs/importing.md lists those that are."
+            "Export the model without them; docs/formats.md lists those that are."
         )
 
 

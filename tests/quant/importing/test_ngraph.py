@@ -60,6 +60,11 @@ def test_without_weights_the_message_lists_all_but_the_image(shared):
         load_model(shared / SAMPLE)
 
 
+def test_a_reshaped_bias_and_an_unused_label_are_listed_too(shared):
+    path = shared / "formats/public/ngraph/mxnet_densenet121_inference.json"
+    assert needed_by(path) == function_of(path)["parameters"][1:]
+
+
 def test_an_npz_that_lacks_a_bias_is_told_so(shared, tmp_path):
     arrays = seeded_parameters(function_of(shared / SAMPLE))
     del arrays["Parameter_11"], arrays["Parameter_12"]

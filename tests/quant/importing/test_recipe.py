@@ -108,6 +108,7 @@ def test_weights_that_are_inputs_can_be_bound(shared):
         ('input: "c"', 'input: "d"', "'d', but has no operand"),
         ('name: "y"', 'name: "x"', "operand 'x': it is declared twice"),
         ('"constant"', '"uniform"', "operand 'c': the filler 'uniform' is unknown"),
+        ('"2"', '"1e99"', "operand 'c' is malformed.*overflow"),
         ('"2"', '"two"', "operand 'c' is malformed.*two"),
         ("dim: 1000 },", "dim: 999 },", r"operator 0 \(ADD, 'y'\) is malformed"),
         ("dim: 1000 },", "dim: 99999 dim: 99999 },", "over the limit"),
