@@ -9,12 +9,21 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from . import ngraph, onnx_file, recipe
+from . import ngraph, onnx_file, openvino, recipe
 from .files import Contents, check_is_model_file, write_together
+from .foreign import runnable
 from .tflite import reader as tflite_reader
 from .tidy import bind_weights, tidy
 
-__all__ = ["default_extension", "load_model", "output_files", "save_model", "source_files"]
+__all__ = [
+    "check_writable",
+    "default_extension",
+    "load_model",
+    "output_files",
+    "runnable",
+    "save_model",
+    "source_files",
+]
 
 PathLike = str | os.PathLike[str]
 FORMAT_VERSION = 1  # of what we add to a file: the `eightfold.*` metadata and layer notes
@@ -40,6 +49,9 @@ class Format:
 
 FORMATS = (
     Format("ONNX", (".onnx",), onnx_file.read, onnx_file.write, onnx_file.external_files),
+    Format(
+        "OpenVINO IR", (".xml",), openvino.read, openvino.write, openvino.weights_files, (".bin",)
+    ),
     Format(
         "ONNX text",
         onnx_file.TEXT_EXTENSIONS,
@@ -78,7 +90,15 @@ def load_model(
 
 def save_model(model: ir.Model, path: PathLike) -> None:
     """Writes `model` in the format of the path's extension, whole or not at all."""
-    path = Path(path)
+    write_together(_encode(model, Path(path)))
+
+
+def check_writable(model: ir.Model, path: PathLike) -> None:
+    """Raises what `save_model` would for an operator that the format cannot hold."""
+    _encode(model, Path(path))
+
+
+def _encode(model: ir.Model, path: Path) -> Contents:
     form = _format_of(path, "write")
     assert form.write is not None
     stamped = ir.Model(
@@ -93,10 +113,9 @@ def save_model(model: ir.Model, path: PathLike) -> None:
         metadata_props={**model.metadata_props, _VERSION_KEY: str(FORMAT_VERSION)},
     )
     try:
-        contents = form.write(stamped, path)
+        return form.write(stamped, path)
     except ModelError as error:
         raise ModelError(f"cannot write {path}: {error}") from error
-    write_together(contents)
 
 
 def source_files(path: PathLike) -> list[Path]:

@@ -13,6 +13,7 @@ from onnx_ir.passes import common
 from ...runtime import ModelError
 from ..graph import name_of
 from .files import Contents, check_size, read_text, read_weights
+from .foreign import foreign_nodes
 from .onnx_opset import upgrade
 
 TEXT_EXTENSIONS = (".expect", ".textproto", ".prototxt", ".pbtxt", ".txtpb", ".onnxtxt")
@@ -40,6 +41,11 @@ def read(path: Path) -> ir.Model:
 
 
 def write(model: ir.Model, path: Path) -> Contents:
+    for node in foreign_nodes(model):
+        raise ModelError(
+            f"node '{name_of(node)}' has the operator '{node.op_type}' in a form that only "
+            "OpenVINO IR has. Write .xml instead."
+        )
     tensors = (value.const_value for value in model.graph.initializers.values())
     check_size(sum(tensor.nbytes for tensor in tensors if tensor is not None), "its weights")
     return {path: [ir.to_proto(model).SerializeToString(deterministic=True)]}

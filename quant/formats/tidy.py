@@ -10,6 +10,7 @@ from onnx_ir.passes import common
 
 from ...runtime import ModelError
 from ..graph import name_of
+from .precision import widen
 
 
 def tidy(model: ir.Model) -> None:
@@ -33,6 +34,7 @@ def tidy(model: ir.Model) -> None:
     common.RemoveInitializersFromInputsPass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     common.NameFixPass()(model)
+    widen(model)
 
 
 def _is_defined(value: ir.Value) -> bool:

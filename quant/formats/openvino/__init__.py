@@ -1,0 +1,26 @@
+"""OpenVINO IR, versions 10 and 11: an .xml file of layers beside a .bin file of constants."""
+
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ..files import Contents
+from .parse import parse, weights_path
+from .reader import READERS, to_model
+from .serialize import serialize
+from .writer import WRITERS, to_net
+
+__all__ = ["READERS", "WRITERS", "read", "weights_files", "write"]
+
+
+def read(path: Path) -> ir.Model:
+    return to_model(parse(path))
+
+
+def write(model: ir.Model, path: Path) -> Contents:
+    xml, constants = serialize(to_net(model))
+    return {path: [xml], weights_path(path): constants}
+
+
+def weights_files(path: Path) -> list[Path]:
+    return [weights_path(path)]

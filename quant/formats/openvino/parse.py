@@ -1,0 +1,193 @@
+"""The .xml and .bin files to a Net."""
+
+import graphlib
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+from xml.parsers.expat import errors
+
+import defusedxml.ElementTree
+import numpy as np
+
+from ....runtime import ModelError
+from ..files import MAX_TEXT_BYTES, check_size, read_weights
+from .net import DTYPES, NOTES, Layer, Net, Port
+from .rt_info import flatten
+
+VERSIONS = ("10", "11")
+_ENDS_EARLY = {
+    errors.codes[message]
+    for message in (
+        errors.XML_ERROR_NO_ELEMENTS,
+        errors.XML_ERROR_UNCLOSED_TOKEN,
+        errors.XML_ERROR_PARTIAL_CHAR,
+        errors.XML_ERROR_UNCLOSED_CDATA_SECTION,
+    )
+}
+
+
+def weights_path(path: Path) -> Path:
+    return path.with_suffix(".bin")
+
+
+def parse(path: Path) -> Net:
+    root = _read_xml(path)
+    if root.tag != "net":
+        raise ModelError(f"it is not OpenVINO IR: its root is <{root.tag}>. Name a model's .xml.")
+    if root.get("version") not in VERSIONS:
+        raise ModelError(
+            f"it is IR version {root.get('version')}, and only {' and '.join(VERSIONS)} are read. "
+            "Convert the original model with a current OpenVINO."
+        )
+    layers = _connect(root)
+    _load_constants([layer for layer in layers if layer.type == "Const"], weights_path(path))
+    if root.get("version") == "10":
+        _name_ports_after_layers(layers)
+    sections = [*root.iterfind("meta_data"), *root.iterfind("rt_info")]
+    metadata = {key: value for section in sections for key, value in flatten(section)}
+    return Net(root.get("name", ""), layers, metadata)
+
+
+@contextmanager
+def blaming(layer: Layer) -> Iterator[None]:
+    """Whatever cannot be made sense of inside is a fault of `layer`."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except (ValueError, LookupError, ArithmeticError, TypeError) as error:
+        raise ModelError(f"{layer} cannot be read: {error}. Export the model again.") from error
+
+
+def _read_xml(path: Path) -> Element:
+    check_size(path.stat().st_size, "the XML", MAX_TEXT_BYTES)
+    content = path.read_bytes()
+    try:
+        return defusedxml.ElementTree.fromstring(content, forbid_dtd=True)
+    except defusedxml.DefusedXmlException as error:
+        raise ModelError(
+            "it declares XML entities or a document type, which IR never does and which are not "
+            "expanded. Remove the <!DOCTYPE>, or export the model again."
+        ) from error
+    except ParseError as error:
+        line, column = error.position
+        place = f"line {line}, column {column + 1}"
+        if error.code not in _ENDS_EARLY:
+            raise ModelError(
+                f"the XML is malformed at {place}: {errors.messages[error.code]}. "
+                "Mend that place, or export the model again."
+            ) from error
+        begun = re.findall(rb'<layer id="(\d+)"', content)
+        if begun and b"</layers>" not in content:
+            place += f", at layer {int(begun[-1][:18])}"
+        raise ModelError(
+            f"the file is incomplete: the XML is cut off at {place}. Download or export it again."
+        ) from error
+    except (LookupError, ValueError) as error:
+        raise ModelError(f"its encoding cannot be read: {error}. Save it as UTF-8.") from error
+
+
+def _connect(root: Element) -> list[Layer]:
+    layers: dict[str | None, Layer] = {}
+    ports: dict[tuple[str | None, str | None], Port] = {}
+    sockets: dict[Layer, list[tuple[str | None, str | None]]] = {}
+    for element in root.iterfind("layers/layer"):
+        key, layer = element.get("id"), _layer(element)
+        if layers.setdefault(key, layer) is not layer:
+            raise ModelError(f"two layers have the id {key}. Export the model again.")
+        for port, listed in zip(layer.outputs, element.iterfind("output/port"), strict=True):
+            ports[key, listed.get("id")] = port
+        sockets[layer] = [(key, port.get("id")) for port in element.iterfind("input/port")]
+    sources = {
+        (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer"), edge.get("from-port"))
+        for edge in root.iterfind("edges/edge")
+    }
+    for layer, wanted in sockets.items():
+        for socket in wanted:
+            if sources.get(socket) not in ports:
+                raise ModelError(
+                    f"no edge leads from a layer to port {socket[1]} of {layer}. "
+                    "Export the model again."
+                )
+            layer.inputs.append(ports[sources[socket]])
+            layer.inputs[-1].readers += 1
+    return _sorted(list(sockets))
+
+
+def _layer(element: Element) -> Layer:
+    layer = Layer(element.get("type", ""), 0, element.get("name", ""))
+    if standard := re.fullmatch(r"opset(\d{1,3})", element.get("version", "")):
+        layer.opset = int(standard[1])
+    for data in element.iterfind("data"):
+        layer.data.update(data.attrib)
+    for notes in element.iterfind(f"rt_info/attribute[@name='{NOTES}']"):
+        layer.notes = {k: v for k, v in notes.attrib.items() if k not in ("name", "version")}
+    if layer.type in ("Parameter", "Result"):
+        for layout in element.iterfind("*/port/rt_info/attribute[@name='layout']"):
+            layer.layout = layout.get("layout", "")
+    layer.output_names = _split_names(element.get("output_names", ""))
+    with blaming(layer):
+        for port in element.iterfind("output/port"):
+            sizes = [int(dim.text or "") for dim in port.iterfind("dim")]
+            dims = tuple(size if size >= 0 else None for size in sizes)
+            dtype = DTYPES.get(port.get("precision", ""))
+            layer.outputs.append(Port(layer, dtype, dims, _split_names(port.get("names", ""))))
+    return layer
+
+
+def _split_names(names: str) -> list[str]:
+    return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", names) if name]
+
+
+def _sorted(layers: list[Layer]) -> list[Layer]:
+    """The file's own order wherever it is already valid, as that keeps a written graph's."""
+    position = {layer: index for index, layer in enumerate(layers)}
+    inner = layers
+    if any(position[port.layer] >= position[layer] for layer in layers for port in layer.inputs):
+        needs = {layer: [port.layer for port in layer.inputs] for layer in layers}
+        try:
+            inner = list(graphlib.TopologicalSorter(needs).static_order())
+        except graphlib.CycleError as error:
+            raise ModelError(
+                f"the edges form a cycle through {error.args[1][0]}. Export the model again."
+            ) from error
+    return [
+        *(layer for layer in layers if layer.type == "Parameter"),
+        *(layer for layer in inner if layer.type not in ("Parameter", "Result")),
+        *(layer for layer in layers if layer.type == "Result"),
+    ]
+
+
+def _load_constants(layers: list[Layer], path: Path) -> None:
+    spans: dict[Layer, slice] = {}
+    for layer in layers:
+        with blaming(layer):
+            shape, start = layer.integers("shape"), layer.integer("offset")
+            size = math.prod(shape) * layer.dtype("element_type").numpy().itemsize
+            if min([start, *shape]) < 0 or layer.integer("size") < size:
+                raise ValueError(f"its offset and size do not hold the shape {shape}")
+            spans[layer] = slice(start, start + size)
+    if not spans:
+        return
+    check_size(sum(span.stop - span.start for span in spans.values()), "the sum of its constants")
+    data = read_weights(path, max(span.stop for span in spans.values()))
+    for layer, span in spans.items():
+        with blaming(layer):
+            array = data[span].view(layer.dtype("element_type").numpy())
+            layer.array = np.require(array, requirements="A").reshape(layer.integers("shape"))
+
+
+def _name_ports_after_layers(layers: list[Layer]) -> None:
+    """In version 10, applications also address inputs and outputs by their layers' names."""
+    for layer in layers:
+        for port in {"Parameter": layer.outputs, "Result": layer.inputs}.get(layer.type, ()):
+            if port_label(port) not in port.names:
+                port.names.append(port_label(port))
+
+
+def port_label(port: Port) -> str:
+    siblings = port.layer.outputs
+    return port.layer.name + (f".{siblings.index(port)}" if len(siblings) > 1 else "")

@@ -1,0 +1,164 @@
+"""Readers of convolutions, matrix products and the bias that follows them."""
+
+import math
+
+import onnx_ir as ir
+
+from ...graph import attribute, constant_of, is_op
+from .net import Port
+from .operators import UntranslatableError
+from .read_quantized import integer_bias
+from .reading import LayerReader, Reading, fixed, like
+from .shapes import Window, dims_of, rank_of, sizes_of
+
+
+def read_window(r: Reading, kernel: list[int]) -> Window:
+    layer, count = r.layer, len(kernel)
+    mode = layer.text("auto_pad", "explicit")
+    if mode not in ("explicit", "valid", "same_upper", "same_lower"):
+        raise ValueError(f"'{mode}' is not a value of auto_pad")
+    strides, dilations = (layer.integers(key, [1] * count) for key in ("strides", "dilations"))
+    if not kernel or min(kernel + strides + dilations) < 1:
+        raise ValueError("its kernel, strides and dilations must be positive")
+    window = Window(kernel, strides, dilations, [0] * count, [0] * count)
+    if mode == "explicit":
+        window.begin = layer.integers("pads_begin", window.begin)
+        window.end = layer.integers("pads_end", window.end)
+    return window
+
+
+def padding(r: Reading, window: Window, x: ir.Value) -> dict[str, str | list[int]]:
+    mode = r.layer.text("auto_pad", "explicit")
+    if mode.startswith("same") and not window.pad_to_same(x, mode == "same_upper"):
+        if max(window.dilations) > 1:  # onnxruntime has no automatic padding with dilation
+            raise UntranslatableError
+        return {"auto_pad": mode.upper()}
+    return {"pads": window.begin + window.end}
+
+
+def _ungroup(r: Reading, weights: ir.Value) -> tuple[ir.Value, int]:
+    if not r.layer.type.startswith("Group"):
+        return weights, 1
+    groups, first, *rest = sizes_of(weights)
+    return r.reshape(weights, [groups * first, *rest]), groups
+
+
+def _check_channels(x: ir.Value, expected: int) -> None:
+    if x.shape is not None and dims_of(x)[1] not in (None, expected):
+        raise ValueError(f"its weights take {expected} channels, but its input is {x.shape}")
+
+
+def _convolution(r: Reading, x: ir.Value, weights: ir.Value) -> ir.Value:
+    weights, groups = _ungroup(r, weights)
+    channels, *kernel = sizes_of(weights, slice(1, None))
+    _check_channels(x, channels * groups)
+    window = read_window(r, kernel)
+    pads = padding(r, window, x)
+    if min(window.begin + window.end) < 0:  # crops, which ONNX leaves to Pad
+        x = r.op("Pad", x, [0, 0, *window.begin, 0, 0, *window.end])
+        pads = {"pads": [0, 0] * len(kernel)}
+    return r.op("Conv", x, weights, group=groups, **_geometry(window), **pads)
+
+
+def _geometry(window: Window) -> dict[str, list[int]]:
+    return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+
+
+def _transposed_convolution(
+    r: Reading, x: ir.Value, weights: ir.Value, output_shape: ir.Value | None = None
+) -> ir.Value:
+    weights, groups = _ungroup(r, weights)
+    channels, _, *kernel = sizes_of(weights)
+    _check_channels(x, channels)
+    window = read_window(r, kernel)
+    extra = r.layer.integers("output_padding", [0] * len(kernel))
+    if output_shape is not None:
+        full = window.full_sizes(x, extra)
+        totals = [size - wanted for size, wanted in zip(full, fixed(output_shape), strict=True)]
+        mode = r.layer.text("auto_pad", "explicit")
+        if mode.startswith("same"):
+            window.pad(totals, odd_at_end=mode == "same_lower")  # the opposite of ONNX's names
+        ends = [total - begin for total, begin in zip(totals, window.begin, strict=True)]
+        window.end = [max(end, 0) for end in ends]
+        extra = [more + max(-end, 0) for more, end in zip(extra, ends, strict=True)]
+    return r.op(
+        "ConvTranspose",
+        x,
+        weights,
+        group=groups,
+        pads=window.begin + window.end,
+        output_padding=extra if any(extra) else None,
+        **_geometry(window),
+    )
+
+
+def _swap_last_axes(r: Reading, x: ir.Value) -> ir.Value:
+    rank = rank_of(x)
+    return x if rank < 2 else r.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
+
+
+def _are_matrices(*values: ir.Value | None) -> bool:
+    return all(
+        x is not None and x.shape is not None and len(x.shape) == 2 and x.dtype == ir.DataType.FLOAT
+        for x in values
+    )
+
+
+def _matmul(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    if r.layer.flag("transpose_a"):
+        a = _swap_last_axes(r, a)
+    if not r.layer.flag("transpose_b"):
+        return r.op("MatMul", a, b)
+    if _are_matrices(a, b):
+        return r.op("Gemm", a, b, transB=1)
+    return r.op("MatMul", a, _swap_last_axes(r, b))
+
+
+def _attention(r: Reading, query: ir.Value, key: ir.Value, *rest: ir.Value) -> ir.Value:
+    value, mask, scale = (*rest, None, None)[:3]
+    if r.layer.flag("causal") or len(rest) > 3:
+        raise UntranslatableError
+    factor = scale or like(query, sizes_of(query, slice(-1, None))[0] ** -0.5)
+    scores = r.op("Mul", r.op("MatMul", query, _swap_last_axes(r, key)), factor)
+    if mask is not None and mask.dtype == ir.DataType.BOOL:
+        scores = r.op("Where", mask, scores, like(query, -math.inf))
+    elif mask is not None:
+        scores = r.op("Add", scores, mask)
+    return r.op("MatMul", r.op("Softmax", scores, axis=-1), value)
+
+
+def absorb_bias(r: Reading, port: Port, x: ir.Value, bias: ir.Value) -> bool:
+    """Moves an added constant into the operator that made `x`, if it is one value a channel."""
+    node, array = x.producer(), constant_of(bias)
+    if node is None or port.layer.type not in READERS or port.readers > 1:
+        return False
+    is_product = is_op(node, "Gemm", "MatMul") and _are_matrices(*node.inputs)
+    if not (is_product or is_op(node, "Conv", "ConvTranspose")):
+        return False
+    weights = node.inputs[1]
+    if weights is None or weights.shape is None or (array is None and bias not in r.quantized):
+        return False
+    shape, rank = dims_of(weights), rank_of(weights)
+    channels = shape[0] if node.op_type in ("Conv", "Gemm") else shape[1]
+    if channels is None:
+        return False
+    if node.op_type == "ConvTranspose":
+        channels *= attribute(node, "group")
+    if (1,) * (rank - rank_of(bias)) + dims_of(bias) != (1, channels) + (1,) * (rank - 2):
+        return False
+    rounded = None if array is None else integer_bias(r, node, array.ravel())
+    node.resize_inputs(3)
+    node.replace_input_with(2, rounded or r.reshape(bias, [channels]))
+    if is_product:
+        node.op_type = "Gemm"
+    return True
+
+
+READERS: dict[str, LayerReader] = {
+    "Convolution": _convolution,
+    "ConvolutionBackpropData": _transposed_convolution,
+    "GroupConvolution": _convolution,
+    "GroupConvolutionBackpropData": _transposed_convolution,
+    "MatMul": _matmul,
+    "ScaledDotProductAttention": _attention,
+}

@@ -1,0 +1,147 @@
+"""Readers of arithmetic, activations and conversions."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ..precision import widened
+from .operators import BROADCASTING, UNARY, UntranslatableError
+from .read_linear import absorb_bias
+from .read_quantized import as_dequantize, as_quantize, read_fake_quantize
+from .reading import LayerReader, Reading, fixed, known, like
+from .shapes import dims_of, rank_of
+
+_GELU_OPSET = 20
+
+
+def _unary(r: Reading, x: ir.Value) -> ir.Value:
+    return r.op(UNARY[r.layer.type][0], x)
+
+
+def _numpy_rules(r: Reading) -> None:
+    if r.layer.text("auto_broadcast", "numpy") == "pdpd":
+        raise UntranslatableError
+
+
+def _broadcasting(r: Reading, *inputs: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    return r.op(BROADCASTING[r.layer.type][0], *inputs)
+
+
+def _add(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    if r.layer.notes.get("op") != "Add":
+        for port, x, bias in zip(r.layer.inputs, (a, b), (b, a), strict=True):
+            if absorb_bias(r, port, x, bias):
+                return x
+    return r.op("Add", a, b)
+
+
+def _multiply(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    return as_dequantize(r, a, b) or r.op("Mul", a, b)
+
+
+def _is_float(x: ir.Value) -> bool:
+    return x.dtype is None or x.dtype.is_floating_point()
+
+
+def _divide(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    if not _is_float(a) and r.layer.flag("m_pythondiv", True):
+        a = r.op("Sub", a, r.op("Mod", a, b))  # rounds down, where Div rounds towards zero
+    return r.op("Div", a, b)
+
+
+def _mod(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    if r.layer.type == "Mod":
+        return r.op("Mod", a, b, fmod=1)
+    if _is_float(a):
+        return r.op("Sub", a, r.op("Mul", r.op("Floor", r.op("Div", a, b)), b))
+    return r.op("Mod", a, b)
+
+
+def _not_equal(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    return r.op("Not", r.op("Equal", a, b))
+
+
+def _squared_difference(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+    _numpy_rules(r)
+    difference = r.op("Sub", a, b)
+    return r.op("Mul", difference, difference)
+
+
+def _clamp(r: Reading, x: ir.Value) -> ir.Value:
+    low, high = r.layer.number("min"), r.layer.number("max")
+    dtype = like(x, 0).dtype
+    if _is_float(x):
+        largest = float(np.finfo(dtype).max)
+        ends = [min(max(end, -largest), largest) for end in (low, high)]
+    else:
+        span = np.iinfo(dtype)
+        ends = [
+            int(min(max(float(end), span.min), span.max)) for end in (np.ceil(low), np.floor(high))
+        ]
+    return r.op("Clip", x, *(like(x, end) for end in ends))
+
+
+def _prelu(r: Reading, x: ir.Value, slope: ir.Value) -> ir.Value:
+    array = known(slope)
+    if array is not None and array.size == 1 and r.layer.notes.get("op") != "PRelu":
+        return r.op("LeakyRelu", x, alpha=float(array.item()))
+    if rank_of(slope) == 1 and rank_of(x) > 2 and dims_of(x)[1] in (None, dims_of(slope)[0]):
+        slope = r.reshape(slope, [-1] + [1] * (rank_of(x) - 2))
+    return r.op("PRelu", x, slope)
+
+
+def _swish(r: Reading, x: ir.Value, beta: ir.Value | None = None) -> ir.Value:
+    is_plain = beta is None or np.array_equal(known(beta), 1)  # pyright: ignore[reportArgumentType]
+    return r.op("Mul", x, r.op("Sigmoid", x if is_plain else r.op("Mul", x, beta)))
+
+
+def _gelu(r: Reading, x: ir.Value) -> ir.Value:
+    # No other operator that we emit changed its meaning in that opset.
+    r.builder.graph.opset_imports[""] = _GELU_OPSET
+    is_tanh = r.layer.text("approximation_mode", "erf") == "tanh"
+    return r.op("Gelu", x, approximate="tanh" if is_tanh else "none")
+
+
+def _round(r: Reading, x: ir.Value) -> ir.Value:
+    if not _is_float(x):
+        return x
+    if r.layer.text("mode", "half_to_even") == "half_to_even":
+        return r.op("Round", x)
+    size = r.op("Floor", r.op("Add", r.op("Abs", x), like(x, 0.5)))
+    return r.op("Mul", r.op("Sign", x), size)
+
+
+def _convert(r: Reading, x: ir.Value) -> ir.Value:
+    dtype = widened(r.layer.dtype("destination_type"))
+    return as_quantize(r, x, dtype) or r.cast(x, dtype)
+
+
+READERS: dict[str, LayerReader] = {
+    **dict.fromkeys(UNARY, _unary),
+    **dict.fromkeys(BROADCASTING, _broadcasting),
+    "Add": _add,
+    "Clamp": _clamp,
+    "Convert": _convert,
+    "ConvertLike": lambda r, x, other: r.cast(x, other.dtype),
+    "Divide": _divide,
+    "Elu": lambda r, x: r.op("Elu", x, alpha=r.layer.number("alpha")),
+    "FakeQuantize": read_fake_quantize,
+    "FloorMod": _mod,
+    "Gelu": _gelu,
+    "HSigmoid": lambda r, x: r.op("HardSigmoid", x, alpha=1 / 6, beta=0.5),
+    "HardSigmoid": lambda r, x, a, b: r.op("HardSigmoid", x, alpha=fixed(a)[0], beta=fixed(b)[0]),
+    "Identity": lambda r, x: x,
+    "Mod": _mod,
+    "Multiply": _multiply,
+    "NotEqual": _not_equal,
+    "PReLU": _prelu,
+    "Round": _round,
+    "Selu": lambda r, x, a, b: r.op("Selu", x, alpha=fixed(a)[0], gamma=fixed(b)[0]),
+    "SquaredDifference": _squared_difference,
+    "Swish": _swish,
+}

@@ -1,0 +1,137 @@
+"""Readers of pooling and resizing."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from .operators import UntranslatableError
+from .read_linear import padding, read_window
+from .reading import LayerReader, Operand, Reading, fixed, known, like
+from .shapes import dims_of, rank_of, sizes_of, spatial_sizes
+
+_MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic"}
+
+
+def _pool(r: Reading, x: ir.Value) -> ir.Value:
+    layer, is_max = r.layer, r.layer.type == "MaxPool"
+    if any(port.readers for port in layer.outputs[1:]):  # the indices
+        raise UntranslatableError
+    window = read_window(r, layer.integers("kernel"))
+    counts_pads = not is_max and not layer.flag("exclude-pad", True)
+    rounding = layer.text("rounding_type", "floor")
+    if layer.text("auto_pad", "explicit").startswith("same"):
+        rounding = "floor"
+    options: dict[str, Any] = padding(r, window, x)
+    overhangs = window.overhangs(x)
+    if "pads" in layer.notes:  # the Pad before it only stands for this pooling's own padding
+        pad = x.producer()
+        if pad is None or pad.inputs[0] is None or pad.op_type != "Pad":
+            raise ValueError("the Pad before it is gone")
+        x, counts_pads, rounding = pad.inputs[0], True, "ceil_torch"
+        options = {"pads": [int(size) for size in layer.notes["pads"].split()]}
+    elif rounding != "floor" and any(overhangs):
+        misses = window.may_miss_input(x)
+        if counts_pads and rounding == "ceil_torch" and misses:
+            raise UntranslatableError
+        if counts_pads or (rounding == "ceil" and misses):
+            # Unlike ONNX, IR counts the overhang as padding, even where it fills a window.
+            window.end = [end + more for end, more in zip(window.end, overhangs, strict=True)]
+            options, rounding = {"pads": window.begin + window.end}, "floor"
+    if rounding == "floor" and any(map(int.__ge__, window.begin + window.end, window.kernel * 2)):
+        if not (is_max or counts_pads):
+            raise UntranslatableError
+        fill = like(x, float(np.finfo(np.float32).min) if is_max else 0)
+        x, options = r.op("Pad", x, [0, 0, *window.begin, 0, 0, *window.end], fill), {}
+    if max(window.dilations) > 1:
+        options["dilations"] = window.dilations
+    if not is_max:
+        options["count_include_pad"] = int(counts_pads)
+    return r.op(
+        "MaxPool" if is_max else "AveragePool",
+        x,
+        kernel_shape=window.kernel,
+        strides=window.strides,
+        ceil_mode=int(rounding != "floor"),
+        **options,
+    )
+
+
+def _adaptive_average(r: Reading, x: ir.Value, output_sizes: ir.Value) -> ir.Value:
+    wanted = fixed(output_sizes)
+    if set(wanted) == {1}:
+        return r.op("GlobalAveragePool", x)
+    pairs = list(zip(sizes_of(x, slice(2, None)), wanted, strict=True))
+    if any(size % count for size, count in pairs):
+        raise UntranslatableError
+    kernel = [size // count for size, count in pairs]
+    return r.op("AveragePool", x, kernel_shape=kernel, strides=kernel)
+
+
+def _interpolate(r: Reading, x: ir.Value, target: ir.Value, *rest: ir.Value) -> ir.Value:
+    layer, rank = r.layer, rank_of(x)
+    by_scales = layer.text("shape_calculation_mode", "sizes") == "scales"
+    if 4 <= layer.opset < 11:  # takes sizes and scales, of which one is ignored
+        target, rest = rest[0] if by_scales else target, rest[1:]
+    axes = fixed(rest[0]) if rest else layer.integers("axes", list(range(rank)))
+    axes = [axis % rank for axis in axes]
+    if any(layer.integers("pads_begin", [0]) + layer.integers("pads_end", [0])):
+        raise UntranslatableError
+    options = _sampling(r)
+    if options.get("nearest_mode") == "simple":
+        options["nearest_mode"] = _simple_rounding(x, target, axes, by_scales)
+    operand: Operand = target if by_scales else r.cast(target)
+    if axes != list(range(rank)):
+        given = known(target)
+        whole: list[Any] = [1] * rank if by_scales else list(dims_of(x))
+        if given is not None:
+            for axis, item in zip(axes, given.tolist(), strict=True):
+                whole[axis] = item
+        if given is None or None in whole:
+            options["axes"] = axes
+        else:
+            operand = np.array(whole, np.float32 if by_scales else np.int64)
+    return r.op("Resize", x, None, *([operand] if by_scales else [None, operand]), **options)
+
+
+def _sampling(r: Reading) -> dict[str, Any]:
+    layer = r.layer
+    mode = _MODES.get(layer.text("mode"))
+    if mode is None or (layer.flag("antialias") and layer.text("mode") == "linear"):
+        raise UntranslatableError
+    if layer.opset < 4:
+        coordinates = "align_corners" if layer.flag("align_corners", True) else "asymmetric"
+        rounding = "simple"
+    else:
+        coordinates = layer.text("coordinate_transformation_mode", "half_pixel")
+        rounding = layer.text("nearest_mode", "round_prefer_floor")
+    if coordinates == "tf_half_pixel_for_nn":  # half a pixel further on than half_pixel
+        if (mode, rounding) != ("nearest", "floor"):
+            raise UntranslatableError
+        coordinates, rounding = "half_pixel", "round_prefer_ceil"
+    options: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": coordinates}
+    if mode == "nearest":
+        options["nearest_mode"] = rounding
+    if mode == "cubic":
+        options["cubic_coeff_a"] = float(layer.text("cube_coeff", "-0.75"))
+    return options
+
+
+def _simple_rounding(x: ir.Value, target: ir.Value, axes: list[int], by_scales: bool) -> str:
+    """IR's `simple` rounds up along an axis that shrinks and down along one that grows."""
+    given = known(target)
+    if given is None or not (by_scales or spatial_sizes(x)):
+        return "floor"  # sizes that are computed come from a decoder's skip connections, and grow
+    before = [1 if by_scales else dims_of(x)[axis] for axis in axes]
+    shrinks = {new < old for new, old in zip(given, before, strict=True) if old and new != old}
+    if len(shrinks) > 1:
+        raise UntranslatableError
+    return "ceil" if True in shrinks else "floor"
+
+
+READERS: dict[str, LayerReader] = {
+    "AdaptiveAvgPool": _adaptive_average,
+    "AvgPool": _pool,
+    "Interpolate": _interpolate,
+    "MaxPool": _pool,
+}
