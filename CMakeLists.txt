@@ -6,3 +6,8 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
+
+add_subdirectory(runtime/native)
+nanobind_add_module(_native runtime/native/module.cpp)
+target_link_libraries(_native PRIVATE eightfold_core)
+install(TARGETS _native LIBRARY DESTINATION eightfold/runtime)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 Shape = tuple[int, ...]
+TYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "int32", "float32"))
 
 
 class Slot(NamedTuple):
@@ -34,6 +35,18 @@ class Node(NamedTuple):
     fields: dict[str, np.ndarray]
 
 
+class Encoded(NamedTuple):
+    tensors: list[tuple[int, ...]]  # the index of its type in TYPES, then its extents
+    nodes: list[Node]
+    inputs: list[Slot]
+    outputs: list[Slot]
+
+
+def native_type(dtype: np.dtype) -> np.dtype:
+    """An int8 tensor only ever meets a lookup table, so it travels as plain bytes."""
+    return TYPES[0] if dtype == np.int8 else dtype
+
+
 def to_stored(array: np.ndarray) -> np.ndarray:
     return np.moveaxis(array, 1, -1) if array.ndim > 2 else array
 
@@ -55,6 +68,10 @@ class Encoder:
     def slot(self, shape: Shape, dtype: DTypeLike) -> Slot:
         self.slots.append(Slot(len(self.slots), tuple(shape), np.dtype(dtype)))
         return self.slots[-1]
+
+    def finish(self, inputs: list[Slot], outputs: list[Slot]) -> Encoded:
+        tensors = [(TYPES.index(native_type(slot.dtype)), *slot.extents) for slot in self.slots]
+        return Encoded(tensors, self.nodes, inputs, outputs)
 
     def node(
         self, kind: str, inputs: Sequence[Slot], shape: Shape, dtype: DTypeLike, **fields: Any

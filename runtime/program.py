@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .encoding import Encoder, Shape, Slot
+from .encoding import Encoded, Encoder, Shape, Slot
 from .errors import ModelError
 
 
@@ -40,8 +40,8 @@ class Program:
     outputs: tuple[str, ...]
     ops: tuple[Op, ...]
 
-    def check(self, input_shapes: Mapping[str, Shape]) -> None:
-        shapes = dict(input_shapes)
+    def check(self, inputs: Mapping[str, np.ndarray]) -> None:
+        shapes = {name: array.shape for name, array in inputs.items()}
         for op in self.ops:
             given = [shapes[name] for name in op.inputs]
             try:
@@ -54,6 +54,16 @@ class Program:
                     f"{error}.\nCheck the input's shape against `eightfold inspect`."
                 ) from error
 
+    def encode(self, inputs: Mapping[str, np.ndarray]) -> Encoded:
+        """The program for inputs of these shapes."""
+        self.check(inputs)
+        encoder = Encoder()
+        slots = {name: encoder.slot(inputs[name].shape, inputs[name].dtype) for name in self.inputs}
+        for op in self.ops:
+            encoder.name = op.name
+            slots[op.output] = op.encode(encoder, *(slots[name] for name in op.inputs))
+        return encoder.finish([slots[n] for n in self.inputs], [slots[n] for n in self.outputs])
+
 
 class ReferenceRunner:
     """Runs a program in numpy."""
@@ -63,7 +73,7 @@ class ReferenceRunner:
         self._last_reader = {name: op for op in program.ops for name in op.inputs}
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        self.program.check({name: array.shape for name, array in inputs.items()})
+        self.program.check(inputs)
         arrays = dict(inputs)
         for op in self.program.ops:
             with np.errstate(over="ignore", invalid="ignore"):

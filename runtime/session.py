@@ -1,6 +1,7 @@
 """Runs a float, quantized or mixed model."""
 
 import os
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from . import _native
 from .errors import ModelError
 from .float_runner import FloatRunner
 from .lowering import lower
+from .native_runner import LayerTime, NativeRunner
 from .partition import FloatSegment, partition, reads
 from .program import ReferenceRunner
 
@@ -25,7 +28,7 @@ class FloatNode(NamedTuple):
 
 def available_isas() -> list[str]:
     """The instruction sets that this CPU can run, fastest first."""
-    return []
+    return _native.available_isas()
 
 
 class Session:
@@ -42,8 +45,8 @@ class Session:
         self.isa = isa or choices[0]
         if self.isa not in choices:
             raise ModelError(f"this CPU cannot run '{self.isa}'. Choose from {', '.join(choices)}.")
-        if threads < 1:
-            raise ModelError(f"threads is {threads}. Ask for 1 or more.")
+        if not 1 <= threads <= 1024:
+            raise ModelError(f"threads is {threads}. Ask for 1 to 1024.")
         model = model if isinstance(model, ir.Model) else _read_onnx(model)
         self._inputs = {
             value.name or "": (value.dtype, value.shape)
@@ -54,13 +57,15 @@ class Session:
         self.output_names = [value.name or "" for value in model.graph.outputs]
         self.float_nodes: list[FloatNode] = []
         self._stages = []
-        lowering = lower(model)
+        lowering, pool = lower(model), _native.ThreadPool(threads)
         for segment in partition(lowering):
             if isinstance(segment, FloatSegment):
                 self.float_nodes += _computed_nodes(segment)
                 runner = FloatRunner(segment, lowering, threads)
-            else:
+            elif self.isa == REFERENCE:
                 runner = ReferenceRunner(segment)
+            else:
+                runner = NativeRunner(segment, self.isa, pool)
             self._stages.append((segment.inputs, runner))
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -69,6 +74,18 @@ class Session:
         for names, runner in self._stages:
             arrays.update(runner.run({name: arrays[name] for name in names}))
         return {name: np.asarray(arrays[name], order="C") for name in self.output_names}
+
+    def _time_layers(self, inputs: Mapping[str, np.ndarray]) -> list[LayerTime]:
+        arrays, times = self._checked(inputs), []
+        for names, runner in self._stages:
+            given, start = {name: arrays[name] for name in names}, time.perf_counter()
+            if isinstance(runner, NativeRunner):
+                arrays.update(runner.run(given, times))
+            else:
+                arrays.update(made := runner.run(given))
+                kernel = "float" if isinstance(runner, FloatRunner) else REFERENCE
+                times.append(LayerTime(", ".join(made), kernel, 0, time.perf_counter() - start))
+        return times
 
     def _checked(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if inputs.keys() != self._inputs.keys():

@@ -89,13 +89,14 @@ class Dequantize(Op):
     def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
         (x,) = slots
         rows = encoder.move(lambda a: a.reshape(-1, a.shape[-1]), x) if self.axis == -1 else x
-        return encoder.node(
+        output = encoder.node(
             "dequantize",
             [rows],
-            x.shape,
+            rows.shape,
             np.float32,
             zero=self.zero,
             scale=np.broadcast_to(self.scale, rows.extents[3]),
             addend=np.broadcast_to(self.addend, rows.extents[3]),
             bounds=np.array([self.low, self.high], np.float32),
         )
+        return output._replace(shape=x.shape)

@@ -36,8 +36,7 @@ class Add(Op):
         return self.rounding.apply(steps)
 
     def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        a, b = slots
-        shape = self.shape(a.shape, b.shape)
+        shape = self.shape(*(slot.shape for slot in slots))
         operands = [encoder.broadcast_operand(slot, shape) for slot in slots]
         return encoder.node(
             "add",

@@ -53,7 +53,7 @@ class AveragePool(Op):
         counts = np.array([[math.prod(shape[2:])]])
         if self.window:
             spans = zip(self.window.spans(shape), (1, *shape[2:])[-2:], strict=True)
-            rows, columns = (span.count(size, self.count_padding) for span, size in spans)
+            rows, columns = (span.taps_inside(size, self.count_padding) for span, size in spans)
             counts = np.outer(rows, columns).clip(min=1)
         return self.grid.scale / (self.output_scale * counts.astype(np.float32))
 

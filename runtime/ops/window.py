@@ -23,7 +23,7 @@ class Span(NamedTuple):
         start = index * self.dilation
         return slice(start, start + (self.outputs - 1) * self.stride + 1, self.stride)
 
-    def count(self, size: int, with_padding: bool) -> np.ndarray:
+    def taps_inside(self, size: int, with_padding: bool) -> np.ndarray:
         """For each output, the taps that lie inside the input, or inside its stated padding."""
         starts = np.arange(self.outputs)[:, None] * self.stride - self.before
         places = starts + np.arange(self.kernel) * self.dilation

@@ -1,0 +1,31 @@
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+def available_isas() -> list[str]: ...
+def measure_roofline(isa: str, /) -> float:
+    """Multiply-adds a second on one core, with all the data in the first-level cache."""
+
+class ThreadPool:
+    def __init__(self, threads: int, /) -> None: ...
+
+class Plan:
+    def __init__(
+        self,
+        tensors: Sequence[Sequence[int]],
+        nodes: Sequence[tuple[str, str, Sequence[int], int, Mapping[str, np.ndarray]]],
+        inputs: Sequence[int],
+        outputs: Sequence[int],
+        isa: str,
+        pool: ThreadPool,
+        /,
+    ) -> None:
+        """Takes the parts of an `Encoded`. Raises ValueError if any of them does not fit."""
+
+    def run(
+        self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], timed: bool
+    ) -> list[float]:
+        """Fills the outputs. If `timed`, returns the seconds that each layer took."""
+
+    def layers(self) -> list[tuple[str, str, int]]:
+        """The name, kernel and multiply-adds of each layer."""

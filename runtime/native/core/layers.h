@@ -1,0 +1,22 @@
+// Turns a program's nodes into steps, fusing each residual addition into its convolution.
+#pragma once
+
+#include "step.h"
+
+namespace eightfold {
+
+struct Layer {
+  std::string name;
+  std::unique_ptr<Step> step;
+  std::vector<int> inputs;
+  int output;
+  bool adds_residual;  // input 1 is read only where the output is about to be written
+};
+
+// How many times each tensor is read, by a node or as an output.
+std::vector<int> count_readers(const Program& program);
+
+// Also sets the pitch of every tensor.
+std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants);
+
+}  // namespace eightfold

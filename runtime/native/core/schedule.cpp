@@ -1,0 +1,156 @@
+#include "schedule.h"
+
+#include <limits>
+
+namespace eightfold {
+namespace {
+
+// These suit a second-level cache of 512 KB to 2 MB.
+constexpr int64_t kWorthStreamingBytes = 256 << 10;
+constexpr int64_t kStreamedWeightBytes = 400 << 10;
+constexpr int64_t kStripBytes = 128 << 10;
+
+// Costs are in multiply-adds. Fetching a byte from another core's cache, or from memory, takes
+// about as long as this many.
+constexpr int64_t kCostOfAByte = 6;
+constexpr int64_t kWorthAThread = 200'000;
+
+Range share(int count, int granule, int part, int parts) {
+  const int64_t units = divide_up(count, granule);
+  const auto edge = [&](int i) {
+    return std::min(count, int(divide_up(units * i, parts)) * granule);
+  };
+  return {edge(part), edge(part + 1)};
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Program& program, const std::vector<Layer>& layers, int threads)
+      : tensors_(program.tensors),
+        readers_(count_readers(program)),
+        layers_(layers),
+        threads_(threads) {}
+
+  Stage stage_from(int first) const {
+    int last = first;
+    int64_t weight_bytes = step(first).weight_bytes;
+    while (last + 1 - first < kMostStageLayers && streams_into_next(last) &&
+           (weight_bytes += step(last + 1).weight_bytes) <= kStreamedWeightBytes &&
+           output(last + 1).height >= 4 * threads_) {
+      ++last;
+    }
+    return last == first ? alone(first) : streamed({first, last + 1});
+  }
+
+ private:
+  const Step& step(int layer) const { return *layers_[layer].step; }
+  const Tensor& output(int layer) const { return tensors_[layers_[layer].output]; }
+
+  bool streams_into_next(int layer) const {
+    if (size_t(layer) + 1 == layers_.size()) return false;
+    const Layer& next = layers_[layer + 1];
+    const int tensor = layers_[layer].output;
+    return !step(layer).whole_batch && next.step->streams && next.inputs[0] == tensor &&
+           readers_[tensor] == 1 && output(layer).image_bytes() >= kWorthStreamingBytes;
+  }
+
+  // Threads that share out rows each fetch all the weights; those that share out channels each
+  // fetch all the input. Takes the grid of both in which the busiest thread finishes first.
+  Stage alone(int layer) const {
+    const Step& work = step(layer);
+    const int images = work.whole_batch ? output(layer).images : 1;
+    const int rows = output(layer).height * images;
+    int64_t input_bytes = 0;
+    if (!layers_[layer].inputs.empty())
+      input_bytes = tensors_[layers_[layer].inputs[0]].image_bytes();
+    const int64_t cost = work.macs + kCostOfAByte * images * output(layer).image_bytes();
+    const int64_t all = cost + kCostOfAByte * (input_bytes + work.weight_bytes);
+    const int threads = int(std::clamp<int64_t>(all / kWorthAThread, 1, threads_));
+
+    int row_parts = 1, block_parts = 1;
+    double best = std::numeric_limits<double>::infinity();
+    for (int down = threads; down >= 1; --down) {
+      const int across = std::min(threads / down, work.blocks);
+      const double row_share = double(share(rows, work.row_granule, 0, down).size()) / rows;
+      const double block_share = double(divide_up(work.blocks, across)) / work.blocks;
+      const double time =
+          cost * row_share * block_share +
+          kCostOfAByte * (input_bytes * row_share + work.weight_bytes * block_share);
+      if (time < best) best = time, row_parts = down, block_parts = across;
+    }
+
+    Stage stage{{layer, layer + 1}, {}, {}};
+    for (int part = 0; part < row_parts * block_parts; ++part) {
+      const Call call{layer, share(rows, work.row_granule, part / block_parts, row_parts),
+                      share(work.blocks, 1, part % block_parts, block_parts)};
+      if (call.rows.size() > 0) stage.calls.push_back({call});
+    }
+    return stage;
+  }
+
+  // Each thread takes its rows of the last layer through all the layers, a strip at a time.
+  Stage streamed(Range layers) const {
+    const int last = layers.end - 1, height = output(last).height;
+    int64_t bytes = 0;
+    for (int layer = layers.begin; layer < last; ++layer) bytes += output(layer).image_bytes();
+    const int granule = step(last).row_granule;
+    const int strip = round_up(int(std::max<int64_t>(2, kStripBytes * height / bytes)), granule);
+
+    Stage stage{layers, {}, std::vector<int>(layers.size() - 1)};
+    for (int part = 0; part < threads_; ++part) {
+      const Range rows = share(height, granule, part, threads_);
+      if (rows.size() == 0) continue;
+      std::vector<Range> limits(layers.size(), rows), held(layers.size(), Range{0, 0});
+      for (int i = layers.size() - 1; i > 0; --i) {
+        limits[i - 1] = step(layers.begin + i).rows_read(limits[i]);
+      }
+      stage.calls.emplace_back();
+      for (int y = rows.begin; y < rows.end; y += strip) {
+        call(stage, {last, {y, std::min(y + strip, rows.end)}, {0, step(last).blocks}}, limits,
+             held);
+      }
+    }
+    return stage;
+  }
+
+  // Adds a call, after those that bring the rows it reads into the strip buffer before it.
+  void call(Stage& stage, const Call& wanted, const std::vector<Range>& limits,
+            std::vector<Range>& held) const {
+    if (const int source = wanted.layer - 1, i = source - stage.layers.begin; i >= 0) {
+      const Range needed = step(wanted.layer).rows_read(wanted.rows);
+      if (needed.size() > 0 && needed.end > held[i].end) {
+        const int begin = std::max(needed.begin, held[i].end);
+        const int count = round_up(needed.end - begin, step(source).row_granule);
+        const Range fresh{begin, std::min(begin + count, limits[i].end)};
+        const Call producer{source,
+                            fresh,
+                            {0, step(source).blocks},
+                            needed.begin,
+                            needed.begin - held[i].begin,
+                            begin - needed.begin};
+        held[i] = {needed.begin, fresh.end};
+        stage.strip_rows[i] = std::max(stage.strip_rows[i], held[i].size());
+        call(stage, producer, limits, held);
+      }
+    }
+    stage.calls.back().push_back(wanted);
+  }
+
+  const std::vector<Tensor>& tensors_;
+  const std::vector<int> readers_;
+  const std::vector<Layer>& layers_;
+  const int threads_;
+};
+
+}  // namespace
+
+std::vector<Stage> schedule(const Program& program, const std::vector<Layer>& layers, int threads) {
+  const Scheduler scheduler(program, layers, threads);
+  std::vector<Stage> stages;
+  for (int first = 0; size_t(first) < layers.size(); first = stages.back().layers.end) {
+    stages.push_back(scheduler.stage_from(first));
+  }
+  return stages;
+}
+
+}  // namespace eightfold

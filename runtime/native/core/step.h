@@ -1,0 +1,80 @@
+// A node made ready to run: validated, with its weights packed for one instruction set.
+#pragma once
+
+#include <algorithm>
+#include <memory>
+
+#include "memory.h"
+#include "program.h"
+
+namespace eightfold {
+
+struct Range {
+  int begin, end;
+  int size() const { return end - begin; }
+};
+
+// One image of a tensor, or just its rows from `first_row` on.
+struct View : Tensor {
+  uint8_t* data = nullptr;
+  int first_row = 0;
+
+  uint8_t* row(int y) const { return data + (y - first_row) * row_bytes(); }
+};
+
+// One thread's share of a step. It must write nothing outside these rows and blocks.
+struct Task {
+  const View* inputs;
+  View output;
+  Range rows;
+  Range blocks;
+  uint8_t* scratch;  // the thread's own, aligned to a cache line
+};
+
+class Step {
+ public:
+  virtual ~Step() = default;
+  virtual void run(const Task& task) const noexcept = 0;
+
+  // The rows of the first input that these output rows read. Only asked if `streams` is set.
+  virtual Range rows_read(Range rows) const { return rows; }
+
+  std::string kernel;  // the name that profiles show
+  int64_t macs = 0;    // for one image
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  int blocks = 1;            // groups of output channels that threads can compute apart
+  int row_granule = 1;       // it is most efficient on multiples of this many rows
+  bool streams = false;      // it can run on a few rows of its first input at a time
+  bool whole_batch = false;  // it runs once, and sees the images as one tall one
+};
+
+// What a step is made from. A maker checks every size that its kernels rely on.
+struct Setup {
+  const Node& node;
+  const Node* addition;  // an "add" fused into a "conv", which has its other operand as input 1
+  std::vector<Tensor> inputs;
+  Tensor output;
+  const Kernels& kernels;
+  Constants& constants;
+
+  void require(bool condition, const char* what) const { node.require(condition, what); }
+
+  // Requires this many uint8 inputs and a uint8 output, all with the same number of images.
+  void require_codes(size_t count) const {
+    require(inputs.size() == count && output.type == Type::kUint8, "other inputs or output");
+    for (const Tensor& input : inputs) {
+      require(input.type == Type::kUint8 && input.images == output.images, "uint8 inputs");
+    }
+  }
+};
+
+template <class Kind>
+std::unique_ptr<Step> make(const Setup& setup) {
+  return std::make_unique<Kind>(setup);
+}
+
+// Looks the node's kind up in ops/registry.cpp.
+std::unique_ptr<Step> make_step(const Setup& setup);
+
+}  // namespace eightfold

@@ -1,0 +1,71 @@
+// The one list of instruction sets. Each also needs an add_isa line in CMakeLists.txt.
+#include "registry.h"
+
+#include <stdexcept>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+namespace eightfold {
+
+extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels,
+    kAvx512VnniKernels;
+
+namespace {
+
+struct Isa {
+  const char* name;
+  const Kernels* kernels;
+  bool available;
+};
+
+#ifdef __x86_64__
+// Older compilers' __builtin_cpu_supports does not know this one.
+[[maybe_unused]] bool has_avx_vnni() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || eax < 1) return false;
+  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
+}
+#endif
+
+std::vector<Isa> detect() {
+  std::vector<Isa> isas;
+#ifdef __x86_64__
+  // __builtin_cpu_supports also checks that the system saves the wider registers.
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl");
+  const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  isas.push_back({"avx512vnni", &kAvx512VnniKernels, avx512_vnni});
+#ifdef EIGHTFOLD_AVXVNNI_AS_EVEX
+  isas.push_back({"avxvnni", &kAvxVnniKernels, avx512_vnni});
+#else
+  isas.push_back({"avxvnni", &kAvxVnniKernels, avx2 && has_avx_vnni()});
+#endif
+  isas.push_back({"avx512", &kAvx512Kernels, avx512});
+  isas.push_back({"avx2", &kAvx2Kernels, avx2});
+#endif
+  isas.push_back({"portable", &kPortableKernels, true});
+  return isas;
+}
+
+}  // namespace
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (const Isa& isa : detect()) {
+    if (isa.available) names.push_back(isa.name);
+  }
+  return names;
+}
+
+const Kernels& kernels_for(const std::string& name) {
+  for (const Isa& isa : detect()) {
+    if (isa.available && isa.name == name) return *isa.kernels;
+  }
+  throw std::invalid_argument("this CPU cannot run '" + name + "'");
+}
+
+}  // namespace eightfold

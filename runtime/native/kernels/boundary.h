@@ -1,0 +1,121 @@
+// Float tensors into codes and back, changing the layout in the same pass.
+#pragma once
+
+#include "epilogue.h"
+
+namespace eightfold {
+namespace {
+
+// Pixels at a time, so that the strided side of a transposition stays in the first cache.
+constexpr int kTransposedPixels = 64;
+
+template <class V>
+EIGHTFOLD_INLINE typename V::Float load_floats(const float* from, int available) {
+  if (available >= V::kLanes) return load<typename V::Float>(from);
+  float lanes[V::kLanes] = {};
+  __builtin_memcpy(lanes, from, available * sizeof(float));
+  return load<typename V::Float>(lanes);
+}
+
+template <class V>
+void quantize_interleaved(const QuantizePixels& in) {
+  using Float = typename V::Float;
+  const bool dense = in.pitch == in.channels;
+  const int runs = dense ? 1 : in.pixels, length = in.pixels * in.channels / runs;
+  const typename V::Clamp clamp({in.zero, 0, 255});
+  const Float lowest = splat<Float>(-256.0f);
+  for (int run = 0; run < runs; ++run) {
+    for (int i = 0; i < length; i += V::kLanes) {
+      const Float x = load_floats<V>(in.input + ptrdiff_t(run) * length + i, length - i);
+      const Float real = x * load<Float>(in.multiplier + i) + load<Float>(in.addend + i);
+      const Float steps[1] = {V::max(real / in.scale, lowest)};
+      uint8_t* to = in.output + run * in.pitch + i;
+      if (!dense || length - i >= V::kLanes) {
+        V::store_codes(to, steps, clamp);
+      } else {
+        uint8_t codes[V::kLanes];
+        V::store_codes(codes, steps, clamp);
+        __builtin_memcpy(to, codes, length - i);
+      }
+    }
+  }
+}
+
+// Four planes at a time become one word for each pixel, lowest channel in the lowest byte.
+template <class V>
+void quantize_planes(const QuantizePixels& in) {
+  using Float = typename V::Float;
+  using Int = typename V::Int;
+  const Float low = splat<Float>(float(-in.zero)), high = splat<Float>(float(255 - in.zero));
+  for (int first = 0; first < in.pixels; first += kTransposedPixels) {
+    const int pixels = lesser(kTransposedPixels, in.pixels - first);
+    for (int channel = 0; channel < in.channels; channel += 4) {
+      const int planes = lesser(4, in.channels - channel);
+      uint32_t words[kTransposedPixels];
+      for (int i = 0; i < pixels; i += V::kLanes) {
+        Int word{};
+        for (int c = channel + planes - 1; c >= channel; --c) {
+          const Float x = load_floats<V>(in.input + c * in.plane + first + i, pixels - i);
+          const Float steps = (x * in.multiplier[c] + in.addend[c]) / in.scale;
+          const Int rounded = (Int)(V::min(V::max(steps, low), high) + kRounder);
+          word = word << 8 | ((rounded + uint32_t(in.zero)) & 255);
+        }
+        store(words + i, word);
+      }
+      // In a dense image a word spills into the pixels after it, which are written next.
+      const int whole = in.pitch >= 4 ? pixels : lesser(pixels, in.pixels - first - 3);
+      uint8_t* to = in.output + first * in.pitch + channel;
+      int i = 0;
+      for (; i < whole; ++i, to += in.pitch) store(to, words[i]);
+      for (; i < pixels; ++i, to += in.pitch) __builtin_memcpy(to, words + i, planes);
+    }
+  }
+}
+
+template <class V>
+void quantize(const QuantizePixels& arguments) {
+  const QuantizePixels in = arguments;
+  in.plane ? quantize_planes<V>(in) : quantize_interleaved<V>(in);
+}
+
+template <class V>
+void dequantize(const DequantizePixels& arguments) {
+  using Float = typename V::Float;
+  using Int = typename V::Int;
+  const DequantizePixels in = arguments;
+  const Float low = splat<Float>(in.low), high = splat<Float>(in.high);
+  const auto write = [&](float* to, int count, Int x, auto scale, auto addend) {
+    const Float real =
+        V::min(V::max(to_float<V>(x - uint32_t(in.zero)) * scale + addend, low), high);
+    if (count >= V::kLanes) return store(to, real);
+    __builtin_memcpy(to, &real, count * sizeof(float));
+  };
+
+  if (in.plane == 1) {  // one pixel, so there is nothing to transpose
+    for (int c = 0; c < in.channels; c += V::kLanes) {
+      write(in.output + c, in.channels - c,
+            in.is_sums ? load<Int>(in.input + 4 * c) : V::widen(in.input + c),
+            load<Float>(in.scale + c), load<Float>(in.addend + c));
+    }
+    return;
+  }
+  const int per_word = in.is_sums ? 1 : 4;
+  const uint32_t mask = in.is_sums ? ~0u : 255;
+  uint32_t words[kTransposedPixels] = {};
+  for (int first = 0; first < in.pixels; first += kTransposedPixels) {
+    const int pixels = lesser(kTransposedPixels, in.pixels - first);
+    const uint8_t* from = in.input + first * in.pitch;
+    for (int channel = 0; channel < in.channels; channel += per_word, from += 4) {
+      for (int i = 0; i < pixels; ++i) words[i] = load<uint32_t>(from + i * in.pitch);
+      for (int c = channel; c < lesser(channel + per_word, in.channels); ++c) {
+        for (int i = 0; i < pixels; i += V::kLanes) {
+          write(in.output + c * in.plane + first + i, pixels - i,
+                load<Int>(words + i) >> 8 * (c - channel) & mask, in.scale[c], in.addend[c]);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace eightfold

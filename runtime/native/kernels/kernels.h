@@ -1,0 +1,175 @@
+// What an instruction set provides: one table of kernels, and the plain arguments that they take.
+// Kernels never check, allocate or throw. The steps in ops/ validate everything beforehand.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace eightfold {
+
+// Pixels are padded to this many channels. Kernels may write junk to the padding.
+constexpr int kChannelGranule = 16;
+// Kernels may read, and ignore, this many bytes past the last channel of any pixel.
+constexpr int kOverRead = 64;
+
+// code = clamp(round_half_even(steps) + zero, low, high)
+struct Rounding {
+  int zero, low, high;
+};
+
+// code = rounding(fma(a, a_ratio, fma(b, b_ratio, offset)))
+struct Addition {
+  float a_ratio, b_ratio, offset;
+  Rounding rounding;
+};
+
+enum class Epilogue {
+  kSums,     // stores the int32 sums
+  kCodes,    // stores rounding(sums * multiplier)
+  kAddAsA,   // those codes are the addition's a, and `other` is its b
+  kAddAsB,   // `other` is a, and those codes are b
+  kAddSums,  // the sums are a, with `multiplier` as their ratios, and `other` is b
+};
+
+// Where sums go. Pointers are at the first channel of the panel, and pitches are in bytes.
+struct Output {
+  Epilogue epilogue;
+  uint8_t* data;
+  ptrdiff_t pitch;
+  const float* multiplier;
+  Rounding rounding;
+  const uint8_t* other;
+  ptrdiff_t other_pitch;
+  Addition addition;
+};
+
+// The weights of `vectors` vectors of output channels. A term is four bytes of input for each
+// channel: term t lies offsets[t] bytes from a pixel's start, and meets weights[t][channel][4].
+struct Panel {
+  const int8_t* weights;
+  const int32_t* offsets;
+  const int32_t* bias;
+  int terms;
+  int vectors;
+};
+
+// Pixel i starts at input + starts[i]. Its bias plus all its terms go to output pixel places[i].
+struct Product {
+  const uint8_t* input;
+  const int32_t* starts;
+  const int32_t* places;
+  int pixels;
+  Panel panel;
+  Output output;
+  // Memory to draw into the cache on the way: the weights that are needed next.
+  const int8_t* upcoming;
+  ptrdiff_t upcoming_bytes;
+};
+
+// quads[q][channel][j] = row[q * step + j - left][channel], or fill[channel] outside the row.
+struct Interleave {
+  const uint8_t* row;
+  const uint8_t* fill;
+  ptrdiff_t pitch;
+  int width, left, step, count, vectors;
+  uint8_t* quads;
+};
+
+// The 6x6 pixels at input + starts[t] become the int16 transformed[t][36][depth].
+struct WinogradInput {
+  const uint8_t* input;
+  const int32_t* starts;
+  ptrdiff_t pitch, row_bytes;
+  int tiles;
+  int depth;  // a multiple of twice the lanes
+  int16_t* transformed;
+};
+
+// The int32 products[36][vectors] of one tile become rows x columns output pixels.
+struct WinogradOutput {
+  const int32_t* products;
+  const int32_t* bias;
+  int vectors;
+  int place, width, rows, columns;
+};
+
+// One axis of a sliding window: tap k of output i reads input i * stride + k * dilation - before.
+struct Span {
+  int kernel, stride, dilation, before;
+};
+
+// One row of a pool. `input` is the first of the `rows` rows that the window finds inside.
+struct PoolRow {
+  const uint8_t* input;
+  ptrdiff_t pitch, row_step;
+  int rows, width, channels;
+  Span columns;
+  uint8_t* output;
+  ptrdiff_t output_pitch;
+  int output_width;
+  int zero;                  // the rest is for averages
+  const float* multipliers;  // one for each output pixel
+  Rounding rounding;
+};
+
+// A pitch of 0 repeats one pixel.
+struct AddPixels {
+  const uint8_t* a;
+  const uint8_t* b;
+  uint8_t* output;
+  ptrdiff_t a_pitch, b_pitch, output_pitch;
+  int pixels, channels;
+  bool a_is_sums;
+  const float* a_ratios;
+  Addition addition;
+};
+
+// code = rounding((x * multiplier + addend) / scale). Reads and writes nothing extra.
+struct QuantizePixels {
+  const float* input;
+  ptrdiff_t plane;  // floats from one channel to the next; 0 if channels are interleaved
+  int pixels, channels;
+  const float* multiplier;  // per channel; if interleaved, per element
+  const float* addend;
+  float scale;
+  int zero;
+  uint8_t* output;
+  ptrdiff_t pitch;
+};
+
+// output[channel * plane + pixel] = clamp(float(x - zero) * scale[channel] + addend[channel])
+struct DequantizePixels {
+  const uint8_t* input;
+  ptrdiff_t pitch;
+  bool is_sums;
+  int pixels, channels, zero;
+  const float* scale;
+  const float* addend;
+  float low, high;
+  float* output;
+  ptrdiff_t plane;
+};
+
+struct Kernels {
+  int lanes;         // int32 lanes in a vector
+  int tile_vectors;  // the widest panel
+  int tile_pixels;
+  bool needs_pair_rule;  // adjacent products are added in int16, and saturate
+
+  void (*convolve)(const Product&);   // all channels share a term's four uint8
+  void (*depthwise)(const Product&);  // each channel has its own four, from `interleave`
+  void (*interleave)(const Interleave&);
+
+  // All three are null where Winograd does not pay.
+  void (*winograd_input)(const WinogradInput&);
+  void (*winograd_product)(const Product&);  // a term is two int16, and the output is sums
+  void (*winograd_output)(const WinogradOutput&, const Output&);
+
+  void (*max_pool)(const PoolRow&);
+  void (*average_pool)(const PoolRow&);
+  void (*add)(const AddPixels&);
+  void (*quantize)(const QuantizePixels&);
+  void (*dequantize)(const DequantizePixels&);
+};
+
+}  // namespace eightfold

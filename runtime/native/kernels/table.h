@@ -1,0 +1,38 @@
+// Every kernel, built for one instruction set's traits. Only files under isa/ include this.
+#pragma once
+
+#include "add.h"
+#include "boundary.h"
+#include "pool.h"
+#include "product.h"
+#include "winograd.h"
+
+namespace eightfold {
+namespace {
+
+// constexpr, so that no code built for a missing instruction set runs while the library loads.
+template <class V>
+constexpr Kernels make_kernels() {
+  Kernels kernels{};
+  kernels.lanes = V::kLanes;
+  kernels.tile_vectors = V::kTileVectors;
+  kernels.tile_pixels = V::kTilePixels;
+  kernels.needs_pair_rule = V::kNeedsPairRule;
+  kernels.convolve = multiply<V, Term::kSharedBytes>;
+  kernels.depthwise = multiply<V, Term::kOwnBytes>;
+  kernels.interleave = interleave<V>;
+  if constexpr (V::kWinograd) {
+    kernels.winograd_input = winograd_input<V>;
+    kernels.winograd_product = multiply<V, Term::kSharedShorts>;
+    kernels.winograd_output = winograd_output<V>;
+  }
+  kernels.max_pool = max_pool<V>;
+  kernels.average_pool = average_pool<V>;
+  kernels.add = add<V>;
+  kernels.quantize = quantize<V>;
+  kernels.dequantize = dequantize<V>;
+  return kernels;
+}
+
+}  // namespace
+}  // namespace eightfold

@@ -1,0 +1,84 @@
+// The base of every instruction set's traits. Plain arithmetic uses the vector operators of gcc and
+// clang; isa/portable.cpp shows, and defines, the few operations that traits must add.
+//
+// Everything under kernels/ has internal linkage and calls no inline library function, so that the
+// linker cannot hand one instruction set's code to another.
+#pragma once
+
+#include "kernels.h"
+
+#define EIGHTFOLD_INLINE inline __attribute__((always_inline))
+#define EIGHTFOLD_UNROLL _Pragma("GCC unroll 16")
+
+namespace eightfold {
+namespace {
+
+template <class T>
+EIGHTFOLD_INLINE T load(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+EIGHTFOLD_INLINE void store(void* to, T value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+// Subtracting zero, unlike adding it, keeps every float as it is, so it compiles to nothing.
+template <class T, class Scalar>
+EIGHTFOLD_INLINE T splat(Scalar value) {
+  return value - T{};
+}
+
+template <class T>
+EIGHTFOLD_INLINE T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+EIGHTFOLD_INLINE T greater(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <int N>
+struct Count {
+  static constexpr int value = N;
+};
+
+// Calls body(Count<n>()), for 1 <= n <= Most.
+template <int Most, class Body>
+EIGHTFOLD_INLINE void with_count(int n, Body body) {
+  if constexpr (Most > 1) {
+    if (n < Most) return with_count<Most - 1>(n, body);
+  }
+  body(Count<Most>());
+}
+
+template <int Size>
+struct Vectors {
+  static constexpr int kLanes = Size / 4;
+  typedef uint32_t Int __attribute__((vector_size(Size)));  // unsigned, so that it wraps
+  typedef int32_t Signed __attribute__((vector_size(Size)));
+  typedef int16_t Shorts __attribute__((vector_size(Size)));
+  typedef uint8_t Bytes __attribute__((vector_size(Size)));
+  typedef float Float __attribute__((vector_size(Size)));
+};
+
+template <class V>
+EIGHTFOLD_INLINE typename V::Float to_float(typename V::Int sums) {
+  return __builtin_convertvector((typename V::Signed)sums, typename V::Float);
+}
+
+// Calls body(Count<n>(), channel) on runs of n vectors that cover the channels.
+template <class V, class Body>
+EIGHTFOLD_INLINE void for_channels(int channels, Body body) {
+  constexpr int kWidest = V::kTileVectors * V::kLanes;
+  for (int channel = 0; channel < channels; channel += kWidest) {
+    const int vectors = (channels - channel + V::kLanes - 1) / V::kLanes;
+    with_count<V::kTileVectors>(vectors, [&](auto count) { body(count, channel); });
+  }
+}
+
+}  // namespace
+}  // namespace eightfold

@@ -1,0 +1,99 @@
+// The Python face of the native core. runtime/_native.pyi describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "core/plan.h"
+#include "isa/registry.h"
+
+namespace nb = nanobind;
+
+namespace eightfold {
+namespace {
+
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using WritableArray = nb::ndarray<nb::c_contig, nb::device::cpu>;
+using TensorRow = std::array<int, 5>;
+using NodeRow =
+    std::tuple<std::string, std::string, std::vector<int>, int, std::map<std::string, Array>>;
+
+Type type_of(nb::dlpack::dtype dtype) {
+  if (dtype == nb::dtype<uint8_t>()) return Type::kUint8;
+  if (dtype == nb::dtype<int8_t>()) return Type::kInt8;
+  if (dtype == nb::dtype<int32_t>()) return Type::kInt32;
+  if (dtype == nb::dtype<float>()) return Type::kFloat;
+  throw std::invalid_argument("an array is not uint8, int8, int32 or float32");
+}
+
+void make_plan(Plan* self, const std::vector<TensorRow>& tensors, const std::vector<NodeRow>& nodes,
+               std::vector<int> inputs, std::vector<int> outputs, const std::string& isa,
+               std::shared_ptr<ThreadPool> pool) {
+  Program program{{}, {}, std::move(inputs), std::move(outputs)};
+  for (const TensorRow& t : tensors)
+    program.tensors.push_back({Type(t[0]), t[1], t[2], t[3], t[4]});
+  for (const auto& [kind, name, reads, output, arrays] : nodes) {
+    Node& node = program.nodes.emplace_back(Node{kind, name, reads, output, {}});
+    for (const auto& [key, array] : arrays) {
+      node.fields[key] = {type_of(array.dtype()), array.data(), int64_t(array.size())};
+    }
+  }
+  const nb::gil_scoped_release unlocked;
+  new (self) Plan(std::move(program), kernels_for(isa), pool);
+}
+
+template <class Pointer, class Arrays>
+std::vector<Pointer> buffers(const Plan& plan, const std::vector<int>& tensors,
+                             const Arrays& arrays) {
+  if (arrays.size() != tensors.size()) throw std::invalid_argument("the wrong number of arrays");
+  std::vector<Pointer> pointers;
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const Tensor& tensor = plan.program().tensors[tensors[i]];
+    if (type_of(arrays[i].dtype()) != tensor.type ||
+        int64_t(arrays[i].size()) != tensor.elements()) {
+      throw std::invalid_argument("an array differs from its tensor in size or type");
+    }
+    pointers.push_back(arrays[i].data());
+  }
+  return pointers;
+}
+
+std::vector<double> run(const Plan& plan, const std::vector<Array>& inputs,
+                        const std::vector<WritableArray>& outputs, bool timed) {
+  const auto from = buffers<const void*>(plan, plan.program().inputs, inputs);
+  const auto to = buffers<void*>(plan, plan.program().outputs, outputs);
+  std::vector<double> seconds(timed ? plan.layers().size() : 0);
+  const nb::gil_scoped_release unlocked;
+  plan.run(from.data(), to.data(), timed ? seconds.data() : nullptr);
+  return seconds;
+}
+
+std::vector<std::tuple<std::string, std::string, int64_t>> layers(const Plan& plan) {
+  std::vector<std::tuple<std::string, std::string, int64_t>> rows;
+  for (const Layer& layer : plan.layers()) {
+    const int images = plan.program().tensors[layer.output].images;
+    rows.emplace_back(layer.name, layer.step->kernel, layer.step->macs * images);
+  }
+  return rows;
+}
+
+}  // namespace
+}  // namespace eightfold
+
+NB_MODULE(_native, module) {
+  using namespace eightfold;
+  nb::set_leak_warnings(false);  // a daemon thread may still hold a plan when Python exits
+  module.def("available_isas", available_isas);
+  module.def("measure_roofline",
+             [](const std::string& isa) { return measure_roofline(kernels_for(isa)); });
+  nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int>());
+  nb::class_<Plan>(module, "Plan")
+      .def("__init__", make_plan)
+      .def("run", run, nb::arg("inputs"), nb::arg("outputs").noconvert(), nb::arg("timed"))
+      .def("layers", layers);
+}

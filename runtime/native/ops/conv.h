@@ -1,0 +1,78 @@
+// What the three ways of convolving share: the checked node, the epilogue and the weight panels.
+#pragma once
+
+#include "window.h"
+
+namespace eightfold {
+
+// A "conv" node's weights. Valid only while the plan is made.
+struct Filters {
+  explicit Filters(const Setup& setup);
+
+  // [depth][rows][columns] of one output channel.
+  const int8_t* of(int channel, int part = 0) const {
+    return weights + (int64_t{part} * count + channel) * size;
+  }
+
+  Window window;
+  int count, groups, depth;
+  int size;   // weights in one filter
+  int parts;  // weights beyond int8 come as several int8 arrays that add up to them
+  const int8_t* weights;
+};
+
+// Collects the terms of one panel.
+class PanelBuilder {
+ public:
+  explicit PanelBuilder(const Setup& setup) : setup_(setup) {}
+
+  // Returns zeroed weights[offsets.size()][vectors * lanes][4] to fill in.
+  int8_t* start(int vectors, const std::vector<int32_t>& offsets);
+
+  // Drops terms that are all zero. Where the kernels need the pair rule and a term breaks it, that
+  // term becomes two that keep it, so the result is exact for any weights.
+  Panel finish(const int32_t* bias);
+
+ private:
+  const Setup& setup_;
+  int vectors_ = 0;
+  std::vector<int32_t> offsets_;
+  std::vector<int8_t> weights_;
+};
+
+class ConvStep : public Step {
+ public:
+  Range rows_read(Range rows) const final { return window_.rows_read(rows); }
+
+ protected:
+  ConvStep(const Setup& setup, const Filters& filters);
+
+  // Cuts the output channels into blocks of up to `most` vectors, as evenly as it can.
+  void cut_into_blocks(int channels, int most);
+  int first_channel(int block) const { return edges_[block] * kernels_.lanes; }
+  int vectors(int block) const { return edges_[block + 1] - edges_[block]; }
+  int64_t bytes_of(const Panel& panel) const {
+    return int64_t{panel.terms} * panel.vectors * kernels_.lanes * 4;
+  }
+
+  // Pixel 0 of the result is the start of `row`.
+  Output output_at(const Task& task, int row, int block) const;
+
+  const Kernels& kernels_;
+  const Window window_;
+  const uint8_t input_zero_;
+  const int32_t* bias_;  // with the input's zero point folded in
+
+ private:
+  Output output_{};
+  std::vector<int> edges_;
+};
+
+Addition addition_of(const Node& node);
+
+std::unique_ptr<Step> make_direct_conv(const Setup& setup, const Filters& filters);
+// These two return null unless they suit the layer.
+std::unique_ptr<Step> make_depthwise_conv(const Setup& setup, const Filters& filters);
+std::unique_ptr<Step> make_winograd_conv(const Setup& setup, const Filters& filters);
+
+}  // namespace eightfold

@@ -1,0 +1,157 @@
+// Any convolution, straight from the pixels: a panel's offsets find each term, so there is no
+// im2col, and strides, dilations and groups cost nothing extra.
+#include <numeric>
+
+#include "conv.h"
+
+namespace eightfold {
+namespace {
+
+// Every panel passes over one strip of rows before the next strip begins. Weights that stay in the
+// second-level cache allow strips near the size of the first; others should be fetched only once.
+constexpr int64_t kCachedWeightBytes = 300 << 10;
+constexpr int64_t kSmallStripBytes = 64 << 10;
+constexpr int64_t kLargeStripBytes = 512 << 10;
+constexpr int kFewestStripPixels = 48;
+
+// Runs of four input bytes that cover some channels of every tap.
+struct Terms {
+  static constexpr int32_t kUnused = INT32_MIN / 2;
+  std::vector<int32_t> offsets;
+  std::vector<int32_t> sources;  // for each byte, channel * taps + tap
+};
+
+Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes) {
+  Terms terms;
+  for (int tap = 0; tap < window.taps(); ++tap) {
+    const int start = tap / window.columns.kernel * window.rows.dilation * row_bytes +
+                      tap % window.columns.kernel * window.columns.dilation * pitch;
+    for (int channel = channels.begin; channel < channels.end; ++channel) {
+      const int offset = start + channel;
+      if (terms.offsets.empty() || offset >= terms.offsets.back() + 4) {
+        terms.offsets.push_back(offset);
+        terms.sources.resize(terms.sources.size() + 4, Terms::kUnused);
+      }
+      terms.sources.end()[offset - terms.offsets.back() - 4] = channel * window.taps() + tap;
+    }
+  }
+  return terms;
+}
+
+// Fills to[term][width][4]. A filter's weight is zero outside its own group's channels.
+void gather_weights(const Filters& filters, int part, const Terms& terms, Range outputs, int width,
+                    int8_t* __restrict to) {
+  constexpr size_t kTermsAtATime = 16;  // so that the strided writes stay in the cache
+  const int32_t* sources = terms.sources.data();
+  const uint32_t size = filters.size;
+  const size_t count = terms.offsets.size();
+  const bool consecutive = filters.groups == 1 && filters.window.taps() == 1 && size % 4 == 0;
+  for (size_t first = 0; first < count; first += kTermsAtATime) {
+    const size_t last = std::min(count, first + kTermsAtATime);
+    for (int output = outputs.begin; output < outputs.end; ++output) {
+      const int8_t* filter = filters.of(output, part);
+      const uint32_t skipped = output / (filters.count / filters.groups) * size;
+      int8_t* word = to + (first * width + output - outputs.begin) * 4;
+      for (size_t term = first; term < last; ++term, word += width * 4) {
+        if (consecutive) {
+          std::memcpy(word, filter + 4 * term, 4);
+          continue;
+        }
+        for (int i = 0; i < 4; ++i) {
+          if (const uint32_t at = sources[4 * term + i] - skipped; at < size) word[i] = filter[at];
+        }
+      }
+    }
+  }
+}
+
+class DirectConv : public ConvStep {
+ public:
+  DirectConv(const Setup& setup, const Filters& filters) : ConvStep(setup, filters) {
+    const Tensor &input = setup.inputs[0], &output = setup.output;
+    kernel = window_.taps() == 1 ? "pointwise" : "direct";
+    padded_width_ = window_.overhangs ? extent(window_.columns, output.width) : input.width;
+    const int row_bytes = padded_width_ * input.pitch;
+    pack(setup, filters, row_bytes);
+
+    const int64_t input_bytes = int64_t{row_bytes} * window_.rows.stride;
+    const int64_t rows = weight_bytes <= kCachedWeightBytes
+                             ? kSmallStripBytes / (input_bytes + output.row_bytes())
+                             : kLargeStripBytes / input_bytes;
+    strip_rows_ = int(std::min<int64_t>(
+        output.height, std::max<int64_t>(rows, divide_up(kFewestStripPixels, output.width))));
+    for (int y = 0; y < strip_rows_; ++y) {
+      for (int x = 0; x < output.width; ++x) {
+        starts_.push_back(int(y * input_bytes) + x * window_.columns.stride * input.pitch);
+      }
+    }
+    places_.resize(starts_.size());
+    std::iota(places_.begin(), places_.end(), 0);
+    if (window_.overhangs) {
+      scratch_bytes = int64_t{extent(window_.rows, strip_rows_)} * row_bytes + kOverRead;
+    }
+  }
+
+  void run(const Task& task) const noexcept override {
+    const View& input = task.inputs[0];
+    const int strip = divide_up(task.rows.size(), divide_up(task.rows.size(), strip_rows_));
+    for (int y = task.rows.begin; y < task.rows.end; y += strip) {
+      const int rows = std::min(strip, task.rows.end - y);
+      const int top = y * window_.rows.stride - window_.rows.before;
+      if (window_.overhangs) {
+        copy_padded(input, top, -window_.columns.before, extent(window_.rows, rows), padded_width_,
+                    input.height, input_zero_, task.scratch);
+      }
+      for (int block = task.blocks.begin; block < task.blocks.end; ++block) {
+        const Panel& panel = panels_[block];
+        const bool cold = y == task.rows.begin || weight_bytes > kCachedWeightBytes;
+        kernels_.convolve({window_.overhangs ? task.scratch : input.row(top), starts_.data(),
+                           places_.data(), rows * task.output.width, panel,
+                           output_at(task, y, block), panel.weights + bytes_of(panel),
+                           cold ? bytes_of(panel) : 0});
+      }
+    }
+  }
+
+ private:
+  void pack(const Setup& setup, const Filters& filters, int row_bytes) {
+    // A panel that spans groups reads the inputs of them all, so it is no wider than one needs.
+    const int per_group = filters.count / filters.groups;
+    const int widest = filters.groups == 1 ? kernels_.tile_vectors : per_group / kernels_.lanes;
+    cut_into_blocks(filters.count, std::clamp(widest, 1, kernels_.tile_vectors));
+    PanelBuilder builder(setup);
+    Terms terms;
+    for (int block = 0; block < blocks; ++block) {
+      const int width = vectors(block) * kernels_.lanes, first = first_channel(block);
+      const Range outputs{first, std::min(first + width, filters.count)};
+      if (block == 0 || filters.groups > 1) {
+        const Range inputs{outputs.begin / per_group * filters.depth,
+                           divide_up(outputs.end, per_group) * filters.depth};
+        terms = find_terms(window_, inputs, setup.inputs[0].pitch, row_bytes);
+      }
+      std::vector<int32_t> offsets;
+      for (int part = 0; part < filters.parts; ++part) {
+        offsets.insert(offsets.end(), terms.offsets.begin(), terms.offsets.end());
+      }
+      int8_t* weights = builder.start(vectors(block), offsets);
+      for (int part = 0; part < filters.parts; ++part) {
+        gather_weights(filters, part, terms, outputs, width,
+                       weights + part * terms.offsets.size() * width * 4);
+      }
+      panels_.push_back(builder.finish(bias_ + first));
+      weight_bytes += bytes_of(panels_.back());
+    }
+  }
+
+  std::vector<Panel> panels_;
+  std::vector<int32_t> starts_, places_;
+  int padded_width_, strip_rows_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_direct_conv(const Setup& setup, const Filters& filters) {
+  return std::make_unique<DirectConv>(setup, filters);
+}
+
+}  // namespace eightfold

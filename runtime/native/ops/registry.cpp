@@ -1,0 +1,27 @@
+// The one list of node kinds. runtime/ops/ encodes each, and holds its specification.
+#include "../core/step.h"
+
+namespace eightfold {
+
+using Maker = std::unique_ptr<Step>(const Setup&);
+
+Maker make_add, make_average_pool, make_concat, make_constant, make_conv, make_dequantize,
+    make_gather, make_lookup, make_max_pool, make_quantize;
+
+std::unique_ptr<Step> make_step(const Setup& setup) {
+  static constexpr std::pair<const char*, Maker*> kMakers[] = {
+      {"add", make_add},           {"average_pool", make_average_pool},
+      {"concat", make_concat},     {"constant", make_constant},
+      {"conv", make_conv},         {"dequantize", make_dequantize},
+      {"gather", make_gather},     {"lookup", make_lookup},
+      {"max_pool", make_max_pool}, {"quantize", make_quantize},
+  };
+  const auto* found = std::find_if(std::begin(kMakers), std::end(kMakers),
+                                   [&](const auto& row) { return setup.node.kind == row.first; });
+  setup.require(found != std::end(kMakers), "a known kind");
+  std::unique_ptr<Step> step = found->second(setup);
+  if (step->kernel.empty()) step->kernel = setup.node.kind;
+  return step;
+}
+
+}  // namespace eightfold

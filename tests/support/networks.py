@@ -1,0 +1,84 @@
+"""Small QDQ networks that between them reach every kernel and every way of scheduling one.
+
+Each takes a QdqBuilder and returns its outputs.
+"""
+
+import numpy as np
+
+PAD1, PAD2 = [1] * 4, [2] * 4
+
+
+def residual_network(b):
+    """A padded pixel prologue, a streamed stem and pool, Winograd, fused additions, a float head."""
+    x = b.float_input(b.rng.normal(size=(1, 3, 150, 134)).astype(np.float32))
+    x = b.node("Pad", x, np.array([0, 0, 3, 3, 0, 0, 2, 2]))
+    x = b.node("Mul", x, np.float32([58, 57, 56]).reshape(3, 1, 1))
+    x = b.round(b.node("Add", x, np.float32([124, 116, 104]).reshape(1, 3, 1, 1)), 1, 0, 3)
+    stem = b.conv(x, 64, (7, 7), strides=[2, 2])
+    pooled = b.same("MaxPool", stem, kernel_shape=[3, 3], strides=[2, 2], pads=PAD1)
+    y = b.conv(b.conv(pooled, 35, (3, 3), pads=PAD1), 64, (3, 3), pads=PAD1)
+    block = b.add(y, pooled)
+    short = b.same("AveragePool", block, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+    y = b.add(b.conv(short, 80), b.conv(block, 80, (3, 3), strides=[2, 2], pads=PAD1))
+    y = b.add(b.sums(y, 80, (3, 3), pads=PAD1), y)
+    features = b.same("Flatten", b.round(b.node("GlobalAveragePool", y), 0.004, channels=80))
+    weights = b.weights(features, b.rng.integers(-127, 128, (10, 80)))
+    return [b.node("Gemm", features, *weights, transB=1), block.codes]
+
+
+def inverted_bottlenecks(b):
+    """Expand, depthwise and project, large enough to be streamed in strips."""
+    x = b.conv(b.input((1, 3, 121, 130)), 24, (3, 3), strides=[2, 2], pads=[0, 0, 1, 1])
+    outputs = []
+    for width, kernel, stride in [(100, 3, 1), (144, 5, 1), (96, 3, 2), (250, 5, 2), (72, 5, 1)]:
+        y = b.conv(x, width, zero=0)
+        window = {"strides": [stride] * 2, "pads": [kernel // 2] * 4}
+        y = b.conv(b.conv(y, width, (kernel, kernel), group=width, **window), 24)
+        x = b.add(x, y) if stride == 1 else y
+        outputs.append(x.codes)
+    return [*outputs, x]
+
+
+def odd_chain(b):
+    """Thirty layers with odd channel counts. Every layer is an output."""
+    layers = [b.input((2, 5, 13, 11))]
+    for filters in [7, 19, 33, 3, 65, 17, 1, 31, 49, 9, 81, 15, 21, 5, 67]:
+        kernel = int(b.rng.choice([1, 3]))
+        layers.append(b.conv(layers[-1], filters, (kernel, kernel), pads=[kernel // 2] * 4))
+        layers.append(b.conv(layers[-1], filters, (3, 3), group=filters, pads=PAD1))
+    return [layer.codes for layer in layers]
+
+
+def odds_and_ends(b):
+    """Groups, dilation, concatenation, broadcasting and rearrangement, on a batch."""
+    x, gate = b.input((3, 12, 9, 10)), b.input((3, 12, 1, 1))
+    grouped = b.conv(x, 18, (3, 2), group=3, dilations=[2, 3], pads=[2, 1, 2, 2])
+    doubled = b.conv(b.add(gate, x), 24, (5, 5), group=12, pads=PAD2)
+    y = b.round(b.node("Concat", grouped, x, doubled, axis=1), 0.025, channels=54)
+    y = b.same("Pad", y, np.array([0, 0, 1, -1, 0, 0, 0, 2]))
+    y = b.same("Transpose", y, perm=[0, 2, 3, 1])
+    rows = b.same("Reshape", y, np.array([0, -1, 54]))
+    weights, _ = b.weights(rows, b.rng.integers(-127, 128, (54, 7)), axis=1)
+    return [b.node("MatMul", rows, weights), y, grouped]
+
+
+def random_layer(b):
+    """One window of random sizes, under each operator that has one."""
+    depth, filters = (int(n) for n in b.rng.choice([1, 2, 3, 5, 16, 17, 40, 64, 70], 2))
+    kernel, strides, dilations = b.rng.integers(1, [[6], [4], [3]], (3, 2))
+    if b.rng.random() < 0.3:
+        kernel, strides, dilations = np.array([[3, 3], [1, 1], [1, 1]])
+    x = b.input((1, depth, *((kernel - 1) * dilations + b.rng.integers(1, 24, 2)).tolist()))
+    window = {"strides": strides.tolist(), "dilations": dilations.tolist()}
+    window["pads"] = b.rng.integers(0, 3, 4).tolist()
+    kernel = kernel.tolist()
+    pooled = b.same("MaxPool", x, kernel_shape=kernel, **window)
+    return [
+        b.add(b.conv(x, filters, kernel, **window), b.conv(pooled, filters)).codes,
+        b.sums(x, filters, kernel, **window),
+        b.conv(x, depth, kernel, group=depth, **window),
+        b.same("AveragePool", x, kernel_shape=kernel, **window).codes,
+    ]
+
+
+NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends]
