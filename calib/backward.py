@@ -1,0 +1,84 @@
+"""Pushes a probe of the outputs back through the graph."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+
+from .gradients import CLAMPS, RULES, Step
+from .nodes import Tensors, attribute, tensor_name
+from .outputs import float_outputs
+
+
+def tensors_for_backward(model: ir.Model) -> list[str]:
+    """What the forward pass must keep."""
+    names = []
+    for node in model.graph:
+        for value in node.outputs:
+            only_clamped = all(use.node.op_type in CLAMPS and not use.idx for use in value.uses())
+            if value.name and (value.is_graph_output() or not only_clamped):
+                names.append(value.name)
+            elif value.name and value.uses() and node.op_type not in ("Conv", "Add"):
+                names.append(value.name)  # its own rule may read it
+    return names
+
+
+def backpropagate(
+    model: ir.Model, tensors: Tensors, random: np.random.Generator
+) -> Iterator[tuple[str, np.ndarray]]:
+    """The gradient of every float tensor that the outputs depend on, last tensor first."""
+    pending: Tensors = {}
+
+    def accumulate(name: str, gradient: np.ndarray) -> None:
+        gradient = gradient.astype(np.float32, copy=False)
+        pending[name] = pending[name] + gradient if name in pending else gradient
+
+    for output in float_outputs(model):
+        accumulate(*output.probe(tensors, random))
+    for node in reversed(model.graph):
+        names = [tensor_name(value) for value in node.outputs]
+        arrived = {name: pending.pop(name) for name in names if name in pending}
+        yield from arrived.items()
+        is_discrete = any(name in tensors and not _is_float(tensors[name]) for name in names[:1])
+        if not arrived and not (is_discrete and node.op_type != "Shape"):
+            continue
+        for position, value in enumerate(node.inputs):
+            name = tensor_name(value)
+            if value is None or value.const_value is not None:
+                continue
+            if name in tensors and not _is_float(tensors[name]):
+                continue
+            gradient = _by_rule(node, position, arrived, tensors)
+            if gradient is None:
+                gradient = _stand_in(tensors[name], arrived, tensors, random)
+            accumulate(name, gradient)
+    yield from pending.items()
+
+
+def _is_float(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f"
+
+
+def _by_rule(node: ir.Node, position: int, arrived: Tensors, tensors: Tensors) -> np.ndarray | None:
+    if node.domain != "" or not arrived:
+        return None
+    names = [tensor_name(value) for value in node.outputs]
+    if node.op_type == "Split" and all(name in tensors for name in names):
+        parts = [arrived[n] if n in arrived else np.zeros_like(tensors[n]) for n in names]
+        return np.concatenate(parts, attribute(node, "axis", 0))
+    if node.op_type not in RULES or names[0] not in arrived:
+        return None
+    return RULES[node.op_type](Step(node, position, arrived[names[0]], tensors))
+
+
+def _stand_in(
+    x: np.ndarray, arrived: Tensors, tensors: Tensors, random: np.random.Generator
+) -> np.ndarray:
+    """For an operator with no rule: noise, sized so that a relative error passes through as is.
+
+    Where no gradient arrives, as at ArgMax, `x` is probed as if it were an output.
+    """
+    stakes = [np.square(g).mean() * np.square(tensors[name]).sum() for name, g in arrived.items()]
+    energy = np.square(x, dtype=np.float64).sum()
+    size = np.sqrt((sum(stakes) if arrived else 1) / energy) if energy > 0 else 0
+    return random.standard_normal(x.shape, np.float32) * np.float32(size)

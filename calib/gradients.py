@@ -1,0 +1,216 @@
+"""The gradient rules: from the gradient at a node's output to that at one of its inputs."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from scipy.special import expit, ndtr
+
+from .nodes import Tensors, array_of, attribute
+from .window import Window
+
+
+class Step(NamedTuple):
+    """A node, which of its inputs is asked about, and the gradient at its output."""
+
+    node: ir.Node
+    position: int
+    g: np.ndarray
+    tensors: Tensors
+
+    def input(self, position: int) -> np.ndarray:
+        return array_of(self.node.inputs[position], self.tensors)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.node.inputs) and self.node.inputs[position] is not None
+
+    def attribute(self, name: str, default: float) -> float:
+        return attribute(self.node, name, default)
+
+    @property
+    def x(self) -> np.ndarray:
+        return self.input(self.position)
+
+    @property
+    def y(self) -> np.ndarray:
+        return array_of(self.node.outputs[0], self.tensors)
+
+
+Rule = Callable[[Step], np.ndarray | None]
+
+
+def _conv(s: Step) -> np.ndarray | None:
+    if s.position:
+        return None
+    x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
+    window = Window.of(s.node, w.shape[2:], x.shape[2:], s.g.shape[2:])
+    result = np.zeros(x.shape, np.float32)
+    if groups == len(w) == x.shape[1]:
+        per_tap = w.reshape(groups, -1).T.reshape(-1, groups, *(1,) * (x.ndim - 2))
+        for weight, (written, read) in zip(per_tap, window.taps(), strict=True):
+            result[read] += weight * s.g[written]
+        return result
+    rows = w.reshape(groups, len(w) // groups, -1)
+    patches = rows.swapaxes(1, 2) @ s.g.reshape(len(x), groups, rows.shape[1], -1)
+    if math.prod(window.kernel) == 1 and x.shape[2:] == window.outputs and not any(window.before):
+        return patches.reshape(x.shape)
+    patches = patches.reshape(*x.shape[:2], -1, *window.outputs)
+    for tap, (written, read) in enumerate(window.taps()):
+        result[read] += patches[:, :, tap][written]
+    return result
+
+
+def _conv_transpose(s: Step) -> np.ndarray | None:
+    if s.position:
+        return None
+    x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
+    window = Window.of(s.node, w.shape[2:], s.g.shape[2:], x.shape[2:])
+    patches = np.zeros((*s.g.shape[:2], math.prod(window.kernel), *x.shape[2:]), np.float32)
+    for tap, (written, read) in enumerate(window.taps()):
+        patches[:, :, tap][written] = s.g[read]
+    rows = w.reshape(groups, len(w) // groups, -1)
+    return (rows @ patches.reshape(len(x), groups, rows.shape[2], -1)).reshape(x.shape)
+
+
+def _product(s: Step) -> np.ndarray | None:
+    if s.position == 2:
+        return _summed_to(s.g, s.x.shape)
+    other = s.input(1 - s.position)
+    if min(other.ndim, s.x.ndim) < 2:
+        return None
+    flipped = s.attribute("transA", 0), s.attribute("transB", 0)
+    other = other if flipped[1 - s.position] else other.swapaxes(-1, -2)
+    result = (other @ s.g if s.position else s.g @ other) * s.attribute("alpha", 1.0)
+    return _summed_to(result.swapaxes(-1, -2) if flipped[s.position] else result, s.x.shape)
+
+
+def _pool(s: Step) -> np.ndarray:
+    x, y = s.x, s.y
+    window = Window.of(s.node, attribute(s.node, "kernel_shape"), x.shape[2:], y.shape[2:])
+    result = np.zeros(x.shape, np.float32)
+    if s.node.op_type == "AveragePool":
+        share = s.g / np.float32(math.prod(window.kernel))
+        for written, read in window.taps():
+            result[read] += share[written]
+        return result
+    unclaimed = s.g.copy()  # of equal values, the first takes it
+    for written, read in window.taps():
+        claimed = unclaimed[written] * (x[read] == y[written])
+        result[read] += claimed
+        unclaimed[written] -= claimed
+    return result
+
+
+def _mean(s: Step) -> np.ndarray:
+    x, shape = s.x, s.g.shape
+    if s.g.ndim != x.ndim:
+        axes = s.input(1) if s.has(1) else attribute(s.node, "axes", range(x.ndim))
+        shape = np.expand_dims(s.g, tuple(int(axis) % x.ndim for axis in axes)).shape
+    return np.broadcast_to(s.g.reshape(shape) * np.float32(s.g.size / x.size), x.shape)
+
+
+def _concat(s: Step) -> np.ndarray:
+    axis = int(s.attribute("axis", 0))
+    start = sum(s.input(earlier).shape[axis] for earlier in range(s.position))
+    return s.g.take(range(start, start + s.x.shape[axis]), axis=axis)
+
+
+def _slice(s: Step) -> np.ndarray:
+    starts, ends = s.input(1).tolist(), s.input(2).tolist()
+    axes = s.input(3) if s.has(3) else range(len(starts))
+    strides = s.input(4) if s.has(4) else [1] * len(starts)
+    result = np.zeros(s.x.shape, np.float32)
+    index = [slice(None)] * result.ndim
+    for axis, *part in zip(axes, starts, ends, strides, strict=True):
+        index[axis] = slice(*part)
+    result[tuple(index)] = s.g
+    return result
+
+
+def _pad(s: Step) -> np.ndarray | None:
+    pads = s.input(1).reshape(2, -1)
+    if s.has(3) or (pads < 0).any():
+        return None
+    return s.g[tuple(slice(at, at + size) for at, size in zip(pads[0], s.x.shape, strict=True))]
+
+
+def _resize(s: Step) -> np.ndarray:
+    """As for nearest-neighbour resizing, which is close enough for the other modes."""
+    result = s.g
+    for axis, size in enumerate(s.x.shape):
+        if (resized := result.shape[axis]) != size:
+            picks = np.eye(size, dtype=np.float32)[np.arange(resized) * size // resized]
+            result = np.moveaxis(np.moveaxis(result, axis, -1) @ picks, -1, axis)
+    return result
+
+
+def _softmax(s: Step) -> np.ndarray:
+    axis = int(s.attribute("axis", -1))
+    return s.y * (s.g - (s.g * s.y).sum(axis=axis, keepdims=True))
+
+
+def _clip_slope(s: Step) -> np.ndarray:
+    low, high = s.input(1) if s.has(1) else -np.inf, s.input(2) if s.has(2) else np.inf
+    return (low < s.y) & (s.y < high)
+
+
+def _summed_to(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Undoes broadcasting."""
+    if g.shape == shape:
+        return g
+    aligned = (1,) * (g.ndim - len(shape)) + shape
+    return g.sum(axis=tuple(i for i, size in enumerate(aligned) if size == 1)).reshape(shape)
+
+
+def _slope(derivative: Callable[[Step], np.ndarray | float]) -> Rule:
+    return lambda s: _summed_to(s.g * derivative(s), s.x.shape)
+
+
+def _reshape(s: Step) -> np.ndarray:
+    return s.g.reshape(s.x.shape)
+
+
+# These read their output alone, so the forward pass need not keep their input.
+CLAMPS = ("Relu", "Clip")
+
+RULES: dict[str, Rule] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Gemm": _product,
+    "MatMul": _product,
+    "MaxPool": _pool,
+    "AveragePool": _pool,
+    "GlobalAveragePool": _mean,
+    "ReduceMean": _mean,
+    "Concat": _concat,
+    "Slice": _slice,
+    "Pad": _pad,
+    "Resize": _resize,
+    "Softmax": _softmax,
+    "Transpose": lambda s: s.g.transpose(
+        np.argsort(attribute(s.node, "perm", range(s.g.ndim)[::-1]))
+    ),
+    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast"), _reshape),
+    "Relu": lambda s: s.g * (s.y > 0),
+    "Clip": lambda s: s.g * _clip_slope(s),
+    "Add": lambda s: _summed_to(s.g, s.x.shape),
+    "Sub": _slope(lambda s: -1 if s.position else 1),
+    "Mul": _slope(lambda s: s.input(1 - s.position)),
+    "Div": _slope(lambda s: -s.y / s.x if s.position else 1 / s.input(1)),
+    "Max": _slope(lambda s: s.x == s.y),
+    "Min": _slope(lambda s: s.x == s.y),
+    "Neg": _slope(lambda s: -1),
+    "Abs": _slope(lambda s: np.sign(s.x)),
+    "Exp": _slope(lambda s: s.y),
+    "Erf": _slope(lambda s: np.exp(-s.x * s.x) * (2 / math.sqrt(math.pi))),
+    "Tanh": _slope(lambda s: 1 - s.y * s.y),
+    "Sigmoid": _slope(lambda s: s.y * (1 - s.y)),
+    "Softplus": _slope(lambda s: expit(s.x)),
+    "Gelu": _slope(lambda s: ndtr(s.x) + s.x * np.exp(-s.x * s.x / 2) / math.sqrt(2 * math.pi)),
+    "HardSigmoid": _slope(lambda s: ((s.y > 0) & (s.y < 1)) * s.attribute("alpha", 0.2)),
+    "HardSwish": _slope(lambda s: np.where(s.x < 3, (s.x > -3) * (s.x / 3 + 0.5), 1)),
+    "LeakyRelu": _slope(lambda s: np.where(s.x > 0, 1, s.attribute("alpha", 0.01))),
+    "PRelu": lambda s: None if s.position else s.g * np.where(s.x > 0, 1, s.input(1)),
+}

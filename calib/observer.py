@@ -1,0 +1,151 @@
+"""Runs the float graph on one sample and measures it."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from ..datasets import Sample
+from ..runtime import FloatExecutor
+from .backward import backpropagate, tensors_for_backward
+from .effect import Effect
+from .errors import CalibrationError
+from .extremes import Extremes
+from .gradients import CLAMPS
+from .histogram import Histogram
+from .moments import PatchMean, sample_patches
+from .nodes import Tensors, array_of, by_channel, tensor_name
+from .outputs import float_outputs
+from .statistics import Request, Statistics
+from .window import Window
+
+
+class Observer:
+    """`observe` may be called from several threads at once."""
+
+    def __init__(self, model: ir.Model, request: Request) -> None:
+        self._model, self._request = model, request
+        self._values = ir.convenience.create_value_mapping(model.graph)
+        self.layers = {name: _producer(self._values[name]) for name in request.layers}
+        self._outputs = [output.name for output in float_outputs(model)]
+        wanted = [*request.channels, *(tensor_name(value) for value in model.graph.outputs)]
+        for layer in self.layers.values():
+            wanted += [tensor_name(layer.inputs[0]), tensor_name(_after_clamp(layer.outputs[0]))]
+        if request.effects:
+            wanted += tensors_for_backward(model)
+        computed = [name for name in dict.fromkeys(wanted) if self._values[name].producer()]
+        self._executor = FloatExecutor(model, outputs=computed)
+
+    def observe(self, index: int, sample: Sample) -> tuple[Statistics, Tensors]:
+        """The sample's statistics, and each layer's patches for its covariance."""
+        request, random = self._request, np.random.default_rng(index)
+        tensors = dict(sample.inputs) | self._executor.run(sample.inputs)
+        statistics, patches = Statistics(samples=1), {}
+        for name, channels in request.channels.items():
+            statistics.extremes[name] = Extremes.of(by_channel(tensors[name], channels))
+        magnitudes = {name: found.magnitude for name, found in statistics.extremes.items()}
+        ends = [tensors[name] for name in (*sample.inputs, *self._outputs)]
+        if not all(map(_is_finite, [*ends, np.array([*magnitudes.values()])])):
+            raise not_finite(self._model, sample)
+        if request.histograms:
+            statistics.histograms = {n: Histogram.of(tensors[n], m) for n, m in magnitudes.items()}
+        for name, layer in self.layers.items():
+            x, window = layer_input(
+                layer, tensors, tensors[tensor_name(_after_clamp(self._values[name]))]
+            )
+            statistics.means[name] = PatchMean.of(x, window)
+            if name in request.covariances:
+                patches[name] = sample_patches(x, window, random)
+        if request.effects:
+            with np.errstate(all="ignore"):
+                statistics.effects = self._effects(tensors, magnitudes, random)
+        return statistics, patches
+
+    def _effects(
+        self, tensors: Tensors, magnitudes: dict[str, float], random: np.random.Generator
+    ) -> dict[str, Effect]:
+        effects, rectified = {}, {}
+        for name, gradient in backpropagate(self._model, tensors, random):
+            for operand, other in _rectified_operands(self._values[name]):
+                rectified[operand] = (tensors[other], gradient)
+            if name not in magnitudes:
+                continue
+            channels, x, clipped = self._request.channels[name], tensors[name], None
+            if name in rectified and (behind := rectified.pop(name))[0].shape == x.shape:
+                felt = _felt_through_relu(x, behind[0])
+                clipped = (by_channel(felt, channels), by_channel(behind[1], channels))
+            effect = Effect.of(
+                by_channel(x, channels), by_channel(gradient, channels), magnitudes[name], clipped
+            )
+            if math.isfinite(effect.rounding.sum() + effect.clipping[:, :, 0].sum()):
+                effects[name] = effect
+        return effects
+
+
+def layer_input(layer: ir.Node, tensors: Tensors, y: np.ndarray) -> tuple[np.ndarray, Window]:
+    """The layer's input as [batch, channel, *space], and the window of its weights."""
+    x = array_of(layer.inputs[0], tensors)
+    if layer.op_type == "Conv":
+        kernel = array_of(layer.inputs[1], tensors).shape[2:]
+        return x, Window.of(layer, kernel, x.shape[2:], y.shape[2:])
+    if layer.op_type == "ConvTranspose":  # its taps write; each reads a single position
+        x = x.reshape(*x.shape[:2], -1)
+    else:
+        x = x.reshape(1, -1, x.shape[-1]).swapaxes(1, 2)
+    return x, Window(x.shape[2:], x.shape[2:], (1,), (1,), (1,), (0,))
+
+
+def _producer(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None
+    return node
+
+
+def _after_clamp(value: ir.Value) -> ir.Value:
+    """A tensor of the same shape that can be kept without undoing onnxruntime's fusions."""
+    readers = value.consumers()
+    return readers[0].outputs[0] if readers and readers[0].op_type in CLAMPS else value
+
+
+def _rectified_operands(value: ir.Value) -> list[tuple[str, str]]:
+    """If `value` is Relu(a + b): each operand that only the sum reads, with the other one."""
+    relu = value.producer()
+    total = relu.inputs[0] if relu is not None and relu.op_type == "Relu" else None
+    add = total.producer() if total is not None and len(total.uses()) == 1 else None
+    if add is None or add.op_type != "Add" or any(v is None or v.const_value for v in add.inputs):
+        return []
+    pairs = (add.inputs, add.inputs[::-1])
+    return [(tensor_name(a), tensor_name(b)) for a, b in pairs if a and len(a.uses()) == 1]
+
+
+def _felt_through_relu(x: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """How far out `x` has to be kept for Relu(x + other) to stay as it is.
+
+    A gradient cannot see this: it is zero wherever the sum is negative, yet clipping a negative
+    `x` to less than `other` would turn that sum positive.
+    """
+    felt = np.maximum(x, np.minimum(-other, 0))
+    felt *= (x < 0) | (x > -other)
+    return felt
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
+def not_finite(model: ir.Model, sample: Sample) -> CalibrationError:
+    """The error for a sample on which some tensor is NaN or infinite, naming the first."""
+    for name, array in sample.inputs.items():
+        if not _is_finite(array):
+            return CalibrationError(
+                f"input '{name}' of sample {sample.name} holds NaN or infinity.\n"
+                "Check how the sample was preprocessed, or leave it out."
+            )
+    made_by = {value.name: node for node in model.graph for value in node.outputs if value.name}
+    tensors = FloatExecutor(model, outputs=list(made_by)).run(sample.inputs)
+    name = next(name for name, array in tensors.items() if not _is_finite(array))
+    return CalibrationError(
+        f"tensor '{name}' (from {made_by[name].op_type} node '{made_by[name].name or name}') is "
+        f"NaN or infinite on sample {sample.name}, whose input is finite.\n"
+        "Check that node's weights and the preprocessing, or leave the sample out."
+    )

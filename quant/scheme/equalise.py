@@ -1,0 +1,121 @@
+"""Chooses ranges, and a factor per channel, by their cost at the model's output.
+
+A tensor has one range, which most of its channels fill only in part. Dividing a channel by a
+factor, and multiplying the weights that read it, gives it a range of its own at no cost in speed.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...calib.statistics import Statistics
+from ..graph import name_of
+from ..weights import Weights
+from .pair_rule import WEIGHT_LIMIT
+from .partition import Partition
+from .site_cost import STEPS_PER_OCTAVE, SiteCost, ratio
+from .ties import FIXED, find_ties
+
+Factors = dict[ir.Value, np.ndarray]
+Ranges = dict[str, tuple[float, float]]
+
+_SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, STEPS_PER_OCTAVE + 1)
+_ROUNDS = 5
+K = dict(left=0.3, floor=-48)
+
+
+def site_costs(parts: Partition, statistics: Statistics) -> dict[str, SiteCost]:
+    """For the sites that were seen to move and to matter. The rest keep their extremes."""
+    costs = {}
+    for name, site in parts.sites.items():
+        effect, extremes = statistics.effects.get(name), statistics.extremes[name]
+        if effect is not None and effect.rounding.any() and extremes.magnitude > 0:
+            costs[name] = SiteCost(effect, extremes, site.ceiling, statistics.samples)
+    return costs
+
+
+def ranges_by_effect(parts: Partition, costs: Mapping[str, SiteCost]) -> Ranges:
+    for name, cost in costs.items():
+        cost.choose_ends(np.zeros(parts.sites[name].channels, np.intp))
+    return {name: cost.range for name, cost in costs.items()}
+
+
+@dataclass(frozen=True)
+class _WeightCost:
+    """A layer's rounding cost. Its scales follow its largest weights, which the factors change."""
+
+    factor_ids: np.ndarray  # [group, input]
+    sizes: np.ndarray  # [group, output, input]: the largest weight over the taps
+    variances: np.ndarray  # [group, input], summed over the taps
+    sensitivity: np.ndarray  # [group, output]
+
+    def slopes(self, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Per input, a and b such that near `shifts` the cost goes as a f^2 + b / f^2."""
+        factors = ratio(shifts[self.factor_ids])
+        sizes = self.sizes * factors[:, None].astype(np.float32)
+        largest = sizes.max(axis=2) + np.float32(1e-30)
+        blame = np.square(np.square(sizes / largest[..., None]))  # a soft maximum
+        per_variance = self.sensitivity * (largest / np.float64(WEIGHT_LIMIT)) ** 2 * K["left"] / 12
+        per_output = per_variance * (self.variances / factors**2).sum(axis=1, keepdims=True)
+        rising = np.einsum("go,goi->gi", per_output / (blame.sum(axis=2) + 1e-30), blame)
+        return rising / factors**2, self.variances * per_variance.sum(axis=1, keepdims=True)
+
+
+def equalise(
+    parts: Partition, statistics: Statistics, costs: Mapping[str, SiteCost]
+) -> tuple[Ranges, Factors]:
+    """Alternates between the best ends for the factors and the best factors for the ends."""
+    ties = find_ties(parts)
+    ids = {name: ties.factor_of[site.value] for name, site in parts.sites.items()}
+    free = np.ones(ties.count, bool)
+    free[FIXED] = False
+    for name in parts.sites.keys() - costs.keys():
+        free[ids[name]] = False
+    layers = [_weight_cost(layer, parts, statistics, ties.factor_of) for layer in parts.layers]
+    shifts = np.zeros(ties.count, np.intp)
+    for round_number in range(_ROUNDS + 1):
+        for name, cost in costs.items():
+            cost.choose_ends(shifts[ids[name]])
+        if round_number == _ROUNDS:
+            break
+        rising, falling = np.zeros((2, ties.count))
+        for layer in filter(None, layers):
+            for total, part in zip((rising, falling), layer.slopes(shifts), strict=True):
+                np.add.at(total, layer.factor_ids, part)
+        table = np.outer(rising, ratio(2 * _SHIFTS)) + np.outer(falling, ratio(-2 * _SHIFTS))
+        for name, cost in costs.items():
+            np.add.at(table, ids[name], cost.of_shifts(_SHIFTS))
+        table[:, _SHIFTS < K["floor"]] = np.inf
+        shifts = _SHIFTS[table.argmin(axis=1)] * free
+    factors = {value: ratio(shifts[found]) for value, found in ties.factor_of.items()}
+    ranges = {name: cost.range for name, cost in costs.items()}
+    return ranges, {value: found for value, found in factors.items() if (found != 1).any()}
+
+
+def _weight_cost(
+    layer: ir.Node, parts: Partition, statistics: Statistics, factor_of: Factors
+) -> _WeightCost | None:
+    weights, source = Weights.of(layer), layer.inputs[0]
+    covariance = statistics.covariances.get(name_of(layer.outputs[0]))
+    effect = statistics.effects.get(name_of(parts.result_of(layer)))
+    if weights is None or source is None or covariance is None or effect is None:
+        return None
+    groups, outputs, inputs = weights.filters.shape[:3]
+    if inputs == 1 or not factor_of[source].any() or len(effect.rounding) != groups * outputs:
+        return None
+    return _WeightCost(
+        factor_of[source].reshape(groups, inputs),
+        np.abs(weights.filters).reshape(groups, outputs, inputs, -1).max(axis=3),
+        covariance.variances().reshape(groups, inputs, -1).sum(axis=2, dtype=np.float64),
+        effect.rounding.reshape(groups, outputs),
+    )
+
+
+def equalised_weights(layer: ir.Node, parts: Partition, factors: Factors) -> Weights:
+    """The weights that read and write tensors whose channels are divided by `factors`."""
+    weights, source = Weights.of(layer), layer.inputs[0]
+    assert weights is not None and source is not None
+    written = factors.get(parts.result_of(layer))
+    return weights.scaled(factors.get(source), None if written is None else 1 / written)

@@ -1,0 +1,152 @@
+"""From statistics to a plan: a grid for every rounded tensor and integers for every layer."""
+
+import functools
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from ...calib.ranges import choose_range
+from ...calib.statistics import Request, Statistics
+from ..graph import attribute, is_op, name_of, sole_consumer
+from ..weights import Weights
+from .equalise import Factors, Ranges, equalise, equalised_weights, ranges_by_effect, site_costs
+from .grid import Grid
+from .partition import Partition, Site
+from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
+from .site_cost import SiteCost
+
+# A covariance of this size takes 170 MB. Layers with longer rows are rounded to nearest.
+LONGEST_ROW = 9216
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The optional steps that a plan takes."""
+
+    feedback: bool = False
+    ranges_by_effect: bool = False
+    equalise: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Each channel of a tensor in `factors` is stored divided by its factor."""
+
+    grids: dict[str, Grid]
+    layers: dict[ir.Node, RoundedWeights]
+    factors: Factors
+
+
+def request_for(parts: Partition, recipe: Recipe, method: str) -> Request:
+    """The statistics that `recipe`, or any part of it, needs."""
+    results = [Site(parts.result_of(layer)) for layer in parts.layers]
+    with_covariance = [layer for layer in parts.layers if recipe.feedback and _has_patches(layer)]
+    return Request(
+        channels={name_of(site.value): site.channels for site in (*parts.sites.values(), *results)},
+        layers=tuple(name_of(layer.outputs[0]) for layer in parts.layers),
+        covariances=frozenset(name_of(layer.outputs[0]) for layer in with_covariance),
+        histograms=method != "minmax",
+        effects=recipe.ranges_by_effect,
+    )
+
+
+def _has_patches(layer: ir.Node) -> bool:
+    weights = Weights.of(layer)
+    assert weights is not None
+    return layer.op_type != "ConvTranspose" and weights.filters[0, 0].size <= LONGEST_ROW
+
+
+@dataclass
+class Planner:
+    """Makes plans for several recipes from one set of statistics."""
+
+    parts: Partition
+    statistics: Statistics
+    fixed_grids: Mapping[str, Grid]
+    method: str = "minmax"
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        self._unequalised: dict[tuple[ir.Node, bool], RoundedWeights] = {}
+
+    @functools.cached_property
+    def _costs(self) -> dict[str, SiteCost]:
+        return site_costs(self.parts, self.statistics)
+
+    def plan(self, recipe: Recipe) -> Plan:
+        ranges: Ranges = {}
+        factors: Factors = {}
+        if recipe.equalise:
+            ranges, factors = equalise(self.parts, self.statistics, self._costs)
+        elif recipe.ranges_by_effect:
+            ranges = ranges_by_effect(self.parts, self._costs)
+        grids = {
+            name: Grid.covering(*(ranges.get(name) or self._own_range(name)), site.ceiling)
+            for name, site in self.parts.sites.items()
+        }
+        grids |= self.fixed_grids
+        self._share_concat_grids(grids, factors)
+
+        def rounded(layer: ir.Node) -> RoundedWeights:
+            input_scale = grids[self.parts.site_of[_source(layer)]].scale
+            return self._round(layer, float(input_scale), factors, recipe.feedback)
+
+        with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
+            layers = self.parts.layers
+            return Plan(grids, dict(zip(layers, pool.map(rounded, layers), strict=True)), factors)
+
+    def _own_range(self, name: str) -> tuple[float, float]:
+        observed = self.statistics.extremes[name].range
+        histogram = self.statistics.histograms.get(name)
+        return observed if histogram is None else choose_range(self.method, histogram, observed)
+
+    def _share_concat_grids(self, grids: dict[str, Grid], factors: Factors) -> None:
+        """A tensor that is only concatenated is rounded once, straight to the result's grid."""
+        for name, site in reversed(self.parts.sites.items()):
+            reader = sole_consumer(site.value)
+            if reader is None or not is_op(reader, "Concat") or reader not in self.parts.integer:
+                continue
+            joined = self.parts.result_of(reader)
+            grid = grids[self.parts.site_of[joined]]
+            top = grid.high * np.max(factors.get(site.value, 1))
+            clamps = grid.zero_point == 0 and top <= site.ceiling * (1 + 1e-6)
+            if clamps or site.value.producer() not in self.parts.absorbed:
+                grids[name] = grid
+
+    def _round(
+        self, layer: ir.Node, input_scale: float, factors: Factors, feedback: bool
+    ) -> RoundedWeights:
+        weights = equalised_weights(layer, self.parts, factors)
+        floor = smallest_scales(weights, input_scale)
+        is_equalised = _source(layer) in factors or self.parts.result_of(layer) in factors
+        earlier = None if is_equalised else self._unequalised.get((layer, feedback))
+        if earlier is not None and np.all(earlier.scales >= floor.astype(np.float32)):
+            return earlier
+
+        name, (groups, _, inputs, *kernel) = name_of(layer.outputs[0]), weights.filters.shape
+        read = factors.get(_source(layer), np.ones(groups * inputs))
+        per_weight = np.repeat(1 / read, math.prod(kernel)).reshape(groups, -1).astype(np.float32)
+        mean = self.statistics.means[name].value
+        if layer.op_type == "ConvTranspose":  # each output is reached by this share of the taps
+            mean = np.repeat(mean, math.prod(kernel)) / math.prod(attribute(layer, "strides", ()))
+        mean = mean.reshape(groups, -1) * per_weight
+        covariance = self.statistics.covariances.get(name) if feedback else None
+        if covariance is None:
+            result = round_to_nearest(weights, floor, mean)
+        else:
+            matrix = covariance.matrix()
+            matrix *= per_weight[:, :, None]
+            matrix *= per_weight[:, None, :]
+            result = round_by_covariance(weights, floor, mean, matrix, covariance.count)
+        if not is_equalised:
+            self._unequalised[layer, feedback] = result
+        return result
+
+
+def _source(layer: ir.Node) -> ir.Value:
+    assert layer.inputs[0] is not None
+    return layer.inputs[0]

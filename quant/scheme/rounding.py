@@ -1,0 +1,92 @@
+"""Turns one layer's float weights into int8 codes, scales and an int32 bias."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..weights import Weights
+from .feedback import cholesky, damp, round_with_feedback
+from .grid import SMALLEST_SCALE, TOP
+from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
+
+_INT32_MAX = 2**31 - 1
+# The widest pair rarely makes the best scale. As many others are tried as this much work allows.
+K = dict(work=2e8, most=24, lo=0.7, hi=1.15)
+
+
+@dataclass(frozen=True)
+class RoundedWeights:
+    """`codes` is shaped like `Weights.filters`. The bias is still a float."""
+
+    codes: np.ndarray
+    scales: np.ndarray
+    bias: np.ndarray
+
+    def integer_bias(self, input_scale: np.float32) -> np.ndarray:
+        codes = np.rint(self.bias / (input_scale * self.scales).astype(np.float64))
+        return codes.clip(-_INT32_MAX, _INT32_MAX).astype(np.int32)
+
+    def dequantized(self) -> np.ndarray:
+        """As `Weights.rows`."""
+        groups, outputs = self.codes.shape[:2]
+        return self.codes.reshape(groups, outputs, -1) * self.scales.reshape(groups, outputs, 1)
+
+
+def smallest_scales(weights: Weights, input_scale: float) -> np.ndarray:
+    """Per output, the weight scale below which the bias plus the largest sum could leave int32."""
+    rows = weights.rows
+    # Twice the sum, since runtimes move the zero point's share into the bias.
+    largest = np.abs(weights.bias) / input_scale + 2.0 * TOP * np.abs(rows).sum(axis=2).ravel()
+    return np.maximum(largest / (0.9 * _INT32_MAX), SMALLEST_SCALE)
+
+
+def round_to_nearest(weights: Weights, floor: np.ndarray, mean: np.ndarray) -> RoundedWeights:
+    """`mean` is that of the input patches, as [group, weight]."""
+    # Two weights that sum to 127 cannot round to more than 128.
+    scales = _scales(widest_pair(weights.filters) / WEIGHT_LIMIT, floor)
+    return _with_corrected_bias(weights, np.rint(weights.rows / scales[..., None]), scales, mean)
+
+
+def round_by_covariance(
+    weights: Weights, floor: np.ndarray, mean: np.ndarray, covariance: np.ndarray, patches: int
+) -> RoundedWeights:
+    """Keeps the layer's output close, rather than each weight. Overwrites `covariance`."""
+    rows = weights.rows
+    groups, outputs, size = rows.shape
+    damp(covariance, patches)
+    # The strongest inputs are rounded first, while many others are left to make up for them.
+    order = np.argsort(np.einsum("gkk->k", covariance), kind="stable")
+    place = np.argsort(order)
+    covariance[:] = covariance.take(order, axis=1)
+    covariance = covariance.take(order, axis=2)
+    covariance /= np.einsum("gkk->g", covariance)[:, None, None] / size
+
+    tries = int(np.clip(K["work"] // (rows.size * (size + 200)), 1, K["most"]))
+    shares = np.linspace(K["lo"], K["hi"], tries + 2, dtype=np.float32)[1:-1]
+    widest = widest_pair(weights.filters) / WEIGHT_LIMIT
+    scales = np.stack([_scales(widest * share, floor) for share in shares], axis=1)
+    targets = rows.swapaxes(1, 2)[:, order, None, :] / scales[:, None]
+    left, right = pairs(weights.filters.shape[2:])
+    codes, cost = round_with_feedback(
+        np.ascontiguousarray(targets.reshape(groups, size, -1)),
+        cholesky(covariance),
+        (place[left], place[right]),
+    )
+    best = (np.sqrt(cost.reshape(scales.shape)) * scales).argmin(axis=1)[:, None]
+    codes = np.take_along_axis(codes.reshape(groups, size, tries, outputs), best[:, None], axis=2)
+    scales = np.take_along_axis(scales, best, axis=1)[:, 0]
+    return _with_corrected_bias(weights, codes[:, place, 0].swapaxes(1, 2), scales, mean)
+
+
+def _scales(wanted: np.ndarray, floor: np.ndarray) -> np.ndarray:
+    return np.maximum(wanted, floor.reshape(wanted.shape)).astype(np.float32)
+
+
+def _with_corrected_bias(
+    weights: Weights, codes: np.ndarray, scales: np.ndarray, mean: np.ndarray
+) -> RoundedWeights:
+    """The bias takes over the mean of the error: (W - Q) @ mean(patch)."""
+    error = weights.rows - codes * scales[..., None]
+    bias = weights.bias + (error @ mean.astype(np.float32)[..., None]).ravel().astype(np.float64)
+    codes = np.ascontiguousarray(codes, np.int8).reshape(weights.filters.shape)
+    return RoundedWeights(codes, scales.ravel(), bias)

@@ -1,0 +1,124 @@
+"""Finds which channels of which tensors must be scaled by one and the same factor."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from ..graph import attribute, constant_of, operand
+from ..passes.shapes import rank_of, size_of
+from .operators import Channels, OpSpec, Role, data_operands
+from .partition import Partition
+
+FIXED = 0  # the factor that must stay 1
+
+
+@dataclass(frozen=True)
+class Ties:
+    """For each channel of each rounded tensor, the number of its factor."""
+
+    factor_of: dict[ir.Value, np.ndarray]
+    count: int
+
+
+class _Links:
+    def __init__(self, parts: Partition) -> None:
+        self.ids: dict[ir.Value, np.ndarray] = {}
+        self.count = FIXED + 1
+        self._edges = [np.zeros((2, 1), np.intp)]
+        for value in parts.site_of:
+            channels = size_of(value, 1)
+            self.ids[value] = np.arange(self.count, self.count + (channels or 1))
+            self.count += channels or 1
+            if channels is None:
+                self.fix(value)
+
+    def fix(self, *values: ir.Value) -> None:
+        for value in values:
+            if value in self.ids:
+                self.tie(self.ids[value], np.full_like(self.ids[value], FIXED))
+
+    def tie(self, ours: np.ndarray, theirs: np.ndarray) -> None:
+        self._edges.append(np.stack([ours, theirs]))
+
+    def components(self) -> Ties:
+        ends = np.concatenate(self._edges, axis=1)
+        links = coo_array((np.ones(ends.shape[1]), (ends[0], ends[1])), (self.count, self.count))
+        count, labels = connected_components(links, directed=False)
+        labels = (labels - labels[FIXED]) % count
+        return Ties({value: labels[ids] for value, ids in self.ids.items()}, count)
+
+
+def find_ties(parts: Partition) -> Ties:
+    """A factor is free where layers on both sides can take it up and nothing between minds."""
+    links = _Links(parts)
+    for value in parts.site_of:
+        ends = [value.producer(), *value.consumers()]
+        if value.is_graph_output() or any(
+            node not in parts.integer and node not in parts.absorbed for node in ends
+        ):
+            links.fix(value)
+    for node, spec in parts.integer.items():
+        inputs = data_operands(node, spec)
+        outputs = list(node.outputs) if node.op_type == "Split" else [parts.result_of(node)]
+        if spec.role is Role.LAYER:
+            if node.op_type == "MatMul":  # its channels are the last axis
+                links.fix(*inputs, *outputs)
+        elif not _link(node, spec, inputs, outputs, links):
+            links.fix(*inputs, *outputs)
+    return links.components()
+
+
+def _link(
+    node: ir.Node, spec: OpSpec, inputs: list[ir.Value], outputs: list[ir.Value], links: _Links
+) -> bool:
+    """Ties the node's input channels to its output channels, if a factor can pass through."""
+    if spec.channels is Channels.BLOCKED or any(v not in links.ids for v in inputs + outputs):
+        return False
+    if spec.channels is Channels.RESHAPED:
+        if not _keeps_channels(inputs[0], outputs[0]):
+            return False
+    elif len({rank_of(value) for value in inputs + outputs}) > 1:
+        return False
+    sources, results = ([links.ids[value] for value in side] for side in (inputs, outputs))
+    on_channels = attribute(node, "axis", 0) % (rank_of(inputs[0]) or 1) == 1
+    if spec.channels is Channels.JOINED and on_channels:
+        sources = [np.concatenate(sources)]
+    elif spec.channels is Channels.GATED:
+        carrier = int(inputs[0].shape != outputs[0].shape)
+        links.fix(inputs[1 - carrier])
+        sources = [sources[carrier]]
+    elif node.op_type == "Split" and on_channels:
+        results = [np.concatenate(results)]
+    elif node.op_type == "Slice":
+        if (kept := _sliced_channels(node)) is None:
+            return False
+        sources = [sources[0][kept]]
+    if len({len(ids) for ids in sources + results}) > 1:
+        return False
+    for ids in sources + results[1:]:
+        links.tie(ids, results[0])
+    return True
+
+
+def _keeps_channels(before: ir.Value, after: ir.Value) -> bool:
+    """Whether both have the same channels with as many elements in each."""
+
+    def layout(value: ir.Value) -> tuple[int | None, int]:
+        sizes = [size_of(value, axis) or 0 for axis in range(2, rank_of(value) or 0)]
+        return size_of(value, 1), int(np.prod(sizes))
+
+    return layout(before) == layout(after) and all(layout(before))
+
+
+def _sliced_channels(node: ir.Node) -> slice | None:
+    if any(value is not None and constant_of(value) is None for value in node.inputs[1:]):
+        return None
+    starts, ends, axes, strides = (constant_of(operand(node, i)) for i in range(1, 5))
+    assert starts is not None and ends is not None
+    for at, axis in enumerate(range(len(starts)) if axes is None else axes):
+        if axis % (rank_of(node.inputs[0]) or 1) == 1:
+            return slice(int(starts[at]), int(ends[at]), 1 if strides is None else int(strides[at]))
+    return slice(None)
