@@ -129,14 +129,15 @@ def _cut(array: Array, index: int, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _typed(array: np.ndarray, spec: InputSpec, name: str) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        typed = array.astype(spec.dtype)  # a copy: a generator may go on to reuse its buffer
     if array.dtype.kind == "f" and not np.isfinite(array).all():
         found = "NaN" if np.isnan(array).any() else "infinity"
         raise DataError(
             f"input '{spec.name}' holds {found} in {name}. "
             "Check how that sample was preprocessed, or leave it out."
         )
+    array = spec.encode(array)
+    with np.errstate(all="ignore"):
+        typed = array.astype(spec.dtype)  # a copy: a generator may go on to reuse its buffer
     if not (np.array_equal(typed, array) if spec.dtype.kind in "biu" else np.isfinite(typed).all()):
         raise DataError(
             f"{name} holds {array.dtype} values that input {spec} cannot hold. "

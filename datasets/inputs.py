@@ -25,6 +25,7 @@ class InputSpec:
     name: str
     shape: Shape | None
     dtype: np.dtype
+    encoding: tuple[float, int] | None = None  # scale and zero point, if it is already quantized
 
     def __str__(self) -> str:
         return f"'{self.name}' ({show_shape(self.shape)}, {self.dtype})"
@@ -45,6 +46,13 @@ class InputSpec:
             ):
                 return layout
         return None
+
+    def encode(self, array: np.ndarray) -> np.ndarray:
+        """Real values as the codes that a quantized input takes. Anything else as it is."""
+        if self.encoding is None or array.dtype.kind != "f":
+            return array
+        (scale, zero_point), limits = self.encoding, np.iinfo(self.dtype)
+        return (np.rint(array / scale) + zero_point).clip(limits.min, limits.max).astype(self.dtype)
 
     def size_of(self, axis: str) -> int | None:
         """An image input's size along N, C, H or W; 1 where it has no such axis."""

@@ -49,6 +49,7 @@ class Preprocessing:
     def _tables(self) -> np.ndarray:
         """The input value of each of the 256 pixel values, per channel."""
         exact = (np.arange(256.0) - np.c_[list(self.mean)]) / np.c_[list(self.std)]
+        exact = self.input.encode(exact)
         with np.errstate(all="ignore"):
             tables = exact.astype(self.input.dtype)
         if not np.allclose(tables, exact, rtol=0.01, atol=1e-6):

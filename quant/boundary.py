@@ -1,0 +1,110 @@
+"""What a model takes and gives."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from ..datasets import DataError
+from ..datasets.inputs import InputSpec, Shape, shape_fits, show_shape
+from ..runtime import ModelError
+from .graph import constant_of, is_op, name_of, operand
+
+InputShapes = Sequence[int] | Mapping[str, Sequence[int]]  # the name "" stands for the only input
+_MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity")
+_CHANGES_TYPE = ("Cast", "QuantizeLinear", "DequantizeLinear")
+
+
+def shape_of(value: ir.Value) -> Shape | None:
+    if value.shape is None:
+        return None
+    return tuple(size if isinstance(size, int) and size > 0 else None for size in value.shape)
+
+
+def input_specs(model: ir.Model, shapes: InputShapes | None = None) -> list[InputSpec]:
+    """The model's inputs, with their open sizes filled in from `shapes`."""
+    specs: dict[str, InputSpec] = {}
+    for value in model.graph.inputs:
+        name = name_of(value)
+        if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.STRING):
+            raise ModelError(f"input '{name}' is not a tensor of numbers. Export it as one.")
+        specs[name] = InputSpec(name, shape_of(value), value.type.dtype.numpy(), _encoding(value))
+    known = ", ".join(map(str, specs.values())) or "no input"
+    named = {} if shapes is None else shapes if isinstance(shapes, Mapping) else {"": shapes}
+    for key, shape in named.items():
+        spec = next(iter(specs.values())) if not key and len(specs) == 1 else specs.get(key)
+        if spec is None:
+            raise DataError(
+                f"--input-shape must be NAME=SIZES, for an input of the model: {known}."
+            )
+        if min(shape, default=1) < 1 or not (spec.shape is None or shape_fits(shape, spec.shape)):
+            raise DataError(
+                f"--input-shape {show_shape(tuple(shape))} does not fit input {spec}. "
+                "It can only fill in the sizes that the model leaves open."
+            )
+        specs[spec.name] = replace(spec, shape=tuple(map(int, shape)))
+    return list(specs.values())
+
+
+def final_operator(output: ir.Value) -> str:
+    """The type of the last operator that computes an output's values, not just their form."""
+    node = _producer_before(output, *_MOVES, *_CHANGES_TYPE)
+    return "" if node is None else node.op_type
+
+
+def real_outputs(model: ir.Model, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A run's outputs, with those that the model leaves quantized turned into what they mean."""
+    real = dict(outputs)
+    for value in model.graph.outputs:
+        if encoding := _output_encoding(value):
+            codes = outputs[name_of(value)].astype(np.float32)
+            real[name_of(value)] = (codes - encoding[1]) * encoding[0]
+    return real
+
+
+def class_count(model: ir.Model) -> int | None:
+    """How many classes the first output scores, or None if the model is not a classifier."""
+    outputs = model.graph.outputs
+    last = final_operator(outputs[0])
+    # A bounded vector is coordinates or independent tags; one of several may be any head.
+    if last in ("Sigmoid", "Tanh") or (len(outputs) > 1 and last != "Softmax"):
+        return None
+    shape = shape_of(outputs[0])
+    if shape is None or None in shape[1:]:
+        shape = shape_of(common.ShapeInferencePass()(model.clone()).model.graph.outputs[0])
+    is_float = (outputs[0].dtype or ir.DataType.FLOAT).is_floating_point()
+    if shape is None or not (is_float or _output_encoding(outputs[0])):
+        return None
+    sizes = [size for size in (shape[1:] or shape) if size != 1]
+    return sizes[0] if len(sizes) == 1 else None
+
+
+def _producer_before(value: ir.Value, *skipped: str) -> ir.Node | None:
+    node = value.producer()
+    while node is not None and is_op(node, *skipped) and node.inputs[0] is not None:
+        node = node.inputs[0].producer()
+    return node
+
+
+def _encoding(value: ir.Value) -> tuple[float, int] | None:
+    """Of an input that the model dequantizes."""
+    node = next(iter(value.consumers()), None)
+    while node is not None and is_op(node, *_MOVES) and node.inputs[0] is value:
+        value = node.outputs[0]
+        node = next(iter(value.consumers()), None)
+    dequantizes = node and is_op(node, "DequantizeLinear") and node.inputs[0] is value
+    return _scale_and_zero_point(node) if node and dequantizes else None
+
+
+def _output_encoding(value: ir.Value) -> tuple[float, int] | None:
+    node = _producer_before(value, *_MOVES)
+    return _scale_and_zero_point(node) if node and is_op(node, "QuantizeLinear") else None
+
+
+def _scale_and_zero_point(node: ir.Node) -> tuple[float, int] | None:
+    scale, zero_point = constant_of(node.inputs[1]), constant_of(operand(node, 2))
+    if scale is None or scale.size != 1 or not scale.item() > 0:
+        return None
+    return float(scale.item()), 0 if zero_point is None else int(zero_point.item())

@@ -1,0 +1,66 @@
+"""Measure a model's latency."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import flags
+
+if TYPE_CHECKING:
+    import numpy as np
+    import onnx_ir as ir
+
+_SECONDS = 2.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a float or INT8 model")
+    flags.add_input_shape(parser)
+    flags.add_weights(parser)
+    flags.add_threads(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from statistics import median
+
+    from ...datasets.inputs import show_shape
+    from ...runtime import Session
+    from ..formats import load_model, runnable
+    from ..report.text import counted, table
+    from ..report.timing import time_in_turns
+    from ..scheme import is_quantized
+
+    model = runnable(load_model(args.model, args.weights))
+    inputs = _random_inputs(model, args)
+    session = Session(model, threads=args.threads)
+    session.run(inputs)  # the first run plans memory and fills caches
+    (times,) = time_in_turns([lambda: session.run(inputs)], _SECONDS, least=5, most=2000)
+    engine = f"{session.isa} kernels" if is_quantized(model) else "float, in onnxruntime"
+    runs = counted(len(times), "run")
+    rows = [
+        ("Model", [str(args.model)]),
+        ("Inputs", [f"{name}: {show_shape(array.shape)}" for name, array in inputs.items()]),
+        ("Runs on", [f"{engine}, {counted(args.threads, 'thread')}"]),
+        ("Latency", [f"median {median(times):.3f} ms, best {min(times):.3f} ms, of {runs}"]),
+    ]
+    print(table(rows))
+    return 0
+
+
+def _random_inputs(model: "ir.Model", args: argparse.Namespace) -> "dict[str, np.ndarray]":
+    """Noise for images and floats. Other integers may be indices, for which 0 is always valid."""
+    import numpy as np
+
+    from ...datasets import DataError
+    from ..feeding import DataOptions, plan_feeding
+
+    feeder, choice = plan_feeding(model, DataOptions(input_shape=flags.input_shapes(args)), 1)
+    random = np.random.default_rng(0)
+    inputs = {}
+    for spec in [choice.preprocessing.input] if choice else feeder.inputs:
+        if spec.shape is None or None in spec.shape[1:]:
+            raise DataError(f"input {spec} has open sizes. Fill them in with --input-shape.")
+        shape = [size or 1 for size in spec.shape]
+        span = 1 if spec.dtype.kind == "f" else 127 if spec.layout else 0
+        inputs[spec.name] = np.asarray(span * random.random(shape), spec.dtype)
+    return inputs

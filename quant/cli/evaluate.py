@@ -1,0 +1,35 @@
+"""Report how far any tool's INT8 model is from its float original."""
+
+import argparse
+from pathlib import Path
+
+from . import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("float_model", type=Path, metavar="FLOAT", help="the float model")
+    parser.add_argument("int8_model", type=Path, metavar="INT8", help="its quantized form")
+    parser.add_argument("--data", required=True, metavar="SOURCE", help=flags.SOURCE_HELP)
+    flags.add_report(parser)
+    flags.add_weights(parser)
+    flags.add_threads(parser)
+    flags.add_data_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from ..evaluation import evaluate
+    from ..report.text import summary
+
+    report = evaluate(
+        args.float_model,
+        args.int8_model,
+        args.data,
+        options=flags.data_options(args),
+        weights=args.weights,
+        reports=args.report,
+        split=args.split or "test",
+        threads=args.threads,
+    )
+    print(summary(report))
+    flags.warn(report.warnings)
+    return 0

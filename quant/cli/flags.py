@@ -1,0 +1,142 @@
+"""Flags that mean the same in several commands, and the printing that they share."""
+
+import argparse
+import math
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..defaults import usable_cpus
+
+if TYPE_CHECKING:
+    from ..feeding import DataOptions
+
+# Repeated here because their homes import numpy. A test holds them equal.
+EFFORTS = ("fast", "default", "best")
+RANGE_METHODS = ("minmax", "percentile", "entropy", "mse")
+RESIZE_METHODS = ("crop", "stretch", "letterbox")
+SPLITS = ("train", "val", "test")
+
+MAX_THREADS = 1024
+SOURCE_HELP = "a folder of images (class folders give labels), or preprocessed .npy or .npz arrays"
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threads",
+        type=_threads,
+        default=usable_cpus(),
+        metavar="N",
+        help="threads to use (default: one per CPU, %(default)s here)",
+    )
+
+
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--weights",
+        type=Path,
+        metavar="FILE.npz",
+        help="arrays for the inputs that are really weights, by name",
+    )
+
+
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--report",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE.json",
+        help="also write the full report to this file",
+    )
+
+
+def add_input_shape(parser: "argparse._ActionsContainer") -> None:
+    parser.add_argument(
+        "--input-shape",
+        type=_input_shape,
+        action="append",
+        metavar="[NAME=]1,3,224,224",
+        help="fills in sizes that the model leaves open; repeat it for several inputs",
+    )
+
+
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "images",
+        "Each becomes (pixel - mean) / std, with pixels from 0 to 255. What is not given comes "
+        "from the model's metadata, then from normalisation in its graph, then from ImageNet.",
+    )
+    group.add_argument("--mean", type=_numbers, metavar="R,G,B", help="0 if only --std is given")
+    group.add_argument("--std", type=_numbers, metavar="R,G,B", help="1 if only --mean is given")
+    group.add_argument(
+        "--resize", choices=RESIZE_METHODS, help="default: crop for a classifier, else stretch"
+    )
+    group.add_argument(
+        "--bgr", action=argparse.BooleanOptionalAction, help="whether the model takes blue first"
+    )
+    add_input_shape(group)
+    group.add_argument(
+        "--classes",
+        type=Path,
+        metavar="FILE",
+        help="class names, one a line, in the order of the model's outputs",
+    )
+    group.add_argument(
+        "--split",
+        choices=SPLITS,
+        help="the part of an original Flowers-102 folder (default: train to calibrate, else test)",
+    )
+
+
+def input_shapes(args: argparse.Namespace) -> dict[str, tuple[int, ...]] | None:
+    return dict(args.input_shape) if args.input_shape else None
+
+
+def data_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    plain = {name: getattr(args, name) for name in ("mean", "std", "resize", "bgr", "classes")}
+    return {**plain, "input_shape": input_shapes(args)}
+
+
+def data_options(args: argparse.Namespace) -> "DataOptions":
+    from ..feeding import DataOptions
+
+    return DataOptions(**data_arguments(args))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for text in warnings:
+        print(f"warning: {text}", file=sys.stderr)
+
+
+def positive(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def _threads(text: str) -> int:
+    if positive(text) > MAX_THREADS:
+        raise argparse.ArgumentTypeError(f"{text} is over the limit of {MAX_THREADS}")
+    return int(text)
+
+
+def _parts(text: str) -> list[str]:
+    return text.strip("[]() ").replace(",", " ").split()
+
+
+def _numbers(text: str) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, _parts(text)))
+    except ValueError:
+        numbers = ()
+    if len(numbers) not in (1, 3) or not all(map(math.isfinite, numbers)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one number, or three as in 124,116,104")
+    return numbers
+
+
+def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    return name, tuple(map(positive, _parts(sizes.replace("x", ",")) or [sizes]))

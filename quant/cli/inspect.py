@@ -1,0 +1,47 @@
+"""Show a model's inputs, outputs and operators, and what would stay in float."""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+from . import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a float or INT8 model")
+    flags.add_weights(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from ...datasets.inputs import show_shape
+    from ...runtime import Session
+    from ..boundary import shape_of
+    from ..evaluation import float_ops_of, model_file
+    from ..feeding import DataOptions, plan_feeding
+    from ..formats import load_model, runnable, source_files
+    from ..report.text import byte_size, float_op_lines, preprocessing_lines, table
+    from ..scheme import is_quantized, survey
+
+    model = load_model(args.model, args.weights)
+    quantized = is_quantized(model)
+    _, choice = plan_feeding(model, DataOptions(), threads=1)
+    size = byte_size(model_file(args.model, source_files(args.model)).bytes)
+    operators = Counter(node.op_type for node in model.graph)
+    inputs, outputs = (
+        [
+            f"{v.name}: {show_shape(shape_of(v))}, {v.dtype.numpy() if v.dtype else 'any type'}"
+            for v in values
+        ]
+        for values in (model.graph.inputs, model.graph.outputs)
+    )
+    float_ops = float_ops_of(Session(runnable(model))) if quantized else survey(model)
+    rows = [
+        ("Model", [f"{args.model}, {size}, {'quantized' if quantized else 'float'}"]),
+        ("Inputs", inputs),
+        ("Outputs", outputs),
+        ("Preprocessing", preprocessing_lines(choice) if choice else []),
+        ("Operators", [f"{count} {op_type}" for op_type, count in operators.most_common()]),
+        ("Runs in float" if quantized else "Stays in float", float_op_lines(float_ops)),
+    ]
+    print(table(rows))
+    return 0

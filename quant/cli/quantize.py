@@ -1,0 +1,82 @@
+"""Quantize a float model to INT8, and score the result against it."""
+
+import argparse
+from pathlib import Path
+
+from ..defaults import CALIBRATION_LIMIT
+from . import flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL", help="the float model")
+    parser.add_argument("--calib", required=True, metavar="SOURCE", help=flags.SOURCE_HELP)
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        action="append",
+        metavar="OUT",
+        help="where to write, in the format of its extension; may be repeated "
+        "(default: NAME.int8.EXT beside the model)",
+    )
+    parser.add_argument(
+        "--eval",
+        metavar="SOURCE",
+        help="samples to score on (default: some of --calib that were not fitted to)",
+    )
+    flags.add_report(parser)
+    parser.add_argument(
+        "--effort",
+        choices=flags.EFFORTS,
+        default="default",
+        help="more effort takes longer and comes closer to float",
+    )
+    parser.add_argument(
+        "--limit",
+        type=flags.positive,
+        default=CALIBRATION_LIMIT,
+        metavar="N",
+        help="calibrate on at most N samples, drawn evenly across classes (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--ranges",
+        choices=flags.RANGE_METHODS,
+        help="how to choose activation ranges (default: by their effect on the output)",
+    )
+    parser.add_argument(
+        "--keep-float",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="leave nodes whose names match this glob in float; may be repeated",
+    )
+    flags.add_weights(parser)
+    flags.add_threads(parser)
+    flags.add_data_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from ..api import quantize
+    from ..formats import default_extension
+    from ..report.text import summary
+
+    extension = default_extension(args.model)
+    report = quantize(
+        args.model,
+        args.calib,
+        args.eval,
+        output=args.output or args.model.with_suffix(f".int8{extension}"),
+        report=args.report,
+        effort=args.effort,
+        limit=args.limit,
+        threads=args.threads,
+        weights=args.weights,
+        split=args.split,
+        ranges=args.ranges,
+        keep_float=args.keep_float,
+        progress=True,
+        **flags.data_arguments(args),
+    ).report
+    print(summary(report))
+    flags.warn(report.warnings)
+    return 0

@@ -1,0 +1,12 @@
+"""Defaults that the command line and the Python interface share. Imports nothing heavy."""
+
+import os
+
+CALIBRATION_LIMIT = 300
+SPARE_LIMIT = 100  # samples beyond the calibration limit that are scored when there is no --eval
+
+
+def usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

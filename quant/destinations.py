@@ -1,0 +1,58 @@
+"""Checks outputs before the work starts, and puts them in place only when all of it is done."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ..runtime import ModelError
+from .formats import output_files, save_model
+from .formats.files import write_together
+
+
+def check_destinations(files: Sequence[Path], sources: Iterable[Path]) -> None:
+    """Refuses a file that cannot be written, or that is one of `sources` under any name."""
+    existing = [file for file in files if file.exists()]
+    for source in filter(Path.exists, sources):
+        for file in filter(source.samefile, existing):
+            raise ModelError(f"writing {file} would overwrite {source}. Choose another name.")
+    for file in files:
+        if file.exists() and not file.is_file():
+            raise ModelError(f"cannot write {file}: it is not a file. Choose another name.")
+        try:
+            tempfile.TemporaryFile(dir=file.parent).close()
+        except OSError as error:
+            raise ModelError(
+                f"cannot write {file}: {error.strerror}. Choose a folder that exists and that "
+                "you may write to."
+            ) from error
+
+
+class Staging:
+    """Model files that can be read back before they replace anything."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._drafts: dict[Path, Path] = {}
+
+    def save(self, model: ir.Model, destination: Path) -> Path:
+        draft = Path(tempfile.mkdtemp(dir=self._folder)) / destination.name
+        try:
+            save_model(model, draft)
+        except ModelError as error:
+            raise ModelError(str(error).replace(str(draft), str(destination))) from error
+        self._drafts.update(zip(output_files(destination), output_files(draft), strict=True))
+        return draft
+
+    def commit(self, others: dict[Path, bytes]) -> None:
+        """Writes the models and `others`, all or none."""
+        models = {destination: draft.read_bytes() for destination, draft in self._drafts.items()}
+        write_together({path: [data] for path, data in (models | others).items()})
+
+
+@contextmanager
+def staging() -> Iterator[Staging]:
+    with tempfile.TemporaryDirectory(prefix="eightfold-") as folder:
+        yield Staging(Path(folder))

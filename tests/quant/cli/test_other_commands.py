@@ -1,0 +1,115 @@
+import os
+import re
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from scipy.special import softmax
+
+from eightfold import calib
+from eightfold.datasets import flowers, preprocessing
+from eightfold.quant import scheme
+from eightfold.quant.cli import flags
+from support.commands import EXAMPLES, command_line, contents, write_cnn
+from support.pictures import picture
+
+QUANTIZE = ("quantize", "model.onnx", "--calib", "images", "--effort", "fast")
+
+
+def shares(printed):
+    found = re.findall(r"([\d.]+)%  class (\d+)", printed)
+    return [float(share) / 100 for share, _ in sorted(found, key=lambda pair: int(pair[1]))]
+
+
+def test_run_uses_the_preprocessing_that_was_stored(cli, project):
+    cli(*QUANTIZE, "--mean", "10,90,200", "--std", "70", "--resize", "stretch", "-o", "a.xml")
+    picture(1, 16, 16).save("one.png")
+    (project / "names.txt").write_text("ant\nbee\ncat\ndog\n")
+    batch = ((np.asarray(picture(1, 16, 16)) - (10, 90, 200)) / 70).transpose(2, 0, 1)[None]
+    np.save("one.npy", batch)
+    (logits,) = onnxruntime.InferenceSession("model.onnx").run(None, {"x": np.float32(batch)})
+
+    printed = cli("run", "a.xml", "one.png", "--classes", "names.txt")
+    np.testing.assert_allclose(shares(printed.out), softmax(logits[0]), atol=0.02)
+    assert "class 2  cat" in printed.out and "mean 10,90,200, std 70 (stored" in printed.err
+    assert shares(cli("run", "a.xml", "one.npy").out) == shares(printed.out)
+
+
+def test_run_prints_each_member_of_a_fixed_batch_once(cli, project):
+    alone = cli("run", "model.onnx", "images/1").out
+    write_cnn(project / "model.onnx", shape=(3, 3, 16, 16))
+    assert cli("run", "model.onnx", "images/1").out == alone
+
+
+def test_open_sizes_stay_open(cli, project):
+    write_cnn(project / "model.onnx", shape=("n", 3, "h", "w"), classes=None)
+    assert "--input-shape" in cli("bench", "model.onnx", status=2).err
+    cli(*QUANTIZE, "--input-shape", "x=1,3,12,20")
+    np.save("other.npy", np.zeros((1, 3, 7, 9)))
+    printed = cli("run", "model.int8.onnx", "images/0/00.png", "other.npy").out
+    assert "y: 1x8x12x20" in printed and "y: 1x8x7x9" in printed
+    assert re.search(r"(?s)1x3x12x20.*median \d", cli("bench", "model.int8.onnx").out)
+
+
+def test_inspect(cli):
+    printed = cli("inspect", EXAMPLES / "digits.onnx").out
+    for fact in ("image: 1x1x32x32, float32", "logits: 1x10", "6 Conv", "Stays in float nothing"):
+        assert fact in printed
+
+
+def test_convert_folds_batchnorm_and_keeps_the_answers(cli, tmp_path):
+    cli("convert", EXAMPLES / "digits.onnx", tmp_path / "a.xml")
+    cli("convert", tmp_path / "a.xml", tmp_path / "a.onnx")
+    assert "BatchNormalization" not in {
+        n.op_type for n in onnx.load(tmp_path / "a.onnx").graph.node
+    }
+    feed = {"image": np.random.default_rng(0).normal(size=(1, 1, 32, 32)).astype(np.float32)}
+    wanted, got = (
+        onnxruntime.InferenceSession(path).run(None, feed)
+        for path in (EXAMPLES / "digits.onnx", tmp_path / "a.onnx")
+    )
+    np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_convert_keeps_a_quantized_model_as_it_is(cli, project):
+    cli(*QUANTIZE)
+    cli("convert", "model.int8.onnx", "a.xml")
+    assert "quantized" in cli("inspect", "a.xml").out
+    assert cli("run", "a.xml", "images").out == cli("run", "model.int8.onnx", "images").out
+
+
+def test_help_imports_nothing_heavy():
+    command = command_line("quantize", "--help")
+    done = subprocess.run([sys.executable, "-Ximporttime", *command[1:]], capture_output=True)
+    assert b"--calib" in done.stdout and b"argparse" in done.stderr
+    assert not re.search(rb"numpy|onnx|PIL|scipy", done.stderr)
+
+
+def test_the_parsers_choices_are_the_real_ones():
+    assert tuple(scheme.EFFORTS) == flags.EFFORTS
+    assert tuple(calib.RANGE_METHODS) == flags.RANGE_METHODS
+    assert preprocessing.RESIZE_METHODS == flags.RESIZE_METHODS
+    assert tuple(flowers.SPLITS) == flags.SPLITS
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX pipes")
+def test_a_closed_pipe_ends_quietly(project):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = command_line("inspect", "model.onnx")
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_ctrl_c_while_scoring_leaves_nothing(cli, project, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("eightfold.quant.api.compare", interrupt)
+    before = contents(project)
+    assert "interrupted" in cli(*QUANTIZE, "-o", "a.xml", status=130).err
+    assert contents(project) == before

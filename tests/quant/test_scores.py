@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from eightfold.quant.report.scores import AccuracyTally, FidelityTally, paired_interval
+
+RANDOM = np.random.default_rng(0)
+WANTED = RANDOM.normal(0, 3, (40, 1, 6))
+GOT = WANTED + RANDOM.normal(0, 1, WANTED.shape)
+
+
+def fidelity(wanted, got, final_operator="Gemm", is_class_vector=False):
+    tally = FidelityTally("y", final_operator, is_class_vector)
+    for pair in zip(wanted, got, strict=True):
+        tally.add(*pair)
+    return tally.result()
+
+
+def floored_kl(p, q, axis):
+    return stats.entropy(np.maximum(p, 1 / 512), np.maximum(q, 1 / 512), axis=axis).mean()
+
+
+def test_logits():
+    result = fidelity(WANTED, GOT, is_class_vector=True)
+    p, q = special.softmax(WANTED, -1), special.softmax(GOT, -1)
+    assert result.kl == pytest.approx(stats.entropy(p, q, axis=-1).mean())
+    assert result.agreement == pytest.approx(100 * np.mean(p.argmax(-1) == q.argmax(-1)))
+    ratio = np.linalg.norm(WANTED) / np.linalg.norm(WANTED - GOT)
+    assert result.sqnr_db == pytest.approx(20 * np.log10(ratio))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((40, 1, 6), 2), ((4, 1, 6, 2, 5), 2), ((4, 1, 30, 2), 3)]
+)
+def test_probabilities_are_floored_not_softened_again(shape, axis):
+    p, q = (special.softmax(values.reshape(shape), axis) for values in (WANTED, GOT))
+    q = np.round(q * 256) / 256
+    assert fidelity(p, q).kl == pytest.approx(floored_kl(p, q, axis))
+
+
+def test_a_mask_is_scored_per_pixel():
+    p, q = (special.expit(values).reshape(4, 1, 1, 6, 10) for values in (WANTED, GOT))
+    result = fidelity(p, q, "Sigmoid")
+    assert result.agreement == pytest.approx(100 * np.mean((p > 0.5) == (q > 0.5)))
+    assert result.kl == pytest.approx(floored_kl(np.stack([p, 1 - p]), np.stack([q, 1 - q]), 0))
+
+
+@pytest.mark.parametrize("final_operator", ["Gemm", "Sigmoid"])
+def test_coordinates_have_no_kl(final_operator):
+    result = fidelity(special.expit(WANTED), special.expit(GOT), final_operator)
+    assert (result.kind, result.kl, result.agreement) == ("values", None, None)
+
+
+def test_integers_only_agree_or_not():
+    result = fidelity(np.array([[1, 2], [3, 4]]), np.array([[1, 2], [3, 5]]))
+    assert (result.agreement, result.kl, result.sqnr_db) == (75, None, None)
+
+
+def test_the_drop_is_lost_minus_gained_answers():
+    tally, one_hot = AccuracyTally(), np.eye(2)
+    for float_answer, int8_answer in [(0, 0)] * 5 + [(0, 1)] * 3 + [(1, 0), (1, 1)]:
+        tally.add(0, one_hot[float_answer], one_hot[int8_answer])
+    result = tally.result()
+    assert (result.float_top1, result.int8_top1, result.drop) == (80, 60, 20)
+    assert result.drop_ci95 == paired_interval(3, 1, 10)
+
+
+@pytest.mark.parametrize(("count", "lost", "gained"), [(200, 0.04, 0.02), (2000, 0.012, 0.008)])
+def test_the_interval_covers_the_true_drop_95_times_in_100(count, lost, gained):
+    draws = np.random.default_rng(0).multinomial(count, [lost, gained, 1 - lost - gained], 4000)
+    intervals = np.array([paired_interval(worse, better, count) for worse, better, _ in draws])
+    drop = 100 * (lost - gained)
+    assert 0.94 < np.mean((intervals[:, 0] <= drop) & (drop <= intervals[:, 1])) < 0.975
