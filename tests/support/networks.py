@@ -9,7 +9,7 @@ PAD1, PAD2 = [1] * 4, [2] * 4
 
 
 def residual_network(b):
-    """A padded pixel prologue, a streamed stem and pool, Winograd, fused additions, a float head."""
+    """A pixel prologue, a streamed stem and pool, Winograd, fused additions and a float head."""
     x = b.float_input(b.rng.normal(size=(1, 3, 150, 134)).astype(np.float32))
     x = b.node("Pad", x, np.array([0, 0, 3, 3, 0, 0, 2, 2]))
     x = b.node("Mul", x, np.float32([58, 57, 56]).reshape(3, 1, 1))
