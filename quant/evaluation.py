@@ -80,7 +80,7 @@ def compare(
     classes = feeder.classes.count if feeder.classes else None
     comparison = Comparison(float_model, int8_model, classes, feeder.threads)
     hidden = None if progress else True  # None shows the bar on a terminal only
-    with tqdm(samples, "Scoring", count, leave=False, unit="run", disable=hidden) as bar:
+    with tqdm(samples, "scoring", count, leave=False, unit="image", disable=hidden) as bar:
         for sample in bar:
             comparison.add(sample)
     return comparison

@@ -1,5 +1,6 @@
 """The report as a few lines for a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,7 @@ def summary(report: "Report") -> str:
     latency = report.latency
     speed = (
         f"FP32 {latency.float_ms:.2f} ms, INT8 {latency.int8_ms:.2f} ms, "
-        f"{latency.float_ms / latency.int8_ms:.1f} times the speed, "
+        f"{latency.float_ms / latency.int8_ms:.2f} times as fast, "
         f"on {counted(latency.threads, 'thread')}"
     )
     return table(
@@ -62,13 +63,14 @@ def preprocessing_lines(choice: Choice | None) -> list[str]:
 
 
 def float_op_lines(float_ops: Sequence[FloatOp]) -> list[str]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for op in float_ops:
-        groups.setdefault((op.op_type, op.reason), []).append(op.name)
+    """A line per reason. A few operators are named, and more are counted by type."""
     lines = []
-    for (op_type, reason), names in groups.items():
-        shown = ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")
-        lines.append(f"{len(names)} {op_type} ({shown}): {reason}")
+    for reason in dict.fromkeys(op.reason for op in float_ops):
+        ops = [op for op in float_ops if op.reason == reason]
+        parts = [f"{op.op_type} '{op.name}'" for op in ops]
+        if len(ops) > _NAMES_SHOWN:
+            parts = [f"{n} {kind}" for kind, n in Counter(op.op_type for op in ops).most_common()]
+        lines.append(f"{', '.join(parts)} ({reason})")
     return lines or ["nothing"]
 
 

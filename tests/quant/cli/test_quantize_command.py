@@ -92,7 +92,7 @@ def test_every_form_of_input_is_fed_and_kept(report_of, project, form):
 
 def test_what_stays_in_float_is_listed(cli, report_of, project):
     write_cnn(project / "model.onnx", middle="Hardmax")
-    assert "1 Hardmax (middle)" in cli("inspect", "model.onnx").out
+    assert "Hardmax 'middle'" in cli("inspect", "model.onnx").out
     report = report_of(*QUANTIZE, "--keep-float", "hea?")
     assert {"middle", "head"} <= {op["name"] for op in report["float_ops"]}
 
