@@ -55,10 +55,12 @@ class Feeder:
     def _images(self, root: Path, split: str, classes: Classes | None) -> Dataset:
         preprocessing = self.preprocessing
         if preprocessing is None:
+            is_open = len(self.inputs) == 1 and None in (self.inputs[0].shape or (None,))[1:]
+            advice = ", or fill in the open sizes with --input-shape" if is_open else ""
             raise DataError(
                 f"{root}: images need a model with one input of 1 or 3 channels, and this takes "
-                f"{', '.join(map(str, self.inputs))}. Pass an .npz of arrays keyed by input name, "
-                "or fill in open sizes with --input-shape."
+                f"{', '.join(map(str, self.inputs))}. Pass preprocessed arrays, as an .npz keyed "
+                f"by input name{advice}."
             )
 
         def item(path: Path, label: int | None, group: Hashable) -> Item:

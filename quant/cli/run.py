@@ -19,7 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ...runtime import Session
-    from ..boundary import real_outputs
     from ..feeding import plan_feeding
     from ..formats import load_model, runnable
     from ..report.predictions import prediction_lines
@@ -34,7 +33,7 @@ def main(args: argparse.Namespace) -> int:
     session = Session(model, threads=args.threads)
     for dataset in datasets:
         for sample in dataset:
-            outputs = real_outputs(model, session.run(sample.inputs))
-            print(*prediction_lines(sample, outputs, feeder.classes), sep="\n")
+            outputs = session.run(sample.inputs)
+            print(*prediction_lines(model, sample, outputs, feeder.classes), sep="\n")
         flags.warn(dataset.warnings)
     return 0

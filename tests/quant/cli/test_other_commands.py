@@ -13,7 +13,7 @@ from eightfold import calib
 from eightfold.datasets import flowers, preprocessing
 from eightfold.quant import scheme
 from eightfold.quant.cli import flags
-from support.commands import EXAMPLES, command_line, contents, write_cnn
+from support.commands import EXAMPLES, command_line, contents, tiny_cnn, write_cnn
 from support.pictures import picture
 
 QUANTIZE = ("quantize", "model.onnx", "--calib", "images", "--effort", "fast")
@@ -113,3 +113,28 @@ def test_ctrl_c_while_scoring_leaves_nothing(cli, project, monkeypatch):
     before = contents(project)
     assert "interrupted" in cli(*QUANTIZE, "-o", "a.xml", status=130).err
     assert contents(project) == before
+
+
+def with_integer_boundary(model, scale, zero_point):
+    """As TFLite's converter leaves a model: int8 in, and probabilities out in steps of 1/256."""
+    graph = model.graph
+    constants = {"s": np.float32(scale), "z": np.int8(zero_point)}
+    constants |= {"ys": np.float32(1 / 256), "yz": np.int8(-128)}
+    graph.initializer.extend(map(onnx.numpy_helper.from_array, constants.values(), constants))
+    graph.node.insert(0, onnx.helper.make_node("DequantizeLinear", ["in", "s", "z"], ["x"]))
+    graph.node.append(onnx.helper.make_node("QuantizeLinear", ["y", "ys", "yz"], ["out"]))
+    for value, name in ((graph.input[0], "in"), (graph.output[0], "out")):
+        value.name, value.type.tensor_type.elem_type = name, onnx.TensorProto.INT8
+    return model
+
+
+def test_a_model_with_integer_inputs_and_outputs_is_fed_and_read_as_real_values(cli, project):
+    form = {"ending": "Softmax", "classes": 1000}
+    write_cnn(project / "model.onnx", **form)
+    onnx.save(with_integer_boundary(tiny_cnn(**form), 1 / 255, -128), "int8.onnx")
+    wanted = cli("run", "model.onnx", "images/0/00.png", "--std", "255").out
+    for given in ((), ("--std", "255")):
+        got = cli("run", "int8.onnx", "images/0/00.png", *given).out
+        assert max(shares(got)) == pytest.approx(max(shares(wanted)), abs=1 / 500)
+    printed = cli("eval", "model.onnx", "int8.onnx", "--data", "images", "--std", "255").out
+    assert float(re.search(r"KL (\S+),", printed)[1]) < 0.01
