@@ -6,11 +6,25 @@ from onnx_ir.passes import common
 from ...runtime import ModelError
 from ..graph import name_of
 
-FOREIGN_DOMAIN = "org.openvino"
+OPENVINO_DOMAIN = "org.openvino"
+_ADVICE = {
+    OPENVINO_DOMAIN: "only OpenVINO has in this form. Write .xml instead",
+    "org.tflite": "only TFLite has. Export the model without it",
+}
 
 
 def foreign_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph if node.domain == FOREIGN_DOMAIN]
+    return [node for node in model.graph if node.domain in _ADVICE]
+
+
+def refuse_foreign(model: ir.Model, own_domain: str = "") -> None:
+    """For a writer, which can carry the opaque operators of its own format alone."""
+    for node in foreign_nodes(model):
+        if node.domain != own_domain:
+            raise ModelError(
+                f"node '{name_of(node)}' has the operator '{node.op_type}', "
+                f"which {_ADVICE[node.domain]}."
+            )
 
 
 def runnable(model: ir.Model) -> ir.Model:
@@ -27,7 +41,7 @@ def runnable(model: ir.Model) -> ir.Model:
     varying = set(graph.inputs)
     for node in graph:
         inputs = [value for value in node.inputs if value is not None]
-        if node.domain == FOREIGN_DOMAIN or any(value.producer() in lost for value in inputs):
+        if node.domain in _ADVICE or any(value.producer() in lost for value in inputs):
             lost[node] = None
         elif node.op_type != "Shape" and not varying.isdisjoint(inputs):
             varying.update(node.outputs)
@@ -42,11 +56,12 @@ def runnable(model: ir.Model) -> ir.Model:
     if not kept and not cut:
         raise ModelError(
             f"nothing is computed before node '{name_of(foreign[0])}', whose operator "
-            f"'{foreign[0].op_type}' only OpenVINO runs. Export the model without it."
+            f"'{foreign[0].op_type}' we cannot run. Export the model without it."
         )
     graph.outputs.clear()
     graph.outputs.extend(dict.fromkeys(kept + cut))
     graph.remove(list(lost), safe=True)
-    del graph.opset_imports[FOREIGN_DOMAIN]
+    for domain in _ADVICE:
+        graph.opset_imports.pop(domain, None)
     common.RemoveUnusedNodesPass()(model)
     return model

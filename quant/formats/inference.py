@@ -1,17 +1,11 @@
-"""Types and shapes of a graph's values, node by node as a reader adds them or all at once."""
+"""Types and shapes of one node's outputs, for a reader that needs them as it goes."""
 
 import onnx
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from ..graph import name_of
 
 _LARGEST_SHAPE_OPERAND = 64  # elements; the values of larger constants cannot decide a shape
-
-
-def infer_graph(model: ir.Model) -> None:
-    """Adds what can be inferred to what the graph already states."""
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
 
 
 def infer_outputs(node: ir.Node) -> None:
@@ -35,13 +29,19 @@ def infer_outputs(node: ir.Node) -> None:
             data,
             opset_imports=[onnx.helper.make_opsetid("", opset)],
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        RuntimeError,
+    ) as error:
         shapes = ", ".join(f"{x.dtype} {x.shape}" for x in filter(None, node.inputs))
         raise ValueError(f"{node.op_type} of {shapes} fails: {error}") from error
     for value in node.outputs:
         if found := inferred.get(name_of(value)):
             value.type = ir.serde.deserialize_type_proto_for_type(found)
             value.shape = ir.serde.deserialize_type_proto_for_shape(found)
+        if any(isinstance(size, int) and size < 0 for size in value.shape or ()):
+            raise ValueError(f"its result would have the shape {value.shape}")
 
 
 def _plain(size: int | ir.SymbolicDim) -> int | str | None:

@@ -4,48 +4,26 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-import onnx.inliner
 import onnx.parser
 import onnx_ir as ir
 from google.protobuf import message, text_format
-from onnx_ir.passes import common
 
 from ...runtime import ModelError
-from ..graph import name_of
 from .files import Contents, check_size, read_text, read_weights
-from .foreign import foreign_nodes
-from .onnx_opset import upgrade
+from .foreign import refuse_foreign
+from .onnx_graph import from_proto
 
 TEXT_EXTENSIONS = (".expect", ".textproto", ".prototxt", ".pbtxt", ".txtpb", ".onnxtxt")
-_RUNTIME_DOMAINS = ("com.microsoft", "com.ms.internal.nhwc")  # onnxruntime's own operators
 
 
 def read(path: Path) -> ir.Model:
     proto = _parse(path)
     _load_external_data(proto, path)
-    if proto.functions:
-        proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
-    _check_operators(proto)
-    try:
-        model = ir.from_proto(upgrade(proto))
-    except ir.serde.SerdeError as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise ModelError(f"the graph is not valid ONNX: {cause}. Export it again.") from error
-    model.ir_version = max(model.ir_version, 7)  # the first that goes with opset 13
-    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    common.RemoveUnusedOpsetsPass()(model)
-    _decode_initializers(model.graph)
-    return model
+    return from_proto(proto)
 
 
 def write(model: ir.Model, path: Path) -> Contents:
-    for node in foreign_nodes(model):
-        raise ModelError(
-            f"node '{name_of(node)}' has the operator '{node.op_type}' in a form that only "
-            "OpenVINO IR has. Write .xml instead."
-        )
+    refuse_foreign(model)
     tensors = (value.const_value for value in model.graph.initializers.values())
     check_size(sum(tensor.nbytes for tensor in tensors if tensor is not None), "its weights")
     return {path: [ir.to_proto(model).SerializeToString(deterministic=True)]}
@@ -136,31 +114,3 @@ def _load_external_data(proto: onnx.ModelProto, path: Path) -> None:
             tensor.raw_data = data[start:end].tobytes()
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
-
-
-def _check_operators(proto: onnx.ModelProto) -> None:
-    for graph in _graphs(proto.graph):
-        for node in graph.node:
-            domain = "" if node.domain == "ai.onnx" else node.domain
-            if domain not in _RUNTIME_DOMAINS and not onnx.defs.has(node.op_type, domain):
-                operator = f"{domain}.{node.op_type}" if domain else node.op_type
-                raise ModelError(
-                    f"node '{node.name or ', '.join(node.output)}' has the unknown operator "
-                    f"'{operator}'. Export the model with standard ONNX operators."
-                )
-
-
-def _decode_initializers(graph: ir.Graph) -> None:
-    """Decodes each tensor once: a protobuf-backed one would copy its bytes at every look."""
-    for value in graph.initializers.values():
-        tensor = value.const_value
-        if tensor is None or tensor.dtype == ir.DataType.STRING:
-            continue
-        try:
-            value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
-        except (ValueError, TypeError, AssertionError) as error:
-            raise ModelError(
-                f"the data of tensor '{name_of(value)}' does not fit its shape and type. "
-                "Export the model again."
-            ) from error
-        value.shape, value.dtype = ir.Shape(tensor.shape), tensor.dtype

@@ -14,6 +14,11 @@ from .precision import widen
 
 
 def tidy(model: ir.Model) -> None:
+    put_in_order(model)
+    widen(model)
+
+
+def put_in_order(model: ir.Model) -> None:
     """Sorted nodes, unique names, and weights that are initializers and not inputs."""
     for node in model.graph.all_nodes():
         for value in node.inputs:
@@ -34,7 +39,6 @@ def tidy(model: ir.Model) -> None:
     common.RemoveInitializersFromInputsPass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     common.NameFixPass()(model)
-    widen(model)
 
 
 def _is_defined(value: ir.Value) -> bool:

@@ -81,6 +81,8 @@ def _transposed_convolution(
         ends = [total - begin for total, begin in zip(totals, window.begin, strict=True)]
         window.end = [max(end, 0) for end in ends]
         extra = [more + max(-end, 0) for more, end in zip(extra, ends, strict=True)]
+    if any(more >= stride for more, stride in zip(extra, window.strides, strict=True)):
+        raise UntranslatableError
     return r.op(
         "ConvTranspose",
         x,

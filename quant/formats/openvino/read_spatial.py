@@ -31,12 +31,11 @@ def _pool(r: Reading, x: ir.Value) -> ir.Value:
         x, counts_pads, rounding = pad.inputs[0], True, "ceil_torch"
         options = {"pads": [int(size) for size in layer.notes["pads"].split()]}
     elif rounding != "floor" and any(overhangs):
-        misses = window.may_miss_input(x)
-        if counts_pads and rounding == "ceil_torch" and misses:
-            raise UntranslatableError
-        if counts_pads or (rounding == "ceil" and misses):
-            # Unlike ONNX, IR counts the overhang as padding, even where it fills a window.
-            window.end = [end + more for end, more in zip(window.end, overhangs, strict=True)]
+        # Unlike ONNX, IR counts the overhang as padding, unless there is no other.
+        counts_overhang = counts_pads and any(window.begin + window.end)
+        if counts_overhang or (rounding == "ceil" and window.may_miss_input(x)):
+            more = overhangs if rounding == "ceil" else window.kept_overhangs(x)
+            window.end = [end + extra for end, extra in zip(window.end, more, strict=True)]
             options, rounding = {"pads": window.begin + window.end}, "floor"
     if rounding == "floor" and any(map(int.__ge__, window.begin + window.end, window.kernel * 2)):
         if not (is_max or counts_pads):

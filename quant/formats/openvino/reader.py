@@ -9,7 +9,7 @@ from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ...graph import Builder, empty_model
-from ..foreign import FOREIGN_DOMAIN
+from ..foreign import OPENVINO_DOMAIN
 from ..precision import widened
 from . import read_linear, read_movement, read_pointwise, read_reductions, read_spatial
 from .boundary import ALIASES_KEY, LAYOUT_KEY, names_of, read_shape, with_symbols
@@ -119,12 +119,12 @@ class _Translator:
     def _opaque(self, layer: Layer, inputs: list[ir.Value]) -> Sequence[ir.Value]:
         name = f"{layer.name}/{layer.type}"
         node = self._reading.builder.node(
-            layer.type, inputs, name, len(layer.outputs), FOREIGN_DOMAIN
+            layer.type, inputs, name, len(layer.outputs), OPENVINO_DOMAIN
         )
         for key, text in layer.data.items():
             node.attributes.add(ir.AttrString(key, text))
         node.attributes.add(ir.AttrInt64(OPSET_ATTRIBUTE, layer.opset))
-        self._model.graph.opset_imports[FOREIGN_DOMAIN] = 1
+        self._model.graph.opset_imports[OPENVINO_DOMAIN] = 1
         self._reading.new_nodes.append(node)
         return node.outputs
 

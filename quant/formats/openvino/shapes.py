@@ -73,6 +73,13 @@ class Window:
         axes = zip(self.end, self.overhangs(x), self.spans, strict=True)
         return any(end + overhang >= span for end, overhang, span in axes)
 
+    def kept_overhangs(self, x: ir.Value) -> list[int]:
+        """The overhangs when such a window is dropped, as ONNX and `ceil_torch` drop it."""
+        if self.may_miss_input(x) and spatial_sizes(x) is None:
+            raise UntranslatableError("its last window depends on sizes that are not fixed")
+        axes = zip(self.end, self.overhangs(x), self.spans, strict=True)
+        return [overhang if end + overhang < span else 0 for end, overhang, span in axes]
+
     def full_sizes(self, x: ir.Value, output_padding: list[int]) -> list[int]:
         """The output sizes of a transposed convolution before its pads are cropped."""
         sizes = sizes_of(x, slice(2, None))

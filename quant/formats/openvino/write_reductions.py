@@ -20,8 +20,13 @@ def _reduce(w: Writing, x: ir.Value, axes: ir.Value | None = None) -> Port:
     given = constant_of(axes)
     over: Source = list(w.get("axes", ())) if axes is None else axes
     if over == [] or (given is not None and not given.size):
-        over = [] if w.get("noop_with_empty_axes", 0) else list(range(rank_of(x)))
-    keep_dims = bool(w.get("keepdims", 1))
+        over = list(range(rank_of(x)))
+        if w.get("noop_with_empty_axes", 0):  # an axis of one element has the same effect
+            return _reduce_over(w, w.op("Unsqueeze", 1, x, [0]), [0], keep_dims=False)
+    return _reduce_over(w, w.port(x), over, keep_dims=bool(w.get("keepdims", 1)))
+
+
+def _reduce_over(w: Writing, x: Port, over: Source, keep_dims: bool) -> Port:
     if w.node.op_type == "ReduceSumSquare":
         return w.op("ReduceSum", 1, w.op("Multiply", 1, x, x), over, keep_dims=keep_dims)
     return w.op(*_REDUCTIONS[w.node.op_type], x, over, keep_dims=keep_dims)

@@ -9,7 +9,7 @@ from ...graph import constant_of
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like
-from .shapes import Window, dims_of, rank_of, spatial_sizes
+from .shapes import Window, dims_of, rank_of
 from .write_linear import auto_pad_of, geometry, window_of
 from .writing import NodeWriter, Source, Writing
 
@@ -51,13 +51,9 @@ def _average_pool(w: Writing, x: ir.Value) -> Port:
     data["exclude-pad"] = True
     if not any(pads):
         return w.op("AvgPool", opset, x, **data)
-    data["pads_begin"] = data["pads_end"] = [0] * len(overhangs)
-    if window.may_miss_input(x):
-        if spatial_sizes(x) is None:
-            raise UntranslatableError("its last window depends on sizes that are not fixed")
-        axes = zip(window.end, overhangs, window.spans, strict=True)
-        data["pads_end"] = [more if end + more < span else 0 for end, more, span in axes]
-        data["rounding_type"] = "floor"
+    # OpenVINO would merge the Pad into a pooling that had no pads of its own.
+    data |= {"pads_begin": [0] * len(overhangs), "pads_end": window.kept_overhangs(x)}
+    data["rounding_type"] = "floor"
     sides = [0, 0, *window.begin], [0, 0, *window.end]
     port = w.op(
         "AvgPool", opset, w.op("Pad", 1, x, *sides, like(x, 0), pad_mode="constant"), **data

@@ -8,8 +8,8 @@ from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ...graph import Builder, name_of
-from ..foreign import FOREIGN_DOMAIN
-from ..inference import infer_graph
+from ...passes.shapes import infer_shapes
+from ..foreign import OPENVINO_DOMAIN, refuse_foreign
 from . import (
     write_linear,
     write_movement,
@@ -35,10 +35,11 @@ WRITERS: dict[str, NodeWriter] = {
 
 
 def to_net(model: ir.Model) -> Net:
+    refuse_foreign(model, OPENVINO_DOMAIN)
     declared = [value.shape for value in model.graph.outputs]
     model = model.clone()
     common.RemoveUnusedNodesPass()(model)
-    infer_graph(model)
+    infer_shapes(model)
     graph, metadata = model.graph, dict(model.metadata_props)
     w = Writing(graph.opset_imports.get("", 0))
     parameters = [_parameter(w, value) for value in graph.inputs if not value.is_initializer()]
@@ -117,7 +118,7 @@ def _write_node(w: Writing, node: ir.Node) -> None:
 
 
 def _translate(w: Writing, node: ir.Node) -> Sequence[Port]:
-    if node.domain == FOREIGN_DOMAIN:
+    if node.domain == OPENVINO_DOMAIN:
         data = {name: found.value for name, found in node.attributes.items()}
         opset, inputs = data.pop(OPSET_ATTRIBUTE), filter(None, node.inputs)
         layer = w.layer(node.op_type, opset, *inputs, outputs=len(node.outputs))
