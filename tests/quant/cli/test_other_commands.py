@@ -136,5 +136,10 @@ def test_a_model_with_integer_inputs_and_outputs_is_fed_and_read_as_real_values(
     for given in ((), ("--std", "255")):
         got = cli("run", "int8.onnx", "images/0/00.png", *given).out
         assert max(shares(got)) == pytest.approx(max(shares(wanted)), abs=1 / 500)
-    printed = cli("eval", "model.onnx", "int8.onnx", "--data", "images", "--std", "255").out
-    assert float(re.search(r"KL (\S+),", printed)[1]) < 0.01
+
+    pixels = np.asarray(picture(0, 16, 16), np.float32).transpose(2, 0, 1)[None]
+    np.save("one.npy", pixels / 255)
+    (exact,) = onnxruntime.InferenceSession("model.onnx").run(None, {"x": pixels / 255})
+    ratio = np.linalg.norm(exact) / np.linalg.norm(exact - np.rint(exact * 256) / 256)
+    printed = cli("eval", "model.onnx", "int8.onnx", "--data", "one.npy").out
+    assert f"SQNR {20 * np.log10(ratio):.1f} dB" in printed
