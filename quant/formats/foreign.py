@@ -7,9 +7,10 @@ from ...runtime import ModelError
 from ..graph import name_of
 
 OPENVINO_DOMAIN = "org.openvino"
+TFLITE_DOMAIN = "org.tflite"
 _ADVICE = {
     OPENVINO_DOMAIN: "only OpenVINO has in this form. Write .xml instead",
-    "org.tflite": "only TFLite has. Export the model without it",
+    TFLITE_DOMAIN: "only TFLite has. Write .onnx instead, which keeps it as a custom operator",
 }
 
 
@@ -17,10 +18,10 @@ def foreign_nodes(model: ir.Model) -> list[ir.Node]:
     return [node for node in model.graph if node.domain in _ADVICE]
 
 
-def refuse_foreign(model: ir.Model, own_domain: str = "") -> None:
-    """For a writer, which can carry the opaque operators of its own format alone."""
+def refuse_foreign(model: ir.Model, kept_domain: str) -> None:
+    """For a writer, which can carry the opaque operators of one domain alone."""
     for node in foreign_nodes(model):
-        if node.domain != own_domain:
+        if node.domain != kept_domain:
             raise ModelError(
                 f"node '{name_of(node)}' has the operator '{node.op_type}', "
                 f"which {_ADVICE[node.domain]}."

@@ -10,7 +10,7 @@ from google.protobuf import message, text_format
 
 from ...runtime import ModelError
 from .files import Contents, check_size, read_text, read_weights
-from .foreign import refuse_foreign
+from .foreign import TFLITE_DOMAIN, refuse_foreign
 from .onnx_graph import from_proto
 
 TEXT_EXTENSIONS = (".expect", ".textproto", ".prototxt", ".pbtxt", ".txtpb", ".onnxtxt")
@@ -23,7 +23,7 @@ def read(path: Path) -> ir.Model:
 
 
 def write(model: ir.Model, path: Path) -> Contents:
-    refuse_foreign(model)
+    refuse_foreign(model, TFLITE_DOMAIN)
     tensors = (value.const_value for value in model.graph.initializers.values())
     check_size(sum(tensor.nbytes for tensor in tensors if tensor is not None), "its weights")
     return {path: [ir.to_proto(model).SerializeToString(deterministic=True)]}

@@ -8,6 +8,7 @@ from onnx_ir.passes import common
 from ...runtime import ModelError
 from ..graph import name_of
 from . import onnx_fused, onnx_legacy, onnx_qoperators
+from .foreign import TFLITE_DOMAIN
 from .onnx_opset import settle_opset
 from .rewriting import rewrite
 from .tidy import put_in_order
@@ -61,7 +62,7 @@ def _check_operators(model: ir.Model) -> None:
         is_known = (
             onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in EXPANDED
         )
-        if not is_known and node.domain != onnx_fused.MICROSOFT:  # onnxruntime runs those
+        if not is_known and node.domain not in (onnx_fused.MICROSOFT, TFLITE_DOMAIN):
             operator = f"{node.domain}.{node.op_type}".lstrip(".")
             raise ModelError(
                 f"node '{name_of(node)}' has the unknown operator '{operator}'. "
