@@ -5,12 +5,16 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(__APPLE__)
+#include <sys/sysctl.h>
 #endif
 
 namespace eightfold {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels,
-    kAvx512VnniKernels;
+    kAvx512VnniKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
 
 namespace {
 
@@ -27,6 +31,21 @@ struct Isa {
   if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || eax < 1) return false;
   return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
 }
+#elif defined(__aarch64__) && defined(__linux__)
+// HWCAP_ASIMDDP and HWCAP2_I8MM, which older systems' headers lack.
+bool has_dotprod() { return getauxval(AT_HWCAP) >> 20 & 1; }
+bool has_i8mm() { return getauxval(AT_HWCAP2) >> 13 & 1; }
+#elif defined(__aarch64__) && defined(__APPLE__)
+bool has_feature(const char* name) {
+  int value = 0;
+  size_t size = sizeof value;
+  return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+}
+bool has_dotprod() { return has_feature("hw.optional.arm.FEAT_DotProd"); }
+bool has_i8mm() { return has_feature("hw.optional.arm.FEAT_I8MM"); }
+#elif defined(__aarch64__)
+bool has_dotprod() { return false; }
+bool has_i8mm() { return false; }
 #endif
 
 std::vector<Isa> detect() {
@@ -46,6 +65,10 @@ std::vector<Isa> detect() {
 #endif
   isas.push_back({"avx512", &kAvx512Kernels, avx512});
   isas.push_back({"avx2", &kAvx2Kernels, avx2});
+#elif defined(__aarch64__)
+  isas.push_back({"i8mm", &kI8mmKernels, has_dotprod() && has_i8mm()});
+  isas.push_back({"dotprod", &kDotprodKernels, has_dotprod()});
+  isas.push_back({"neon", &kNeonKernels, true});
 #endif
   isas.push_back({"portable", &kPortableKernels, true});
   return isas;

@@ -156,6 +156,13 @@ struct Kernels {
   int tile_pixels;
   bool needs_pair_rule;  // adjacent products are added in int16, and saturate
 
+  // Only for Arm: see docs/arm.md.
+  int weight_run;    // if not 0, a vector's weights take this many bytes from each channel in turn
+  bool pairs_terms;  // `convolve` takes terms two at a time, the second four bytes after the first
+  // If not null, `convolve` needs int8 codes, made by this, and `interleave` makes them too.
+  // Works in place as well, on whole runs of kOverRead bytes.
+  void (*to_signed)(const uint8_t* from, ptrdiff_t size, uint8_t* to);
+
   void (*convolve)(const Product&);   // all channels share a term's four uint8
   void (*depthwise)(const Product&);  // each channel has its own four, from `interleave`
   void (*interleave)(const Interleave&);

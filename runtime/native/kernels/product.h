@@ -32,35 +32,40 @@ __attribute__((noinline)) void multiply_tiles(const Product& product, int begin,
       for (int v = 0; v < N; ++v) sums[p][v] = load<Int>(panel.bias + v * V::kLanes);
     }
 
-    const int8_t* weights = panel.weights;
-    const int32_t* offset = panel.offsets;
-    const int32_t* const last = offset + panel.terms;
-    do {
-      const ptrdiff_t at = *offset;
-      Int weight[N];
-      EIGHTFOLD_UNROLL
-      for (int v = 0; v < N; ++v) weight[v] = load<Int>(weights + v * sizeof(Int));
-      weights += N * sizeof(Int);
-      if constexpr (kTerm != Term::kOwnBytes) {
-        __builtin_prefetch(upcoming, 0, 2);
-        if constexpr (kTerm == Term::kSharedShorts) __builtin_prefetch(upcoming + 64, 0, 2);
-        upcoming += upcoming_step;
-      }
-      EIGHTFOLD_UNROLL
-      for (int p = 0; p < P; ++p) {
-        const Int shared = splat<Int>(load<uint32_t>(pixel[p] + at));
+    if constexpr (V::kAccumulates) {
+      V::template accumulate<kTerm>(sums, pixel, panel);
+    } else {
+      const int8_t* weights = panel.weights;
+      const int32_t* offset = panel.offsets;
+      const int32_t* const last = offset + panel.terms;
+      do {
+        const ptrdiff_t at = *offset;
+        Int weight[N];
         EIGHTFOLD_UNROLL
-        for (int v = 0; v < N; ++v) {
-          if constexpr (kTerm == Term::kSharedShorts) {
-            sums[p][v] = V::dot_shorts(sums[p][v], shared, weight[v]);
-          } else if constexpr (kTerm == Term::kSharedBytes) {
-            sums[p][v] = V::dot(sums[p][v], shared, weight[v]);
-          } else {
-            sums[p][v] = V::dot(sums[p][v], load<Int>(pixel[p] + at + v * sizeof(Int)), weight[v]);
+        for (int v = 0; v < N; ++v) weight[v] = load<Int>(weights + v * sizeof(Int));
+        weights += N * sizeof(Int);
+        if constexpr (kTerm != Term::kOwnBytes) {
+          __builtin_prefetch(upcoming, 0, 2);
+          if constexpr (kTerm == Term::kSharedShorts) __builtin_prefetch(upcoming + 64, 0, 2);
+          upcoming += upcoming_step;
+        }
+        EIGHTFOLD_UNROLL
+        for (int p = 0; p < P; ++p) {
+          const Int shared = splat<Int>(load<uint32_t>(pixel[p] + at));
+          EIGHTFOLD_UNROLL
+          for (int v = 0; v < N; ++v) {
+            if constexpr (kTerm == Term::kSharedShorts) {
+              sums[p][v] = V::dot_shorts(sums[p][v], shared, weight[v]);
+            } else if constexpr (kTerm == Term::kSharedBytes) {
+              sums[p][v] = V::dot(sums[p][v], shared, weight[v]);
+            } else {
+              sums[p][v] =
+                  V::dot(sums[p][v], load<Int>(pixel[p] + at + v * sizeof(Int)), weight[v]);
+            }
           }
         }
-      }
-    } while (++offset != last);
+      } while (++offset != last);
+    }
 
     const int32_t* places = product.places + first;
     if (kTerm == Term::kSharedShorts || output.epilogue == Epilogue::kSums) {

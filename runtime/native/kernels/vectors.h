@@ -58,6 +58,7 @@ EIGHTFOLD_INLINE void with_count(int n, Body body) {
 template <int Size>
 struct Vectors {
   static constexpr int kLanes = Size / 4;
+  static constexpr bool kAccumulates = false;  // if true, traits bring the loop over terms
   typedef uint32_t Int __attribute__((vector_size(Size)));  // unsigned, so that it wraps
   typedef int32_t Signed __attribute__((vector_size(Size)));
   typedef int16_t Shorts __attribute__((vector_size(Size)));

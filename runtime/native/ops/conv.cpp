@@ -38,6 +38,7 @@ int8_t* PanelBuilder::start(int vectors, const std::vector<int32_t>& offsets) {
 }
 
 Panel PanelBuilder::finish(const int32_t* bias) {
+  if (setup_.kernels.weight_run) return finish_in_runs(bias);
   constexpr uint32_t kWhole = ~0u, kEven = 0x00FF00FF;
   const int size = vectors_ * setup_.kernels.lanes * 4;
   std::vector<std::pair<size_t, uint32_t>> kept;  // a term, and which of its bytes

@@ -24,7 +24,8 @@ struct Filters {
 // Collects the terms of one panel.
 class PanelBuilder {
  public:
-  explicit PanelBuilder(const Setup& setup) : setup_(setup) {}
+  explicit PanelBuilder(const Setup& setup, bool pairs_terms = false)
+      : setup_(setup), pairs_terms_(pairs_terms) {}
 
   // Returns zeroed weights[offsets.size()][vectors * lanes][4] to fill in.
   int8_t* start(int vectors, const std::vector<int32_t>& offsets);
@@ -34,7 +35,10 @@ class PanelBuilder {
   Panel finish(const int32_t* bias);
 
  private:
+  Panel finish_in_runs(const int32_t* bias);
+
   const Setup& setup_;
+  const bool pairs_terms_;
   int vectors_ = 0;
   std::vector<int32_t> offsets_;
   std::vector<int8_t> weights_;

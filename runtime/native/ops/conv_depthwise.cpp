@@ -92,7 +92,7 @@ class DepthwiseConv : public ConvStep {
         for (int i = 0; i < extent(window_.rows, rows); ++i) {
           uint8_t* quads = task.scratch + i * row_bytes;
           if (top + i < 0 || top + i >= input.height) {
-            std::memset(quads, input_zero_, row_bytes);
+            std::memset(quads, kernels_.to_signed ? input_zero_ ^ 128 : input_zero_, row_bytes);
             continue;
           }
           kernels_.interleave({input.row(top + i) + first_channel(block), fill_.data(), input.pitch,

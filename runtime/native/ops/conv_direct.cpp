@@ -87,7 +87,7 @@ class DirectConv : public ConvStep {
     }
     places_.resize(starts_.size());
     std::iota(places_.begin(), places_.end(), 0);
-    if (window_.overhangs) {
+    if (window_.overhangs || kernels_.to_signed) {
       scratch_bytes = int64_t{extent(window_.rows, strip_rows_)} * row_bytes + kOverRead;
     }
   }
@@ -102,11 +102,16 @@ class DirectConv : public ConvStep {
         copy_padded(input, top, -window_.columns.before, extent(window_.rows, rows), padded_width_,
                     input.height, input_zero_, task.scratch);
       }
+      const uint8_t* pixels = window_.overhangs ? task.scratch : input.row(top);
+      if (kernels_.to_signed) {
+        kernels_.to_signed(pixels, extent(window_.rows, rows) * padded_width_ * input.pitch,
+                           task.scratch);
+        pixels = task.scratch;
+      }
       for (int block = task.blocks.begin; block < task.blocks.end; ++block) {
         const Panel& panel = panels_[block];
         const bool cold = y == task.rows.begin || weight_bytes > kCachedWeightBytes;
-        kernels_.convolve({window_.overhangs ? task.scratch : input.row(top), starts_.data(),
-                           places_.data(), rows * task.output.width, panel,
+        kernels_.convolve({pixels, starts_.data(), places_.data(), rows * task.output.width, panel,
                            output_at(task, y, block), panel.weights + bytes_of(panel),
                            cold ? bytes_of(panel) : 0});
       }
@@ -119,7 +124,7 @@ class DirectConv : public ConvStep {
     const int per_group = filters.count / filters.groups;
     const int widest = filters.groups == 1 ? kernels_.tile_vectors : per_group / kernels_.lanes;
     cut_into_blocks(filters.count, std::clamp(widest, 1, kernels_.tile_vectors));
-    PanelBuilder builder(setup);
+    PanelBuilder builder(setup, kernels_.pairs_terms);
     Terms terms;
     for (int block = 0; block < blocks; ++block) {
       const int width = vectors(block) * kernels_.lanes, first = first_channel(block);
