@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from . import ngraph, onnx_file, openvino, recipe
+from . import ngraph, onnx_file, openvino, operator_tests, recipe
 from .files import Contents, check_is_model_file, write_together
 from .foreign import runnable
 from .tflite import reader as tflite_reader
@@ -61,6 +61,7 @@ FORMATS = (
     Format("TFLite", (".tflite",), tflite_reader.read),
     Format("tflchef recipe", (".recipe",), recipe.read),
     Format("nGraph JSON", (".json",), ngraph.read, check_bound=ngraph.check_bound),
+    Format("onnxruntime operator test", (".jsonc",), operator_tests.read),
 )
 
 

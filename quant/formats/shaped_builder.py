@@ -5,16 +5,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from ...runtime import ModelError
-from ..graph import OPSET, Builder, constant_of
+from ..graph import Builder, constant_of
+from .inference import infer_outputs
 
 MAX_RANK = 16
 MAX_OPERATORS = 100_000
-_LONGEST_PARAMETER = 256  # longer constants are weights, which no shape depends on
 
 # What reading a field that is missing, out of range or of the wrong kind raises.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -62,7 +61,7 @@ class ShapedBuilder(Builder):
             raise ValueError(f"its {empty[0]} are missing")
         node = super().node(op_type, inputs, name, outputs, domain, **attributes)
         if not domain:
-            _infer(node)
+            infer_outputs(node)
         return node
 
     def ints(self, values: ArrayLike, name: str = "ints") -> ir.Value:
@@ -89,33 +88,3 @@ class ShapedBuilder(Builder):
         if list(perm) == sorted(perm):
             return value
         return self.op("Transpose", value, name=name, perm=list(perm))
-
-
-def _infer(node: ir.Node) -> None:
-    types, data = {}, {}
-    for value in filter(None, node.inputs):
-        types[value.name] = ir.serde.serialize_value(value).type
-        tensor = value.const_value
-        if tensor is not None and tensor.size <= _LONGEST_PARAMETER:
-            data[value.name] = ir.serde.serialize_tensor(tensor)
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, OPSET),
-            ir.serde.serialize_node(node),
-            types,
-            data,
-            opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        )
-    except (
-        onnx.shape_inference.InferenceError,
-        onnx.checker.ValidationError,
-        RuntimeError,
-    ) as error:
-        given = ", ".join(f"{value.dtype} {value.shape}" for value in filter(None, node.inputs))
-        raise ValueError(f"{node.op_type} cannot take {given}: {error}") from error
-    for value in node.outputs:
-        found = inferred[value.name or ""]
-        value.type = ir.serde.deserialize_type_proto_for_type(found)
-        value.shape = ir.serde.deserialize_type_proto_for_shape(found)
-        if any(isinstance(dim, int) and dim < 0 for dim in value.shape or ()):
-            raise ValueError(f"its result would have the shape {value.shape}")

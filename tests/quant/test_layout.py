@@ -9,8 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from eightfold.quant.formats.shaped_builder import ShapedBuilder, sizes
 from eightfold.quant.graph import empty_model
 from eightfold.quant.passes.layout import cancel_transposes
-from eightfold.runtime import FloatExecutor
-from support.litert import random_inputs
+from support.oracles import assert_close, random_inputs, run_float
 
 
 class ChannelsLast(ShapedBuilder):
@@ -41,16 +40,13 @@ class ChannelsLast(ShapedBuilder):
     def cancelled(self, *outputs):
         """The operators left by the pass, once it is shown to have changed no result."""
         self.graph.outputs.extend(outputs)
-        inputs = random_inputs(self.model)
+        inputs = random_inputs(self.model, free_size=5)
         interface = [(value.name, str(value.shape)) for value in outputs]
-        results = ReferenceEvaluator(ir.to_proto(self.model)).run(None, inputs)
-        expected = {value.name: result for value, result in zip(outputs, results, strict=True)}
+        expected = ReferenceEvaluator(ir.to_proto(self.model)).run(None, inputs)
         cancel_transposes(self.model)
         onnx.checker.check_model(ir.to_proto(self.model), full_check=True)
         assert [(value.name, str(value.shape)) for value in self.graph.outputs] == interface
-        for name, actual in FloatExecutor(self.model).run(inputs).items():
-            scale = np.abs(expected[name]).max()
-            np.testing.assert_allclose(actual, expected[name], atol=1e-4 * scale, strict=True)
+        assert_close(run_float(self.model, inputs), expected)
         return [node.op_type for node in self.graph]
 
 

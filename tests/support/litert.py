@@ -121,8 +121,8 @@ def run_litert(path, inputs, kernels="BUILTIN_REF"):
     return [runner.get_tensor(details["index"]) for details in runner.get_output_details()]
 
 
-def random_inputs(model, free=2):
-    """Seeded values for each input of a loaded model. Free sizes are `free`."""
+def full_range_inputs(model, free=2):
+    """Seeded inputs whose integers span their type. Every free size, the batch too, is `free`."""
     random, inputs = np.random.default_rng(0), {}
     for value in model.graph.inputs:
         shape = [size if isinstance(size, int) else free for size in value.shape]
@@ -137,7 +137,7 @@ def random_inputs(model, free=2):
 
 def assert_agrees(model, path, inputs=None, steps=1, kernels="BUILTIN_REF"):
     """`model` gives what LiteRT gives for the file: to float rounding, or within `steps`."""
-    inputs = random_inputs(model) if inputs is None else inputs
+    inputs = full_range_inputs(model) if inputs is None else inputs
     expected = run_litert(path, list(inputs.values()), kernels)
     for ours, theirs in zip(FloatExecutor(model).run(inputs).values(), expected, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)

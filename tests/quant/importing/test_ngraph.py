@@ -7,6 +7,7 @@ import pytest
 from eightfold.quant.formats import load_model
 from eightfold.runtime import FloatExecutor, ModelError
 from support.ngraph import evaluate, function_of, seeded_parameters
+from support.oracles import assert_close
 
 SAMPLE = "formats/samples/tf_conv_mnist_nhwc.json"
 VGG = "conv_bias"
@@ -28,11 +29,8 @@ def assert_agrees_with_numpy(path):
     assert [value.name for value in model.graph.inputs] == list(arrays)
     actual = FloatExecutor(model).run(arrays)
     assert list(actual) == function["result"]
-    for name, array in expected.items():
-        assert np.isfinite(array).all()
-        assert array.any()
-        tolerance = 1e-4 * np.abs(array).max()
-        np.testing.assert_allclose(actual[name], array, atol=tolerance, strict=True)
+    assert all(np.isfinite(array).all() and array.any() for array in expected.values())
+    assert_close(list(actual.values()), list(expected.values()))
 
 
 def test_public_files_agree_with_numpy(shared):

@@ -3,13 +3,11 @@
 import re
 from collections import Counter
 
-import numpy as np
 import pytest
 
 from eightfold.quant.formats import load_model
 from eightfold.quant.passes import simplify
-from eightfold.runtime import FloatExecutor
-from support.litert import random_inputs
+from support.oracles import assert_close, random_inputs, run_float
 
 # Activations are left out: TFLite counts a fused one as no operator, and ONNX cannot fuse.
 COUNTED = {
@@ -38,6 +36,4 @@ def test_simplify_folds_what_the_rules_ask_and_keeps_the_results(shared, family)
         for kind in COUNTED.keys() & rules.keys():
             wanted = 0 if (path.stem, kind) in WE_FOLD_MORE else int(rules[kind])
             assert left[COUNTED[kind]] == wanted, (path.stem, kind)
-        actual = FloatExecutor(folded).run(inputs)
-        for name, expected in FloatExecutor(model).run(inputs).items():
-            np.testing.assert_allclose(actual[name], expected, atol=1e-4, err_msg=path.stem)
+        assert_close(run_float(folded, inputs), run_float(model, inputs))

@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as litert_schema
 from PIL import Image
 
-from eightfold.quant.formats import load_model, save_model
+from eightfold.quant.formats import load_model, runnable, save_model
 from eightfold.quant.formats.tflite import schema
 from eightfold.runtime import ModelError
 from support import litert
@@ -116,14 +116,15 @@ def test_a_damaged_file_loads_or_is_a_model_error(shared, tmp_path, name):
 def test_a_trailing_custom_operator_is_carried_along(tmp_path):
     net = Net()
     boxes = net.op("RESHAPE", conv(net, net.input((1, 4, 4, 3))), [1, 8, 4])
+    before_it = net.save(tmp_path / "cut.tflite", boxes)
     outputs = [net.tensor(name=f"detections:{index}") for index in range(2)]
     net.op("TFLite_Detection_PostProcess", boxes, ONES, out=outputs, custom=b"\x01\xff")
-    save_model(load_model(net.save(tmp_path / "m.tflite", *outputs)), tmp_path / "m.onnx")
-    graph = onnx.load(tmp_path / "m.onnx").graph
-    last = graph.node[-1]
+    model = load_model(net.save(tmp_path / "m.tflite", *outputs))
+    last = model.graph[-1]
     assert (last.domain, last.op_type) == ("org.tflite", "TFLite_Detection_PostProcess")
-    assert last.attribute[0].t.raw_data == b"\x01\xff"
-    assert [value.name for value in graph.output] == ["detections:0", "detections:1"]
+    assert last.attributes["custom_options"].value.tobytes() == b"\x01\xff"
+    assert [value.name for value in model.graph.outputs] == ["detections:0", "detections:1"]
+    assert_agrees(runnable(model), before_it)
 
 
 def test_repeated_names_and_pass_through_outputs(tmp_path):

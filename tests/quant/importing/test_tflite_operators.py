@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from eightfold.quant.formats import load_model
 from eightfold.quant.formats.tflite.operators import OPERATORS
-from support.litert import Net, assert_agrees, random_inputs
+from support.litert import Net, assert_agrees, full_range_inputs
 
 SHAPE = (2, 7, 6, 4)
 STRIDES = {"stride_h": 2, "stride_w": 3}
@@ -211,7 +211,7 @@ def test_a_u_net_with_free_sizes_runs_at_any(tmp_path, size):
     skip = net.op("RESIZE_BILINEAR", pooled, target)
     path = net.save(tmp_path / "m.tflite", net.op("CONCATENATION", up, skip, axis=3))
     model = load_model(path)
-    assert_agrees(model, path, random_inputs(model, free=size))
+    assert_agrees(model, path, full_range_inputs(model, free=size))
 
 
 @pytest.mark.parametrize(("padding", "size"), [(1, (14, 18)), (2, (15, 19))])
