@@ -84,7 +84,8 @@ def test_options_take_the_recipe_s_defaults_and_not_the_flatbuffer_s(tmp_path):
     text = """
     operand { name: "x" shape { dim: 1 dim: 1 dim: 3 dim: 1 } }
     operand { name: "pooled" } operand { name: "y" }
-    operation { type: "MaxPool2D" input: "x" output: "pooled" maxpool2d_options { filter_width: 2 } }
+    operation { type: "MaxPool2D" input: "x" output: "pooled"
+                maxpool2d_options { filter_width: 2 } }
     operation { type: "LeakyRelu" input: "pooled" output: "y" leaky_relu_options {} }
     input: "x" output: "y"
     """
