@@ -64,6 +64,7 @@ class Encoder:
         self.slots: list[Slot] = []
         self.nodes: list[Node] = []
         self.name = ""
+        self._moves: dict[int, tuple[np.ndarray, tuple[Slot, ...]]] = {}
 
     def slot(self, shape: Shape, dtype: DTypeLike) -> Slot:
         self.slots.append(Slot(len(self.slots), tuple(shape), np.dtype(dtype)))
@@ -71,7 +72,12 @@ class Encoder:
 
     def finish(self, inputs: list[Slot], outputs: list[Slot]) -> Encoded:
         tensors = [(TYPES.index(native_type(slot.dtype)), *slot.extents) for slot in self.slots]
-        return Encoded(tensors, self.nodes, inputs, outputs)
+        needed, nodes = {slot.number for slot in outputs}, []
+        for node in reversed(self.nodes):
+            if node.output in needed:
+                needed.update(node.inputs)
+                nodes.append(node)
+        return Encoded(tensors, nodes[::-1], inputs, outputs)
 
     def node(
         self, kind: str, inputs: Sequence[Slot], shape: Shape, dtype: DTypeLike, **fields: Any
@@ -83,18 +89,32 @@ class Encoder:
         return output
 
     def move(self, arrange: Callable[..., np.ndarray], *inputs: Slot, fill: int = 0) -> Slot:
-        """Any rearrangement, found by applying it to the elements' numbers. -1 stands for fill."""
-        numbered, count = [], 0
-        for slot in inputs:
-            size = math.prod(slot.shape)
-            numbered.append(from_stored(np.arange(count, count + size, dtype=np.int32), slot.shape))
-            count += size
+        """Any rearrangement, found by applying it to the elements' numbers. -1 stands for fill.
+
+        A move of a move reads the first one's inputs, so a run of them costs one step.
+        """
+        if len(inputs) == 1 and (earlier := self._moves.get(inputs[0].number)):
+            numbered, inputs = [from_stored(earlier[0], inputs[0].shape)], earlier[1]
+        else:
+            numbered, count = [], 0
+            for slot in inputs:
+                numbers = np.arange(count, count := count + math.prod(slot.shape), dtype=np.int32)
+                numbered.append(from_stored(numbers, slot.shape))
         source = np.asarray(arrange(*numbered))
-        stored = to_stored(source).ravel()
-        renamed = inputs[0]._replace(shape=source.shape)
-        if renamed.extents == inputs[0].extents and np.array_equal(stored, np.arange(count)):
+        stored, first = to_stored(source).ravel(), inputs[0]
+        renamed = first._replace(shape=source.shape)
+        channels = _channel_map(stored, first, renamed) if len(inputs) == 1 else None
+        if channels is not None and np.array_equal(channels, np.arange(first.extents[3])):
             return renamed
-        return self.node("gather", inputs, source.shape, inputs[0].dtype, source=stored, fill=fill)
+        if channels is not None and first.dtype == np.uint8:
+            output = self.node("select_channels", inputs, source.shape, np.uint8, source=channels)
+        else:
+            output = self.node(
+                "gather", inputs, source.shape, first.dtype, source=stored, fill=fill
+            )
+        if stored.min() >= 0:
+            self._moves[output.number] = stored, inputs
+        return output
 
     def broadcast(self, slot: Slot, shape: Shape) -> Slot:
         if slot.shape == shape:
@@ -107,6 +127,15 @@ class Encoder:
         if math.prod(aligned[2:]) == 1:
             shape = shape[:2] + aligned[2:]
         return self.broadcast(slot, shape)
+
+
+def _channel_map(stored: np.ndarray, before: Slot, after: Slot) -> np.ndarray | None:
+    """The channels that each pixel takes from itself, if that is all that a move does."""
+    if before.extents[:3] != after.extents[:3]:
+        return None
+    pixels, count = stored.reshape(-1, after.extents[3]), before.extents[3]
+    own = pixels - np.arange(len(pixels), dtype=np.int32)[:, None] * count
+    return own[0] if own.min() >= 0 and own.max() < count and (own == own[0]).all() else None
 
 
 def _as_field(value: Any) -> np.ndarray:

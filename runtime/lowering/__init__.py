@@ -5,7 +5,18 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ..errors import ModelError
-from . import boundary, elementwise, linear, move, pool
+from . import (
+    boundary,
+    conv_transpose,
+    cut,
+    elementwise,
+    linear,
+    move,
+    pointwise,
+    pool,
+    resize,
+    scale,
+)
 from .constants import is_standard
 from .state import Lowering
 
@@ -17,19 +28,30 @@ RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
     "Clip": elementwise.clip,
     "Concat": move.concat,
     "Conv": linear.conv,
+    "ConvTranspose": conv_transpose.conv_transpose,
+    "DepthToSpace": cut.depth_to_space,
     "DequantizeLinear": boundary.dequantize,
     "Flatten": move.flatten,
     "Gemm": linear.gemm,
     "GlobalAveragePool": pool.global_average_pool,
+    "GlobalMaxPool": pool.global_max_pool,
     "Identity": move.identity,
     "MatMul": linear.matmul,
     "MaxPool": pool.max_pool,
+    "Mul": scale.mul,
+    "PRelu": scale.prelu,
     "Pad": move.pad,
     "QuantizeLinear": boundary.quantize,
     "ReduceMean": pool.reduce_mean,
     "Relu": elementwise.clip,
     "Reshape": move.reshape,
+    "Resize": resize.resize,
+    "Slice": cut.slice_,
+    "Softmax": scale.softmax,
+    "SpaceToDepth": cut.space_to_depth,
+    "Split": cut.split,
     "Squeeze": move.squeeze,
+    "Sub": elementwise.add,
     "Transpose": move.transpose,
     "Unsqueeze": move.unsqueeze,
 }
@@ -39,13 +61,19 @@ def lower(model: ir.Model) -> Lowering:
     """Reads the model and leaves it as it is."""
     lowering = Lowering(model)
     for node in model.graph:
-        rule = RULES.get(node.op_type)
-        if rule and is_standard(node) and node not in lowering.absorbed:
+        if is_standard(node) and node not in lowering.absorbed:
             try:
-                rule(node, lowering)
+                _lower_node(node, lowering)
             except (ValueError, IndexError, TypeError) as error:
                 raise ModelError(
                     f"{node.op_type} node '{node.name}' is malformed: {error}.\n"
                     "Check the model, or export it again."
                 ) from error
     return lowering
+
+
+def _lower_node(node: ir.Node, lowering: Lowering) -> None:
+    is_table = pointwise.tabulate(node, lowering)
+    rule = RULES.get(node.op_type)
+    if rule and (not is_table or rule is elementwise.clip):
+        rule(node, lowering)

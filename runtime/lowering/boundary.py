@@ -18,6 +18,10 @@ def quantize(node: ir.Node, lowering: Lowering) -> None:
     grid, signed = found
     if isinstance(held := lowering.held.get(source), Codes):
         tensor = lowering.lookup(node, held.tensor, grid.quantize(held.grid.levels()))
+    elif table := lowering.table(source):
+        tensor = lowering.lookup(
+            source.producer() or node, table.tensor, grid.quantize(table.values)
+        )
     elif source.dtype in (None, ir.DataType.FLOAT):
         source, prologue = _find_prologue(source, lowering)
         output = lowering.fresh(node.outputs[0])

@@ -11,7 +11,6 @@ from .state import (
     IDENTITY,
     Codes,
     Lowering,
-    Stored,
     Sums,
     clip_bounds,
     label,
@@ -20,19 +19,24 @@ from .state import (
 
 
 def add(node: ir.Node, lowering: Lowering) -> None:
+    """An Add, or a Sub."""
     target = target_after(node.outputs[0])
     if target is None:
         return
     a, b = (lowering.codes(value) or _unrounded(value, node, lowering) for value in node.inputs)
+    a_sign, b_sign = 1, -1 if node.op_type == "Sub" else 1
     if isinstance(b, Sums):
-        a, b = b, a
+        a, b, a_sign, b_sign = b, a, b_sign, a_sign
     if a is None or not isinstance(b, Codes):
         return
     if isinstance(a, Sums):
         a_scale, a_zero = a.scale.reshape(-1, *[1] * ((a.rank or 2) - 2)), 0
     else:
         a_scale, a_zero = np.array([a.grid.scale]), a.grid.zero
-    a_ratio, b_ratio = a_scale / target.grid.scale, b.grid.scale / target.grid.scale
+    a_ratio, b_ratio = (
+        a_sign * a_scale / target.grid.scale,
+        b_sign * b.grid.scale / target.grid.scale,
+    )
     offset = np.float32(target.grid.zero - (a_ratio.flat[0] * a_zero + b_ratio * b.grid.zero))
     if not np.isfinite([*a_ratio.flat, b_ratio, offset]).all():
         raise ValueError("its output scale is too small for its input scales")
@@ -42,17 +46,11 @@ def add(node: ir.Node, lowering: Lowering) -> None:
 
 
 def clip(node: ir.Node, lowering: Lowering) -> None:
-    """A Relu or Clip that its producer could not absorb."""
+    """A Relu or Clip whose bounds lie on the grid needs no rounding after it."""
     x, bounds = lowering.codes(operand(node, 0)), clip_bounds(node)
-    if x is None or bounds is None:
+    if x is None or bounds is None or target_after(node.outputs[0]):
         return
-    clipped = x.grid.levels().clip(*np.array(bounds, np.float32))
-    if target := target_after(node.outputs[0]):
-        table = target.grid.quantize(clipped).clip(target.rounding.low, target.rounding.high)
-        lowering.absorbed.update(target.nodes)
-        stored = Stored(lowering.lookup(node, x.tensor, table), target.signed)
-        lowering.held[target.nodes[-1].outputs[0]] = stored
-    elif np.isin(clipped, x.grid.levels()).all():
+    if np.isin(x.grid.levels().clip(*np.array(bounds, np.float32)), x.grid.levels()).all():
         table = IDENTITY.clip(*x.grid.quantize(np.array(bounds)))
         lowering.held[node.outputs[0]] = Codes(lowering.lookup(node, x.tensor, table), x.grid)
 

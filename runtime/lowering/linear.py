@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..ops.conv import Conv, Dense, Linear
-from .constants import constant, operand, quantized_constant
+from .constants import QuantizedConstant, constant, operand, quantized_constant
 from .pool import window_of
 from .state import (
     Codes,
@@ -57,7 +57,10 @@ def matmul(node: ir.Node, lowering: Lowering) -> None:
 
 def weights_of(value: ir.Value | None, axis: int) -> Weights | None:
     """8-bit weights whose scales vary along `axis` at most."""
-    stored = quantized_constant(value)
+    return as_weights(quantized_constant(value), axis)
+
+
+def as_weights(stored: QuantizedConstant | None, axis: int) -> Weights | None:
     if stored is None or stored.codes.itemsize != 1 or stored.codes.ndim < 2:
         return None
     codes, scale, zero = (np.moveaxis(array, axis, 0) for array in stored)

@@ -1,6 +1,7 @@
 """Rules for operators that move codes. Their output stays on the input's grid."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx_ir as ir
 from ..ops.move import Concat, Flatten, Pad, Reshape, Squeeze, Transpose, Unsqueeze
 from ..program import Op
 from .constants import constant, integers, operand
+from .sizes import with_operands
 from .state import Codes, Lowering, attribute, label, target_after
 
 
@@ -25,6 +27,20 @@ def lower_move(node: ir.Node, lowering: Lowering, make: Callable[..., Op], *fiel
         lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
 
 
+def lower_sized_move(
+    node: ir.Node,
+    lowering: Lowering,
+    make: Callable[..., Op],
+    operands: Sequence[int],
+    output: int = 0,
+) -> None:
+    """As `lower_move`, with those operands as the fields. They may be computed from shapes."""
+    if x := moved_codes(node, lowering):
+        make = partial(make, label(node), (x.tensor,), lowering.fresh(node.outputs[output]))
+        if op := with_operands(node, lowering, operands, make):
+            lowering.held[node.outputs[output]] = Codes(lowering.emit(op), x.grid)
+
+
 def identity(node: ir.Node, lowering: Lowering) -> None:
     if (source := operand(node, 0)) is not None and source in lowering.held:
         lowering.held[node.outputs[0]] = lowering.held[source]
@@ -34,7 +50,9 @@ def reshape(node: ir.Node, lowering: Lowering) -> None:
     sizes = integers(operand(node, 1))
     if sizes is None and moved_codes(node, lowering):
         sizes = _inferred_sizes(lowering.shape(node.outputs[0]))
-    if sizes is not None and not (attribute(node, "allowzero", 0) and 0 in sizes):
+    if sizes is None:
+        lower_sized_move(node, lowering, Reshape, [1])
+    elif not (attribute(node, "allowzero", 0) and 0 in sizes):
         lower_move(node, lowering, Reshape, sizes)
 
 

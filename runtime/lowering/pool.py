@@ -1,12 +1,13 @@
 """Rules for pooling."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
-from ..ops.move import Squeeze
 from ..ops.pool import AveragePool, MaxPool
+from ..ops.reduce import GlobalMaxPool, Mean
 from ..ops.window import Window
+from ..program import Op
 from .constants import integers, operand
 from .state import Codes, Lowering, attribute, label, target_after
 
@@ -46,18 +47,25 @@ def global_average_pool(node: ir.Node, lowering: Lowering) -> None:
     _average(node, lowering, None)
 
 
+def global_max_pool(node: ir.Node, lowering: Lowering) -> None:
+    if x := lowering.codes(operand(node, 0)):
+        op = GlobalMaxPool(label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
+        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
+
+
 def reduce_mean(node: ir.Node, lowering: Lowering) -> None:
-    """A mean over all the spatial axes is a global pool."""
-    if lowering.codes(operand(node, 0)) is None:
+    axes = tuple(attribute(node, "axes", ())) or integers(operand(node, 1))
+    if not axes and (operand(node, 1) or attribute(node, "noop_with_empty_axes", 0)):
         return
-    axes = attribute(node, "axes") or integers(operand(node, 1))
-    rank = len(lowering.shape(operand(node, 0)) or ())
-    if axes and rank > 2 and sorted(axis % rank for axis in axes) == list(range(2, rank)):
-        _average(node, lowering, None, () if attribute(node, "keepdims", 1) else tuple(axes))
+    keeps_axes = bool(attribute(node, "keepdims", 1))
+    _average(node, lowering, None, lambda p: Mean(p.name, p.inputs, p.output, axes, keeps_axes, p))
 
 
 def _average(
-    node: ir.Node, lowering: Lowering, window: Window | None, drop: tuple[int, ...] = ()
+    node: ir.Node,
+    lowering: Lowering,
+    window: Window | None,
+    wrap: Callable[[AveragePool], Op] = lambda pool: pool,
 ) -> None:
     x, target = lowering.codes(operand(node, 0)), target_after(node.outputs[0])
     if x is None or target is None:
@@ -65,6 +73,4 @@ def _average(
     count_padding = bool(attribute(node, "count_include_pad", 0))
     common = (label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
     op = AveragePool(*common, window, count_padding, x.grid, target.grid.scale, target.rounding)
-    if drop:
-        op = Squeeze(label(node), (lowering.emit(op),), lowering.fresh(node.outputs[0]), drop)
-    lowering.finish(op, target)
+    lowering.finish(wrap(op), target)

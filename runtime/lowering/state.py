@@ -49,6 +49,14 @@ class Stored:
     signed: bool
 
 
+@dataclass(frozen=True, eq=False)
+class Tabled:
+    """A float value that is values[tensor], in float64. It is not held until it is rounded."""
+
+    tensor: str
+    values: np.ndarray
+
+
 @dataclass(frozen=True)
 class Target:
     """The QuantizeLinear that an operator rounds into, after any Relu and Clip."""
@@ -125,6 +133,8 @@ class Lowering:
         self.model = model
         self.ops: dict[str, Op] = {}
         self.held: dict[ir.Value, Held] = {}
+        self.tabled: dict[ir.Value, Tabled] = {}
+        self.opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
         self.absorbed: set[ir.Node] = set()
         self.values = {value.name: value for node in model.graph for value in node.outputs}
         self.values.update({value.name: value for value in model.graph.inputs})
@@ -153,6 +163,15 @@ class Lowering:
         codes = stored.codes.view(np.uint8) ^ np.uint8(128 * found[1])
         op = Constant(label(node), (), self.fresh(value), np.asarray(codes))
         return Codes(self.emit(op), found[0])
+
+    def table(self, value: ir.Value | None) -> Tabled | None:
+        """The value as a function of the earliest tensor that it is known to be one of."""
+        if value is None or not isinstance(held := self.held.get(value), Codes):
+            return value and self.tabled.get(value)
+        tensor, values = held.tensor, held.grid.levels().astype(np.float64)
+        while isinstance(op := self.ops[tensor], Lookup) and op.inputs[0] in self.ops:
+            tensor, values = op.inputs[0], values[op.table]
+        return Tabled(tensor, values)
 
     def finish(self, op: Op, target: Target) -> None:
         """Emits an operator whose output is the target's."""

@@ -5,6 +5,8 @@ Each takes a QdqBuilder and returns its outputs.
 
 import numpy as np
 
+from .operator_networks import decoder
+
 PAD1, PAD2 = [1] * 4, [2] * 4
 
 
@@ -81,4 +83,4 @@ def random_layer(b):
     ]
 
 
-NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends]
+NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder]

@@ -12,7 +12,8 @@ void set_pitches(Program& program) {
   // Images stay dense, so that a row of the stem's kernel is one short run of bytes.
   for (const Node& node : program.nodes) {
     Tensor& t = program.tensors[node.output];
-    if (node.kind == "quantize" && t.channels <= 4) t.pitch = t.channels;
+    const bool makes_image = node.kind == "quantize" || node.kind == "depth_to_space";
+    if (makes_image && t.channels <= 4) t.pitch = t.channels * size_of(t.type);
   }
 }
 

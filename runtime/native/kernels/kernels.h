@@ -150,6 +150,14 @@ struct DequantizePixels {
   ptrdiff_t plane;
 };
 
+// These are in operands.h.
+struct BlendRows;
+struct ChannelPiece;
+struct Factor;
+struct PixelRun;
+struct Slopes;
+struct StretchRow;
+
 struct Kernels {
   int lanes;         // int32 lanes in a vector
   int tile_vectors;  // the widest panel
@@ -177,6 +185,14 @@ struct Kernels {
   void (*add)(const AddPixels&);
   void (*quantize)(const QuantizePixels&);
   void (*dequantize)(const DequantizePixels&);
+
+  void (*lookup)(const PixelRun&, const uint8_t* table);
+  void (*select_channels)(const PixelRun&, const ChannelPiece* pieces, int count);
+  void (*multiply_codes)(const PixelRun&, const Factor&);
+  void (*prelu)(const PixelRun&, const Slopes&);
+  void (*stretch_row)(const StretchRow&);
+  void (*blend_to_codes)(const BlendRows&, const Rounding&, uint8_t* output);
+  void (*blend_to_floats)(const BlendRows&, float* output);
 };
 
 }  // namespace eightfold

@@ -33,7 +33,6 @@ struct Taps {
 
 template <class V>
 void max_pool(const PoolRow& arguments) {
-  using Granule = Vectors<kChannelGranule>::Bytes;
   const PoolRow row = arguments;
   for (int x = 0; x < row.output_width; ++x) {
     const Taps taps(row, x);

@@ -5,6 +5,9 @@
 #include "boundary.h"
 #include "pool.h"
 #include "product.h"
+#include "resize.h"
+#include "scale.h"
+#include "shuffle.h"
 #include "winograd.h"
 
 namespace eightfold {
@@ -31,6 +34,13 @@ constexpr Kernels make_kernels() {
   kernels.add = add<V>;
   kernels.quantize = quantize<V>;
   kernels.dequantize = dequantize<V>;
+  kernels.lookup = lookup<V>;
+  kernels.select_channels = select_channels<V>;
+  kernels.multiply_codes = multiply_codes<V>;
+  kernels.prelu = prelu<V>;
+  kernels.stretch_row = stretch_row<V>;
+  kernels.blend_to_codes = blend_to_codes<V>;
+  kernels.blend_to_floats = blend_to_floats<V>;
   return kernels;
 }
 

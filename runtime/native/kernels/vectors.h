@@ -66,6 +66,8 @@ struct Vectors {
   typedef float Float __attribute__((vector_size(Size)));
 };
 
+using Granule = Vectors<kChannelGranule>::Bytes;
+
 template <class V>
 EIGHTFOLD_INLINE typename V::Float to_float(typename V::Int sums) {
   return __builtin_convertvector((typename V::Signed)sums, typename V::Float);

@@ -1,12 +1,12 @@
 // output = table[input].
-#include "../core/step.h"
+#include "pixel_run.h"
 
 namespace eightfold {
 namespace {
 
 class Lookup : public Step {
  public:
-  explicit Lookup(const Setup& setup) {
+  explicit Lookup(const Setup& setup) : kernels_(setup.kernels) {
     setup.require_codes(1);
     setup.require(setup.inputs[0].same_size(setup.output), "to keep its shape");
     streams = true;
@@ -14,17 +14,12 @@ class Lookup : public Step {
   }
 
   void run(const Task& task) const noexcept override {
-    const View &input = task.inputs[0], &output = task.output;
-    const uint8_t *from = input.row(task.rows.begin), *table = table_;
-    uint8_t* to = output.row(task.rows.begin);
-    const int channels = output.channels;
-    for (int i = task.rows.size() * output.width; i > 0;
-         --i, from += input.pitch, to += output.pitch) {
-      for (int c = 0; c < channels; ++c) to[c] = table[from[c]];
-    }
+    const PixelRun run = pixels_of(task);
+    kernels_.lookup(run.input_pitch == run.output_pitch ? joined(run, run.pixels) : run, table_);
   }
 
  private:
+  const Kernels& kernels_;
   const uint8_t* table_;
 };
 

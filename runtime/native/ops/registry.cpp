@@ -6,15 +6,28 @@ namespace eightfold {
 using Maker = std::unique_ptr<Step>(const Setup&);
 
 Maker make_add, make_average_pool, make_concat, make_constant, make_conv, make_dequantize,
-    make_gather, make_lookup, make_max_pool, make_quantize;
+    make_gather, make_lookup, make_max_pool, make_quantize, make_depth_to_space, make_multiply,
+    make_prelu, make_resize_linear, make_resize_nearest, make_select_channels, make_softmax;
 
 std::unique_ptr<Step> make_step(const Setup& setup) {
   static constexpr std::pair<const char*, Maker*> kMakers[] = {
-      {"add", make_add},           {"average_pool", make_average_pool},
-      {"concat", make_concat},     {"constant", make_constant},
-      {"conv", make_conv},         {"dequantize", make_dequantize},
-      {"gather", make_gather},     {"lookup", make_lookup},
-      {"max_pool", make_max_pool}, {"quantize", make_quantize},
+      {"add", make_add},
+      {"average_pool", make_average_pool},
+      {"concat", make_concat},
+      {"constant", make_constant},
+      {"conv", make_conv},
+      {"dequantize", make_dequantize},
+      {"gather", make_gather},
+      {"lookup", make_lookup},
+      {"max_pool", make_max_pool},
+      {"quantize", make_quantize},
+      {"depth_to_space", make_depth_to_space},
+      {"multiply", make_multiply},
+      {"prelu", make_prelu},
+      {"resize_linear", make_resize_linear},
+      {"resize_nearest", make_resize_nearest},
+      {"select_channels", make_select_channels},
+      {"softmax", make_softmax},
   };
   const auto* found = std::find_if(std::begin(kMakers), std::end(kMakers),
                                    [&](const auto& row) { return setup.node.kind == row.first; });

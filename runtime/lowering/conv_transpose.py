@@ -1,0 +1,55 @@
+"""The rule for ConvTranspose."""
+
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+
+from ..ops.conv_transpose import ConvTranspose
+from .constants import QuantizedConstant, integers, operand, producer, quantized_constant
+from .linear import as_weights, lower_linear
+from .pool import window_of
+from .state import Lowering, attribute
+
+
+def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
+    x, stored = lowering.codes(operand(node, 0)), _rearranged_constant(operand(node, 1))
+    if x is None or stored is None or stored.codes.ndim not in (3, 4):
+        return
+    inputs, per_group, *kernel = stored.codes.shape
+    groups = attribute(node, "group", 1)
+    if groups < 1 or inputs % groups:
+        raise ValueError(f"{inputs} input channels cannot form {groups} groups")
+    codes, scale, zero = (
+        array.reshape(groups, -1, per_group, *kernel)
+        .swapaxes(1, 2)
+        .reshape(groups * per_group, -1, *kernel)
+        for array in stored
+    )
+    per_output = scale[:, :1, *[slice(1)] * len(kernel)]
+    weights = as_weights(QuantizedConstant(codes, per_output, zero), axis=0)
+    if weights is None or (scale != per_output).any():
+        return
+    padding = tuple(attribute(node, "output_padding") or [0] * len(kernel))
+    size = tuple(attribute(node, "output_shape", ())[-len(kernel) :]) or None
+    if len(padding) != len(kernel) or len(size or kernel) != len(kernel) or min(padding) < 0:
+        raise ValueError(f"its output_padding or output_shape does not suit {len(kernel)} axes")
+    window = window_of(node, kernel)
+    make = partial(
+        ConvTranspose, window=window, groups=groups, output_padding=padding, output_size=size
+    )
+    lower_linear(node, lowering, x, weights, make, rank=codes.ndim)
+
+
+def _rearranged_constant(value: ir.Value | None) -> QuantizedConstant | None:
+    """Quantized weights after any Reshape and Transpose, with a scale and a zero for each code."""
+    if stored := quantized_constant(value):
+        return QuantizedConstant(*np.broadcast_arrays(*stored))
+    node = producer(value, "Reshape") or producer(value, "Transpose")
+    if node is None or (stored := _rearranged_constant(operand(node, 0))) is None:
+        return None
+    if node.op_type == "Transpose":
+        return QuantizedConstant(*(a.transpose(attribute(node, "perm")) for a in stored))
+    if (sizes := integers(operand(node, 1))) is None or 0 in sizes:
+        return None
+    return QuantizedConstant(*(a.reshape(sizes) for a in stored))

@@ -1,0 +1,87 @@
+"""Operands that a model with symbolic sizes computes from the shapes of its tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from ..encoding import Shape
+from ..ops.deferred import Deferred
+from ..program import Op
+from .constants import constant, is_standard, operand
+from .state import Lowering, name_of
+
+_ARITHMETIC = {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Ceil", "Min", "Max", "ReduceProd"),
+    *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
+}
+
+
+def with_operands(
+    node: ir.Node, lowering: Lowering, indices: Sequence[int], make: Callable[..., Op]
+) -> Op | None:
+    """make(...) of those operands as tuples, empty if absent. None if one depends on any data."""
+    operands = [operand(node, index) for index in indices]
+    known: dict[str, np.ndarray] = {"": np.zeros(0)}
+    measured: dict[str, str] = {}  # for each value whose shape is read, a tensor of that shape
+    nodes: dict[ir.Node, None] = {}
+
+    def trace(value: ir.Value | None) -> bool:
+        if value is None or not value.name or value.producer() in nodes:
+            return True
+        if (array := constant(value)) is not None:
+            known[value.name] = array
+            return True
+        maker = value.producer()
+        if maker is None or not is_standard(maker):
+            return False
+        if maker.op_type == "Shape" and (tensor := _same_shaped(maker.inputs[0], lowering)):
+            measured[name_of(maker.inputs[0])] = tensor
+        elif maker.op_type not in _ARITHMETIC or not all(map(trace, maker.inputs)):
+            return False
+        nodes[maker] = None
+        return True
+
+    if not all(map(trace, operands)):
+        return None
+    names = [name_of(value) if value else "" for value in operands]
+    protos = [ir.serde.serialize_node(maker) for maker in nodes]
+    opset = lowering.opset
+
+    @functools.lru_cache(maxsize=1)
+    def for_shapes(*shapes: Shape) -> Op:
+        stand_ins = (np.broadcast_to(np.float32(0), shape) for shape in shapes)
+        arrays = known | dict(zip(measured, stand_ins, strict=True))
+        arrays |= _evaluate(protos, arrays, opset)
+        return make(*(tuple(arrays[name].ravel().tolist()) for name in names))
+
+    if not measured:
+        return for_shapes()
+    model = make(*[()] * len(names))
+    return Deferred(model.name, (*model.inputs, *measured.values()), model.output, for_shapes)
+
+
+def _same_shaped(value: ir.Value | None, lowering: Lowering) -> str | None:
+    if value is None:
+        return None
+    if found := lowering.held.get(value) or lowering.tabled.get(value):
+        return found.tensor
+    return name_of(value) if lowering.dtype(value) == ir.DataType.FLOAT else None
+
+
+def _evaluate(
+    nodes: list[onnx.NodeProto], arrays: dict[str, np.ndarray], opset: int
+) -> dict[str, np.ndarray]:
+    if not nodes:
+        return {}
+    from onnx.reference import ReferenceEvaluator  # slow to import, and seldom needed
+
+    names = [name for node in nodes for name in node.output]
+    evaluator = ReferenceEvaluator(onnx.GraphProto(node=nodes), opsets={"": opset})
+    try:
+        results = evaluator.run(names, {name: a for name, a in arrays.items() if name})
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"its sizes cannot be computed: {error}") from error
+    return dict(zip(names, map(np.asarray, results), strict=True))

@@ -1,0 +1,70 @@
+// The arguments of the kernels that lie between convolutions. Pitches are in bytes, and each kernel
+// may write up to the end of a pixel's last granule.
+#pragma once
+
+#include "kernels.h"
+
+namespace eightfold {
+
+// Where a kernel with one input reads and writes.
+struct PixelRun {
+  const uint8_t* input;
+  uint8_t* output;
+  ptrdiff_t input_pitch, output_pitch;
+  int pixels, channels;
+};
+
+// Bytes of one output granule: those whose `picks` are below 16 come from input[offset + pick].
+struct ChannelPiece {
+  static constexpr uint8_t kNone = 0x80;
+  uint8_t picks[kChannelGranule];
+  int32_t offset;
+  int32_t ends_granule;
+};
+
+// code = rounding(float((input - zero) * (other - other_zero)) * ratio)
+struct Factor {
+  const uint8_t* other;
+  ptrdiff_t pitch;
+  bool one_channel;  // its one code meets every channel of the input
+  int zero, other_zero;
+  float ratio;
+  Rounding rounding;
+};
+
+// code = rounding(float(input - zero) * (input < zero ? below[channel] : above))
+struct Slopes {
+  const float* below;
+  ptrdiff_t step;  // floats from one pixel's slopes to the next one's
+  float above;
+  int zero;
+  Rounding rounding;
+};
+
+// Output x is left + (right - left) * weights[x], where left and right are the input's pixels
+// columns[2x] and columns[2x + 1] as clamp(float(input - zero) * scale + addend, low, high).
+// Pixels are written in order, each in whole vectors.
+struct StretchRow {
+  const uint8_t* input;
+  ptrdiff_t pitch;
+  bool is_sums;
+  int zero;
+  const float* scale;
+  const float* addend;
+  float low, high;
+  const int32_t* columns;
+  const float* weights;
+  int width, channels;
+  float* output;
+  ptrdiff_t step;  // floats from one output pixel to the next
+};
+
+// top + (bottom - top) * weight. Reads whole vectors.
+struct BlendRows {
+  const float* top;
+  const float* bottom;
+  float weight;
+  int count;
+};
+
+}  // namespace eightfold
