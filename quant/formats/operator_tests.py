@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -74,7 +74,7 @@ def read(path: Path) -> ir.Model:
 
 def read_cases(path: Path) -> list[Case]:
     try:
-        tests = pyjson5.decode(read_text(path), maxdepth=_MAX_DEPTH)
+        tests = cast(object, pyjson5.decode(read_text(path), maxdepth=_MAX_DEPTH))
     except pyjson5.Json5DecoderException as error:
         raise ModelError(
             f"it is incomplete or not JSON with comments: {error.message}. Mend that place."

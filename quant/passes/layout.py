@@ -16,17 +16,8 @@ from onnx_ir.passes import common
 from scipy.cluster.hierarchy import DisjointSet
 
 from ..graph import Builder, attribute, constant_of, is_op, name_of, sole_consumer
-from .layout_rules import (
-    Movable,
-    Perm,
-    Slot,
-    dims_of,
-    inverse,
-    is_identity,
-    is_weight,
-    movable,
-    rearranged_weight,
-)
+from .layout_rules import Movable, Slot, movable
+from .permutations import Perm, compose, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
 # Each reader of a tensor, seen through any Transposes, and the layout that it reads it in.
 Demands = dict[Slot, Perm]
@@ -90,17 +81,12 @@ def _perm_of(node: ir.Node | None) -> Perm:
     return perm if sorted(perm) == axes else ()
 
 
-def _then(first: Perm, second: Perm) -> Perm:
-    """Transpose(Transpose(x, first), second) == Transpose(x, _then(first, second))."""
-    return tuple(first[axis] for axis in second)
-
-
 def _source(value: ir.Value | None) -> tuple[ir.Value, Perm]:
     """The tensor, itself not transposed from another, of which `value` is a layout."""
     assert value is not None
     layout = tuple(range(len(value.shape or _perm_of(value.producer()))))
     while (producer := value.producer()) is not None and (perm := _perm_of(producer)):
-        value, layout = producer.inputs[0], _then(perm, layout)
+        value, layout = producer.inputs[0], compose(perm, layout)
         assert value is not None
     return value, layout
 
@@ -115,7 +101,7 @@ def _readers(source: ir.Value) -> tuple[Demands, list[ir.Node]]:
         for node, index in value.uses():
             if node.graph is source.graph and (perm := _perm_of(node)):
                 transposes.append(node)
-                pending.append((node.outputs[0], _then(layout, perm)))
+                pending.append((node.outputs[0], compose(layout, perm)))
             else:
                 demands[node, index] = layout
     return demands, transposes
@@ -184,7 +170,7 @@ def _choose_layout(
     def demands_in(layout: Perm, source: ir.Value) -> Demands:
         undo = inverse(layout) if source in made else range(len(layout))
         return {
-            slot: _then(tuple(undo), _then(perm, layout) if slot in slots else perm)
+            slot: compose(tuple(undo), compose(perm, layout) if slot in slots else perm)
             for slot, perm in readers[source][0].items()
         }
 

@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph import Builder, attribute, constant_of, is_op, name_of, operand, sole_consumer
+from .permutations import Perm, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
-Perm = tuple[int, ...]
 Slot = tuple[ir.Node, int]  # one input of one node
 
 _UNARY = (
@@ -51,47 +51,6 @@ def movable(node: ir.Node) -> Movable | None:
             return None
     found = rule(node)
     return found if found and found.inputs else None
-
-
-def inverse(perm: Sequence[int]) -> Perm:
-    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
-
-
-def is_identity(perm: Sequence[int]) -> bool:
-    return list(perm) == sorted(perm)
-
-
-def dims_of(value: ir.Value | None) -> list[int | ir.SymbolicDim]:
-    assert value is not None and value.shape is not None
-    return list(value.shape)
-
-
-def is_weight(value: ir.Value | None) -> bool:
-    """Whether `value` is a constant, or a dequantized one."""
-    producer = None if value is None else value.producer()
-    if producer is not None and is_op(producer, "DequantizeLinear"):
-        value = None if attribute(producer, "block_size") else producer.inputs[0]
-    return constant_of(value) is not None
-
-
-def rearranged_weight(
-    builder: Builder,
-    weight: ir.Value,
-    rearrange: Callable[[np.ndarray], np.ndarray],
-    new_axis: Callable[[int], int] = lambda axis: axis,
-) -> ir.Value:
-    """A copy of `weight` with its elements moved. `new_axis` follows a per-axis scale."""
-    array, producer = constant_of(weight), weight.producer()
-    if array is not None:
-        return builder.constant(rearrange(array), name_of(weight))
-    assert producer is not None and producer.inputs[0] is not None
-    stored = rearranged_weight(builder, producer.inputs[0], rearrange)
-    axis = new_axis(attribute(producer, "axis", 1))
-    copy = builder.op(
-        producer.op_type, stored, *producer.inputs[1:], name=name_of(weight), axis=axis
-    )
-    copy.shape, copy.type = stored.shape, weight.type
-    return copy
 
 
 def _moved(axes: Sequence[int], perm: Perm) -> list[int]:
