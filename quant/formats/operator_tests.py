@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import onnx
@@ -74,13 +74,13 @@ def read(path: Path) -> ir.Model:
 
 def read_cases(path: Path) -> list[Case]:
     try:
-        tests = cast(object, pyjson5.decode(read_text(path), maxdepth=_MAX_DEPTH))
+        tests = pyjson5.decode(read_text(path), maxdepth=_MAX_DEPTH)
     except pyjson5.Json5DecoderException as error:
         raise ModelError(
             f"it is incomplete or not JSON with comments: {error.message}. Mend that place."
         ) from error
     cases = []
-    for number, test in enumerate(tests if isinstance(tests, list) else (), 1):
+    for number, test in enumerate(tests if isinstance(tests, list) else [], 1):
         with blaming(f"test {number}"):
             cases += [_case(test, fields) for fields in test["cases"]]
     if not cases:

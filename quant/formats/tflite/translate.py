@@ -9,12 +9,11 @@ from onnx_ir.passes import common
 from ....runtime import ModelError
 from ...graph import empty_model
 from ...passes.layout import cancel_transposes
+from ..foreign import TFLITE_DOMAIN
 from ..shaped_builder import ShapedBuilder, blaming
 from .network import Network, Operator, Tensor
 from .operators import CUSTOM_OPERATORS, OPERATORS, WEIGHTED
 from .step import Step, Values
-
-DOMAIN = "org.tflite"  # of custom operators, which we carry along but cannot run
 
 
 def translate(network: Network) -> ir.Model:
@@ -128,10 +127,10 @@ def _opaque(step: Step) -> Sequence[ir.Value]:
         [step[index] if step.has(index) else None for index in range(len(operator.inputs))],
         step.result.name,
         len(operator.outputs),
-        DOMAIN,
+        TFLITE_DOMAIN,
         custom_options=ir.tensor(np.frombuffer(operator.custom_options or b"", np.uint8)),
     )
-    step.builder.graph.opset_imports[DOMAIN] = 1
+    step.builder.graph.opset_imports[TFLITE_DOMAIN] = 1
     for tensor, value in zip(operator.outputs, node.outputs, strict=True):
         value.dtype = tensor.onnx_type
     return node.outputs

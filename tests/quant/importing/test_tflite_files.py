@@ -119,7 +119,8 @@ def test_a_trailing_custom_operator_is_carried_along(tmp_path):
     before_it = net.save(tmp_path / "cut.tflite", boxes)
     outputs = [net.tensor(name=f"detections:{index}") for index in range(2)]
     net.op("TFLite_Detection_PostProcess", boxes, ONES, out=outputs, custom=b"\x01\xff")
-    model = load_model(net.save(tmp_path / "m.tflite", *outputs))
+    save_model(load_model(net.save(tmp_path / "m.tflite", *outputs)), tmp_path / "m.onnx")
+    model = load_model(tmp_path / "m.onnx")
     last = model.graph[-1]
     assert (last.domain, last.op_type) == ("org.tflite", "TFLite_Detection_PostProcess")
     assert last.attributes["custom_options"].value.tobytes() == b"\x01\xff"
