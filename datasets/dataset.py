@@ -38,6 +38,7 @@ class Dataset(ABC):
     batch: int = 1
     threads: int = 1
     holds_images: bool = False
+    split: str | None = None  # of Flowers-102
     label_rule: str | None = None  # how labels were derived, in words
     warnings: list[str] = field(default_factory=list)
     loaded: int = 0  # samples read so far, before they are joined into batches

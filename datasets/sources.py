@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from .array_files import open_arrays
 from .arrays import stacked_items, streamed_items
@@ -18,6 +18,8 @@ from .inputs import InputSpec, batch_size
 from .preprocessing import Preprocessing
 
 Source = str | os.PathLike[str] | Iterable[Any]
+# Which labels to take from class folders. "sure" suits a folder that need not be sorted by class.
+Labels = Literal["any", "sure", "none"]
 _KINDS = "a folder of images, an image, or an .npy or .npz file"
 
 
@@ -33,7 +35,7 @@ class Feeder:
     classes: Classes | None = None
     threads: int = 1
 
-    def open(self, source: Source, split: str = "test", labelled: bool = True) -> Dataset:
+    def open(self, source: Source, split: str = "test", labels: Labels = "any") -> Dataset:
         """Checks what can be checked without reading it all. `split` applies to Flowers-102."""
         batch = batch_size(self.inputs)
         if isinstance(source, Mapping) or hasattr(source, "__array__"):
@@ -46,14 +48,14 @@ class Feeder:
         if not os.fspath(source) or not path.exists():
             raise DataError(f"there is no file or folder '{source}'. Name {_KINDS}.")
         if path.is_dir() or is_image_name(path):
-            return self._images(path, split, self.classes if labelled else None)
+            return self._images(path, split, labels)
         if path.suffix.lower() not in (".npy", ".npz") or not path.is_file():
             raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
         items = stacked_items(open_arrays(path), str(path), self.inputs, path.resolve())
         return Listed(name=str(path), items=items, batch=batch)
 
-    def _images(self, root: Path, split: str, classes: Classes | None) -> Dataset:
-        preprocessing = self.preprocessing
+    def _images(self, root: Path, split: str, wanted: Labels) -> Dataset:
+        preprocessing, classes = self.preprocessing, None if wanted == "none" else self.classes
         if preprocessing is None:
             is_open = len(self.inputs) == 1 and None in (self.inputs[0].shape or (None,))[1:]
             advice = ", or fill in the open sizes with --input-shape" if is_open else ""
@@ -75,6 +77,7 @@ class Feeder:
             labels = FolderLabels(rule=f"the '{split}' split of Flowers-102" if classes else None)
         else:
             labels = label_folders(root, subfolders(root), classes) if classes else FolderLabels()
+            labels = FolderLabels() if labels.doubt and wanted == "sure" else labels
             tops = ((path, path.relative_to(root).parts[:-1][:1]) for path in find_images(root))
             items = [item(path, labels.labels.get("".join(top)), top) for path, top in tops]
         return Listed(
@@ -83,8 +86,18 @@ class Feeder:
             batch=batch_size([preprocessing.input]),
             threads=self.threads,
             holds_images=True,
+            split=split if is_flowers(root) else None,
             label_rule=labels.rule,
             warnings=[labels.doubt] if labels.doubt else [],
+        )
+
+
+def check_split(split: str | None, datasets: Iterable[Dataset | None]) -> None:
+    """Refuses a split that was asked for and picks nothing, since all images would be used."""
+    if split is not None and not any(dataset and dataset.split for dataset in datasets):
+        raise DataError(
+            "--split needs an original Flowers-102 folder, with jpg/, imagelabels.mat and "
+            f"setid.mat. For other data, name the folder that holds the '{split}' images."
         )
 
 

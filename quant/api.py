@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ..calib import RANGE_METHODS
 from ..datasets import DataError, Sample
 from ..datasets.dataset import Dataset
-from ..datasets.sources import Source
+from ..datasets.sources import Feeder, Source, check_split
 from ..runtime import ModelError
 from .boundary import InputShapes
 from .defaults import CALIBRATION_LIMIT, SPARE_LIMIT, usable_cpus
@@ -22,6 +22,7 @@ from .feeding.hints import KEY, stored_form
 from .formats import PathLike, check_writable, load_model, output_files, save_model, source_files
 from .passes import simplify
 from .report import Calibration, ModelFile, Report, Scoring
+from .report.comparison import Comparison
 from .report.record import check_report_name
 from .scheme import EFFORTS, PixelGrid, Settings, is_quantized, quantize_graph
 
@@ -80,8 +81,9 @@ def quantize(
 
     options = DataOptions(mean, std, resize, bgr, input_shape, classes)
     feeder, choice = plan_feeding(float_model, options, threads)
-    offered = feeder.open(calib, split or "train", labelled=eval is None)
+    offered = feeder.open(calib, split or "train", "sure" if eval is None else "none")
     evaluation = None if eval is None else feeder.open(eval, split or "test")
+    check_split(split, [offered, evaluation])
     calibration, spare = offered.take(limit)
 
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
@@ -94,22 +96,15 @@ def quantize(
 
     with staging() as stage:
         int8_model, int8_files = _written(quantized.model, outputs, stage)
-        dataset = evaluation or (spare and spare.take(SPARE_LIMIT)[0])
-        comparison = compare(
-            float_model, int8_model, feeder, dataset or (), dataset and dataset.count, progress
-        )
-        on = "eval" if evaluation else "beyond limit"
-        if not evaluation and not comparison.samples:
-            on = "held back" if quantized.held_back else "nothing"
-            for sample in quantized.held_back:
-                comparison.add(sample)
+        pair, kept_out = (float_model, int8_model), quantized.held_back
+        on, comparison = _score(pair, feeder, evaluation, spare, kept_out, progress)
         scored = evaluation or offered
         reused = len(scored.seen & calibration.seen)
         choice = choice if offered.holds_images or scored.holds_images else None
         latency = comparison.latency(first[0])
         warnings = [*(choice.warnings if choice else ()), *offered.warnings, *scored.warnings]
         warnings += [*quantized.warnings, *comparison.warnings(), *latency.warnings()]
-        held_back = sum(len(sample.members) or 1 for sample in quantized.held_back)
+        held_back = sum(len(sample.members) or 1 for sample in kept_out)
         result = Report(
             float_model=float_file,
             int8_models=int8_files,
@@ -187,6 +182,24 @@ def _noted(dataset: Dataset, first: list[Sample]) -> Iterator[Sample]:
             f"none of the images chosen from {dataset.name} can be read "
             f"({dataset.warnings[-1]}). Remove the damaged ones, or raise --limit."
         )
+
+
+def _score(
+    pair: tuple[ir.Model, ir.Model],
+    feeder: Feeder,
+    evaluation: Dataset | None,
+    spare: Dataset | None,
+    held_back: Sequence[Sample],
+    progress: bool,
+) -> tuple[str, Comparison]:
+    """Compares the pair on the best samples at hand, and says which those were."""
+    dataset = evaluation or (spare and spare.take(SPARE_LIMIT)[0])
+    comparison = compare(*pair, feeder, dataset or (), dataset and dataset.count, progress)
+    if comparison.samples:
+        return "eval" if evaluation else "beyond limit", comparison
+    for sample in held_back:
+        comparison.add(sample)
+    return "held back" if held_back else "nothing", comparison
 
 
 def _written(

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from tqdm import tqdm
 
 from ..datasets import Sample
-from ..datasets.sources import Feeder
+from ..datasets.sources import Feeder, check_split
 from ..runtime import ModelError, Session
 from .destinations import check_destinations
 from .feeding import DataOptions, plan_feeding
@@ -28,7 +28,7 @@ def evaluate(
     options: DataOptions,
     weights: Path | None,
     reports: Sequence[Path],
-    split: str,
+    split: str | None,
     threads: int,
 ) -> Report:
     """The report for any tool's INT8 file. It is also written to each of `reports`."""
@@ -42,7 +42,8 @@ def evaluate(
     if KEY in int8_model.metadata_props:
         float_model.metadata_props[KEY] = int8_model.metadata_props[KEY]
     feeder, choice = plan_feeding(float_model, options, threads)
-    dataset = feeder.open(data, split)
+    dataset = feeder.open(data, split or "test")
+    check_split(split, [dataset])
     comparison = compare(float_model, int8_model, feeder, dataset, dataset.count, progress=True)
     choice = choice if dataset.holds_images else None
     latency = comparison.latency()

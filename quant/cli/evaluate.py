@@ -27,7 +27,7 @@ def main(args: argparse.Namespace) -> int:
         options=flags.data_options(args),
         weights=args.weights,
         reports=args.report,
-        split=args.split or "test",
+        split=args.split,
         threads=args.threads,
     )
     print(summary(report))

@@ -1,4 +1,4 @@
-"""Print a model's predictions for images or arrays."""
+"""Print a model's predictions for images or arrays, or check an operator test's cases."""
 
 import argparse
 import sys
@@ -8,16 +8,48 @@ from . import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a float or INT8 model")
     parser.add_argument(
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="a float or INT8 model, or one of onnxruntime's .jsonc operator tests",
+    )
+    inputs = parser.add_argument(
         "inputs", nargs="+", metavar="INPUT", help="images, folders of them, .npy or .npz files"
     )
+    inputs.required = False  # nargs="*" would match nothing when a flag follows MODEL
     flags.add_weights(parser)
     flags.add_threads(parser)
     flags.add_data_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    from ...datasets import DataError
+
+    if args.model.suffix.lower() == ".jsonc":
+        if args.inputs:
+            raise DataError(f"{args.model} holds its own inputs. Leave out {args.inputs[0]}.")
+        return _check_cases(args)
+    if not args.inputs:
+        raise DataError(f"nothing to run {args.model} on. Name images or arrays after it.")
+    return _predict(args)
+
+
+def _check_cases(args: argparse.Namespace) -> int:
+    from ..formats.operator_tests import run_cases
+    from ..report.text import printable
+
+    passed = failed = 0
+    for outcome in run_cases(args.model, args.threads):
+        print(*map(printable, str(outcome).splitlines()), sep="\n")
+        passed += outcome.fault is None
+        failed += outcome.fault is not None
+    print(f"{passed} of {passed + failed} cases match")
+    return 1 if failed else 0
+
+
+def _predict(args: argparse.Namespace) -> int:
+    from ...datasets.sources import check_split
     from ...runtime import Session
     from ..feeding import plan_feeding
     from ..formats import load_model, runnable
@@ -26,7 +58,8 @@ def main(args: argparse.Namespace) -> int:
 
     model = runnable(load_model(args.model, args.weights))
     feeder, choice = plan_feeding(model, flags.data_options(args), args.threads)
-    datasets = [feeder.open(source, args.split or "test", labelled=False) for source in args.inputs]
+    datasets = [feeder.open(source, args.split or "test", labels="none") for source in args.inputs]
+    check_split(args.split, datasets)
     if choice and any(dataset.holds_images for dataset in datasets):
         print(table([("Preprocessing", preprocessing_lines(choice))]), file=sys.stderr)
         flags.warn(choice.warnings)

@@ -87,6 +87,8 @@ def test_class_folders_give_labels(tmp_path, folders, classes, wanted):
 def test_another_number_of_folders_than_classes_draws_a_warning(tmp_path, count, wanted):
     labels, (warning,) = labels_by_folder(tmp_path, ["a", "b", "c"], Classes(count))
     assert labels == wanted and "--classes" in warning
+    unsure = feeder(Classes(count)).open(tmp_path / "data", labels="sure")
+    assert [sample.label for sample in unsure] == [None] * 3 and unsure.warnings == []
 
 
 def test_a_class_list_as_windows_saves_it(tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -143,3 +144,21 @@ def test_a_model_with_integer_inputs_and_outputs_is_fed_and_read_as_real_values(
     ratio = np.linalg.norm(exact) / np.linalg.norm(exact - np.rint(exact * 256) / 256)
     printed = cli("eval", "model.onnx", "int8.onnx", "--data", "one.npy").out
     assert f"SQNR {20 * np.log10(ratio):.1f} dB" in printed
+
+
+@pytest.mark.parametrize(("expected", "status"), [([0, 2], 0), ([-1, 2], 1)])
+def test_run_checks_an_operator_test(cli, tmp_path, expected, status):
+    given, wanted = (
+        [{"data": data, "dims": [2], "type": "float32"}] for data in ([-1, 2], expected)
+    )
+    cases = [{"name": "pair", "inputs": given, "outputs": wanted}]
+    (tmp_path / "a.jsonc").write_text(
+        json.dumps([{"name": "a", "operator": "Relu", "cases": cases}])
+    )
+    printed = cli("run", tmp_path / "a.jsonc", status=status).out
+    assert "pair" in printed and f"{1 - status} of 1 cases match" in printed
+
+
+def test_run_takes_flags_between_its_arguments_and_needs_an_input(cli, project):
+    assert "class" in cli("run", "model.onnx", "--threads", "1", "images/0/00.png").out
+    assert "nothing to run" in cli("run", "model.onnx", status=2).err
