@@ -60,7 +60,7 @@ def test_three_by_three_at_sizes_that_suit_winograd(seed, height, width, filters
 
 
 @pytest.mark.parametrize("weight", [127, -128])
-@pytest.mark.parametrize("depth", [114, 115, 116, 300])
+@pytest.mark.parametrize("depth", [227, 228, 229, 230, 300])
 def test_sums_on_both_sides_of_the_winograd_limit(depth, weight):
     b = QdqBuilder()
     x = b.input((1, depth, 16, 16), scale=1, zero=0, codes=255)

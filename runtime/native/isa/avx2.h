@@ -14,15 +14,18 @@ struct Avx2 : Vectors<32> {
   static constexpr bool kNeedsPairRule = true;
   static constexpr bool kWinograd = true;
 
+  static EIGHTFOLD_INLINE Int settle(Int value) {
+    asm("" : "+x"(value));
+    return value;
+  }
+
   static EIGHTFOLD_INLINE Int dot(Int sums, Int codes, Int weights) {
     const __m256i pairs = _mm256_maddubs_epi16((__m256i)codes, (__m256i)weights);
     return dot_shorts(sums, (Int)pairs, (Int)_mm256_set1_epi16(1));
   }
 
   static EIGHTFOLD_INLINE Int dot_shorts(Int sums, Int a, Int b) {
-    sums += (Int)_mm256_madd_epi16((__m256i)a, (__m256i)b);
-    asm("" : "+x"(sums));  // or gcc does all of a tile's products first, and spills them
-    return sums;
+    return settle(sums + (Int)_mm256_madd_epi16((__m256i)a, (__m256i)b));
   }
 
   static EIGHTFOLD_INLINE Int widen(const uint8_t* from) {

@@ -14,15 +14,18 @@ struct Avx512 : Vectors<64> {
   static constexpr bool kNeedsPairRule = true;
   static constexpr bool kWinograd = true;
 
+  static EIGHTFOLD_INLINE Int settle(Int value) {
+    asm("" : "+v"(value));
+    return value;
+  }
+
   static EIGHTFOLD_INLINE Int dot(Int sums, Int codes, Int weights) {
     const __m512i pairs = _mm512_maddubs_epi16((__m512i)codes, (__m512i)weights);
     return dot_shorts(sums, (Int)pairs, (Int)_mm512_set1_epi16(1));
   }
 
   static EIGHTFOLD_INLINE Int dot_shorts(Int sums, Int a, Int b) {
-    sums += (Int)_mm512_madd_epi16((__m512i)a, (__m512i)b);
-    asm("" : "+v"(sums));  // or gcc does all of a tile's products first, and spills them
-    return sums;
+    return settle(sums + (Int)_mm512_madd_epi16((__m512i)a, (__m512i)b));
   }
 
   static EIGHTFOLD_INLINE Int widen(const uint8_t* from) {

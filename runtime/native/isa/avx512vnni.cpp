@@ -1,25 +1,8 @@
+#include "avx512vnni.h"
+
 #include "../kernels/table.h"
-#include "avx512.h"
 
 namespace eightfold {
-namespace {
-
-struct Avx512Vnni : Avx512 {
-  static constexpr bool kNeedsPairRule = false;
-
-  // Given the intrinsics, gcc copies every accumulator on every turn of the loop.
-  static EIGHTFOLD_INLINE Int dot(Int sums, Int codes, Int weights) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(weights));
-    return sums;
-  }
-
-  static EIGHTFOLD_INLINE Int dot_shorts(Int sums, Int a, Int b) {
-    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-    return sums;
-  }
-};
-
-}  // namespace
 
 extern const Kernels kAvx512VnniKernels = make_kernels<Avx512Vnni>();
 

@@ -31,7 +31,6 @@ struct Neon : Arm {
                                           const Panel& panel) {
     if constexpr (kTerm == Term::kOwnBytes) accumulate_quads<Neon>(sums, pixel, panel);
     if constexpr (kTerm == Term::kSharedBytes) accumulate_bytes(sums, pixel, panel);
-    if constexpr (kTerm == Term::kSharedShorts) accumulate_shorts(sums, pixel, panel);
   }
 
   template <int N>
@@ -49,6 +48,31 @@ struct Neon : Arm {
     return (Shorts)vmovl_u8(vld1_u8(from));
   }
 
+  template <int P, int N>
+  static EIGHTFOLD_INLINE void add_shorts(Int (&sums)[P][N], const uint8_t* input,
+                                          ptrdiff_t tile_bytes, const int8_t* weights) {
+    float inputs[P];  // two int16
+    EIGHTFOLD_UNROLL
+    for (int p = 0; p < P; ++p) inputs[p] = load<float>(input + p * tile_bytes);
+    EIGHTFOLD_UNROLL
+    for (int v = 0; v < N; ++v) {
+      const Bytes halves = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+      const uint8x16_t weight = vqtbl1q_u8(load<uint8x16_t>(weights + 16 * v), halves);
+      EIGHTFOLD_UNROLL
+      for (int p = 0; p < P; ++p) {
+        asm volatile("smlal %0.4s, %1.4h, %2.h[0]"
+                     : "+w"(sums[p][v])
+                     : "w"(weight), "x"(inputs[p]));
+      }
+      EIGHTFOLD_UNROLL
+      for (int p = 0; p < P; ++p) {
+        asm volatile("smlal2 %0.4s, %1.8h, %2.h[1]"
+                     : "+w"(sums[p][v])
+                     : "w"(weight), "x"(inputs[p]));
+      }
+    }
+  }
+
  private:
   template <int P, int N>
   static EIGHTFOLD_INLINE void accumulate_bytes(Int (&sums)[P][N], const uint8_t* const (&pixel)[P],
@@ -64,34 +88,6 @@ struct Neon : Arm {
         EIGHTFOLD_UNROLL
         for (int v = 0; v < N; ++v) codes[v] = shared;
         dot(sums[p], codes, weight);
-      }
-    });
-  }
-
-  template <int P, int N>
-  static EIGHTFOLD_INLINE void accumulate_shorts(Int (&sums)[P][N],
-                                                 const uint8_t* const (&pixel)[P],
-                                                 const Panel& panel) {
-    for_terms<N, 1>(panel, [&](ptrdiff_t at, const int8_t* weights) __attribute__((always_inline)) {
-      float inputs[P];  // two int16
-      EIGHTFOLD_UNROLL
-      for (int p = 0; p < P; ++p) inputs[p] = load<float>(pixel[p] + at);
-      EIGHTFOLD_UNROLL
-      for (int v = 0; v < N; ++v) {
-        const Bytes halves = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-        const uint8x16_t weight = vqtbl1q_u8(load<uint8x16_t>(weights + 16 * v), halves);
-        EIGHTFOLD_UNROLL
-        for (int p = 0; p < P; ++p) {
-          asm volatile("smlal %0.4s, %1.4h, %2.h[0]"
-                       : "+w"(sums[p][v])
-                       : "w"(weight), "x"(inputs[p]));
-        }
-        EIGHTFOLD_UNROLL
-        for (int p = 0; p < P; ++p) {
-          asm volatile("smlal2 %0.4s, %1.8h, %2.h[1]"
-                       : "+w"(sums[p][v])
-                       : "w"(weight), "x"(inputs[p]));
-        }
       }
     });
   }

@@ -14,7 +14,7 @@
 namespace eightfold {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels,
-    kAvx512VnniKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
+    kAvx512VnniKernels, kAvx512ZenKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
 
 namespace {
 
@@ -57,6 +57,7 @@ std::vector<Isa> detect() {
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
   const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  isas.push_back({"avx512zen", &kAvx512ZenKernels, avx512_vnni && __builtin_cpu_is("amd")});
   isas.push_back({"avx512vnni", &kAvx512VnniKernels, avx512_vnni});
 #ifdef EIGHTFOLD_AVXVNNI_AS_EVEX
   isas.push_back({"avxvnni", &kAvxVnniKernels, avx512_vnni});

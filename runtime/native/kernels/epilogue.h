@@ -9,80 +9,89 @@ namespace {
 // Adding this and taking it away again rounds a small float half to even.
 constexpr float kRounder = 12582912.0f;
 
-// Writes Epilogue::kCodes for one pixel of N vectors.
+template <Epilogue>
+struct Kind {};
+
+// An Output with its constants spread over vectors, for a panel of N vectors.
 template <class V, int N>
-struct CodeWriter {
+struct Writer {
+  using Int = typename V::Int;
   using Float = typename V::Float;
 
-  EIGHTFOLD_INLINE explicit CodeWriter(const Output& output)
-      : clamp(output.rounding), data(output.data), pitch(output.pitch) {
+  EIGHTFOLD_INLINE explicit Writer(const Output& output)
+      : epilogue(output.epilogue),
+        data(output.data),
+        residual(output.other),
+        pitch(output.pitch),
+        residual_pitch(output.other_pitch),
+        clamp(epilogue == Epilogue::kCodes ? output.rounding : output.addition.rounding) {
+    if (epilogue == Epilogue::kSums) return;
     EIGHTFOLD_UNROLL
     for (int v = 0; v < N; ++v) multiplier[v] = load<Float>(output.multiplier + v * V::kLanes);
+    if (epilogue == Epilogue::kCodes) return;
+    const Rounding& first = output.rounding;
+    low = splat<Float>(float(first.low - first.zero));
+    high = splat<Float>(float(first.high - first.zero));
+    rounder = splat<Float>(kRounder);
+    unrounder = splat<Float>(kRounder - float(first.zero));
+    a_ratio = splat<Float>(output.addition.a_ratio);
+    b_ratio = splat<Float>(output.addition.b_ratio);
+    offset = splat<Float>(output.addition.offset);
   }
 
-  EIGHTFOLD_INLINE void operator()(int place, const typename V::Int (&sums)[N]) const {
-    Float steps[N];
-    EIGHTFOLD_UNROLL
-    for (int v = 0; v < N; ++v) steps[v] = to_float<V>(sums[v]) * multiplier[v];
-    V::store_codes(data + place * pitch, steps, clamp);
-  }
-
-  Float multiplier[N];
-  typename V::Clamp clamp;
-  uint8_t* data;
-  ptrdiff_t pitch;
-};
-
-template <class V, int N, Epilogue kKind>
-EIGHTFOLD_INLINE void add_residual(const Output& output, const typename V::Int* sums,
-                                   const int32_t* places, int pixels) {
-  using Float = typename V::Float;
-  const Output at = output;  // a copy, which the stores below cannot be taken to change
-  const Float a_ratio = splat<Float>(at.addition.a_ratio);
-  const Float b_ratio = splat<Float>(at.addition.b_ratio);
-  const Float offset = splat<Float>(at.addition.offset);
-  const Float low = splat<Float>(float(at.rounding.low - at.rounding.zero));
-  const Float high = splat<Float>(float(at.rounding.high - at.rounding.zero));
-  const Float unround = splat<Float>(kRounder - float(at.rounding.zero));
-  const typename V::Clamp clamp(at.addition.rounding);
-  Float multiplier[N];
-  EIGHTFOLD_UNROLL
-  for (int v = 0; v < N; ++v) multiplier[v] = load<Float>(at.multiplier + v * V::kLanes);
-
-  for (int i = 0; i < pixels; ++i, sums += N) {
-    const uint8_t* residual = at.other + places[i] * at.other_pitch;
+  template <Epilogue kKind>
+  EIGHTFOLD_INLINE void write(Kind<kKind>, int place, const Int (&sums)[N]) const {
+    uint8_t* const to = data + place * pitch;
     Float steps[N];
     EIGHTFOLD_UNROLL
     for (int v = 0; v < N; ++v) {
-      const Float other = to_float<V>(V::widen(residual + v * V::kLanes));
-      Float own = to_float<V>(sums[v]);
-      if constexpr (kKind == Epilogue::kAddSums) {
-        steps[v] = V::fma(own, multiplier[v], V::fma(other, b_ratio, offset));
+      if constexpr (kKind == Epilogue::kSums) {
+        store(to + v * sizeof(Int), sums[v]);
+      } else if constexpr (kKind == Epilogue::kCodes) {
+        steps[v] = to_float<V>(sums[v]) * multiplier[v];
       } else {
-        own = (V::min(V::max(own * multiplier[v], low), high) + kRounder) - unround;
-        steps[v] = kKind == Epilogue::kAddAsA
-                       ? V::fma(own, a_ratio, V::fma(other, b_ratio, offset))
-                       : V::fma(other, a_ratio, V::fma(own, b_ratio, offset));
+        const Int other = V::widen(residual + place * residual_pitch + v * V::kLanes);
+        steps[v] = add<kKind>(to_float<V>(sums[v]), multiplier[v], to_float<V>(other));
       }
     }
-    V::store_codes(at.data + places[i] * at.pitch, steps, clamp);
+    if constexpr (kKind != Epilogue::kSums) V::store_codes(to, steps, clamp);
   }
-}
 
-// Any epilogue but kSums, on sums[pixels][N].
+  template <Epilogue kKind>
+  EIGHTFOLD_INLINE Float add(Float sums, Float ratio, Float other) const {
+    if (kKind == Epilogue::kAddSums) return V::fma(sums, ratio, V::fma(other, b_ratio, offset));
+    const Float own = (V::min(V::max(sums * ratio, low), high) + rounder) - unrounder;
+    return kKind == Epilogue::kAddAsA ? V::fma(own, a_ratio, V::fma(other, b_ratio, offset))
+                                      : V::fma(other, a_ratio, V::fma(own, b_ratio, offset));
+  }
+
+  Epilogue epilogue;
+  uint8_t* data;
+  const uint8_t* residual;
+  ptrdiff_t pitch, residual_pitch;
+  typename V::Clamp clamp;
+  Float multiplier[N];
+  Float low, high, rounder, unrounder, a_ratio, b_ratio, offset;
+};
+
 template <class V, int N>
-__attribute__((noinline)) void finish(const Output& output, const typename V::Int (*sums)[N],
-                                      const int32_t* places, int pixels) {
-  switch (output.epilogue) {
+__attribute__((noinline)) void finish(const Writer<V, N>& __restrict writer,
+                                      const typename V::Int (*sums)[N], const int32_t* places,
+                                      int pixels) {
+  const auto write = [&](auto kind) __attribute__((always_inline)) {
+    for (int i = 0; i < pixels; ++i) writer.write(kind, places[i], sums[i]);
+  };
+  switch (writer.epilogue) {
+    case Epilogue::kSums:
+      return write(Kind<Epilogue::kSums>());
+    case Epilogue::kCodes:
+      return write(Kind<Epilogue::kCodes>());
     case Epilogue::kAddAsA:
-      return add_residual<V, N, Epilogue::kAddAsA>(output, *sums, places, pixels);
+      return write(Kind<Epilogue::kAddAsA>());
     case Epilogue::kAddAsB:
-      return add_residual<V, N, Epilogue::kAddAsB>(output, *sums, places, pixels);
+      return write(Kind<Epilogue::kAddAsB>());
     case Epilogue::kAddSums:
-      return add_residual<V, N, Epilogue::kAddSums>(output, *sums, places, pixels);
-    default:
-      const CodeWriter<V, N> write(output);
-      for (int i = 0; i < pixels; ++i) write(places[i], sums[i]);
+      return write(Kind<Epilogue::kAddSums>());
   }
 }
 

@@ -75,19 +75,38 @@ struct Interleave {
   uint8_t* quads;
 };
 
-// The 6x6 pixels at input + starts[t] become the int16 transformed[t][36][depth].
+constexpr int kWinogradPositions = 36;
+
+// Tiles of input after Winograd's transform: `terms` pairs of int16 at each position of each tile.
+struct Transformed {
+  uint8_t* data;
+  ptrdiff_t tile_bytes, position_bytes;
+  int32_t* excess;  // [tile][position], if the kernels fold terms
+};
+
+// Transforms the 6x6 pixels at input + starts[tile], less 128. Writes whole vectors.
 struct WinogradInput {
   const uint8_t* input;
   const int32_t* starts;
   ptrdiff_t pitch, row_bytes;
-  int tiles;
-  int depth;  // a multiple of twice the lanes
-  int16_t* transformed;
+  int tiles, terms;
+  Transformed transformed;
 };
 
-// The int32 products[36][vectors] of one tile become rows x columns output pixels.
+// weights[position][term][channel][2] are int16, and `terms` is even. If the kernels fold terms,
+// each position starts with minus its excess, as int32. Writes products[position][tile][channel].
+struct WinogradProduct {
+  Transformed transformed;
+  int tiles, terms, vectors;
+  const int8_t* weights;
+  uint8_t* products;
+  ptrdiff_t position_bytes;
+};
+
+// The products of one tile become rows x columns output pixels.
 struct WinogradOutput {
-  const int32_t* products;
+  const uint8_t* products;
+  ptrdiff_t position_bytes;
   const int32_t* bias;
   int vectors;
   int place, width, rows, columns;
@@ -163,6 +182,7 @@ struct Kernels {
   int tile_vectors;  // the widest panel
   int tile_pixels;
   bool needs_pair_rule;  // adjacent products are added in int16, and saturate
+  bool folds_terms;      // Winograd takes two terms in one multiplication
 
   // Only for Arm: see docs/arm.md.
   int weight_run;    // if not 0, a vector's weights take this many bytes from each channel in turn
@@ -177,7 +197,7 @@ struct Kernels {
 
   // All three are null where Winograd does not pay.
   void (*winograd_input)(const WinogradInput&);
-  void (*winograd_product)(const Product&);  // a term is two int16, and the output is sums
+  void (*winograd_product)(const WinogradProduct&);
   void (*winograd_output)(const WinogradOutput&, const Output&);
 
   void (*max_pool)(const PoolRow&);

@@ -6,7 +6,7 @@
 namespace eightfold {
 namespace {
 
-enum class Term { kSharedBytes, kOwnBytes, kSharedShorts };
+enum class Term { kSharedBytes, kOwnBytes };
 
 struct Prefetcher {
   const int8_t* next;
@@ -14,13 +14,44 @@ struct Prefetcher {
 };
 
 template <class V, Term kTerm, int P, int N>
-__attribute__((noinline)) void multiply_tiles(const Product& product, int begin, int end,
-                                              Prefetcher& prefetcher) {
+EIGHTFOLD_INLINE void accumulate(typename V::Int (&sums)[P][N], const uint8_t* const (&pixel)[P],
+                                 const Panel& panel, Prefetcher& ahead) {
+  using Int = typename V::Int;
+  const int8_t* weights = panel.weights;
+  const int32_t* offset = panel.offsets;
+  const int32_t* const last = offset + panel.terms;
+  do {
+    const ptrdiff_t at = *offset;
+    Int weight[N];
+    EIGHTFOLD_UNROLL
+    for (int v = 0; v < N; ++v) weight[v] = load<Int>(weights + v * sizeof(Int));
+    weights += N * sizeof(Int);
+    if constexpr (kTerm != Term::kOwnBytes) {
+      __builtin_prefetch(ahead.next, 0, 2);
+      ahead.next += ahead.step;
+    }
+    EIGHTFOLD_UNROLL
+    for (int p = 0; p < P; ++p) {
+      const Int shared = splat<Int>(load<uint32_t>(pixel[p] + at));
+      EIGHTFOLD_UNROLL
+      for (int v = 0; v < N; ++v) {
+        if constexpr (kTerm == Term::kSharedBytes) {
+          sums[p][v] = V::dot(sums[p][v], shared, weight[v]);
+        } else {
+          sums[p][v] = V::dot(sums[p][v], load<Int>(pixel[p] + at + v * sizeof(Int)), weight[v]);
+        }
+      }
+    }
+  } while (++offset != last);
+}
+
+template <class V, Term kTerm, int P, int N>
+__attribute__((noinline)) void multiply_tiles(const Product& product,
+                                              const Writer<V, N>& __restrict writer, int begin,
+                                              int end, Prefetcher& prefetcher) {
   using Int = typename V::Int;
   const Panel& panel = product.panel;
-  const Output& output = product.output;
-  const int8_t* upcoming = prefetcher.next;
-  const ptrdiff_t upcoming_step = prefetcher.step;
+  Prefetcher ahead = prefetcher;
 
   for (int first = begin; first < end; first += P) {
     const uint8_t* pixel[P];
@@ -35,52 +66,27 @@ __attribute__((noinline)) void multiply_tiles(const Product& product, int begin,
     if constexpr (V::kAccumulates) {
       V::template accumulate<kTerm>(sums, pixel, panel);
     } else {
-      const int8_t* weights = panel.weights;
-      const int32_t* offset = panel.offsets;
-      const int32_t* const last = offset + panel.terms;
-      do {
-        const ptrdiff_t at = *offset;
-        Int weight[N];
-        EIGHTFOLD_UNROLL
-        for (int v = 0; v < N; ++v) weight[v] = load<Int>(weights + v * sizeof(Int));
-        weights += N * sizeof(Int);
-        if constexpr (kTerm != Term::kOwnBytes) {
-          __builtin_prefetch(upcoming, 0, 2);
-          if constexpr (kTerm == Term::kSharedShorts) __builtin_prefetch(upcoming + 64, 0, 2);
-          upcoming += upcoming_step;
-        }
-        EIGHTFOLD_UNROLL
-        for (int p = 0; p < P; ++p) {
-          const Int shared = splat<Int>(load<uint32_t>(pixel[p] + at));
-          EIGHTFOLD_UNROLL
-          for (int v = 0; v < N; ++v) {
-            if constexpr (kTerm == Term::kSharedShorts) {
-              sums[p][v] = V::dot_shorts(sums[p][v], shared, weight[v]);
-            } else if constexpr (kTerm == Term::kSharedBytes) {
-              sums[p][v] = V::dot(sums[p][v], shared, weight[v]);
-            } else {
-              sums[p][v] =
-                  V::dot(sums[p][v], load<Int>(pixel[p] + at + v * sizeof(Int)), weight[v]);
-            }
-          }
-        }
-      } while (++offset != last);
+      accumulate<V, kTerm>(sums, pixel, panel, ahead);
     }
 
+    EIGHTFOLD_UNROLL
+    for (int p = 0; p < P; ++p) {
+      EIGHTFOLD_UNROLL
+      for (int v = 0; v < N; ++v) sums[p][v] = V::settle(sums[p][v]);
+    }
     const int32_t* places = product.places + first;
-    if (kTerm == Term::kSharedShorts || output.epilogue == Epilogue::kSums) {
-      uint8_t* const data = output.data;
-      const ptrdiff_t pitch = output.pitch;
+    const auto write = [&](auto kind) __attribute__((always_inline)) {
       EIGHTFOLD_UNROLL
-      for (int p = 0; p < P; ++p) {
-        uint8_t* to = data + places[p] * pitch;
-        EIGHTFOLD_UNROLL
-        for (int v = 0; v < N; ++v) store(to + v * sizeof(Int), sums[p][v]);
-      }
-    } else if (output.epilogue == Epilogue::kCodes) {
-      const CodeWriter<V, N> write(output);
-      EIGHTFOLD_UNROLL
-      for (int p = 0; p < P; ++p) write(places[p], sums[p]);
+      for (int p = 0; p < P; ++p) writer.write(kind, places[p], sums[p]);
+    };
+    // The common epilogues work on the registers; the rest would not repay their compile time.
+    constexpr bool kAddsInPlace = kTerm == Term::kSharedBytes && P > 2 && N > 1;
+    if (writer.epilogue == Epilogue::kCodes) {
+      write(Kind<Epilogue::kCodes>());
+    } else if (kAddsInPlace && writer.epilogue == Epilogue::kAddAsA) {
+      if constexpr (kAddsInPlace) write(Kind<Epilogue::kAddAsA>());
+    } else if (kAddsInPlace && writer.epilogue == Epilogue::kAddAsB) {
+      if constexpr (kAddsInPlace) write(Kind<Epilogue::kAddAsB>());
     } else {
       Int spilled[P][N];
       EIGHTFOLD_UNROLL
@@ -88,31 +94,46 @@ __attribute__((noinline)) void multiply_tiles(const Product& product, int begin,
         EIGHTFOLD_UNROLL
         for (int v = 0; v < N; ++v) spilled[p][v] = sums[p][v];
       }
-      finish<V, N>(output, spilled, places, P);
+      finish<V, N>(writer, spilled, places, P);
     }
   }
-  prefetcher.next = upcoming;
+  prefetcher = ahead;
 }
+
+// Cuts pixels into tiles. Nearly any number is a sum of full tiles and of tiles one pixel short,
+// which are as efficient.
+template <int kFull>
+struct Tiling {
+  EIGHTFOLD_INLINE explicit Tiling(int pixels) : count((pixels + kFull - 1) / kFull), end(pixels) {
+    const int missing = count * kFull - pixels;
+    full_end = missing <= count ? (count - missing) * kFull : 0;
+    short_end = pixels - (pixels - full_end) % (kFull - 1);
+    pair_end = pixels - (pixels - short_end) % 2;
+  }
+
+  // Calls body(Count<size>(), begin, end) on each run of tiles of one size.
+  template <class Body>
+  EIGHTFOLD_INLINE void each(Body body) const {
+    if (full_end > 0) body(Count<kFull>(), 0, full_end);
+    if (short_end > full_end) body(Count<kFull - 1>(), full_end, short_end);
+    if (pair_end > short_end) body(Count<2>(), short_end, pair_end);
+    if (end > pair_end) body(Count<1>(), pair_end, end);
+  }
+
+  int count, full_end, short_end, pair_end, end;
+};
 
 // Needs: panel.terms >= 1. Writes whole vectors of channels.
 template <class V, Term kTerm>
 void multiply(const Product& product) {
-  constexpr int kFull = V::kTilePixels, kShort = kFull - 1;
-  // Nearly any count is a sum of full tiles and tiles one pixel short, which are as efficient.
-  const int pixels = product.pixels, tiles = (pixels + kFull - 1) / kFull;
-  const int missing = tiles * kFull - pixels;
-  const int full_end = missing <= tiles ? (tiles - missing) * kFull : 0;
-  const int short_end = pixels - (pixels - full_end) % kShort;
-  const int pair_end = pixels - (pixels - short_end) % 2;
-  Prefetcher ahead{product.upcoming, product.upcoming_bytes / (tiles * product.panel.terms)};
-
-  with_count<V::kTileVectors>(product.panel.vectors, [&](auto count) {
-    constexpr int N = decltype(count)::value;
-    if (full_end > 0) multiply_tiles<V, kTerm, kFull, N>(product, 0, full_end, ahead);
-    if (short_end > full_end)
-      multiply_tiles<V, kTerm, kShort, N>(product, full_end, short_end, ahead);
-    if (pair_end > short_end) multiply_tiles<V, kTerm, 2, N>(product, short_end, pair_end, ahead);
-    if (pixels > pair_end) multiply_tiles<V, kTerm, 1, N>(product, pair_end, pixels, ahead);
+  const Tiling<V::kTilePixels> tiling(product.pixels);
+  Prefetcher ahead{product.upcoming, product.upcoming_bytes / (tiling.count * product.panel.terms)};
+  with_count<V::kTileVectors>(product.panel.vectors, [&](auto vectors) {
+    const Writer<V, decltype(vectors)::value> writer(product.output);
+    tiling.each([&](auto size, int begin, int end) {
+      multiply_tiles<V, kTerm, decltype(size)::value, decltype(vectors)::value>(product, writer,
+                                                                                begin, end, ahead);
+    });
   });
 }
 

@@ -9,6 +9,7 @@
 #include "scale.h"
 #include "shuffle.h"
 #include "winograd.h"
+#include "winograd_product.h"
 
 namespace eightfold {
 namespace {
@@ -26,7 +27,8 @@ constexpr Kernels make_kernels() {
   kernels.interleave = interleave<V>;
   if constexpr (V::kWinograd) {
     kernels.winograd_input = winograd_input<V>;
-    kernels.winograd_product = multiply<V, Term::kSharedShorts>;
+    kernels.winograd_product = winograd_product<V>;
+    kernels.folds_terms = V::kFoldsTerms;
     kernels.winograd_output = winograd_output<V>;
   }
   kernels.max_pool = max_pool<V>;

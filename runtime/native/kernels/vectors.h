@@ -8,7 +8,7 @@
 #include "kernels.h"
 
 #define EIGHTFOLD_INLINE inline __attribute__((always_inline))
-#define EIGHTFOLD_UNROLL _Pragma("GCC unroll 16")
+#define EIGHTFOLD_UNROLL _Pragma("GCC unroll 32")
 
 namespace eightfold {
 namespace {
@@ -59,11 +59,16 @@ template <int Size>
 struct Vectors {
   static constexpr int kLanes = Size / 4;
   static constexpr bool kAccumulates = false;  // if true, traits bring the loop over terms
+  static constexpr bool kFoldsTerms = false;   // see winograd_product.h
   typedef uint32_t Int __attribute__((vector_size(Size)));  // unsigned, so that it wraps
   typedef int32_t Signed __attribute__((vector_size(Size)));
   typedef int16_t Shorts __attribute__((vector_size(Size)));
   typedef uint8_t Bytes __attribute__((vector_size(Size)));
   typedef float Float __attribute__((vector_size(Size)));
+
+  // Traits may hide a value's origin here. gcc otherwise reorders a tile's work around its loop,
+  // and runs out of registers.
+  static EIGHTFOLD_INLINE Int settle(Int value) { return value; }
 };
 
 using Granule = Vectors<kChannelGranule>::Bytes;

@@ -6,7 +6,7 @@
 namespace eightfold {
 namespace {
 
-// Twice applied to uint8, the results stay within [-12750, 17340].
+// Twice applied to uint8 less 128, the results stay within +-12800.
 template <class Shorts>
 EIGHTFOLD_INLINE void transform_inputs(const Shorts (&d)[6], Shorts (&out)[6]) {
   const Shorts even = d[4] - d[2], odd = d[3] - d[1];
@@ -35,10 +35,12 @@ template <class V>
 void winograd_input(const WinogradInput& arguments) {
   using Shorts = typename V::Shorts;
   const WinogradInput in = arguments;
+  const Transformed& out = in.transformed;
   for (int tile = 0; tile < in.tiles; ++tile) {
-    for (int channel = 0; channel < in.depth; channel += 2 * V::kLanes) {
-      const uint8_t* from = in.input + in.starts[tile] + channel;
-      int16_t* to = in.transformed + ptrdiff_t(tile) * 36 * in.depth + channel;
+    uint8_t* const transformed = out.data + tile * out.tile_bytes;
+    for (int term = 0; term < in.terms; term += V::kLanes) {
+      const uint8_t* from = in.input + in.starts[tile] + 2 * term;
+      uint8_t* to = transformed + 4 * term;
       Shorts half[6][6], line[6], done[6];
       EIGHTFOLD_UNROLL
       for (int y = 0; y < 6; ++y, from += in.row_bytes) {
@@ -51,14 +53,21 @@ void winograd_input(const WinogradInput& arguments) {
         EIGHTFOLD_UNROLL
         for (int y = 0; y < 6; ++y) line[y] = half[y][x];
         transform_inputs(line, done);
+        if (x == 1) done[1] -= 36 * 128;  // the only position that a constant reaches
         EIGHTFOLD_UNROLL
-        for (int y = 0; y < 6; ++y, to += in.depth) store(to, done[y]);  // position 6x + y
+        for (int y = 0; y < 6; ++y, to += out.position_bytes) store(to, done[y]);  // at 6x + y
+      }
+    }
+    if constexpr (V::kFoldsTerms) {
+      for (int position = 0; position < kWinogradPositions; position += 4) {
+        V::find_excess(transformed + position * out.position_bytes, out.position_bytes, in.terms,
+                       out.excess + tile * kWinogradPositions + position);
       }
     }
   }
 }
 
-// Needs: each true sum, without its bias, below 2^25 in magnitude; an epilogue other than kSums.
+// Needs: each true sum, without its bias, below 2^25 in magnitude.
 template <class V>
 void winograd_output(const WinogradOutput& tile, const Output& output) {
   using Int = typename V::Int;
@@ -67,13 +76,13 @@ void winograd_output(const WinogradOutput& tile, const Output& output) {
     constexpr int N = decltype(count)::value;
     Int sums[16][N];
     for (int v = 0; v < N; ++v) {
-      const int32_t* from = tile.products + v * V::kLanes;
+      const uint8_t* from = tile.products + v * sizeof(Int);
       const Int bias = load<Int>(tile.bias + v * V::kLanes);
       Int half[6][4], line[6], done[4];
       EIGHTFOLD_UNROLL
       for (int x = 0; x < 6; ++x) {
         EIGHTFOLD_UNROLL
-        for (int y = 0; y < 6; ++y) line[y] = load<Int>(from + (6 * x + y) * N * V::kLanes);
+        for (int y = 0; y < 6; ++y, from += tile.position_bytes) line[y] = load<Int>(from);
         transform_products(line, half[x]);
       }
       EIGHTFOLD_UNROLL
@@ -87,11 +96,12 @@ void winograd_output(const WinogradOutput& tile, const Output& output) {
         }
       }
     }
+    const Writer<V, N> writer(output);
     int32_t places[16];
     for (int i = 0; i < 16; ++i) places[i] = tile.place + i / 4 * tile.width + i % 4;
-    if (tile.columns == 4) return finish<V, N>(output, sums, places, 4 * tile.rows);
+    if (tile.columns == 4) return finish<V, N>(writer, sums, places, 4 * tile.rows);
     for (int y = 0; y < tile.rows; ++y) {
-      finish<V, N>(output, sums + 4 * y, places + 4 * y, tile.columns);
+      finish<V, N>(writer, sums + 4 * y, places + 4 * y, tile.columns);
     }
   });
 }

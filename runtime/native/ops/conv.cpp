@@ -70,7 +70,7 @@ Panel PanelBuilder::finish(const int32_t* bias) {
   return {packed, offsets, bias, int(kept.size()), vectors_};
 }
 
-ConvStep::ConvStep(const Setup& setup, const Filters& filters)
+ConvStep::ConvStep(const Setup& setup, const Filters& filters, int centre)
     : kernels_(setup.kernels),
       window_(filters.window),
       input_zero_(uint8_t(setup.node.integer("input_zero", 0, 255))) {
@@ -79,11 +79,11 @@ ConvStep::ConvStep(const Setup& setup, const Filters& filters)
 
   const int32_t* given = setup.node.integers("bias", filters.count);
   std::vector<int32_t> bias(given, given + filters.count);
-  for (int channel = 0; channel < filters.count && input_zero_ != 0; ++channel) {
+  for (int channel = 0; channel < filters.count && input_zero_ != centre; ++channel) {
     for (int part = 0; part < filters.parts; ++part) {
       const int8_t* filter = filters.of(channel, part);
       const uint32_t sum = std::accumulate(filter, filter + filters.size, 0u);
-      bias[channel] = int32_t(bias[channel] - input_zero_ * sum);
+      bias[channel] = int32_t(bias[channel] - (input_zero_ - centre) * sum);
     }
   }
   bias_ = setup.constants.copy(bias);

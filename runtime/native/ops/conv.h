@@ -49,7 +49,8 @@ class ConvStep : public Step {
   Range rows_read(Range rows) const final { return window_.rows_read(rows); }
 
  protected:
-  ConvStep(const Setup& setup, const Filters& filters);
+  // `centre` is what the kernels themselves take off every input code.
+  ConvStep(const Setup& setup, const Filters& filters, int centre = 0);
 
   // Cuts the output channels into blocks of up to `most` vectors, as evenly as it can.
   void cut_into_blocks(int channels, int most);
