@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from ...calib.observer import not_finite
 from ...datasets import DataError, Sample
 from ...runtime import FloatExecutor, ModelError, Session
 from ..boundary import final_operator, input_specs, real_outputs
@@ -44,7 +45,7 @@ class Comparison:
     ) -> None:
         float_model, int8_model = runnable(float_model), runnable(int8_model)
         self.samples = 0
-        self._int8_model = int8_model
+        self._float_model, self._int8_model = float_model, int8_model
         self._int8_specs = {spec.name: spec for spec in input_specs(int8_model)}
         self._classes, self._threads = classes, threads
         self._inputs = _matched("inputs", float_model.graph.inputs, int8_model.graph.inputs)
@@ -59,8 +60,14 @@ class Comparison:
         ]
 
     def add(self, sample: Sample) -> None:
-        wanted = _finite(self._float.run(sample.inputs), "float", sample)
-        got = _finite(self._run_int8(sample.inputs), "INT8", sample)
+        wanted, got = self._float.run(sample.inputs), self._run_int8(sample.inputs)
+        if not _all_finite(wanted):
+            raise not_finite(self._float_model, sample)
+        if not _all_finite(got):
+            raise ModelError(
+                f"the INT8 model gives NaN or infinity on {sample.name}, and the float one does "
+                "not. Quantize with --keep-float for the layers ahead of any Log, Div or Sqrt."
+            )
         self._first = self._first or sample
         self.samples += len(sample.members) or 1
         for tally in self._tallies:
@@ -123,16 +130,8 @@ def rows_of(output: np.ndarray, sample: Sample) -> list[tuple[Sample, np.ndarray
     return [(member, output[row : row + 1]) for row, member in enumerate(sample.members)]
 
 
-def _finite(
-    outputs: Mapping[str, np.ndarray], which: str, sample: Sample
-) -> Mapping[str, np.ndarray]:
-    for name, array in outputs.items():
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise ModelError(
-                f"output '{name}' of the {which} model is NaN or infinite on {sample.name}. "
-                "Check that sample and its preprocessing, or leave it out."
-            )
-    return outputs
+def _all_finite(outputs: Mapping[str, np.ndarray]) -> bool:
+    return all(np.isfinite(array).all() for array in outputs.values() if array.dtype.kind == "f")
 
 
 def _matched(what: str, floats: Iterable[ir.Value], int8s: Iterable[ir.Value]) -> dict[str, str]:

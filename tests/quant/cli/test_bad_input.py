@@ -89,12 +89,14 @@ def test_a_nan_is_named_and_the_earlier_output_survives(refusal, project, flag):
     assert "input 'x' holds NaN in samples.npy[13]" in refusal(*QUANTIZE, flag, "samples.npy")
 
 
-def test_a_log_of_zero_names_the_sample_and_the_tensor(refusal, project):
+@pytest.mark.parametrize("flag", ["--calib", "--eval"])
+def test_a_log_of_zero_names_the_sample_and_the_tensor(refusal, project, flag):
     write_cnn(project / "model.onnx", opening=[("Log",)])
     samples = np.random.default_rng(0).uniform(1, 2, (20, 3, 16, 16))
+    np.save("good.npy", samples)
     samples[6, 0, 0, 0] = 0
     np.save("samples.npy", samples)
-    message = refusal(*QUANTIZE, "--calib", "samples.npy")
+    message = refusal(*QUANTIZE, "--calib", "good.npy", flag, "samples.npy")
     assert "samples.npy[6]" in message and "log0" in message
 
 
