@@ -29,15 +29,16 @@ COORDINATES: dict[str, Callable[[np.ndarray, Axis], np.ndarray]] = {
     "half_pixel": _half_pixel,
     "pytorch_half_pixel": lambda x, a: _half_pixel(x, a) * (a.outputs > 1),
     "half_pixel_symmetric": lambda x, a: (
-        a.size / 2 * (1 - a.outputs / (a.scale * a.size)) + (x + 0.5) / a.scale - 0.5
-    ),
+        a.size / 2 * (1 - a.outputs / (a.scale * a.size)) + _half_pixel(x.astype(float), a)
+    ).astype(np.float32),
     "asymmetric": lambda x, a: x / a.scale,
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
     "align_corners": lambda x, a: x * (a.size - 1) / max(a.outputs - 1, 1),
 }
+_TIE = 1e-6  # onnxruntime takes a place this close to a half as one
 NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda x: np.ceil(x.astype(np.float64) - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x.astype(np.float64) + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x.astype(np.float64) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(np.float64) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
