@@ -1,6 +1,8 @@
 """The rule for Resize."""
 
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -14,10 +16,11 @@ from ..ops.resize import (
     ResizeNearest,
     Sampling,
 )
+from ..program import Op
 from .constants import constant, operand
-from .move import lower_sized_move, moved_codes
+from .move import lower_sized_move
 from .sizes import with_operands
-from .state import Lowering, attribute, label, target_after
+from .state import Codes, Lowering, Sums, attribute, label, only_reader, target_after
 
 _SCALES_AND_SIZES = (2, 3)
 
@@ -45,20 +48,41 @@ def resize(node: ir.Node, lowering: Lowering) -> None:
 
 
 def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]) -> None:
-    x, target = moved_codes(node, lowering), target_after(node.outputs[0])
-    if x is None or target is None or len(_changing_axes(node, lowering)) > 2:
+    source, result = operand(node, 0), node.outputs[0]
+    if source is None or not isinstance(x := lowering.held.get(source), Codes | Sums):
         return
-    ratio = np.array([x.grid.scale / target.grid.scale])
-    if not np.isfinite(ratio * 512).all():
-        raise ValueError("its output scale is too small for its input scale")
-    common = (label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
-    steps = Dequantize(*common, x.grid.zero, ratio, np.zeros_like(ratio))
+    axes, target = _changing_axes(node, lowering), target_after(result)
+    is_image = len(lowering.shape(source) or ()) == 4 and (isinstance(x, Codes) or x.axis == 1)
+    if is_image and not axes:
+        lowering.held[result] = x
+    elif isinstance(x, Codes) and target and len(axes) <= 2:
+        ratio = np.array([x.grid.scale / target.grid.scale])
+        if not np.isfinite(ratio * 512).all():
+            raise ValueError("its output scale is too small for its input scale")
+        common = (label(node), (x.tensor,), lowering.fresh(result))
+        steps = Dequantize(*common, x.grid.zero, ratio, np.zeros_like(ratio))
+        if op := _make_linear(node, lowering, sampling, steps, target.rounding):
+            lowering.finish(op, target)
+    elif is_image and min(axes) >= 2:
+        # A segmenter's last step. Its floats are the largest tensor, so they are written once.
+        reader = only_reader(result)
+        is_transposed = reader is not None and reader.op_type == "Transpose"
+        if reader and is_transposed and list(attribute(reader, "perm", ())) == [0, 2, 3, 1]:
+            result = reader.outputs[0]
+        real = dataclasses.replace(lowering.export(source), name=label(node), output=result.name)
+        if op := _make_linear(node, lowering, sampling, real, None, result is not node.outputs[0]):
+            lowering.emit(op)
+
+
+def _make_linear(
+    node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling], real: Op, *fields: Any
+) -> Op | None:
+    assert isinstance(real, Dequantize)
 
     def make(*operands: tuple) -> ResizeLinear:
-        return ResizeLinear(*common, sampling(*operands), steps, target.rounding)
+        return ResizeLinear(real.name, real.inputs, real.output, sampling(*operands), real, *fields)
 
-    if op := with_operands(node, lowering, _SCALES_AND_SIZES, make):
-        lowering.finish(op, target)
+    return with_operands(node, lowering, _SCALES_AND_SIZES, make)
 
 
 def _changing_axes(node: ir.Node, lowering: Lowering) -> list[int]:
@@ -67,6 +91,7 @@ def _changing_axes(node: ir.Node, lowering: Lowering) -> list[int]:
     scales = constant(operand(node, 2))
     if scales is not None and scales.size:
         axes = attribute(node, "axes") or range(scales.size)
-        return [axis for axis, scale in zip(axes, scales, strict=True) if scale != 1]
+        changing = [axis for axis, scale in zip(axes, scales, strict=True) if scale != 1]
+        return [axis % len(before) for axis in changing] if before else changing
     pairs = enumerate(zip(before, after or [None] * len(before), strict=True))
     return [axis for axis, (a, b) in pairs if (a != b if a and b else axis >= 2)]

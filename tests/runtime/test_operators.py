@@ -1,4 +1,4 @@
-"""The operators between convolutions: every ISA against the reference, and that against onnxruntime."""
+"""The operators between convolutions, on every ISA and against onnxruntime."""
 
 import numpy as np
 import pytest

@@ -69,6 +69,18 @@ def test_named_axes_and_aspect(policy):
     check_against_onnxruntime(b, y)
 
 
+@pytest.mark.parametrize("channels", [1, 2, 21])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_last_resize_writes_floats_itself(channels, channels_last):
+    b = QdqBuilder()
+    x, outputs = b.input((2, 8, 7, 10)), []
+    for y in (b.conv(x, channels), b.node("Relu", b.sums(x, channels))):
+        y = b.node("Resize", y, "", np.float32([1, 1, 1, 1]), mode="linear")
+        y = b.node("Resize", y, "", "", np.array([2, channels, 30, 37]), mode="linear")
+        outputs.append(b.node("Transpose", y, perm=[0, 2, 3, 1]) if channels_last else y)
+    check_against_onnxruntime(b, *outputs)
+
+
 def test_what_has_no_kernel_stays_in_float():
     b = QdqBuilder()
     cubic = resized(b, b.input((1, 3, 5, 5)), np.float32([1, 1, 2, 2]), mode="cubic")
@@ -90,16 +102,14 @@ def sized_by_shapes(b, size):
 
 
 def test_sizes_computed_from_shapes_stay_in_one_call():
-    session = None
-    for size in [(9, 12), (14, 7)]:
-        b = QdqBuilder()
-        y = sized_by_shapes(b, size)
-        (expected,) = check_against_onnxruntime(b, y)
-        other = QdqBuilder()
-        assert expected.shape == (1, 8, size[0], size[1] // 2)
-        session = session or Session(other.model(sized_by_shapes(other, size).codes))
-        assert session.run(b.feeds)[y.codes].shape == expected.shape
+    b = QdqBuilder()
+    y = sized_by_shapes(b, (9, 12))
+    check_against_onnxruntime(b, y)
+    session = Session(b.model(y.codes))
     assert len(session._stages) == 1
+    for height, width in [(9, 12), (14, 7)]:
+        (codes,) = session.run({"x0": np.ones((1, 3, height, width), np.float32)}).values()
+        assert codes.shape == (1, 8, height, width // 2)
 
 
 def test_an_empty_output_is_refused_by_name():

@@ -40,4 +40,5 @@ def decoder(b):
     scores = b.round(b.node("Softmax", b.conv(grown, 5), axis=1), 1 / 256, 0)
     grouped = conv_transpose(b, b.conv(x, 48), 48, (3, 3), group=48, strides=[2, 2])
     mask = conv_transpose(b, b.conv(x, 48), 1, (2, 2), strides=[2, 2])
-    return [large.codes, scores.codes, b.round(grouped, 0.01).codes, mask]
+    floats = b.node("Resize", b.sums(x, 21), "", np.float32([1, 1, 1.5, 1.1]), mode="linear")
+    return [floats, large.codes, scores.codes, b.round(grouped, 0.01).codes, mask]
