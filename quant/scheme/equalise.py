@@ -13,17 +13,18 @@ import onnx_ir as ir
 from ...calib.statistics import Statistics
 from ..graph import name_of
 from ..weights import Weights
+from .grid import Grid
 from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
-from .site_cost import STEPS_PER_OCTAVE, SiteCost, ratio
+from .site_cost import STEPS_PER_OCTAVE, Choice, SiteCost, ratio
 from .ties import FIXED, find_ties
+from .widths import Sums, choose_widths
 
 Factors = dict[ir.Value, np.ndarray]
-Ranges = dict[str, tuple[float, float]]
+Grids = dict[str, Grid]
 
-_SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, STEPS_PER_OCTAVE + 1)
-_ROUNDS = 5
-K = dict(left=0.3, floor=-48)
+_SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
+K = dict(left=0.3, floor=-48, rounds=4)
 
 
 def site_costs(parts: Partition, statistics: Statistics) -> dict[str, SiteCost]:
@@ -36,10 +37,12 @@ def site_costs(parts: Partition, statistics: Statistics) -> dict[str, SiteCost]:
     return costs
 
 
-def ranges_by_effect(parts: Partition, costs: Mapping[str, SiteCost]) -> Ranges:
-    for name, cost in costs.items():
-        cost.choose_ends(np.zeros(parts.sites[name].channels, np.intp))
-    return {name: cost.range for name, cost in costs.items()}
+def grids_by_effect(parts: Partition, costs: Mapping[str, SiteCost], sums: Sums) -> Grids:
+    offers = {
+        name: cost.offers(np.zeros(parts.sites[name].channels, np.intp))
+        for name, cost in costs.items()
+    }
+    return {name: costs[name].grid(choice) for name, choice in choose_widths(offers, sums).items()}
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,9 @@ class _WeightCost:
 
 
 def equalise(
-    parts: Partition, statistics: Statistics, costs: Mapping[str, SiteCost]
-) -> tuple[Ranges, Factors]:
-    """Alternates between the best ends for the factors and the best factors for the ends."""
+    parts: Partition, statistics: Statistics, costs: Mapping[str, SiteCost], sums: Sums
+) -> tuple[Grids, Factors]:
+    """Alternates between the best grids for the factors and the best factors for the grids."""
     ties = find_ties(parts)
     ids = {name: ties.factor_of[site.value] for name, site in parts.sites.items()}
     free = np.ones(ties.count, bool)
@@ -75,23 +78,24 @@ def equalise(
         free[ids[name]] = False
     layers = [_weight_cost(layer, parts, statistics, ties.factor_of) for layer in parts.layers]
     shifts = np.zeros(ties.count, np.intp)
-    for round_number in range(_ROUNDS + 1):
-        for name, cost in costs.items():
-            cost.choose_ends(shifts[ids[name]])
-        if round_number == _ROUNDS:
-            break
+
+    def best_choices() -> dict[str, Choice]:
+        return choose_widths({n: cost.offers(shifts[ids[n]]) for n, cost in costs.items()}, sums)
+
+    for _ in range(K["rounds"]):
+        choices = best_choices()
         rising, falling = np.zeros((2, ties.count))
         for layer in filter(None, layers):
             for total, part in zip((rising, falling), layer.slopes(shifts), strict=True):
                 np.add.at(total, layer.factor_ids, part)
         table = np.outer(rising, ratio(2 * _SHIFTS)) + np.outer(falling, ratio(-2 * _SHIFTS))
         for name, cost in costs.items():
-            np.add.at(table, ids[name], cost.of_shifts(_SHIFTS))
+            np.add.at(table, ids[name], cost.of_shifts(choices[name], _SHIFTS))
         table[:, _SHIFTS < K["floor"]] = np.inf
         shifts = _SHIFTS[table.argmin(axis=1)] * free
     factors = {value: ratio(shifts[found]) for value, found in ties.factor_of.items()}
-    ranges = {name: cost.range for name, cost in costs.items()}
-    return ranges, {value: found for value, found in factors.items() if (found != 1).any()}
+    grids = {name: costs[name].grid(choice) for name, choice in best_choices().items()}
+    return grids, {value: found for value, found in factors.items() if (found != 1).any()}
 
 
 def _weight_cost(

@@ -13,11 +13,12 @@ from ...calib.ranges import choose_range
 from ...calib.statistics import Request, Statistics
 from ..graph import attribute, is_op, name_of, sole_consumer
 from ..weights import Weights
-from .equalise import Factors, Ranges, equalise, equalised_weights, ranges_by_effect, site_costs
+from .equalise import Factors, Grids, equalise, equalised_weights, grids_by_effect, site_costs
 from .grid import Grid
 from .partition import Partition, Site
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
 from .site_cost import SiteCost
+from .widths import find_sums
 
 # A covariance of this size takes 170 MB. Layers with longer rows are rounded to nearest.
 LONGEST_ROW = 9216
@@ -30,6 +31,7 @@ class Recipe:
     feedback: bool = False
     ranges_by_effect: bool = False
     equalise: bool = False
+    exact_sums: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,17 +77,19 @@ class Planner:
 
     @functools.cached_property
     def _costs(self) -> dict[str, SiteCost]:
-        return site_costs(self.parts, self.statistics)
+        costs = site_costs(self.parts, self.statistics)
+        return {name: cost for name, cost in costs.items() if name not in self.fixed_grids}
 
     def plan(self, recipe: Recipe) -> Plan:
-        ranges: Ranges = {}
+        grids: Grids = {}
         factors: Factors = {}
+        sums = find_sums(self.parts, self._costs) if recipe.exact_sums else {}
         if recipe.equalise:
-            ranges, factors = equalise(self.parts, self.statistics, self._costs)
+            grids, factors = equalise(self.parts, self.statistics, self._costs, sums)
         elif recipe.ranges_by_effect:
-            ranges = ranges_by_effect(self.parts, self._costs)
+            grids = grids_by_effect(self.parts, self._costs, sums)
         grids = {
-            name: Grid.covering(*(ranges.get(name) or self._own_range(name)), site.ceiling)
+            name: grids.get(name) or Grid.covering(*self._own_range(name), site.ceiling)
             for name, site in self.parts.sites.items()
         }
         grids |= self.fixed_grids

@@ -1,64 +1,92 @@
-"""The expected cost, at the model's output, of one tensor's range and channel factors.
+"""The expected cost, at the model's output, of one tensor's grid and channel factors.
 
-Ranges and factors are whole numbers of steps on a logarithmic scale, so that scaling a channel
-is a shift along its table of clipping costs.
+Widths of ranges, and factors, are whole numbers of steps on a logarithmic scale, so that scaling
+a channel is a shift along its table of clipping costs.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ...calib.effect import Effect
 from ...calib.extremes import Extremes
-from .grid import TOP
+from .grid import SMALLEST_SCALE, TOP, Grid
 
 STEPS_PER_OCTAVE = 8
-_LOWEST, _HIGHEST = -12 * STEPS_PER_OCTAVE, 4 * STEPS_PER_OCTAVE
-_LEVELS = np.arange(_LOWEST, _HIGHEST + 1)
-_ENDS = np.arange(-8 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
-K = dict(spread=0.12, prior=1.0)
+# Both count from the width that just holds the largest value seen.
+_LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
+_WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
+K = dict(spread=0.1, prior=0.5, raw=0, clipw=1.0)
 
 
 def ratio(steps: np.ndarray | int) -> np.ndarray:
     return np.exp2(np.divide(steps, STEPS_PER_OCTAVE))
 
 
-class SiteCost:
-    """`ends` holds the current high and low end, in steps from the largest value seen."""
+class Choice(NamedTuple):
+    """A range of width ratio(`width`). `exact` says that its values fall on the grid anyway."""
 
+    width: int
+    zero_point: int
+    exact: bool = False
+
+
+class Offers(NamedTuple):
+    """For each of `widths`: the best zero point, and what clipping and rounding then cost."""
+
+    widths: np.ndarray
+    zero_points: np.ndarray
+    clipping: np.ndarray
+    rounding: np.ndarray
+
+
+class SiteCost:
     def __init__(self, effect: Effect, extremes: Extremes, ceiling: float, samples: int) -> None:
         low, high = extremes.range
-        self._unit = ceiling if math.isfinite(ceiling) else extremes.magnitude
-        self._used = np.array([high > 0, low < 0])
+        # Widths count from 1, so that tensors can share them; or from a ceiling, to hit it.
+        self.is_capped = math.isfinite(ceiling)
+        self._unit = ceiling if self.is_capped else 1.0
+        largest = STEPS_PER_OCTAVE * math.log2(extremes.magnitude)
+        self._origin = 0 if self.is_capped else round(largest)
+        self._zero_points = np.arange(0 if high > 0 else TOP, TOP + 1 if low < 0 else 1)
         self._rounding = effect.rounding / (12 * TOP**2)
-        self._clipping = _unseen_clipping(effect, self._unit * ratio(_LEVELS), samples)
-        if math.isfinite(ceiling):  # saturation has to do the Clip's work
-            self._clipping[0, :, _LEVELS > 0] = np.inf
-        self.ends = np.zeros(2, np.intp)
+        thresholds = self._unit * ratio(self._origin + _LEVELS)
+        self._clipping = _unseen_clipping(effect, thresholds, samples)
+        if self.is_capped:  # saturation has to do the Clip's work
+            self._clipping[0, :, _LEVELS > 0] = np.finfo(np.float32).max
 
-    @property
-    def range(self) -> tuple[float, float]:
-        high, low = self._unit * ratio(self.ends) * self._used
-        return -float(low), float(high)
+    def grid(self, choice: Choice) -> Grid:
+        octaves, steps = divmod(choice.width, STEPS_PER_OCTAVE)  # an octave up is exactly twice
+        scale = math.ldexp(self._unit * float(ratio(steps)) / TOP, octaves)
+        return Grid(np.float32(max(scale, SMALLEST_SCALE)), choice.zero_point)
 
-    def choose_ends(self, shifts: np.ndarray) -> None:
-        """The best ends when each channel's own are `shifts` steps from them."""
-        rounding = self._rounding @ ratio(2 * shifts)
-        high, low = (self._clipped(side, shifts[:, None] + _ENDS).sum(axis=0) for side in (0, 1))
-        highs, lows = self._unit * ratio(_ENDS) * self._used[:, None]
-        cost = rounding * np.add.outer(highs, lows) ** 2 + np.add.outer(high, low)
-        self.ends = _ENDS[list(np.unravel_index(cost.argmin(), cost.shape))]
+    def offers(self, shifts: np.ndarray) -> Offers:
+        """When each channel's own range is `shifts` steps from the tensor's."""
+        columns = (shifts[:, None] + np.arange(len(_LEVELS)))[None]
+        totals = _at(self._clipping, columns).sum(axis=1, dtype=np.float64)
+        ends = _WIDTHS[:, None] + _ends(self._zero_points)[:, None]
+        clipping = sum(np.interp(ends[side], _LEVELS, totals[side]) for side in (0, 1))
+        widths = self._origin + _WIDTHS
+        rounding = self._rounding @ ratio(2 * shifts) * (self._unit * ratio(widths)) ** 2
+        best = np.argmin(clipping, axis=1)
+        return Offers(widths, self._zero_points[best], np.min(clipping, axis=1), rounding)
 
-    def of_shifts(self, shifts: np.ndarray) -> np.ndarray:
-        """[channel, shift]: each channel's cost, with the current ends, at each of `shifts`."""
-        low, high = self.range
-        cost = np.outer(self._rounding, ((high - low) * ratio(shifts)) ** 2)
-        for side, end in enumerate(self.ends):
-            cost += self._clipped(side, end + shifts[None])
+    def of_shifts(self, choice: Choice, shifts: np.ndarray) -> np.ndarray:
+        """[channel, shift]: each channel's cost at each of `shifts`."""
+        widths = self._unit * ratio(choice.width + shifts)
+        cost = np.outer(self._rounding * (not choice.exact), widths**2)
+        for table, end in zip(self._clipping, _ends(np.array(choice.zero_point)), strict=True):
+            below, part = divmod(choice.width - self._origin - _LEVELS[0] + end, 1)
+            for column, weight in ((below, 1 - part), (below + 1, part)):
+                cost += weight * table.take(int(column) + shifts, axis=1, mode="clip")
         return cost
 
-    def _clipped(self, side: int, levels: np.ndarray) -> np.ndarray:
-        return _at(self._clipping[side], levels - _LOWEST)
+
+def _ends(zero_points: np.ndarray) -> np.ndarray:
+    """The high and the low end of a range, in steps from its width."""
+    shares = np.stack([TOP - zero_points, zero_points]) / TOP
+    return STEPS_PER_OCTAVE * np.log2(np.maximum(shares, 1e-9))
 
 
 def _at(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -80,9 +108,11 @@ def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np
         below = np.minimum(rung.astype(np.intp), len(rungs) - 2)
         blend[below, columns] += weight * (below + 1 - rung)
         blend[below + 1, columns] += weight * (rung - below)
-    own = effect.clipping @ blend.astype(np.float32)
-    # Second, a quiet channel might once act like a typical one, measured in effect on the output.
+    own = effect.clipping @ (K["clipw"] * blend).astype(np.float32)
+    # Second, a quiet channel might once act like a typical one. If the output is unusually
+    # sensitive to it, that means as large an effect, not as large a value.
     relative = effect.sensitivity / effect.sensitivity.mean()
-    offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(2.0**-16))).astype(np.intp)
+    offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(1))).astype(np.intp)
     typical = _at(own, (columns - offset[:, None])[None]).mean(axis=1, keepdims=True)
+
     return own + _at(typical, (columns + offset[:, None])[None]) * np.float32(K["prior"] / samples)
