@@ -4,14 +4,12 @@ import itertools
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from ..datasets import Sample
 from .errors import CalibrationError
-from .moments import Covariance
-from .nodes import Tensors, attribute
+from .moments import Covariance, Mixtures
 from .observer import Observer
 from .statistics import Request, Statistics
 
@@ -25,23 +23,21 @@ def collect(
     """Reads `samples` once."""
     observer, total, numbered = Observer(model, request), Statistics(), enumerate(samples)
 
-    def add_patches(name: str, chunk: list[Tensors]) -> None:
-        total.covariances[name].add(np.concatenate([found.pop(name) for found in chunk], axis=1))
+    def add(name: str, chunk: list[dict[str, Mixtures]]) -> None:
+        total.covariances[name].add(Mixtures.joined([found.pop(name) for found in chunk]))
 
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
         while batch := list(itertools.islice(numbered, CHUNK * -(-threads // CHUNK))):
-            patches = []
+            mixtures = []
             for statistics, found in pool.map(observer.observe, *zip(*batch, strict=True)):
                 total.merge(statistics)
-                patches.append(found)
-            for name, first in patches[0].items():
-                if name not in total.covariances:
-                    groups = attribute(observer.layers[name], "group", 1)
-                    total.covariances[name] = Covariance(groups, len(first) // groups)
-            largest_first = sorted(patches[0], key=lambda name: -len(patches[0][name]))
-            for start in range(0, len(patches), CHUNK):
-                chunk = itertools.repeat(patches[start : start + CHUNK])
-                list(pool.map(add_patches, largest_first, chunk))
+                mixtures.append(found)
+            shapes = {name: first.sums.shape[:2] for name, first in mixtures[0].items()}
+            total.covariances = total.covariances or {n: Covariance(*s) for n, s in shapes.items()}
+            largest_first = sorted(shapes, key=lambda name: -shapes[name][1])
+            for start in range(0, len(mixtures), CHUNK):
+                chunk = itertools.repeat(mixtures[start : start + CHUNK])
+                list(pool.map(add, largest_first, chunk))
     if not total.samples:
         raise CalibrationError("there is no sample to calibrate on.\nGive at least one image.")
     return total

@@ -62,6 +62,10 @@ class Effect:
         self.first_rung = max(self.first_rung, other.first_rung)
 
     @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.sensitivity.sum() + self.clipping[:, :, 0].sum()))
+
+    @property
     def thresholds(self) -> np.ndarray:
         rungs = np.arange(self.first_rung, self.first_rung + RUNGS, dtype=np.uint32)
         return (rungs << _RUNG_SHIFT).view(np.float32).astype(np.float64)

@@ -46,20 +46,15 @@ def _conv(s: Step) -> np.ndarray | None:
         return None
     x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
     window = Window.of(s.node, w.shape[2:], x.shape[2:], s.g.shape[2:])
-    result = np.zeros(x.shape, np.float32)
     if groups == len(w) == x.shape[1]:
+        result = np.zeros(x.shape, np.float32)
         per_tap = w.reshape(groups, -1).T.reshape(-1, groups, *(1,) * (x.ndim - 2))
         for weight, (written, read) in zip(per_tap, window.taps(), strict=True):
             result[read] += weight * s.g[written]
         return result
     rows = w.reshape(groups, len(w) // groups, -1)
     patches = rows.swapaxes(1, 2) @ s.g.reshape(len(x), groups, rows.shape[1], -1)
-    if math.prod(window.kernel) == 1 and x.shape[2:] == window.outputs and not any(window.before):
-        return patches.reshape(x.shape)
-    patches = patches.reshape(*x.shape[:2], -1, *window.outputs)
-    for tap, (written, read) in enumerate(window.taps()):
-        result[read] += patches[:, :, tap][written]
-    return result
+    return window.scatter(patches.reshape(*x.shape[:2], -1, patches.shape[-1]))
 
 
 def _conv_transpose(s: Step) -> np.ndarray | None:
@@ -67,9 +62,7 @@ def _conv_transpose(s: Step) -> np.ndarray | None:
         return None
     x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
     window = Window.of(s.node, w.shape[2:], s.g.shape[2:], x.shape[2:])
-    patches = np.zeros((*s.g.shape[:2], math.prod(window.kernel), *x.shape[2:]), np.float32)
-    for tap, (written, read) in enumerate(window.taps()):
-        patches[:, :, tap][written] = s.g[read]
+    patches = window.gather(s.g)
     rows = w.reshape(groups, len(w) // groups, -1)
     return (rows @ patches.reshape(len(x), groups, rows.shape[2], -1)).reshape(x.shape)
 

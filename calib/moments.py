@@ -1,15 +1,18 @@
 """The mean and the covariance of the input patches that a layer's weights multiply."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from .window import Window, tap_coverage, tap_sources
+from .window import Window, tap_coverage
 
-# Neighbouring patches say much the same, so a large map is sampled.
-PATCHES_PER_IMAGE = 192
+import os
+_GRADIENTS_PER_IMAGE = int(os.environ.get("NG", 48))
+_PATCHES_PER_IMAGE = int(os.environ.get("NP", 16))
+_PATCH_SHARE = float(os.environ.get("PS", 0.3))
 _BAND = 384
 
 
@@ -34,52 +37,85 @@ class PatchMean:
         return self.total / self.count
 
 
-def sample_patches(x: np.ndarray, window: Window, random: np.random.Generator) -> np.ndarray:
-    """Some patches of `x`, as [input channel and tap, patch]."""
-    sources = tap_sources(window)
-    if sources.shape[1] > PATCHES_PER_IMAGE:
-        chosen = random.choice(sources.shape[1], PATCHES_PER_IMAGE, replace=False, shuffle=False)
-        sources = sources[:, np.sort(chosen)]
-    patches = x.reshape(*x.shape[:2], -1).take(sources, axis=2, mode="wrap")
-    if (sources < 0).any():
-        patches *= (sources >= 0).astype(np.float32)
-    return patches.transpose(1, 2, 0, 3).reshape(x.shape[1] * len(sources), -1)
+class Mixtures(NamedTuple):
+    """Weighted sums of one image's patches, [group, weight, sum], and each sum's total weight."""
+
+    sums: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls, patches: np.ndarray, gradient: np.ndarray | None, random: np.random.Generator
+    ) -> Self:
+        """From `patches` [group, weight, position] and the layer's [group, output, position].
+
+        A weight error e changes the model's output by e . sum(g * patch). Weighting by g thus
+        counts each patch as much as it matters, and sees errors that add up over a region. Some
+        single patches are mixed in, for what the gradients happen to miss.
+        """
+        groups, size, positions = patches.shape
+        count = min(positions, max(_PATCHES_PER_IMAGE, 4096 // size))
+        weight = np.float32(math.sqrt(_PATCH_SHARE / count))
+        singles = patches.take(np.sort(random.choice(positions, count, replace=False)), axis=2)
+        found = cls(singles * weight, np.full((groups, 1, count), weight))
+        if gradient is None or count == positions == 1:
+            return found
+        outputs = gradient.shape[1]
+        if outputs > _GRADIENTS_PER_IMAGE:  # with random signs, the cross terms average out
+            order = np.resize(random.permutation(outputs), (-(-outputs // _GRADIENTS_PER_IMAGE), _GRADIENTS_PER_IMAGE))
+            signs = random.choice(np.array([-1, 1], np.float32), (*order.shape, 1))
+            gradient = (gradient[:, order] * signs).sum(axis=1)
+        norm = np.linalg.norm(gradient) / math.sqrt(groups)  # every image counts the same
+        if not 0 < norm < math.inf:
+            return found
+        gradient = gradient.swapaxes(1, 2) / norm
+        return cls.joined([found, cls(patches @ gradient, gradient.sum(axis=1, keepdims=True))])
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate(arrays, axis=2) for arrays in zip(*parts, strict=True)))
 
 
 class Covariance:
-    """Of the patches of each group of a layer. Only bands of the lower triangle are stored."""
+    """Of each group's `Mixtures`, about the `mean` patch that makes it smallest.
+
+    Only bands of the lower triangle are stored.
+    """
 
     def __init__(self, groups: int, size: int) -> None:
         self.count = 0
         self.mean = np.zeros((groups, size, 1), np.float32)
+        self._weight = np.zeros((groups, 1, 1), np.float32)
         self._bands = [
             np.zeros((groups, min(_BAND, size - start), min(start + _BAND, size)), np.float32)
             for start in range(0, size, _BAND)
         ]
 
-    def add(self, patches: np.ndarray) -> None:
-        """Take in [input channel and tap, patch]."""
-        patches = patches.reshape(*self.mean.shape[:2], -1)
-        mean = patches.mean(axis=2, keepdims=True)
-        self._absorb(mean, patches.shape[2], patches - mean)
+    def add(self, mixtures: Mixtures) -> None:
+        sums, weights = mixtures
+        weight = weights @ weights.swapaxes(1, 2)
+        mean = sums @ weights.swapaxes(1, 2) / weight
+        self._absorb(mean, weight, sums - mean * weights)
+        self.count += sums.shape[2]
 
     def merge(self, other: Self) -> None:
         for band, theirs in zip(self._bands, other._bands, strict=True):
             band += theirs
-        self._absorb(other.mean, other.count, other.mean[:, :, :0])
+        self._absorb(other.mean, other._weight, other.mean[:, :, :0])
+        self.count += other.count
 
-    def _absorb(self, mean: np.ndarray, count: int, centred: np.ndarray) -> None:
+    def _absorb(self, mean: np.ndarray, weight: np.ndarray, centred: np.ndarray) -> None:
         # Two scatters about different means differ from the joint one by one outer product.
-        total, gap = self.count + count, mean - self.mean
-        columns = np.concatenate([centred, gap * math.sqrt(self.count * count / total)], axis=2)
+        share, gap = weight / (self._weight + weight), mean - self.mean
+        columns = np.concatenate([centred, gap * np.sqrt(self._weight * share)], axis=2)
         for band in self._bands:
             end = band.shape[2]
             band += columns[:, end - band.shape[1] : end] @ columns[:, :end].swapaxes(1, 2)
-        self.mean += gap * np.float32(count / total)
-        self.count = total
+        self.mean += gap * share
+        self._weight += weight
 
     def matrix(self) -> np.ndarray:
-        """[group, size, size]."""
+        """[group, size, size], summed over the images."""
         groups, size, _ = self.mean.shape
         full = np.empty((groups, size, size), np.float32)
         for band in self._bands:
@@ -87,10 +123,9 @@ class Covariance:
             start = end - band.shape[1]
             full[:, :end, start:end] = band.swapaxes(1, 2)
             full[:, start:end, :end] = band
-        full /= self.count
         return full
 
     def variances(self) -> np.ndarray:
         """[group, size]: the diagonal of `matrix`."""
         parts = [b.diagonal(b.shape[2] - b.shape[1], axis1=1, axis2=2) for b in self._bands]
-        return np.concatenate(parts, axis=1) / self.count
+        return np.concatenate(parts, axis=1)

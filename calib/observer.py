@@ -1,7 +1,5 @@
 """Runs the float graph on one sample and measures it."""
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
@@ -13,8 +11,8 @@ from .errors import CalibrationError
 from .extremes import Extremes
 from .gradients import CLAMPS
 from .histogram import Histogram
-from .moments import PatchMean, sample_patches
-from .nodes import Tensors, array_of, by_channel, tensor_name
+from .moments import Mixtures, PatchMean
+from .nodes import Tensors, array_of, attribute, by_channel, tensor_name
 from .outputs import float_outputs
 from .statistics import Request, Statistics
 from .window import Window
@@ -31,16 +29,16 @@ class Observer:
         wanted = [*request.channels, *(tensor_name(value) for value in model.graph.outputs)]
         for layer in self.layers.values():
             wanted += [tensor_name(layer.inputs[0]), tensor_name(_after_clamp(layer.outputs[0]))]
-        if request.effects:
+        if request.effects or request.covariances:
             wanted += tensors_for_backward(model)
         computed = [name for name in dict.fromkeys(wanted) if self._values[name].producer()]
         self._executor = FloatExecutor(model, outputs=computed)
 
-    def observe(self, index: int, sample: Sample) -> tuple[Statistics, Tensors]:
-        """The sample's statistics, and each layer's patches for its covariance."""
+    def observe(self, index: int, sample: Sample) -> tuple[Statistics, dict[str, Mixtures]]:
+        """The sample's statistics, and what it adds to each layer's covariance."""
         request, random = self._request, np.random.default_rng(index)
         tensors = dict(sample.inputs) | self._executor.run(sample.inputs)
-        statistics, patches = Statistics(samples=1), {}
+        statistics = Statistics(samples=1)
         for name, channels in request.channels.items():
             statistics.extremes[name] = Extremes.of(by_channel(tensors[name], channels))
         magnitudes = {name: found.magnitude for name, found in statistics.extremes.items()}
@@ -49,49 +47,85 @@ class Observer:
             raise not_finite(self._model, sample)
         if request.histograms:
             statistics.histograms = {n: Histogram.of(tensors[n], m) for n, m in magnitudes.items()}
-        for name, layer in self.layers.items():
-            x, window = layer_input(
-                layer, tensors, tensors[tensor_name(_after_clamp(self._values[name]))]
+        inputs = {name: _layer_input(layer, tensors) for name, layer in self.layers.items()}
+        statistics.means = {name: PatchMean.of(*found) for name, found in inputs.items()}
+        if not (request.effects or request.covariances):
+            return statistics, {}
+
+        def mix(name: str, gradient: np.ndarray | None) -> Mixtures:
+            return _mixtures(self.layers[name], *inputs[name], gradient, random)
+
+        mixtures: dict[str, Mixtures] = {}
+        rectified: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        with np.errstate(all="ignore"):
+            for name, gradient in backpropagate(self._model, tensors, random):
+                for operand, other in _rectified_operands(self._values[name]):
+                    rectified[operand] = (tensors[other], gradient)
+                behind = rectified.pop(name, None)
+                if name in request.covariances:
+                    mixtures[name] = mix(name, gradient)
+                if request.effects and name in magnitudes:
+                    channels = request.channels[name]
+                    effect = _effect(tensors[name], gradient, behind, channels, magnitudes[name])
+                    if effect.is_finite:
+                        statistics.effects[name] = effect
+        unreached = sorted(request.covariances - mixtures.keys())
+        return statistics, mixtures | {name: mix(name, None) for name in unreached}
+
+
+def _effect(
+    x: np.ndarray,
+    gradient: np.ndarray,
+    behind_relu: tuple[np.ndarray, np.ndarray] | None,
+    channels: int,
+    magnitude: float,
+) -> Effect:
+    """Where `x` goes into Relu(x + other), `behind_relu` is `other` and the Relu's gradient."""
+    clipped = None
+    if behind_relu is not None and behind_relu[0].shape == x.shape:
+        felt = _felt_through_relu(x, behind_relu[0])
+        clipped = (by_channel(felt, channels), by_channel(behind_relu[1], channels))
+    return Effect.of(by_channel(x, channels), by_channel(gradient, channels), magnitude, clipped)
+
+
+def _mixtures(
+    layer: ir.Node,
+    x: np.ndarray,
+    window: Window,
+    gradient: np.ndarray | None,
+    random: np.random.Generator,
+) -> Mixtures:
+    groups, patches = attribute(layer, "group", 1), window.gather(x)
+    if gradient is not None and layer.op_type != "Conv":
+        gradient = _features_first(gradient)
+    positions = patches.shape[-1]
+    return Mixtures.joined(
+        [
+            Mixtures.of(
+                image.reshape(groups, -1, positions),
+                None if gradient is None else gradient[at].reshape(groups, -1, positions),
+                random,
             )
-            statistics.means[name] = PatchMean.of(x, window)
-            if name in request.covariances:
-                patches[name] = sample_patches(x, window, random)
-        if request.effects:
-            with np.errstate(all="ignore"):
-                statistics.effects = self._effects(tensors, magnitudes, random)
-        return statistics, patches
-
-    def _effects(
-        self, tensors: Tensors, magnitudes: dict[str, float], random: np.random.Generator
-    ) -> dict[str, Effect]:
-        effects, rectified = {}, {}
-        for name, gradient in backpropagate(self._model, tensors, random):
-            for operand, other in _rectified_operands(self._values[name]):
-                rectified[operand] = (tensors[other], gradient)
-            if name not in magnitudes:
-                continue
-            channels, x, clipped = self._request.channels[name], tensors[name], None
-            if name in rectified and (behind := rectified.pop(name))[0].shape == x.shape:
-                felt = _felt_through_relu(x, behind[0])
-                clipped = (by_channel(felt, channels), by_channel(behind[1], channels))
-            effect = Effect.of(
-                by_channel(x, channels), by_channel(gradient, channels), magnitudes[name], clipped
-            )
-            if math.isfinite(effect.rounding.sum() + effect.clipping[:, :, 0].sum()):
-                effects[name] = effect
-        return effects
+            for at, image in enumerate(patches)
+        ]
+    )
 
 
-def layer_input(layer: ir.Node, tensors: Tensors, y: np.ndarray) -> tuple[np.ndarray, Window]:
+def _features_first(x: np.ndarray) -> np.ndarray:
+    return x.reshape(1, -1, x.shape[-1]).swapaxes(1, 2)
+
+
+def _layer_input(layer: ir.Node, tensors: Tensors) -> tuple[np.ndarray, Window]:
     """The layer's input as [batch, channel, *space], and the window of its weights."""
     x = array_of(layer.inputs[0], tensors)
     if layer.op_type == "Conv":
         kernel = array_of(layer.inputs[1], tensors).shape[2:]
+        y = tensors[tensor_name(_after_clamp(layer.outputs[0]))]
         return x, Window.of(layer, kernel, x.shape[2:], y.shape[2:])
     if layer.op_type == "ConvTranspose":  # its taps write; each reads a single position
         x = x.reshape(*x.shape[:2], -1)
     else:
-        x = x.reshape(1, -1, x.shape[-1]).swapaxes(1, 2)
+        x = _features_first(x)
     return x, Window(x.shape[2:], x.shape[2:], (1,), (1,), (1,), (0,))
 
 

@@ -16,7 +16,7 @@ Sizes = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Window:
-    """Every field has one number per spatial axis. A dense layer has no such axes."""
+    """Every field has one number per spatial axis."""
 
     inputs: Sizes
     outputs: Sizes
@@ -57,21 +57,34 @@ class Window:
                 read = [*read, slice(start, start + count * stride, stride)]
             yield tuple(written), tuple(read)
 
+    @property
+    def is_identity(self) -> bool:
+        return math.prod(self.kernel) == 1 and self.inputs == self.outputs and not any(self.before)
 
-@functools.lru_cache(maxsize=256)
-def tap_sources(window: Window) -> np.ndarray:
-    """[tap, output position]: the flat input position that is read, or -1 in the padding."""
-    positions = np.arange(math.prod(window.inputs), dtype=np.int32).reshape(window.inputs)
-    sources = np.full((math.prod(window.kernel), *window.outputs), -1, np.int32)
-    for tap, (written, read) in enumerate(window.taps()):
-        sources[tap : tap + 1][written] = positions[read]
-    return sources.reshape(len(sources), -1)
+    def gather(self, x: np.ndarray) -> np.ndarray:
+        """[batch, channel, *inputs] to what the taps read: [batch, channel, tap, position]."""
+        if self.is_identity:
+            return x.reshape(*x.shape[:2], 1, -1)
+        patches = np.zeros((*x.shape[:2], math.prod(self.kernel), *self.outputs), np.float32)
+        for tap, (written, read) in enumerate(self.taps()):
+            patches[:, :, tap][written] = x[read]
+        return patches.reshape(*patches.shape[:3], -1)
+
+    def scatter(self, patches: np.ndarray) -> np.ndarray:
+        """The transpose of `gather`."""
+        if self.is_identity:
+            return patches.reshape(*patches.shape[:2], *self.inputs)
+        patches = patches.reshape(*patches.shape[:3], *self.outputs)
+        x = np.zeros((*patches.shape[:2], *self.inputs), np.float32)
+        for tap, (written, read) in enumerate(self.taps()):
+            x[read] += patches[:, :, tap][written]
+        return x
 
 
 @functools.lru_cache(maxsize=256)
 def tap_coverage(window: Window) -> np.ndarray:
     """[flat input position, tap]: 1 where some output's tap reads that position."""
-    coverage = np.zeros((math.prod(window.inputs), math.prod(window.kernel)), np.float32)
-    for tap, sources in enumerate(tap_sources(window)):
-        coverage[sources[sources >= 0], tap] = 1
-    return coverage
+    coverage = np.zeros((math.prod(window.kernel), *window.inputs), np.float32)
+    for tap, (_, read) in enumerate(window.taps()):
+        coverage[tap][read] = 1
+    return np.ascontiguousarray(coverage.reshape(len(coverage), -1).T)

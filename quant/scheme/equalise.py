@@ -112,7 +112,7 @@ def _weight_cost(
     return _WeightCost(
         factor_of[source].reshape(groups, inputs),
         np.abs(weights.filters).reshape(groups, outputs, inputs, -1).max(axis=3),
-        covariance.variances().reshape(groups, inputs, -1).sum(axis=2, dtype=np.float64),
+        covariance.variances().reshape(groups, inputs, -1).sum(axis=2) / statistics.samples,
         effect.rounding.reshape(groups, outputs),
     )
 

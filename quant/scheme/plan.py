@@ -143,6 +143,8 @@ class Planner:
             result = round_to_nearest(weights, floor, mean)
         else:
             matrix = covariance.matrix()
+            from .rounding import K
+            if K["wmean"]: mean = covariance.mean[:, :, 0] * per_weight
             matrix *= per_weight[:, :, None]
             matrix *= per_weight[:, None, :]
             result = round_by_covariance(weights, floor, mean, matrix, covariance.count)

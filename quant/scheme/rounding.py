@@ -11,7 +11,7 @@ from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
 _INT32_MAX = 2**31 - 1
 # The widest pair rarely makes the best scale. As many others are tried as this much work allows.
-K = dict(work=2e8, most=24, lo=0.7, hi=1.15)
+K = dict(wmean=0, work=2e8, most=24, lo=0.7, hi=1.15)
 
 
 @dataclass(frozen=True)
