@@ -86,6 +86,14 @@ def test_largest_pair_of_products_does_not_saturate():
     assert (sums == 2_072_640).all()
 
 
+def test_lowest_codes_times_lowest_weights_do_not_overflow():
+    b = QdqBuilder()
+    x = b.input((1, 8, 1, 9), scale=1, zero=1, codes=0)
+    dense = b.sums(x, 3, codes=-128, bias=0, scale=1)
+    depthwise = b.sums(x, 8, (1, 8), group=8, codes=-128, bias=0, scale=1)
+    assert all((sums == 1024).all() for sums in b.check(dense, depthwise))
+
+
 @pytest.mark.parametrize("pair", [(127, 1), (127, 2), (-128, 0), (-128, -1), (64, 64), (-64, -65)])
 def test_weights_at_and_past_the_pair_rule(pair):
     b = QdqBuilder()

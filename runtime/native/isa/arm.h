@@ -1,12 +1,10 @@
 // What the three Arm64 instruction sets share. portable.cpp says what each operation means.
-//
-// The multiplications are volatile assembly, so that they stay in the order written: a tile leaves
-// the compiler no spare registers, and in-order cores need dependent instructions far apart.
 #pragma once
 
 #include <arm_neon.h>
 
 #include "../kernels/table.h"
+#include "arm_loops.h"
 
 namespace eightfold {
 namespace {
@@ -18,15 +16,13 @@ struct Arm : Vectors<16> {
   static constexpr bool kWinograd = false;
   static constexpr bool kAccumulates = true;
 
-  // Four bytes in any order, for one load and one shuffle. An index of 16 or more gives zero.
-  static EIGHTFOLD_INLINE Int spread(const uint8_t* from, Bytes order) {
-    Int result;
-    asm("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(result) : "w"(load<float>(from)), "w"(order));
-    return result;
+  // An index of 16 or more gives zero.
+  static EIGHTFOLD_INLINE Int shuffle(Int bytes, Bytes order) {
+    return (Int)vqtbl1q_u8((uint8x16_t)bytes, order);
   }
 
   static EIGHTFOLD_INLINE Int widen(const uint8_t* from) {
-    return spread(from, (Bytes)(Int{0, 1, 2, 3} | 0xFFFFFF00));
+    return shuffle(load_word(from), (Bytes)(Int{0, 1, 2, 3} | 0xFFFFFF00));
   }
 
   // These give b for a quiet NaN, and `a` always comes from arithmetic, which makes no other kind.
@@ -87,35 +83,6 @@ struct Arm : Vectors<16> {
     }
   }
 };
-
-// Calls body(offset, weights) for every kGroup terms of a panel of N vectors.
-template <int N, int kGroup, class Body>
-EIGHTFOLD_INLINE void for_terms(const Panel& panel, Body body) {
-  const int8_t* weights = panel.weights;
-  const int32_t* offset = panel.offsets;
-  const int32_t* const last = offset + panel.terms;
-  do {
-    body(ptrdiff_t{*offset}, weights);
-    weights += kGroup * N * 16;
-  } while ((offset += kGroup) != last);
-}
-
-// Terms of one vector of weights for each vector of sums: V::dot on every pixel's own quads.
-template <class V, int P, int N>
-EIGHTFOLD_INLINE void accumulate_quads(Arm::Int (&sums)[P][N], const uint8_t* const (&pixel)[P],
-                                       const Panel& panel) {
-  for_terms<N, 1>(panel, [&](ptrdiff_t at, const int8_t* weights) __attribute__((always_inline)) {
-    Arm::Int weight[N], quads[N];
-    EIGHTFOLD_UNROLL
-    for (int v = 0; v < N; ++v) weight[v] = load<Arm::Int>(weights + 16 * v);
-    EIGHTFOLD_UNROLL
-    for (int p = 0; p < P; ++p) {
-      EIGHTFOLD_UNROLL
-      for (int v = 0; v < N; ++v) quads[v] = load<Arm::Int>(pixel[p] + at + 16 * v);
-      V::dot(sums[p], quads, weight);
-    }
-  });
-}
 
 }  // namespace
 }  // namespace eightfold

@@ -17,15 +17,14 @@ struct Dotprod : Arm {
   static EIGHTFOLD_INLINE void accumulate(Int (&sums)[P][N], const uint8_t* const (&pixel)[P],
                                           const Panel& panel) {
     if constexpr (kTerm == Term::kOwnBytes) return accumulate_quads<Dotprod>(sums, pixel, panel);
-    for_terms<N, 2>(panel, [&](ptrdiff_t at, const int8_t* weights) __attribute__((always_inline)) {
+    for_terms<N, 2>(panel, [&](ptrdiff_t at, const int8_t* weights) EIGHTFOLD_INLINED {
       int8x8_t codes[P];
       EIGHTFOLD_UNROLL
       for (int p = 0; p < P; ++p) codes[p] = load<int8x8_t>(pixel[p] + at);
-      EIGHTFOLD_UNROLL
-      for (int v = 0; v < N; ++v) {
-        dot_by_lane<0>(sums, v, codes, load<Int>(weights + 32 * v));
-        dot_by_lane<1>(sums, v, codes, load<Int>(weights + 32 * v + 16));
-      }
+      for_vectors<2 * N>(weights, [&](int i, Int weight) EIGHTFOLD_INLINED {
+        i % 2 ? dot_by_lane<1>(sums, i / 2, codes, weight)
+              : dot_by_lane<0>(sums, i / 2, codes, weight);
+      });
     });
   }
 
@@ -49,6 +48,7 @@ struct Dotprod : Arm {
 
 constexpr Kernels make_dotprod_kernels() {
   Kernels kernels = make_kernels<Dotprod>();
+  kernels.depthwise = multiply<WithPixels<Dotprod, 5>, Term::kOwnBytes>;
   kernels.weight_run = 4;
   kernels.pairs_terms = true;
   kernels.to_signed = Arm::to_signed;

@@ -30,7 +30,7 @@ struct I8mm : Arm {
         squares[i][2 * v + 1] = high_halves(sums[2 * i][v], sums[partner(i)][v]);
       }
     }
-    for_terms<N, 2>(panel, [&](ptrdiff_t at, const int8_t* weights) __attribute__((always_inline)) {
+    for_terms<N, 2>(panel, [&](ptrdiff_t at, const int8_t* weights) EIGHTFOLD_INLINED {
       Int codes[kPairs];
       EIGHTFOLD_UNROLL
       for (int i = 0; i < kPairs; ++i) {
@@ -39,16 +39,14 @@ struct I8mm : Arm {
             : "w"(load<uint8x8_t>(pixel[2 * i] + at)),
               "w"(load<uint8x8_t>(pixel[partner(i)] + at)));
       }
-      EIGHTFOLD_UNROLL
-      for (int j = 0; j < 2 * N; ++j) {
-        const Int weight = load<Int>(weights + 16 * j);
+      for_vectors<2 * N>(weights, [&](int j, Int weight) EIGHTFOLD_INLINED {
         EIGHTFOLD_UNROLL
         for (int i = 0; i < kPairs; ++i) {
           asm volatile("usmmla %0.4s, %1.16b, %2.16b"
                        : "+w"(squares[i][j])
                        : "w"(codes[i]), "w"(weight));
         }
-      }
+      });
     });
     EIGHTFOLD_UNROLL
     for (int p = 0; p < P; ++p) {
@@ -77,6 +75,7 @@ struct I8mm : Arm {
 
 constexpr Kernels make_i8mm_kernels() {
   Kernels kernels = make_kernels<I8mm>();
+  kernels.depthwise = multiply<WithPixels<I8mm, 5>, Term::kOwnBytes>;
   kernels.weight_run = 8;
   kernels.pairs_terms = true;
   return kernels;

@@ -23,7 +23,11 @@ struct Neon : Arm {
                    : "w"(codes[v]), "w"(weights[v]));
     }
     EIGHTFOLD_UNROLL
-    for (int v = 0; v < N; ++v) asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums[v]) : "w"(pairs[v]));
+    for (int v = 0; v < N; ++v) {  // the unused operands stop gcc from moving pairs into them
+      asm volatile("sadalp %0.4s, %1.8h"
+                   : "+w"(sums[v])
+                   : "w"(pairs[v]), "w"(codes[v]), "w"(weights[v]));
+    }
   }
 
   template <Term kTerm, int P, int N>
@@ -51,13 +55,12 @@ struct Neon : Arm {
   template <int P, int N>
   static EIGHTFOLD_INLINE void add_shorts(Int (&sums)[P][N], const uint8_t* input,
                                           ptrdiff_t tile_bytes, const int8_t* weights) {
-    float inputs[P];  // two int16
+    Int inputs[P];  // two int16
     EIGHTFOLD_UNROLL
-    for (int p = 0; p < P; ++p) inputs[p] = load<float>(input + p * tile_bytes);
-    EIGHTFOLD_UNROLL
-    for (int v = 0; v < N; ++v) {
+    for (int p = 0; p < P; ++p) inputs[p] = load_word(input + p * tile_bytes);
+    for_vectors<N>(weights, [&](int v, Int pairs) EIGHTFOLD_INLINED {
       const Bytes halves = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
-      const uint8x16_t weight = vqtbl1q_u8(load<uint8x16_t>(weights + 16 * v), halves);
+      const Int weight = shuffle(pairs, halves);
       EIGHTFOLD_UNROLL
       for (int p = 0; p < P; ++p) {
         asm volatile("smlal %0.4s, %1.4h, %2.h[0]"
@@ -70,7 +73,7 @@ struct Neon : Arm {
                      : "+w"(sums[p][v])
                      : "w"(weight), "x"(inputs[p]));
       }
-    }
+    });
   }
 
  private:
@@ -78,13 +81,14 @@ struct Neon : Arm {
   static EIGHTFOLD_INLINE void accumulate_bytes(Int (&sums)[P][N], const uint8_t* const (&pixel)[P],
                                                 const Panel& panel) {
     const Bytes halves = {0, 1, 0, 1, 0, 1, 0, 1, 2, 3, 2, 3, 2, 3, 2, 3};
-    for_terms<N, 1>(panel, [&](ptrdiff_t at, const int8_t* weights) __attribute__((always_inline)) {
+    for_terms<N, 1>(panel, [&](ptrdiff_t at, const int8_t* weights) EIGHTFOLD_INLINED {
       Int weight[N], codes[N];
-      EIGHTFOLD_UNROLL
-      for (int v = 0; v < N; ++v) weight[v] = load<Int>(weights + 16 * v);
+      load_vectors(weight, weights);
+      Int next = load_word(pixel[0] + at);
       EIGHTFOLD_UNROLL
       for (int p = 0; p < P; ++p) {
-        const Int shared = spread(pixel[p] + at, halves);
+        const Int shared = shuffle(next, halves);
+        if (p + 1 < P) next = load_word(pixel[p + 1] + at);
         EIGHTFOLD_UNROLL
         for (int v = 0; v < N; ++v) codes[v] = shared;
         dot(sums[p], codes, weight);
@@ -95,6 +99,7 @@ struct Neon : Arm {
 
 constexpr Kernels make_neon_kernels() {
   Kernels kernels = make_kernels<Neon>();
+  kernels.depthwise = multiply<WithPixels<Neon, 4>, Term::kOwnBytes>;
   kernels.weight_run = 2;
   kernels.to_signed = Arm::to_signed;
   return kernels;
