@@ -1,11 +1,23 @@
-"""Types and shapes of one node's outputs, for a reader that needs them as it goes."""
+"""Types and shapes of a graph's values, all at once or node by node as a reader adds them."""
 
 import onnx
 import onnx_ir as ir
+from onnx_ir.passes import common
 
 from ..graph import name_of
 
 _LARGEST_SHAPE_OPERAND = 64  # elements; the values of larger constants cannot decide a shape
+
+
+def infer_graph(model: ir.Model) -> None:
+    """Follows computed shapes too, as nothing has folded them yet. Declared outputs stay."""
+    declared = {value: value.shape for value in model.graph.outputs if value.shape is not None}
+    opset = model.opset_imports[""]
+    model.opset_imports[""] = max(opset, 14)  # whose Reshape means the same, and follows them
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
+    model.opset_imports[""] = opset
+    for value, shape in declared.items():
+        value.shape = shape
 
 
 def infer_outputs(node: ir.Node) -> None:

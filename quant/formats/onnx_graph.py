@@ -1,5 +1,7 @@
 """A parsed ONNX model to a checked graph of standard operators."""
 
+from collections.abc import Iterator
+
 import onnx
 import onnx.inliner
 import onnx_ir as ir
@@ -37,16 +39,31 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
             proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
         model = ir.from_proto(proto)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        cause: BaseException = error
-        while cause.__cause__ is not None:
-            cause = cause.__cause__
-        raise ModelError(f"the graph is not valid ONNX: {cause}. Export it again.") from error
+        raise ModelError(
+            f"the graph is not valid ONNX: {_first_cause(error)}\nExport it again."
+        ) from error
+    if not all(isinstance(name, str | None) for name in _names(model)):  # else protobuf gives bytes
+        raise ModelError("it is damaged: a name is not UTF-8 text. Download or export it again.")
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
     for value in ir.convenience.create_value_mapping(model.graph).values():
         if value.shape is not None:  # some exporters write an open size as -1
             value.shape = ir.Shape(None if isinstance(d, int) and d < 0 else d for d in value.shape)
     return model
+
+
+def _first_cause(error: BaseException) -> str:
+    return _first_cause(error.__cause__) if error.__cause__ else str(error).partition("\n")[0]
+
+
+def _names(model: ir.Model) -> Iterator[str | None]:
+    yield from (model.graph.name, model.producer_name, *model.opset_imports)
+    yield from (*model.metadata_props, *model.metadata_props.values())
+    yield from (value.name for value in model.graph.inputs)
+    yield from model.graph.initializers
+    for node in model.graph.all_nodes():
+        yield from (node.name, node.domain, node.op_type, *node.attributes)
+        yield from (value.name for value in node.outputs)
 
 
 def _check_operators(model: ir.Model) -> None:
@@ -73,10 +90,10 @@ def _check_operators(model: ir.Model) -> None:
             continue
         try:
             onnx.checker.check_node(ir.serde.serialize_node(node), context)
-        except onnx.checker.ValidationError as error:
+        except (onnx.checker.ValidationError, ir.serde.SerdeError) as error:
             raise ModelError(
                 f"node '{name_of(node)}' is not a valid {node.op_type} of opset {version}: "
-                f"{str(error).splitlines()[0]}\nExport the model again."
+                f"{_first_cause(error)}\nExport the model again."
             ) from error
 
 
@@ -93,4 +110,4 @@ def _decode_initializers(graph: ir.Graph) -> None:
                 f"the data of tensor '{name_of(value)}' does not fit its shape and type. "
                 "Export the model again."
             ) from error
-        value.shape, value.dtype = ir.Shape(tensor.shape), tensor.dtype
+        value.shape, value.dtype = ir.Shape(tensor.shape.numpy()), tensor.dtype

@@ -8,7 +8,8 @@ from onnx_ir.passes import common
 from ...runtime import ModelError
 from ..graph import OPSET, attribute, constant_of, is_op, name_of, sole_consumer
 from ..passes.editing import replace
-from ..passes.shapes import infer_shapes, rank_of
+from ..passes.shapes import rank_of
+from .inference import infer_graph
 
 WORKING_OPSET = 13
 _SETTLED_OPSET = 21  # the newest that every onnxruntime we work with runs
@@ -62,7 +63,7 @@ def _unwrap_softmaxes(model: ir.Model) -> None:
     """Where it knows no rank, the converter flattens around a Softmax, even on the last axis."""
     nodes = [node for node in model.graph if is_op(node, "Softmax", "LogSoftmax")]
     if nodes:
-        infer_shapes(model)
+        infer_graph(model)
     for node in nodes:
         flatten = node.inputs[0] and node.inputs[0].producer()
         reshape = sole_consumer(node.outputs[0])

@@ -41,6 +41,6 @@ def restate(
 ) -> ir.Value:
     """A standard operator with the name and the attributes of `node`."""
     kept = {key: found for key, found in node.attributes.items() if key not in drop}
-    new = builder.node(op_type, inputs, f"{name_of(node)}/{op_type}", **kept)
+    new = builder.node(op_type, inputs, f"{name_of(node)}/{op_type}", 1, "", **kept)
     new.name = name_of(node)
     return new.outputs[0]

@@ -3,13 +3,16 @@
 import os
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+from numpy.lib.npyio import NpzFile
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
 from ..graph import name_of
+from .files import check_size
 from .precision import widen
 
 
@@ -21,6 +24,8 @@ def tidy(model: ir.Model) -> None:
 def put_in_order(model: ir.Model) -> None:
     """Sorted nodes, unique names, and weights that are initializers and not inputs."""
     for node in model.graph.all_nodes():
+        if not node.name and node.outputs:
+            node.name = name_of(node)
         for value in node.inputs:
             if value is not None and not _is_defined(value):
                 raise ModelError(
@@ -79,7 +84,8 @@ def _fits(actual: tuple[int, ...], declared: ir.Shape | None) -> bool:
 
 def _read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     try:
-        with np.lib.npyio.NpzFile(path) as archive:  # refuses pickles
+        with Path(path).open("rb") as file, NpzFile(file) as archive:  # refuses pickles
+            check_size(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), "it")
             return dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ModelError(

@@ -17,7 +17,7 @@ _BOUNDS = r"\d*\.\.\d*"
 
 def names_of(layer: Layer) -> list[str]:
     """The names of a Parameter's or a Result's tensor, the one that we use first."""
-    (port,) = layer.outputs if layer.type == "Parameter" else layer.inputs
+    port = layer.end
     names = layer.output_names or port.names or [port_label(port)]
     favourites = (layer.name.removesuffix("/sink_port_0"), port_label(port))
     first = next((name for name in favourites if name in names), min(names))
@@ -56,7 +56,7 @@ def _bounds(size: ir.SymbolicDim) -> str:
 def note_symbols(layer: Layer, shape: ir.Shape | None) -> None:
     """IR has no names for sizes."""
     if shape is not None and not shape.is_static():
-        symbols = [None if isinstance(size, int) else size.value or "" for size in shape]
+        symbols = [size if isinstance(size, int) else size.value for size in shape]
         layer.notes["symbols"] = json.dumps(symbols, ensure_ascii=False)
 
 
@@ -64,8 +64,9 @@ def with_symbols(shape: ir.Shape, layer: Layer) -> ir.Shape:
     symbols = json.loads(layer.notes.get("symbols", "[]"))
     if len(symbols) != len(shape):
         return shape
-    is_output = layer.type == "Result"  # else a size that was fixed by hand since then stays
+    # Where the two disagree on an input or on a number, the file was edited since, and wins.
+    keeps = any if layer.type == "Parameter" else all
     return ir.Shape(
-        size if symbol is None or (isinstance(size, int) and not is_output) else symbol or None
-        for size, symbol in zip(shape, symbols, strict=True)
+        size if keeps(isinstance(item, int) for item in (size, noted)) else noted
+        for size, noted in zip(shape, symbols, strict=True)
     )

@@ -23,6 +23,10 @@ class Grid:
     def axes(self) -> list[int]:
         return [axis for axis, size in enumerate(self.scale.shape) if size != 1]
 
+    def equals(self, other: "Grid") -> bool:
+        same_zero = self.zero.dtype == other.zero.dtype and np.array_equal(self.zero, other.zero)
+        return same_zero and np.array_equal(self.scale, other.scale)
+
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The real values of the smallest and the largest integer."""
         ends, zero = np.iinfo(self.zero.dtype), self.zero.astype(np.float32)

@@ -38,6 +38,7 @@ class Port:
     dtype: ir.DataType | None
     dims: Dims = ()  # empty for a scalar, and also for an unknown rank
     names: list[str] = field(default_factory=list)
+    layout: str = ""
     readers: int = 0
 
 
@@ -51,11 +52,16 @@ class Layer:
     outputs: list[Port] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)  # what IR cannot say, for our own reader
     array: np.ndarray | None = None  # of a Const
-    layout: str = ""  # of a Parameter or a Result
     output_names: list[str] = field(default_factory=list)  # of a Result
 
     def __str__(self) -> str:
         return f"layer '{self.name}' ({self.type})"
+
+    @property
+    def end(self) -> Port:
+        """The tensor of a Parameter or a Result."""
+        (port,) = self.outputs if self.type == "Parameter" else self.inputs
+        return port
 
     def text(self, key: str, default: str | None = None) -> str:
         found = self.data.get(key, default)

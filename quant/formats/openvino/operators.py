@@ -57,7 +57,7 @@ REDUCTIONS = {
 }
 
 # Spellings that OpenVINO accepts beside those that it writes.
-ALIASES = {"Relu": "ReLU", "PRelu": "PReLU", "Softmax": "SoftMax", "Constant": "Const"}
+ALIASES = {"Relu": "ReLU", "PRelu": "PReLU", "Softmax": "SoftMax"}
 
 # Carried through as they are. Layers with a body or with state (If, Loop, ReadValue) are not.
 OPAQUE = frozenset(

@@ -14,6 +14,7 @@ import numpy as np
 
 from ....runtime import ModelError
 from ..files import MAX_TEXT_BYTES, check_size, read_weights
+from ..precision import widened
 from .net import DTYPES, NOTES, Layer, Net, Port
 from .rt_info import flatten
 
@@ -45,7 +46,7 @@ def parse(path: Path) -> Net:
     layers = _connect(root)
     _load_constants([layer for layer in layers if layer.type == "Const"], weights_path(path))
     if root.get("version") == "10":
-        _name_ports_after_layers(layers)
+        _present_as_openvino_does(layers)
     sections = [*root.iterfind("meta_data"), *root.iterfind("rt_info")]
     metadata = {key: value for section in sections for key, value in flatten(section)}
     return Net(root.get("name", ""), layers, metadata)
@@ -125,9 +126,6 @@ def _layer(element: Element) -> Layer:
         layer.data.update(data.attrib)
     for notes in element.iterfind(f"rt_info/attribute[@name='{NOTES}']"):
         layer.notes = {k: v for k, v in notes.attrib.items() if k not in ("name", "version")}
-    if layer.type in ("Parameter", "Result"):
-        for layout in element.iterfind("*/port/rt_info/attribute[@name='layout']"):
-            layer.layout = layout.get("layout", "")
     layer.output_names = _split_names(element.get("output_names", ""))
     with blaming(layer):
         for port in element.iterfind("output/port"):
@@ -135,6 +133,8 @@ def _layer(element: Element) -> Layer:
             dims = tuple(size if size >= 0 else None for size in sizes)
             dtype = DTYPES.get(port.get("precision", ""))
             layer.outputs.append(Port(layer, dtype, dims, _split_names(port.get("names", ""))))
+            for layout in port.iterfind("rt_info/attribute[@name='layout']"):
+                layer.outputs[-1].layout = layout.get("layout", "")
     return layer
 
 
@@ -180,10 +180,13 @@ def _load_constants(layers: list[Layer], path: Path) -> None:
             layer.array = np.require(array, requirements="A").reshape(layer.integers("shape"))
 
 
-def _name_ports_after_layers(layers: list[Layer]) -> None:
-    """In version 10, applications also address inputs and outputs by their layers' names."""
+def _present_as_openvino_does(layers: list[Layer]) -> None:
+    """In version 10, inputs and outputs also go by their layers' names, and f16 ones are f32."""
     for layer in layers:
+        if layer.data.get("element_type") == "f16" and layer.type == "Parameter":
+            layer.data["element_type"] = "f32"
         for port in {"Parameter": layer.outputs, "Result": layer.inputs}.get(layer.type, ()):
+            port.dtype = port.dtype and widened(port.dtype)
             if port_label(port) not in port.names:
                 port.names.append(port_label(port))
 

@@ -96,7 +96,7 @@ def _prelu(r: Reading, x: ir.Value, slope: ir.Value) -> ir.Value:
 
 
 def _swish(r: Reading, x: ir.Value, beta: ir.Value | None = None) -> ir.Value:
-    is_plain = beta is None or np.array_equal(known(beta), 1)  # pyright: ignore[reportArgumentType]
+    is_plain = beta is None or (known(beta) is not None and fixed(beta) == [1])
     return r.op("Mul", x, r.op("Sigmoid", x if is_plain else r.op("Mul", x, beta)))
 
 

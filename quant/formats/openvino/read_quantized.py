@@ -72,8 +72,7 @@ def _quantize_activation(
         x = r.op("Clip", x, low.reshape(()), high.reshape(()))
     elif levels < 256:
         x = r.op("Min", x, high)
-    integers = r.on_grid("QuantizeLinear", x, before)
-    return r.on_grid("DequantizeLinear", integers, _as_type(after, before.zero.dtype))
+    return r.on_grid("DequantizeLinear", r.quantize(x, before), _as_type(after, before.zero.dtype))
 
 
 def _quantize_weights(
@@ -105,9 +104,9 @@ def _spell_out(r: Reading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.Va
     return r.op("Where", r.op("Greater", x, r.op("Min", low, high)), inside, out_low)
 
 
-def _made_by(x: ir.Value | None, op_type: str) -> ir.Node | None:
+def _made_by(x: ir.Value | None, *op_types: str) -> ir.Node | None:
     producer = None if x is None else x.producer()
-    return producer if is_op(producer, op_type) else None
+    return producer if is_op(producer, *op_types) else None
 
 
 def as_quantize(r: Reading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:
@@ -116,12 +115,11 @@ def as_quantize(r: Reading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:
     before = None if after is None else _made_by(after.inputs[0], "QuantizeLinear")
     if dtype not in _BYTES or after is None or before is None:
         return None
-    scale, zero, out_scale, out_zero = map(constant_of, (*before.inputs[1:], *after.inputs[1:]))
-    assert scale is not None and zero is not None and out_scale is not None and out_zero is not None
-    if np.any(out_scale != 1) or _as_type(Grid(out_scale, out_zero), dtype.numpy()).zero.any():
+    source, (scale, zero) = before.inputs[0], map(constant_of, after.inputs[1:])
+    assert source is not None and scale is not None and zero is not None
+    if np.any(scale != 1) or _as_type(Grid(scale, zero), dtype.numpy()).zero.any():
         return None
-    zero = _as_type(Grid(scale, zero), dtype.numpy()).zero
-    return r.op("QuantizeLinear", before.inputs[0], scale, zero, **before.attributes)
+    return r.quantize(source, _as_type(r.grids[before], dtype.numpy()))
 
 
 def as_dequantize(r: Reading, x: ir.Value, factor: ir.Value) -> ir.Value | None:
@@ -164,7 +162,10 @@ def _share_scale(r: Reading, quantize: ir.Node, exact: np.ndarray) -> None:
 
 def integer_bias(r: Reading, node: ir.Node, bias: np.ndarray) -> ir.Value | None:
     """A float bias on the accumulator's grid, as integer kernels add it, if `node` has one."""
-    x, weights = _made_by(node.inputs[0], "DequantizeLinear"), node.inputs[1]
+    x, weights = node.inputs[:2]
+    while mover := _made_by(x, "Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose"):
+        x = mover.inputs[0]  # these keep the grid, so NNCF puts no FakeQuantize after them
+    x = _made_by(x, "DequantizeLinear")
     input_scale = None if x is None else constant_of(x.inputs[1])
     if input_scale is None or input_scale.ndim or weights not in r.quantized:
         return None

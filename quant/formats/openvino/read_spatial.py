@@ -37,7 +37,8 @@ def _pool(r: Reading, x: ir.Value) -> ir.Value:
             more = overhangs if rounding == "ceil" else window.kept_overhangs(x)
             window.end = [end + extra for end, extra in zip(window.end, more, strict=True)]
             options, rounding = {"pads": window.begin + window.end}, "floor"
-    if rounding == "floor" and any(map(int.__ge__, window.begin + window.end, window.kernel * 2)):
+    sides = zip(window.begin + window.end, window.kernel * 2, strict=True)
+    if rounding == "floor" and any(pad >= size for pad, size in sides):  # onnxruntime refuses it
         if not (is_max or counts_pads):
             raise UntranslatableError
         fill = like(x, float(np.finfo(np.float32).min) if is_max else 0)

@@ -46,18 +46,18 @@ class _Translator:
         self._dims_are_stale = False
         self._public_names: dict[Layer, str] = {}
         self._reading = Reading(Builder(model.graph))
+        ends: dict[Layer, list[str]] = {}
         for layer in net.layers:
             if layer.type in ("Parameter", "Result"):
                 with blaming(layer):
-                    self._reserve_name(layer)
-
-    def _reserve_name(self, layer: Layer) -> None:
-        name, *aliases = names_of(layer)
-        name = self._public_names[layer] = self._reading.builder.unique(name or layer.type)
-        if aliases:
-            self._model.metadata_props[ALIASES_KEY + name] = json.dumps(aliases)
-        if layer.layout:
-            self._model.metadata_props[LAYOUT_KEY + name] = layer.layout
+                    ends[layer] = names_of(layer)
+                self._public_names[layer] = self._reading.builder.unique(ends[layer][0] or "y")
+        taken = set(self._public_names.values())
+        for layer, name in self._public_names.items():
+            if aliases := [alias for alias in ends[layer][1:] if alias not in taken]:
+                model.metadata_props[ALIASES_KEY + name] = json.dumps(aliases)
+            if layer.end.layout:
+                model.metadata_props[LAYOUT_KEY + name] = layer.end.layout
 
     def add(self, layer: Layer) -> None:
         r = self._reading

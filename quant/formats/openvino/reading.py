@@ -24,6 +24,7 @@ class Reading:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.quantized: dict[ir.Value, QuantizedArray] = {}
+        self.grids: dict[ir.Node, Grid] = {}  # of each QuantizeLinear
         self.new_nodes: list[ir.Node] = []  # of the current layer
 
     def node(
@@ -42,8 +43,8 @@ class Reading:
         return self.node(op_type, *operands, **attributes).outputs[0]
 
     def const(self, array: np.ndarray | list[int], name: str = "") -> ir.Value:
-        dtype = np.int64 if isinstance(array, list) else None
-        return self.builder.constant(array, name or f"{self.layer.name}/const", dtype)
+        array = np.array(array, np.int64) if isinstance(array, list) else array
+        return self.builder.constant(array, name or f"{self.layer.name}/const")
 
     def cast(self, x: ir.Value, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         if x.dtype == dtype:
@@ -78,6 +79,15 @@ class Reading:
         if not grid.axes:
             return self.op(op_type, x, grid.scale, grid.zero)
         return self.op(op_type, x, grid.scale.ravel(), grid.zero.ravel(), axis=grid.axes[0])
+
+    def quantize(self, x: ir.Value, grid: Grid) -> ir.Value:
+        """One QuantizeLinear serves all the layers that put `x` on the same grid."""
+        for node in x.consumers():
+            if node in self.grids and self.grids[node].equals(grid):
+                return node.outputs[0]
+        integers = self.on_grid("QuantizeLinear", x, grid)
+        self.grids[self.new_nodes[-1]] = grid
+        return integers
 
     def dequantized(self, array: QuantizedArray) -> ir.Value:
         grid = array.grid

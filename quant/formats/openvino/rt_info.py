@@ -15,7 +15,8 @@ def flatten(element: Element, above: tuple[str, ...] = ()) -> Iterator[tuple[str
         raise ModelError(f"<rt_info> is nested over {MAX_DEPTH} deep. Export the model again.")
     for child in element:
         name = child.get("name", "info") if child.tag == "info" else child.tag
-        path = (*above, "conversion_parameters" if name == "cli_parameters" else name)
+        is_renamed = (element.tag, name) == ("meta_data", "cli_parameters")  # since version 10
+        path = (*above, "conversion_parameters" if is_renamed else name)
         if "value" in child.attrib:
             yield ".".join(path), child.attrib["value"]
         yield from flatten(child, path)
@@ -29,14 +30,17 @@ def nest(metadata: Mapping[str, str]) -> Element:
         parent = root
         for depth, level in enumerate(levels):
             path = ".".join(levels[: depth + 1])
-            if path in metadata or not _TAG.fullmatch(level):  # an entry cannot also be a group
+            if path in metadata:  # an entry cannot also be a group
                 leaf = ".".join([*levels[depth:], leaf])
                 break
             if path not in groups:
-                groups[path] = SubElement(parent, level)
+                groups[path] = _child(parent, level)
             parent = groups[path]
-        if _TAG.fullmatch(leaf):
-            SubElement(parent, leaf, value=value)
-        else:
-            SubElement(parent, "info", name=leaf, value=value)
+        _child(parent, leaf).set("value", value)
     return root
+
+
+def _child(parent: Element, name: str) -> Element:
+    return (
+        SubElement(parent, name) if _TAG.fullmatch(name) else SubElement(parent, "info", name=name)
+    )

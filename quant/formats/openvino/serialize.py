@@ -63,15 +63,16 @@ def _layer_element(layer: Layer, key: str, data: dict[str, str]) -> Element:
     if layer.notes:
         _add_runtime_attribute(element, NOTES, layer.notes)
     if layer.inputs:
-        SubElement(element, "input").extend(map(_port_element, layer.inputs, range(2**31)))
+        inputs = SubElement(element, "input")
+        inputs.extend(_port_element(port, key) for key, port in enumerate(layer.inputs))
     if layer.outputs:
         outputs = SubElement(element, "output")
         for port in layer.outputs:
             outputs.append(_port_element(port, _port_id(port)))
             if port.names:
                 outputs[-1].set("names", _join_names(port.names))
-    if layer.layout:
-        _add_runtime_attribute(element[-1][0], "layout", {"layout": layer.layout})
+            if port.layout:
+                _add_runtime_attribute(outputs[-1], "layout", {"layout": port.layout})
     return element
 
 

@@ -15,7 +15,7 @@ from .writing import NodeWriter, Source, Writing
 def window_of(w: Writing, kernel: list[int]) -> Window:
     count = len(kernel)
     is_explicit = w.get("auto_pad", "NOTSET") in ("NOTSET", "")
-    pads = list(w.get("pads", ()) if is_explicit else ()) or [0, 0] * count
+    pads: list[int] = list(w.get("pads", ()) if is_explicit else ()) or [0, 0] * count
     strides, dilations = (list(w.get(key, [1] * count)) for key in ("strides", "dilations"))
     return Window(kernel, strides, dilations, pads[:count], pads[count:])
 

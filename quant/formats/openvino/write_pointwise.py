@@ -10,7 +10,7 @@ from .net import Port
 from .operators import BROADCASTING, UNARY, UntranslatableError
 from .reading import like
 from .shapes import rank_of
-from .writing import NodeWriter, Writing
+from .writing import NodeWriter, Writing, required
 
 _UNARY = {onnx_type: (kind, opset) for kind, (onnx_type, opset) in UNARY.items()}
 _FOLDED = {onnx_type: (kind, opset) for kind, (onnx_type, opset) in BROADCASTING.items()}
@@ -37,12 +37,11 @@ def _power(w: Writing, x: ir.Value, exponent: ir.Value) -> Port:
 def _clip(
     w: Writing, x: ir.Value, low: ir.Value | None = None, high: ir.Value | None = None
 ) -> Port:
-    largest = np.finfo(np.float32).max
-    ends = [
-        np.array(e) if v is None else constant_of(v) for v, e in ((low, -largest), (high, largest))
-    ]
-    if ends[0] is not None and ends[1] is not None and x.dtype == ir.DataType.FLOAT:
-        least, most = (np.clip(end, -largest, largest).item() for end in ends)  # pyright: ignore
+    is_fixed = all(end is None or constant_of(end) is not None for end in (low, high))
+    if is_fixed and x.dtype == ir.DataType.FLOAT:
+        largest = float(np.finfo(np.float32).max)
+        most = largest if high is None else min(required(high).item(), largest)
+        least = -largest if low is None else max(required(low).item(), -largest)
         return w.op("Clamp", 1, x, min=min(least, most), max=most)
     port = w.port(x) if low is None else w.op("Maximum", 1, x, low)
     return port if high is None else w.op("Minimum", 1, port, high)
@@ -76,7 +75,7 @@ def _gelu(w: Writing, x: ir.Value) -> Port:
 def _dropout(
     w: Writing, x: ir.Value, _: ir.Value | None = None, training: ir.Value | None = None
 ) -> Port:
-    if training is not None and not np.array_equal(constant_of(training), False):  # pyright: ignore
+    if training is not None and required(training).any():
         raise UntranslatableError("it is in training mode")
     return w.port(x)
 

@@ -55,16 +55,12 @@ def _dequantize(w: Writing, x: ir.Value, *_: ir.Value | None) -> Port:
         array = w.quantized[w.node.outputs[0]] = QuantizedArray(integers, grid)
         return w.dequantized(array)
     source = quantize.inputs[0] if quantize and is_op(quantize, "QuantizeLinear") else None
-    if quantize is None or source is None or not _same(grid, _grid(quantize)):
+    if quantize is None or source is None or not grid.equals(_grid(quantize)):
         return w.marked(w.dequantize(x, grid.scale, grid.zero))
     if x not in w.fake_quantized:
         w.fake_quantized[x] = _fake_quantize(w, source, grid, grid)
         w.fake_quantized[x].layer.name = name_of(w.node)
     return w.fake_quantized[x]
-
-
-def _same(a: Grid, b: Grid) -> bool:
-    return np.array_equal(a.scale, b.scale) and np.array_equal(a.zero, b.zero)
 
 
 WRITERS: dict[str, NodeWriter] = {"DequantizeLinear": _dequantize, "QuantizeLinear": _quantize}

@@ -8,8 +8,8 @@ from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ...graph import Builder, name_of
-from ...passes.shapes import infer_shapes
 from ..foreign import OPENVINO_DOMAIN, refuse_foreign
+from ..inference import infer_graph
 from . import (
     write_linear,
     write_movement,
@@ -36,18 +36,15 @@ WRITERS: dict[str, NodeWriter] = {
 
 def to_net(model: ir.Model) -> Net:
     refuse_foreign(model, OPENVINO_DOMAIN)
-    declared = [value.shape for value in model.graph.outputs]
     model = model.clone()
     common.RemoveUnusedNodesPass()(model)
-    infer_shapes(model)
+    infer_graph(model)
     graph, metadata = model.graph, dict(model.metadata_props)
     w = Writing(graph.opset_imports.get("", 0))
     parameters = [_parameter(w, value) for value in graph.inputs if not value.is_initializer()]
     for node in graph:
         _write_node(w, node)
-    results = [
-        _result(w, value, shape) for value, shape in zip(graph.outputs, declared, strict=True)
-    ]
+    results = [_result(w, value) for value in graph.outputs]
     _name_boundary(parameters, results, metadata)
     layers = [*parameters, *_needed(w.layers, results), *results]
     names = Builder(ir.Graph([], [], nodes=[]))
@@ -69,10 +66,10 @@ def _parameter(w: Writing, value: ir.Value) -> Layer:
     return layer
 
 
-def _result(w: Writing, value: ir.Value, declared: ir.Shape | None) -> Layer:
+def _result(w: Writing, value: ir.Value) -> Layer:
     name = name_of(value)
     layer = Layer("Result", 1, f"{name}/sink_port_0", inputs=[w.port(value)], output_names=[name])
-    note_symbols(layer, declared)
+    note_symbols(layer, value.shape)
     return layer
 
 
@@ -82,9 +79,9 @@ def _name_boundary(parameters: list[Layer], results: list[Layer], metadata: dict
         if layer.inputs[0].layer.type != "Parameter":
             layer.inputs[0].names.clear()
     for layer in parameters + results:
-        (port,) = layer.outputs or layer.inputs
+        port = layer.end
         names = layer.output_names or port.names
-        layer.layout = metadata.pop(LAYOUT_KEY + names[0], "")
+        port.layout = metadata.pop(LAYOUT_KEY + names[0], port.layout)
         try:
             names += map(str, json.loads(metadata.pop(ALIASES_KEY + names[0], "[]")))
         except (ValueError, TypeError) as error:

@@ -103,15 +103,22 @@ LAYERS = {
     "conv same dilated": lambda x: conv(x, "same_upper", 1, 2),
     "conv valid": lambda x: conv(x, "valid"),
     "bias first": lambda x: op.add(floats(3, 1, 1), conv(x, "explicit")),
-    "bias on a shared conv": lambda x: op.multiply(y := conv(x, "valid"), op.add(y, floats(3, 1, 1))),
-    "not a bias": lambda x: op.add(op.matmul(op.reshape(x, ints([2, -1, 2]), False), floats(2, 2), False, True), floats(2, 1, 1)),
+    "bias on a shared conv": lambda x: op.multiply(
+        y := conv(x, "valid"), op.add(y, floats(3, 1, 1))
+    ),
+    "not a bias": lambda x: op.add(
+        op.matmul(op.reshape(x, ints([2, -1, 2]), False), floats(2, 2), False, True),
+        floats(2, 1, 1),
+    ),
     "backprop same": lambda x: backprop(x, None, "same_upper"),
     "matmul flipped": lambda x: op.matmul(x, x, True, False),
     "swish": lambda x: op.swish(x, f32(1.5)),
     "hsigmoid": op.hsigmoid,
     "gelu": lambda x: op.gelu(x, "tanh"),
     "prelu": lambda x: op.prelu(x, floats(4)),
-    "round away": lambda x: op.round(op.multiply(op.floor(x * f32(4)), f32(0.5)), "half_away_from_zero"),
+    "round away": lambda x: op.round(
+        op.multiply(op.floor(x * f32(4)), f32(0.5)), "half_away_from_zero"
+    ),
     "floor_mod": lambda x: op.floor_mod(x, f32(0.75)),
     "floor division": lambda x: op.divide(op.convert(x * f32(9), "i32"), ints(4)),
     "integer clamp": lambda x: op.clamp(op.convert(x * f32(9), "i32"), -2.5, 1e30),
@@ -129,26 +136,46 @@ LAYERS = {
     "variadic": lambda x: op.variadic_split(x, ints(2), ints([1, -1, 2])).output(1),
     "strided": lambda x: strided(x, [0, 1, 5], [0, 3, 0], [1, 1, -2], [1, 0, 0], [1, 0, 1]),
     "strided back": lambda x: strided(x, [0, 0], [0, 0], [1, -1], [1, 1], [1, 1]),
-    "strided axes": lambda x: strided(x, [0, -1, 0, 0, 1], [0, 0, 0, 0, 4], [1] * 5, [1], [1], [0, 0, 1], [0, 1], [0, 0, 0, 1]),
-    "strided computed": lambda x: strided(x, computed(x, [0, 1, 2]), computed(x, [0, 2, 0]), [1] * 3, [1], [1, 0, 1], [0], [0, 1]),
-    "broadcast": lambda x: op.add(x, op.broadcast(floats(4), op.shape_of(x), ints([1]), "explicit")),
+    "strided axes": lambda x: strided(
+        x, [0, -1, 0, 0, 1], [0, 0, 0, 0, 4], [1] * 5, [1], [1], [0, 0, 1], [0, 1], [0, 0, 0, 1]
+    ),
+    "strided computed": lambda x: strided(
+        x, computed(x, [0, 1, 2]), computed(x, [0, 2, 0]), [1] * 3, [1], [1, 0, 1], [0], [0, 1]
+    ),
+    "broadcast": lambda x: op.add(
+        x, op.broadcast(floats(4), op.shape_of(x), ints([1]), "explicit")
+    ),
     "tile": lambda x: op.tile(x, ints([2])),
     "shuffle": lambda x: op.shuffle_channels(x, 1, 2),
     "pad": lambda x: op.pad(x, computed(x, [0, 0, 1, 0]), ints([0, 0, 0, 2]), "constant", f32(3)),
-    "nearest simple": lambda x: resize(x, [0.6, 0.7], "nearest", nearest_mode="simple", coordinate_transformation_mode="asymmetric"),
-    "nearest tf": lambda x: resize(x, [12, 16], "nearest", nearest_mode="floor", coordinate_transformation_mode="tf_half_pixel_for_nn"),
+    "nearest simple": lambda x: resize(
+        x, [0.6, 0.7], "nearest", nearest_mode="simple", coordinate_transformation_mode="asymmetric"
+    ),
+    "nearest tf": lambda x: resize(
+        x,
+        [12, 16],
+        "nearest",
+        nearest_mode="floor",
+        coordinate_transformation_mode="tf_half_pixel_for_nn",
+    ),
     "linear up": lambda x: resize(x, [2.0, 1.5], "linear"),
-    "linear down": lambda x: resize(x, [4, 3], "linear", coordinate_transformation_mode="align_corners"),
-    "interpolate 4": lambda x: opset10.interpolate(x, ints([9, 9]), f32([1, 1]), "linear_onnx", "sizes", axes=ints([2, 3])),
+    "linear down": lambda x: resize(
+        x, [4, 3], "linear", coordinate_transformation_mode="align_corners"
+    ),
+    "interpolate 4": lambda x: opset10.interpolate(
+        x, ints([9, 9]), f32([1, 1]), "linear_onnx", "sizes", axes=ints([2, 3])
+    ),
     "interpolate 1 linear": lambda x: old_resize(x, [9, 11], "linear", True),
     "interpolate 1 nearest": lambda x: old_resize(x, [12, 16], "nearest", False),
     "unsigned": lambda x: fake_quantize(x, 0, 1.7, 256),
     "signed": lambda x: fake_quantize(x, -1.28, 1.27, 256),
     "255 levels": lambda x: fake_quantize(x, -1.1, 1.1, 255),
-    "16 levels per channel": lambda x: fake_quantize(x, per_channel(0, 0, 0, 0), per_channel(1, 2, 3, 0.5), 16),
+    "16 levels per channel": lambda x: fake_quantize(
+        x, per_channel(0, 0, 0, 0), per_channel(1, 2, 3, 0.5), 16
+    ),
     "zero off the grid": lambda x: fake_quantize(x, -1, 1, 256),
     "another output range": lambda x: fake_quantize(x, 0, 2, 256, (-128, 127)),
-}  # fmt: skip
+}
 FIXED_SIZE_LAYERS = {
     "padded mean with a dropped window": lambda x: opset14.avg_pool(
         x, [3, 2], [1, 1], [1, 1], [2, 3], False, "ceil_torch"

@@ -1,0 +1,11 @@
+from eightfold.quant.formats import FORMATS
+from support.operator_table import PAGE, updated_page
+
+
+def test_the_table_of_operators_is_that_of_the_code():
+    assert PAGE.read_text("utf-8") == updated_page(), "run tests/support/operator_table.py"
+
+
+def test_every_extension_is_listed():
+    page = PAGE.read_text("utf-8")
+    assert [ext for form in FORMATS for ext in form.extensions if f"`{ext}`" not in page] == []

@@ -1,0 +1,33 @@
+"""The table of operators in docs/formats.md. Run this file to bring the page up to date."""
+
+import re
+from pathlib import Path
+
+from eightfold.quant.formats import ngraph_operators, onnx_graph, openvino
+from eightfold.quant.formats.openvino.operators import OPAQUE
+from eightfold.quant.formats.tflite import operators as tflite
+
+PAGE = Path(__file__).parents[2] / "docs" / "formats.md"
+
+
+def updated_page():
+    expanded = {}
+    for domain, name in onnx_graph.EXPANDED:
+        expanded.setdefault(f"`{domain}`" if domain else "withdrawn or integer", []).append(name)
+    rows = {
+        **{f"ONNX, spelled out on reading: {key}": names for key, names in expanded.items()},
+        "OpenVINO IR, read": [*openvino.READERS, "Const", "Parameter", "Result"],
+        "OpenVINO IR, carried along": OPAQUE,
+        "OpenVINO IR, written from ONNX's": openvino.WRITERS,
+        "TFLite and recipes, read": [*tflite.OPERATORS, *tflite.CUSTOM_OPERATORS],
+        "nGraph JSON, read": ngraph_operators.OPERATORS,
+    }
+    lines = [f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items()]
+    table = "".join(["| Format | Operators |\n", "| --- | --- |\n", *lines])
+    page, count = re.subn(r"\| Format \| Operators \|\n(\|.*\n)*", table, PAGE.read_text("utf-8"))
+    assert count == 1
+    return page
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated_page(), "utf-8")
