@@ -11,8 +11,8 @@ from .shapes import rank_of, sizes_of
 
 
 def _reduce(r: Reading, x: ir.Value, axes: ir.Value) -> ir.Value:
-    if r.layer.notes.get("op") == "GlobalAveragePool":
-        return r.op("GlobalAveragePool", x)
+    if r.layer.notes.get("op") in ("GlobalAveragePool", "GlobalMaxPool"):
+        return r.op(r.layer.notes["op"], x)
     given = known(axes)
     return r.op(
         REDUCTIONS[r.layer.type][0],

@@ -4,8 +4,10 @@ import openvino
 import pytest
 from openvino import opset13 as op
 
+from eightfold.datasets import Sample
 from eightfold.quant.formats import load_model, save_model
 from eightfold.quant.graph import constant_of
+from eightfold.quant.scheme import Settings, quantize_graph
 from eightfold.runtime import Session
 from support.networks import NETWORKS, residual_network
 from support.onnx_text import saved, text_model
@@ -17,6 +19,7 @@ from support.oracles import (
     run_openvino,
 )
 from support.qdq import QdqBuilder
+from support.random_graphs import random_graph
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
@@ -50,6 +53,15 @@ def test_our_kernels_give_the_same_bytes_from_ir(network, signed, tmp_path):
     expected = Session(model).run(builder.feeds)
     for (name, array), wanted in zip(again.run(builder.feeds).items(), expected, strict=True):
         np.testing.assert_array_equal(array, expected[wanted], name, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_so_do_they_for_whatever_the_quantizer_makes(seed, tmp_path):
+    source = random_graph(seed)
+    samples = [Sample(str(index), random_inputs(source, index), None) for index in range(4)]
+    model = quantize_graph(source, samples, len(samples), Settings(effort="fast")).model
+    sessions = Session(through_ir(model, tmp_path)), Session(model)
+    assert_close(*(list(session.run(samples[0].inputs).values()) for session in sessions), 0)
 
 
 def test_every_bit_of_scales_weights_and_large_biases_returns(tmp_path):
