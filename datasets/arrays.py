@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from .array_files import StoredArray
 from .dataset import Item
@@ -88,6 +89,8 @@ def _bound(data: Any, name: str, inputs: Sequence[InputSpec]) -> dict[str, Array
 def _numbers(data: Any, name: str) -> Array:
     if isinstance(data, StoredArray):
         return data
+    if isinstance(data, Image.Image):  # numpy would take it, and it would go in unnormalised
+        raise DataError(f"{name} is a Pillow image. Pass its folder, or preprocessed arrays.")
     try:
         array = np.asarray(data, order="C")
     except ValueError as error:

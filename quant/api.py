@@ -102,8 +102,9 @@ def quantize(
         reused = len(scored.seen & calibration.seen)
         choice = choice if offered.holds_images or scored.holds_images else None
         latency = comparison.latency(first[0])
-        warnings = [*(choice.warnings if choice else ()), *offered.warnings, *scored.warnings]
-        warnings += [*quantized.warnings, *comparison.warnings(), *latency.warnings()]
+        warnings = [*(choice.warnings if choice else ()), *quantized.warnings]
+        warnings += [*comparison.warnings(), *latency.warnings()]
+        warnings += [*scored.warnings, *offered.warnings]  # last, as there may be thousands
         held_back = sum(len(sample.members) or 1 for sample in kept_out)
         result = Report(
             float_model=float_file,

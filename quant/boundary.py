@@ -77,7 +77,9 @@ def class_count(model: ir.Model) -> int | None:
     is_float = (outputs[0].dtype or ir.DataType.FLOAT).is_floating_point()
     if shape is None or not (is_float or _output_encoding(outputs[0])):
         return None
-    sizes = [size for size in (shape[1:] or shape) if size != 1]
+    batches = {(shape_of(value) or (None,))[0] for value in model.graph.inputs}
+    has_batch = bool(shape) and shape[0] in {None, *batches}
+    sizes = [size for size in shape[has_batch:] if size != 1]
     return sizes[0] if len(sizes) == 1 else None
 
 

@@ -47,7 +47,7 @@ def evaluate(
     comparison = compare(float_model, int8_model, feeder, dataset, dataset.count, progress=True)
     choice = choice if dataset.holds_images else None
     latency = comparison.latency()
-    warnings = [*(choice.warnings if choice else ()), *dataset.warnings, *comparison.warnings()]
+    warnings = [*(choice.warnings if choice else ()), *comparison.warnings()]
     if not is_quantized(int8_model):
         warnings.append(f"{int8_path} is not quantized, so this compares two float models.")
     report = Report(
@@ -59,7 +59,7 @@ def evaluate(
         outputs=comparison.fidelity(),
         latency=latency,
         float_ops=float_ops_of(comparison.session),
-        warnings=[*warnings, *latency.warnings()],
+        warnings=[*warnings, *latency.warnings(), *dataset.warnings],
     )
     write_together({path: [report.to_json()] for path in reports})
     return report

@@ -3,7 +3,7 @@
 import argparse
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -105,10 +105,12 @@ def data_options(args: argparse.Namespace) -> "DataOptions":
     return DataOptions(**data_arguments(args))
 
 
-def warn(warnings: Iterable[str]) -> None:
+def warn(warnings: Sequence[str]) -> None:
+    from ..report.text import warning_lines
+
     sys.stdout.flush()
-    for text in warnings:
-        print(f"warning: {text}", file=sys.stderr)
+    for line in warning_lines(warnings):
+        print(line, file=sys.stderr)
 
 
 def positive(text: str) -> int:

@@ -55,7 +55,7 @@ class Comparison:
         self._first: Sample | None = None
         self._accuracy = AccuracyTally()
         self._tallies = [
-            FidelityTally(name_of(output), final_operator(output), bool(classes) and index == 0)
+            FidelityTally(name_of(output), final_operator(output), None if index else classes)
             for index, output in enumerate(float_model.graph.outputs)
         ]
 

@@ -27,7 +27,7 @@ def prediction_lines(
     for index, (name, output) in enumerate(real_outputs(model, outputs).items()):
         for member, row in rows_of(output, sample):
             lines = blocks.setdefault(member.name, [])
-            if classes and index == 0 and np.isfinite(row).all():
+            if classes and index == 0 and row.size == classes.count and np.isfinite(row).all():
                 lines += _best(row, classes, is_softmax)
             else:
                 lines.append(f"{name}: {_values(row)}")

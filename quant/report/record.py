@@ -11,7 +11,7 @@ from ..feeding import Choice
 from ..scheme import FloatOp, Layer, Step
 from .comparison import Latency
 from .scores import Accuracy, Fidelity
-from .text import summary
+from .text import summary, warning_lines
 
 FORMAT_VERSION = 1
 
@@ -61,7 +61,7 @@ class Report:
     layers: Sequence[Layer] = ()
 
     def __str__(self) -> str:
-        return "\n".join([summary(self), *(f"warning: {text}" for text in self.warnings)])
+        return "\n".join([summary(self), *warning_lines(self.warnings)])
 
     def to_dict(self) -> dict[str, Any]:
         def worst(pick: Callable[..., Any], figure: str) -> float | None:

@@ -42,10 +42,10 @@ class FidelityTally:
     values         anything else
     """
 
-    def __init__(self, name: str, final_operator: str, is_class_vector: bool) -> None:
+    def __init__(self, name: str, final_operator: str, classes: int | None) -> None:
         self.name = name
         self.unlike_shapes = 0
-        self._final_operator, self._is_class_vector = final_operator, is_class_vector
+        self._final_operator, self._classes = final_operator, classes
         self._kind, self._axis = "", -1
         self._signal = self._noise = self._kl = 0.0
         self._answers = self._agreed = 0
@@ -56,8 +56,8 @@ class FidelityTally:
             return
         if not wanted.size:
             return
-        if self._is_class_vector:
-            wanted, got = wanted.reshape(1, -1), got.reshape(1, -1)
+        if self._classes:
+            wanted, got = wanted.reshape(-1, self._classes), got.reshape(-1, self._classes)
         self._kind = self._kind or self._settle_kind(wanted)
         if self._kind == "integers":
             self._count(wanted == got)
@@ -90,7 +90,7 @@ class FidelityTally:
             if wanted.shape[axis] > 1 and are_probabilities(wanted, axis):
                 self._axis = axis
                 return "probabilities"
-        if self._is_class_vector:
+        if self._classes:
             return "logits"
         is_map = sum(size > 1 for size in wanted.shape[1:]) > 1
         return "mask" if self._final_operator == "Sigmoid" and is_map else "values"

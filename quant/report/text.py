@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .record import ModelFile, Report, Scoring
 
 _NAMES_SHOWN = 3
+_WARNINGS_SHOWN = 30
 
 
 def table(rows: Iterable[tuple[str, Iterable[str]]]) -> str:
@@ -74,6 +75,12 @@ def float_op_lines(float_ops: Sequence[FloatOp]) -> list[str]:
     return lines or ["nothing"]
 
 
+def warning_lines(warnings: Sequence[str]) -> Iterator[str]:
+    yield from (f"warning: {printable(text)}" for text in warnings[:_WARNINGS_SHOWN])
+    if len(warnings) > _WARNINGS_SHOWN:
+        yield f"warning: and {len(warnings) - _WARNINGS_SHOWN:,} more"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
@@ -124,7 +131,7 @@ def _scoring(scoring: "Scoring") -> Iterator[str]:
         "held back": f"the {samples} that were held back from the fit",
         "nothing": "nothing: every sample went into the fit. Pass --eval, or more samples",
     }[scoring.on]
-    if scoring.labels:
+    if scoring.labels and scoring.samples:
         yield f"labels: {scoring.labels}"
 
 

@@ -7,6 +7,7 @@ import pytest
 from eightfold.datasets import DataError
 from eightfold.datasets.inputs import InputSpec
 from eightfold.datasets.sources import Feeder
+from support.pictures import picture
 
 DATA = np.arange(6 * 2 * 4, dtype=np.float32).reshape(6, 2, 4)
 
@@ -116,7 +117,12 @@ def test_cut_off_files_are_named(tmp_path, name, kept):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [([], "no samples"), (["a.png"], "not numbers"), ([(DATA, DATA)], "class numbers")],
+    [
+        ([], "no samples"),
+        ([picture()], "Pillow image"),
+        (["a.png"], "not numbers"),
+        ([(DATA, DATA)], "class numbers"),
+    ],
 )
 def test_unfit_iterables_are_refused(source, message):
     with pytest.raises(DataError, match=message):

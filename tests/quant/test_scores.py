@@ -9,8 +9,8 @@ WANTED = RANDOM.normal(0, 3, (40, 1, 6))
 GOT = WANTED + RANDOM.normal(0, 1, WANTED.shape)
 
 
-def fidelity(wanted, got, final_operator="Gemm", is_class_vector=False):
-    tally = FidelityTally("y", final_operator, is_class_vector)
+def fidelity(wanted, got, final_operator="Gemm", classes=None):
+    tally = FidelityTally("y", final_operator, classes)
     for pair in zip(wanted, got, strict=True):
         tally.add(*pair)
     return tally.result()
@@ -20,8 +20,9 @@ def floored_kl(p, q, axis):
     return stats.entropy(np.maximum(p, 1 / 512), np.maximum(q, 1 / 512), axis=axis).mean()
 
 
-def test_logits():
-    result = fidelity(WANTED, GOT, is_class_vector=True)
+@pytest.mark.parametrize("shape", [(40, 1, 6), (10, 4, 6), (40, 1, 6, 1, 1)])
+def test_logits(shape):
+    result = fidelity(WANTED.reshape(shape), GOT.reshape(shape), classes=6)
     p, q = special.softmax(WANTED, -1), special.softmax(GOT, -1)
     assert result.kl == pytest.approx(stats.entropy(p, q, axis=-1).mean())
     assert result.agreement == pytest.approx(100 * np.mean(p.argmax(-1) == q.argmax(-1)))

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 from onnx import TensorProto
 
-from support.commands import EXAMPLES, contents, run_process, write_cnn
+from support.commands import EXAMPLES, contents, run_process, tiny_cnn, write_cnn
 from support.pictures import write_pictures
 
 QUANTIZE = ("quantize", "model.onnx", "--calib", "images")
@@ -157,3 +157,15 @@ def test_resnet50vd_is_small_and_integer_in_both_runtimes(cli, reference_models,
     assert session.run(None, {"x": np.zeros((1, 3, 224, 224), np.float32)})[0].shape == (1, 102)
     fused = Counter(node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node)
     assert (fused["QLinearConv"], fused["Conv"], fused["FusedConv"]) == (55, 0, 0)
+
+
+def test_wrong_labels_are_called_out_ahead_of_many_skipped_images(cli, project):
+    for index in range(50):
+        (project / "images" / f"broken{index}.jpg").touch()
+    model = tiny_cnn()
+    model.graph.initializer[-1].raw_data = np.float32([0, 0, 0, 1e3]).tobytes()  # always class 3
+    onnx.save(model, "model.onnx")
+    lines = cli(*QUANTIZE, "--eval", "images", "--effort", "fast").err.splitlines()
+    warnings = [line for line in lines if line.startswith("warning")]
+    assert "25.0%, near chance" in warnings[0] and "broken0.jpg" in "".join(warnings)
+    assert len(warnings) == 31 and warnings[-1].endswith("more")
