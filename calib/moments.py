@@ -9,10 +9,9 @@ import numpy as np
 
 from .window import Window, tap_coverage
 
-import os
-_GRADIENTS_PER_IMAGE = int(os.environ.get("NG", 48))
-_PATCHES_PER_IMAGE = int(os.environ.get("NP", 16))
-_PATCH_SHARE = float(os.environ.get("PS", 0.3))
+_GRADIENTS_PER_IMAGE = 32
+_PATCHES_PER_IMAGE = 16
+_PATCH_SHARE = 0.3
 _BAND = 384
 
 
@@ -54,17 +53,16 @@ class Mixtures(NamedTuple):
         single patches are mixed in, for what the gradients happen to miss.
         """
         groups, size, positions = patches.shape
-        count = min(positions, max(_PATCHES_PER_IMAGE, 4096 // size))
+        count = min(positions, max(_PATCHES_PER_IMAGE, 1024 // size))
         weight = np.float32(math.sqrt(_PATCH_SHARE / count))
         singles = patches.take(np.sort(random.choice(positions, count, replace=False)), axis=2)
         found = cls(singles * weight, np.full((groups, 1, count), weight))
         if gradient is None or count == positions == 1:
             return found
-        outputs = gradient.shape[1]
-        if outputs > _GRADIENTS_PER_IMAGE:  # with random signs, the cross terms average out
-            order = np.resize(random.permutation(outputs), (-(-outputs // _GRADIENTS_PER_IMAGE), _GRADIENTS_PER_IMAGE))
-            signs = random.choice(np.array([-1, 1], np.float32), (*order.shape, 1))
-            gradient = (gradient[:, order] * signs).sum(axis=1)
+        if gradient.shape[1] > _GRADIENTS_PER_IMAGE:
+            gradient = _sketch(
+                gradient, _GRADIENTS_PER_IMAGE // (2 if positions > 2048 else 1), random
+            )
         norm = np.linalg.norm(gradient) / math.sqrt(groups)  # every image counts the same
         if not 0 < norm < math.inf:
             return found
@@ -74,6 +72,16 @@ class Mixtures(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         return cls(*(np.concatenate(arrays, axis=2) for arrays in zip(*parts, strict=True)))
+
+
+def _sketch(gradient: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Adds up the outputs into `count`. With random signs, the cross terms average out."""
+    outputs = gradient.shape[1]
+    mixing = np.zeros((count, outputs), np.float32)
+    mixing[random.permutation(outputs) % count, np.arange(outputs)] = random.choice(
+        (-1, 1), outputs
+    )
+    return mixing @ gradient
 
 
 class Covariance:

@@ -9,10 +9,9 @@ from .backward import backpropagate, tensors_for_backward
 from .effect import Effect
 from .errors import CalibrationError
 from .extremes import Extremes
-from .gradients import CLAMPS
 from .histogram import Histogram
 from .moments import Mixtures, PatchMean
-from .nodes import Tensors, array_of, attribute, by_channel, tensor_name
+from .nodes import array_of, attribute, by_channel, tensor_name
 from .outputs import float_outputs
 from .statistics import Request, Statistics
 from .window import Window
@@ -24,11 +23,10 @@ class Observer:
     def __init__(self, model: ir.Model, request: Request) -> None:
         self._model, self._request = model, request
         self._values = ir.convenience.create_value_mapping(model.graph)
-        self.layers = {name: _producer(self._values[name]) for name in request.layers}
+        self._layers = {name: _producer(self._values[name]) for name in request.layers}
         self._outputs = [output.name for output in float_outputs(model)]
         wanted = [*request.channels, *(tensor_name(value) for value in model.graph.outputs)]
-        for layer in self.layers.values():
-            wanted += [tensor_name(layer.inputs[0]), tensor_name(_after_clamp(layer.outputs[0]))]
+        wanted += [tensor_name(layer.inputs[0]) for layer in self._layers.values()]
         if request.effects or request.covariances:
             wanted += tensors_for_backward(model)
         computed = [name for name in dict.fromkeys(wanted) if self._values[name].producer()]
@@ -47,13 +45,16 @@ class Observer:
             raise not_finite(self._model, sample)
         if request.histograms:
             statistics.histograms = {n: Histogram.of(tensors[n], m) for n, m in magnitudes.items()}
-        inputs = {name: _layer_input(layer, tensors) for name, layer in self.layers.items()}
+        inputs = {
+            name: layer_input(layer, array_of(layer.inputs[0], tensors))
+            for name, layer in self._layers.items()
+        }
         statistics.means = {name: PatchMean.of(*found) for name, found in inputs.items()}
         if not (request.effects or request.covariances):
             return statistics, {}
 
         def mix(name: str, gradient: np.ndarray | None) -> Mixtures:
-            return _mixtures(self.layers[name], *inputs[name], gradient, random)
+            return _mixtures(self._layers[name], *inputs[name], gradient, random)
 
         mixtures: dict[str, Mixtures] = {}
         rectified: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -115,17 +116,12 @@ def _features_first(x: np.ndarray) -> np.ndarray:
     return x.reshape(1, -1, x.shape[-1]).swapaxes(1, 2)
 
 
-def _layer_input(layer: ir.Node, tensors: Tensors) -> tuple[np.ndarray, Window]:
-    """The layer's input as [batch, channel, *space], and the window of its weights."""
-    x = array_of(layer.inputs[0], tensors)
+def layer_input(layer: ir.Node, x: np.ndarray) -> tuple[np.ndarray, Window]:
+    """The layer's input `x` as [batch, channel, *space], and the window of its weights."""
     if layer.op_type == "Conv":
-        kernel = array_of(layer.inputs[1], tensors).shape[2:]
-        y = tensors[tensor_name(_after_clamp(layer.outputs[0]))]
-        return x, Window.of(layer, kernel, x.shape[2:], y.shape[2:])
-    if layer.op_type == "ConvTranspose":  # its taps write; each reads a single position
-        x = x.reshape(*x.shape[:2], -1)
-    else:
-        x = _features_first(x)
+        return x, Window.of(layer, array_of(layer.inputs[1], {}).shape[2:], x.shape[2:])
+    # The taps of a ConvTranspose write. Like a dense layer's weights, each reads one position.
+    x = x.reshape(*x.shape[:2], -1) if layer.op_type == "ConvTranspose" else _features_first(x)
     return x, Window(x.shape[2:], x.shape[2:], (1,), (1,), (1,), (0,))
 
 
@@ -133,12 +129,6 @@ def _producer(value: ir.Value) -> ir.Node:
     node = value.producer()
     assert node is not None
     return node
-
-
-def _after_clamp(value: ir.Value) -> ir.Value:
-    """A tensor of the same shape that can be kept without undoing onnxruntime's fusions."""
-    readers = value.consumers()
-    return readers[0].outputs[0] if readers and readers[0].op_type in CLAMPS else value
 
 
 def _rectified_operands(value: ir.Value) -> list[tuple[str, str]]:

@@ -26,14 +26,19 @@ class Window:
     before: Sizes
 
     @classmethod
-    def of(cls, node: ir.Node, kernel: Sizes, inputs: Sizes, outputs: Sizes) -> Self:
+    def of(cls, node: ir.Node, kernel: Sizes, inputs: Sizes, outputs: Sizes | None = None) -> Self:
+        """Without `outputs`, they are those of a convolution."""
         rank = len(kernel)
         strides = tuple(attribute(node, "strides", (1,) * rank))
         dilations = tuple(attribute(node, "dilations", (1,) * rank))
-        before = attribute(node, "pads", (0,) * rank)[:rank]
+        pads = np.reshape(attribute(node, "pads", (0, 0) * rank), (2, rank))
+        before, span = pads[0], (np.array(kernel) - 1) * dilations + 1
         mode = attribute(node, "auto_pad", "")
+        if outputs is None:
+            room = np.array(inputs) + (-1 if mode.startswith("SAME") else pads.sum(axis=0) - span)
+            outputs = tuple((room // strides + 1).tolist())
         if mode.startswith("SAME"):
-            reach = (np.array(outputs) - 1) * strides + (np.array(kernel) - 1) * dilations + 1
+            reach = (np.array(outputs) - 1) * strides + span
             before = (np.maximum(reach - inputs, 0) + (mode == "SAME_LOWER")) // 2
         return cls(inputs, outputs, tuple(kernel), strides, dilations, tuple(map(int, before)))
 

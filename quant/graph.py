@@ -70,7 +70,9 @@ class Builder:
         self._taken.add(name)
         return name
 
-    def constant(self, array: ArrayLike, name: str = "const", dtype: DTypeLike = None) -> ir.Value:
+    def constant(
+        self, array: ArrayLike, name: str = "const", dtype: DTypeLike | None = None
+    ) -> ir.Value:
         tensor = ir.Tensor(np.asarray(array, dtype, order="C"), name=self.unique(name))
         value = ir.Value(
             name=tensor.name,

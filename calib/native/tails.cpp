@@ -17,6 +17,8 @@ namespace {
 
 // A float's exponent and two leading mantissa bits number its rung: four rungs to an octave.
 constexpr int kRungShift = 21;
+// No range is worth having that clips a map this far below its top, so smaller values are skipped.
+constexpr float kDepth = 4;
 constexpr size_t kLanes = 16;
 
 using Maps = nb::ndarray<const float, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
@@ -91,6 +93,17 @@ void add_energies(Maps x, Maps gradient, Sums all, Sums live) {
   }
 }
 
+// The largest size that the smaller side reaches where the gradient is not zero.
+float largest_felt(const float* x, const float* gradient, size_t count) {
+  int32_t high = 0, low = 0;  // floats of one sign order as integers, which vectorise
+  for (size_t i = 0; i < count; ++i) {
+    const int32_t bits = static_cast<int32_t>(bits_of(x[i])) & -int32_t{gradient[i] != 0};
+    high = std::max(high, bits);
+    low = std::max(low, bits ^ INT32_MIN);
+  }
+  return float_of(static_cast<uint32_t>(high && low ? std::min(high, low) : high | low));
+}
+
 // curves[side][channel][k] += the cost of clipping at rung first_rung + k. Side 1 is negative.
 void add_clipping_costs(Maps x, Maps gradient, int first_rung, Curves curves) {
   const size_t channels = x.shape(1), positions = x.shape(2);
@@ -107,10 +120,12 @@ void add_clipping_costs(Maps x, Maps gradient, int first_rung, Curves curves) {
   for (size_t map = 0; map < x.shape(0) * channels; ++map) {
     const float* values = x.data() + map * positions;
     const float* gradients = gradient.data() + map * positions;
+    const float least =
+        std::max(thresholds[0], largest_felt(values, gradients, positions) / kDepth);
     size_t count = 0;
-    for (size_t i = 0; i < positions; ++i) {  // no branch: about half of them are zero
+    for (size_t i = 0; i < positions; ++i) {  // no branch: it could not be predicted
       live[count] = static_cast<uint32_t>(i);
-      count += (std::fabs(values[i]) >= thresholds[0]) & (gradients[i] != 0);
+      count += (std::fabs(values[i]) >= least) & (gradients[i] != 0);
     }
     int highest[2] = {-1, -1};
     for (size_t i = 0; i < count; ++i) {

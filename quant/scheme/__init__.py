@@ -7,11 +7,11 @@ from .quantizer import (
     Layer,
     Quantized,
     Settings,
-    Step,
     is_quantized,
     quantize_graph,
     survey,
 )
+from .search import Step
 
 __all__ = [
     "EFFORTS",

@@ -18,13 +18,15 @@ from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
 from .site_cost import STEPS_PER_OCTAVE, Choice, SiteCost, ratio
 from .ties import FIXED, find_ties
-from .widths import Sums, choose_widths
+from .widths import choose_widths, find_sums
 
 Factors = dict[ir.Value, np.ndarray]
 Grids = dict[str, Grid]
 
 _SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
-K = dict(left=0.3, floor=-48, rounds=4)
+_ROUNDS = 4
+# About this share of an input's variance is left for rounding errors to act on after feedback.
+_UNEXPLAINED = 0.3
 
 
 def site_costs(parts: Partition, statistics: Statistics) -> dict[str, SiteCost]:
@@ -37,12 +39,13 @@ def site_costs(parts: Partition, statistics: Statistics) -> dict[str, SiteCost]:
     return costs
 
 
-def grids_by_effect(parts: Partition, costs: Mapping[str, SiteCost], sums: Sums) -> Grids:
+def grids_by_effect(parts: Partition, costs: Mapping[str, SiteCost]) -> Grids:
     offers = {
         name: cost.offers(np.zeros(parts.sites[name].channels, np.intp))
         for name, cost in costs.items()
     }
-    return {name: costs[name].grid(choice) for name, choice in choose_widths(offers, sums).items()}
+    choices = choose_widths(offers, find_sums(parts, costs))
+    return {name: costs[name].grid(choice) for name, choice in choices.items()}
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,19 @@ class _WeightCost:
         sizes = self.sizes * factors[:, None].astype(np.float32)
         largest = sizes.max(axis=2) + np.float32(1e-30)
         blame = np.square(np.square(sizes / largest[..., None]))  # a soft maximum
-        per_variance = self.sensitivity * (largest / np.float64(WEIGHT_LIMIT)) ** 2 * K["left"] / 12
+        per_variance = (
+            self.sensitivity * (largest / np.float64(WEIGHT_LIMIT)) ** 2 * _UNEXPLAINED / 12
+        )
         per_output = per_variance * (self.variances / factors**2).sum(axis=1, keepdims=True)
         rising = np.einsum("go,goi->gi", per_output / (blame.sum(axis=2) + 1e-30), blame)
         return rising / factors**2, self.variances * per_variance.sum(axis=1, keepdims=True)
 
 
 def equalise(
-    parts: Partition, statistics: Statistics, costs: Mapping[str, SiteCost], sums: Sums
+    parts: Partition, statistics: Statistics, costs: Mapping[str, SiteCost]
 ) -> tuple[Grids, Factors]:
     """Alternates between the best grids for the factors and the best factors for the grids."""
-    ties = find_ties(parts)
+    ties, sums = find_ties(parts), find_sums(parts, costs)
     ids = {name: ties.factor_of[site.value] for name, site in parts.sites.items()}
     free = np.ones(ties.count, bool)
     free[FIXED] = False
@@ -82,7 +87,7 @@ def equalise(
     def best_choices() -> dict[str, Choice]:
         return choose_widths({n: cost.offers(shifts[ids[n]]) for n, cost in costs.items()}, sums)
 
-    for _ in range(K["rounds"]):
+    for _ in range(_ROUNDS):
         choices = best_choices()
         rising, falling = np.zeros((2, ties.count))
         for layer in filter(None, layers):
@@ -91,7 +96,6 @@ def equalise(
         table = np.outer(rising, ratio(2 * _SHIFTS)) + np.outer(falling, ratio(-2 * _SHIFTS))
         for name, cost in costs.items():
             np.add.at(table, ids[name], cost.of_shifts(choices[name], _SHIFTS))
-        table[:, _SHIFTS < K["floor"]] = np.inf
         shifts = _SHIFTS[table.argmin(axis=1)] * free
     factors = {value: ratio(shifts[found]) for value, found in ties.factor_of.items()}
     grids = {name: costs[name].grid(choice) for name, choice in best_choices().items()}

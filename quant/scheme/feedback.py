@@ -6,15 +6,15 @@ import scipy.linalg
 from .pair_rule import PAIR_LIMIT, WEIGHT_LIMIT
 
 _BLOCK = 48
-K = dict(damp=0.2, dmin=1e-3, dmean=0.1)
 
 
 def damp(covariance: np.ndarray, patches: int) -> None:
     """Trust the correlations less where there are few patches for their number. In place."""
     variances = np.einsum("gkk->gk", covariance)
-    share = np.clip(K["damp"] * variances.shape[1] / patches, K["dmin"], 1)
+    share = np.clip(0.6 * variances.shape[1] / patches, 1e-3, 1)
     typical = variances.mean(axis=1, keepdims=True)
-    variances += share * (variances + K["dmean"] * typical) + (typical == 0)
+    variances += share * (variances + 0.1 * typical) + (typical == 0)
+    covariance /= variances.mean(axis=1)[:, None, None]
 
 
 def cholesky(covariance: np.ndarray) -> np.ndarray:

@@ -1,24 +1,33 @@
-"""Holds some calibration samples back from the fit, to judge it by."""
+"""Sets samples aside from a stream: some to judge the fit by, and some to run again."""
 
 from collections.abc import Iterable, Iterator
 
 from ...datasets import Sample
 
 EVERY = 6
-MOST = 32
+MOST_HELD_BACK = 32
 FEWEST_SAMPLES = 24  # below this, each is worth more in the fit than four would be as judges
 
 
-def split(
-    samples: Iterable[Sample], count: int | None, held_back: list[Sample]
-) -> Iterator[Sample]:
-    """The samples to fit. The others, spread evenly if `count` is known, go to `held_back`."""
-    wanted = 0 if count is None or count < FEWEST_SAMPLES else min(count // EVERY, MOST)
-    places = {(2 * number + 1) * (count or 0) // (2 * wanted) for number in range(wanted)}
-    if count is None:
-        places = set(range(FEWEST_SAMPLES - 1, FEWEST_SAMPLES - 1 + EVERY * MOST, EVERY))
-    for place, sample in enumerate(samples):
-        if place in places:
-            held_back.append(sample)
+class Holdout:
+    """Both lists are bounded, and spread evenly over the stream if `count` is known."""
+
+    def __init__(self, count: int | None, to_rerun: int) -> None:
+        self.held_back: list[Sample] = []
+        self.rerun: list[Sample] = []
+        if count is None:
+            self._held_places = {FEWEST_SAMPLES - 1 + EVERY * n for n in range(MOST_HELD_BACK)}
+            self._rerun_places = set(range(to_rerun))
         else:
+            held = min(count // EVERY, MOST_HELD_BACK) if count >= FEWEST_SAMPLES else 0
+            self._held_places = {(2 * n + 1) * count // (2 * held) for n in range(held)}
+            self._rerun_places = {n * (count - held) // to_rerun for n in range(to_rerun)}
+
+    def to_fit(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+        for place, sample in enumerate(samples):
+            if place in self._held_places:
+                self.held_back.append(sample)
+                continue
+            if place - len(self.held_back) in self._rerun_places:
+                self.rerun.append(sample)
             yield sample

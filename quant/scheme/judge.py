@@ -10,12 +10,14 @@ from ...calib.observer import not_finite
 from ...calib.outputs import divergence, float_outputs
 from ...datasets import Sample
 from ...runtime import FloatExecutor, Session
+from ..formats import runnable
 
 
 class Judge:
     """Candidates run on the integer kernels, as they will once written."""
 
     def __init__(self, model: ir.Model, samples: Sequence[Sample], threads: int) -> None:
+        model = runnable(model)
         self._model, self._samples, self._threads = model, samples, threads
         self._wanted = self._outputs(FloatExecutor(model))
         for sample, outputs in zip(samples, self._wanted, strict=True):
@@ -23,7 +25,8 @@ class Judge:
                 raise not_finite(model, sample)
 
     def divergence(self, candidate: ir.Model) -> float:
-        return divergence(self._model, self._wanted, self._outputs(Session(candidate, threads=1)))
+        session = Session(runnable(candidate), threads=1)
+        return divergence(self._model, self._wanted, self._outputs(session))
 
     def _outputs(self, runner: FloatExecutor | Session) -> list[dict[str, np.ndarray]]:
         with ThreadPoolExecutor(self._threads) as pool:

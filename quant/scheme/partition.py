@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 import onnx_ir as ir
 
+from ..formats import runnable
 from ..graph import is_op, name_of, sole_consumer
 from ..passes.activations import clamp_of
 from ..passes.shapes import size_of
@@ -66,7 +67,7 @@ def partition(model: ir.Model, keep_float: Sequence[str] = ()) -> Partition:
     So what follows the last layers, such as a detector's box decoding, stays in float.
     """
     nodes = list(model.graph)
-    capable, reasons = _capable_nodes(nodes, keep_float)
+    capable, reasons = _capable_nodes(nodes, keep_float, set(map(name_of, runnable(model).graph)))
     layers = {node for node, spec in capable.items() if spec.role is Role.LAYER}
     feeds_a_layer, before_a_layer = set(layers), set()
     for node in reversed(nodes):
@@ -105,7 +106,7 @@ def _computes_floats(node: ir.Node) -> bool:
 
 
 def _capable_nodes(
-    nodes: list[ir.Node], keep_float: Sequence[str]
+    nodes: list[ir.Node], keep_float: Sequence[str], can_run: set[str]
 ) -> tuple[dict[ir.Node, OpSpec], dict[ir.Node, str]]:
     """The nodes that have an integer form, and why each of the others has none."""
     capable: dict[ir.Node, OpSpec] = {}
@@ -122,6 +123,8 @@ def _capable_nodes(
             reasons[node] = "kept in float on request"
         elif spec is None:
             reasons[node] = "no integer form"
+        elif name_of(node) not in can_run:
+            reasons[node] = "it follows an operator that only its own format has"
         elif not spec.accepts(node) or (spec.role is Role.POINTWISE and not is_pointwise):
             reasons[node] = "no integer form with these operands"
         elif not _takes_float32(node, spec):

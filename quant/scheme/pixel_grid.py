@@ -1,6 +1,6 @@
 """Puts the 256 values of a pixel exactly on the input's grid, so the input loses nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,17 @@ from ..passes.shapes import infer_shapes, size_of
 from ..weights import Weights
 from .grid import TOP, Grid
 
-_LEADING_OPS = ("Cast", "Transpose", "Identity", "Add", "Sub", "Mul", "Div", "BatchNormalization")
+_LEADING_OPS = (
+    "Cast",
+    "Transpose",
+    "Reshape",
+    "Identity",
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "BatchNormalization",
+)
 _TOLERANCE = 0.2  # of a pixel level: float16 inputs are this far off, resampled ones up to 0.5
 
 
@@ -35,9 +45,9 @@ class PixelGrid:
 
 
 def put_pixels_on_grid(
-    model: ir.Model, grids: Mapping[str, PixelGrid], sample: Sample, layers: Sequence[ir.Node]
+    model: ir.Model, grids: Mapping[str, PixelGrid], sample: Sample, layers: Collection[str]
 ) -> dict[str, Grid]:
-    """Feeds whole pixel values to each stem among `layers`, its weights taking over the
+    """Feeds whole pixel values to each stem named in `layers`, its weights taking over the
     normalisation. Returns the grids of the tensors that now hold them.
 
     The float function stays the same, but for borders: their fill is rounded to a pixel value.
@@ -45,7 +55,7 @@ def put_pixels_on_grid(
     fixed = {}
     for source in model.graph.inputs:
         stem = _stem_after(source)
-        if name_of(source) not in grids or stem is None or stem not in layers:
+        if name_of(source) not in grids or stem is None or name_of(stem) not in layers:
             continue
         found = _pixel_values(model, source, stem, grids[name_of(source)], sample)
         if found is not None:
@@ -125,11 +135,8 @@ def _explicit_pads(stem: ir.Node, weights: Weights) -> list[int] | None:
     kernel = weights.filters.shape[3:]
     if not attribute(stem, "auto_pad", "").startswith("SAME"):
         return list(attribute(stem, "pads", [0] * 2 * len(kernel)))
-    inputs, outputs = (
-        tuple(size_of(value, axis + 2) or 0 for axis in range(len(kernel)))
-        for value in (stem.inputs[0], stem.outputs[0])
-    )
-    if not all(inputs + outputs):
+    inputs = tuple(size_of(stem.inputs[0], axis + 2) or 0 for axis in range(len(kernel)))
+    if not all(inputs):
         return None
-    window = Window.of(stem, kernel, inputs, outputs)
+    window = Window.of(stem, kernel, inputs)
     return [*window.before, *window.after]

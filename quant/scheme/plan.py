@@ -11,14 +11,14 @@ import onnx_ir as ir
 
 from ...calib.ranges import choose_range
 from ...calib.statistics import Request, Statistics
-from ..graph import attribute, is_op, name_of, sole_consumer
+from ..graph import attribute, name_of
 from ..weights import Weights
 from .equalise import Factors, Grids, equalise, equalised_weights, grids_by_effect, site_costs
 from .grid import Grid
 from .partition import Partition, Site
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
+from .shared_grids import share_concat_grids
 from .site_cost import SiteCost
-from .widths import find_sums
 
 # A covariance of this size takes 170 MB. Layers with longer rows are rounded to nearest.
 LONGEST_ROW = 9216
@@ -31,7 +31,7 @@ class Recipe:
     feedback: bool = False
     ranges_by_effect: bool = False
     equalise: bool = False
-    exact_sums: bool = False
+    search: float = 1  # how much work goes into trying weight scales
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Planner:
     threads: int = 1
 
     def __post_init__(self) -> None:
-        self._unequalised: dict[tuple[ir.Node, bool], RoundedWeights] = {}
+        self._unequalised: dict[tuple[ir.Node, bool, float], RoundedWeights] = {}
 
     @functools.cached_property
     def _costs(self) -> dict[str, SiteCost]:
@@ -83,21 +83,20 @@ class Planner:
     def plan(self, recipe: Recipe) -> Plan:
         grids: Grids = {}
         factors: Factors = {}
-        sums = find_sums(self.parts, self._costs) if recipe.exact_sums else {}
         if recipe.equalise:
-            grids, factors = equalise(self.parts, self.statistics, self._costs, sums)
+            grids, factors = equalise(self.parts, self.statistics, self._costs)
         elif recipe.ranges_by_effect:
-            grids = grids_by_effect(self.parts, self._costs, sums)
+            grids = grids_by_effect(self.parts, self._costs)
         grids = {
             name: grids.get(name) or Grid.covering(*self._own_range(name), site.ceiling)
             for name, site in self.parts.sites.items()
         }
         grids |= self.fixed_grids
-        self._share_concat_grids(grids, factors)
+        share_concat_grids(self.parts, grids, factors)
 
         def rounded(layer: ir.Node) -> RoundedWeights:
             input_scale = grids[self.parts.site_of[_source(layer)]].scale
-            return self._round(layer, float(input_scale), factors, recipe.feedback)
+            return self._round(layer, float(input_scale), factors, recipe)
 
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
             layers = self.parts.layers
@@ -108,49 +107,39 @@ class Planner:
         histogram = self.statistics.histograms.get(name)
         return observed if histogram is None else choose_range(self.method, histogram, observed)
 
-    def _share_concat_grids(self, grids: dict[str, Grid], factors: Factors) -> None:
-        """A tensor that is only concatenated is rounded once, straight to the result's grid."""
-        for name, site in reversed(self.parts.sites.items()):
-            reader = sole_consumer(site.value)
-            if reader is None or not is_op(reader, "Concat") or reader not in self.parts.integer:
-                continue
-            joined = self.parts.result_of(reader)
-            grid = grids[self.parts.site_of[joined]]
-            top = grid.high * np.max(factors.get(site.value, 1))
-            clamps = grid.zero_point == 0 and top <= site.ceiling * (1 + 1e-6)
-            if clamps or site.value.producer() not in self.parts.absorbed:
-                grids[name] = grid
-
     def _round(
-        self, layer: ir.Node, input_scale: float, factors: Factors, feedback: bool
+        self, layer: ir.Node, input_scale: float, factors: Factors, recipe: Recipe
     ) -> RoundedWeights:
         weights = equalised_weights(layer, self.parts, factors)
         floor = smallest_scales(weights, input_scale)
         is_equalised = _source(layer) in factors or self.parts.result_of(layer) in factors
-        earlier = None if is_equalised else self._unequalised.get((layer, feedback))
+        key = (layer, recipe.feedback, recipe.search)
+        earlier = None if is_equalised else self._unequalised.get(key)
         if earlier is not None and np.all(earlier.scales >= floor.astype(np.float32)):
             return earlier
 
         name, (groups, _, inputs, *kernel) = name_of(layer.outputs[0]), weights.filters.shape
         read = factors.get(_source(layer), np.ones(groups * inputs))
         per_weight = np.repeat(1 / read, math.prod(kernel)).reshape(groups, -1).astype(np.float32)
-        mean = self.statistics.means[name].value
-        if layer.op_type == "ConvTranspose":  # each output is reached by this share of the taps
-            mean = np.repeat(mean, math.prod(kernel)) / math.prod(attribute(layer, "strides", ()))
-        mean = mean.reshape(groups, -1) * per_weight
-        covariance = self.statistics.covariances.get(name) if feedback else None
+        covariance = self.statistics.covariances.get(name) if recipe.feedback else None
         if covariance is None:
-            result = round_to_nearest(weights, floor, mean)
+            mean = mean_patch(layer, self.statistics.means[name].value)
+            result = round_to_nearest(weights, floor, mean * per_weight)
         else:
-            matrix = covariance.matrix()
-            from .rounding import K
-            if K["wmean"]: mean = covariance.mean[:, :, 0] * per_weight
-            matrix *= per_weight[:, :, None]
-            matrix *= per_weight[:, None, :]
-            result = round_by_covariance(weights, floor, mean, matrix, covariance.count)
+            result = round_by_covariance(weights, floor, covariance, per_weight, recipe.search)
         if not is_equalised:
-            self._unequalised[layer, feedback] = result
+            self._unequalised[key] = result
         return result
+
+
+def mean_patch(layer: ir.Node, means: np.ndarray) -> np.ndarray:
+    """From [input channel, tap] to what `Weights.rows` multiply on average: [group, weight]."""
+    weights = Weights.of(layer)
+    assert weights is not None
+    if layer.op_type == "ConvTranspose":  # each output is reached by a share of the taps
+        taps = math.prod(weights.filters.shape[3:])
+        means = np.repeat(means, taps) / math.prod(attribute(layer, "strides", ()))
+    return means.reshape(len(weights.filters), -1)
 
 
 def _source(layer: ir.Node) -> ir.Value:

@@ -3,37 +3,35 @@
 import itertools
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from ...calib import CalibrationError
 from ...calib.collect import collect
 from ...calib.statistics import Statistics
 from ...datasets import Sample
 from ...runtime import ModelError
+from ..formats import runnable
 from ..graph import name_of
 from ..passes import simplify
-from . import holdout
+from .drift import correct_drift
 from .equalise import equalised_weights
 from .grid import TOP, Grid
+from .holdout import FEWEST_SAMPLES, Holdout
 from .judge import Judge
 from .partition import FloatOp, Partition, matches, partition
 from .pixel_grid import PixelGrid, put_pixels_on_grid
-from .plan import Plan, Planner, Recipe, request_for
+from .plan import Plan, Planner, request_for
 from .rewrite import rewrite
+from .search import Step, search, steps_for, with_every_step
 
 EFFORTS = ("fast", "default", "best")
 RANGES_KEY = "eightfold.unrounded_ranges"
 
-_STEPS = {
-    "error-feedback rounding": {"feedback": True},
-    "ranges by effect": {"ranges_by_effect": True},
-    "equalisation": {"ranges_by_effect": True, "equalise": True},
-}
+_SAMPLES_TO_RERUN = {"fast": 0, "default": 48, "best": 128}
 
 
 @dataclass(frozen=True)
@@ -44,15 +42,6 @@ class Settings:
     threads: int = 1
     progress: bool = False
     pixel_grids: Mapping[str, PixelGrid] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Step:
-    """`divergence` is from the float model on the held-back samples, with this step taken."""
-
-    name: str
-    kept: bool
-    divergence: float | None
 
 
 @dataclass(frozen=True)
@@ -88,49 +77,72 @@ def survey(model: ir.Model) -> list[FloatOp]:
     return partition(simplify(model)).float_ops
 
 
+@dataclass(frozen=True)
+class Calibrated:
+    """The float graph as it was measured, ready for any number of plans."""
+
+    model: ir.Model
+    planner: Planner
+    holdout: Holdout
+
+    def correct_drift(self, plan: Plan) -> Plan:
+        parts, threads = self.planner.parts, self.planner.threads
+        return correct_drift(self.model, parts, plan, self.holdout.rerun, threads)
+
+    def rewrite(self, plan: Plan) -> ir.Model:
+        return rewrite(self.model, self.planner.parts, plan)
+
+
+def calibrate(
+    simplified: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
+) -> Calibrated:
+    """Reads `samples` once. `count` is how many there are, if that is known."""
+    layers = set(map(name_of, _checked_partition(simplified, settings).layers))
+    model, holdout = simplified.clone(), Holdout(count, _SAMPLES_TO_RERUN[settings.effort])
+    shown = tqdm(samples, "calibrating", count, False, unit="image", disable=not settings.progress)
+    with shown:
+        to_fit = holdout.to_fit(shown)
+        first = list(itertools.islice(to_fit, 1))
+        grids = put_pixels_on_grid(model, settings.pixel_grids, first[0], layers) if first else {}
+        parts, method = partition(model, settings.keep_float), settings.ranges or "minmax"
+        recipe = with_every_step(steps_for(settings.effort, settings.ranges))
+        request, to_fit = request_for(parts, recipe, method), itertools.chain(first, to_fit)
+        statistics = collect(runnable(model), to_fit, request, settings.threads)
+    grids = {name: grid for name, grid in grids.items() if _holds(grid, statistics, name)}
+    return Calibrated(model, Planner(parts, statistics, grids, method, settings.threads), holdout)
+
+
 def quantize_graph(
     model: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
 ) -> Quantized:
-    """Reads `samples` once. `count` is how many there are, if that is known."""
-    original = simplify(model)
-    layers = _checked_partition(original, settings).layers
-    model = original.clone()
-    held_back: list[Sample] = []
-    shown = tqdm(samples, "calibrating", count, False, unit="image", disable=not settings.progress)
-    with shown, threadpool_limits(1):
-        to_fit = holdout.split(shown, count, held_back)
-        first = next(to_fit, None)
-        if first is None:
-            raise CalibrationError("there is no sample to calibrate on.\nGive at least one image.")
-        stems = [
-            copy for node, copy in zip(original.graph, model.graph, strict=True) if node in layers
-        ]
-        pixel_grids = put_pixels_on_grid(model, settings.pixel_grids, first, stems)
-        parts = partition(model, settings.keep_float)
-        steps, method = _steps_for(settings), settings.ranges or "minmax"
-        everything = Recipe(**{key: True for step in steps.values() for key in step})
-        request = request_for(parts, everything, method)
-        statistics = collect(model, itertools.chain([first], to_fit), request, settings.threads)
-        pixel_grids = {n: g for n, g in pixel_grids.items() if _holds(g, statistics, n)}
-
-        planner = Planner(parts, statistics, pixel_grids, method, settings.threads)
-        judge = Judge(original, held_back, settings.threads) if held_back and steps else None
-        plan, taken = _search(model, planner, steps, judge, settings.progress)
-        result = rewrite(model, parts, plan)
-
+    model = simplify(model)
+    with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
+        calibrated = calibrate(model, samples, count, settings)
+        planner, held_back = calibrated.planner, calibrated.holdout.held_back
+        steps = steps_for(settings.effort, settings.ranges)
+        judge = Judge(model, held_back, settings.threads) if held_back and steps else None
+        plan, taken = search(
+            f"{planner.method} ranges and bias correction",
+            steps,
+            planner.plan,
+            calibrated.correct_drift,
+            judge and (lambda plan: judge.divergence(calibrated.rewrite(plan))),
+            settings.progress,
+        )
+    result, parts, statistics = calibrated.rewrite(plan), planner.parts, planner.statistics
     result.metadata_props[RANGES_KEY] = _unrounded_ranges(parts, statistics)
     warnings = []
     if steps and judge is None:
         warnings.append(
-            f"With {statistics.samples} samples there are too few to hold any back, so every step "
-            f"was taken unchecked. Give at least {holdout.FEWEST_SAMPLES}."
+            f"with {statistics.samples} samples there are too few to hold any back, so every step "
+            f"was taken unchecked. Give at least {FEWEST_SAMPLES}."
         )
     return Quantized(
         model=result,
         fitted=statistics.samples,
         held_back=held_back,
         steps=taken,
-        float_ops=_listed_float_ops(parts, pixel_grids),
+        float_ops=_listed_float_ops(parts, planner.fixed_grids),
         layers=[_describe(layer, parts, plan, statistics) for layer in parts.layers],
         warnings=warnings,
     )
@@ -153,42 +165,10 @@ def _checked_partition(model: ir.Model, settings: Settings) -> Partition:
     return parts
 
 
-def _steps_for(settings: Settings) -> dict[str, dict[str, bool]]:
-    if settings.effort == "fast":
-        return {}
-    # A range chosen from a tensor's own values would not fit it once equalised.
-    return {n: s for n, s in _STEPS.items() if settings.ranges is None or "feedback" in s}
-
-
 def _holds(grid: Grid, statistics: Statistics, name: str) -> bool:
     """Arrays may leave the range of pixels after a first sample that did not."""
     low, high = statistics.extremes[name].range
     return low + grid.zero_point > -1 and high + grid.zero_point < TOP + 1
-
-
-def _search(
-    model: ir.Model,
-    planner: Planner,
-    steps: dict[str, dict[str, bool]],
-    judge: Judge | None,
-    progress: bool,
-) -> tuple[Plan, list[Step]]:
-    """Starts from the fast plan and keeps each step that brings the model closer to float."""
-    base = f"{planner.method} ranges and bias correction"
-    if judge is None:
-        recipe = Recipe(**{key: True for step in steps.values() for key in step})
-        return planner.plan(recipe), [Step(name, True, None) for name in (base, *steps)]
-    recipe = Recipe()
-    plan = planner.plan(recipe)
-    lowest = judge.divergence(rewrite(model, planner.parts, plan))
-    taken = [Step(base, True, lowest)]
-    for name, step in tqdm(steps.items(), "trying steps", leave=False, disable=not progress):
-        candidate = planner.plan(replace(recipe, **step))
-        divergence = judge.divergence(rewrite(model, planner.parts, candidate))
-        taken.append(Step(name, divergence < lowest, divergence))
-        if divergence < lowest:
-            recipe, plan, lowest = replace(recipe, **step), candidate, divergence
-    return plan, taken
 
 
 def _unrounded_ranges(parts: Partition, statistics: Statistics) -> str:

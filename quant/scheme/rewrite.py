@@ -32,7 +32,6 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     for layer, weights in plan.layers.items():
         assert layer.inputs[0] is not None
         _set_weights(builder, copy_of[layer], weights, plan.grids[parts.site_of[layer.inputs[0]]])
-    result.graph.sort()
     common.RemoveUnusedNodesPass()(result)
     return result
 
@@ -52,9 +51,14 @@ def _round(
     """Passes `value` through a Q and a DQ, for those readers that must see it rounded."""
     name, uses = name_of(value), tuple(value.uses())
     only_exists_rounded = value.producer() in roles and not in_a_chain
-    builder.before = None
+    maker = value.producer()
+    builder.before = builder.graph[0] if maker is None else maker
     codes = builder.op("QuantizeLinear", value, *grid, name=f"{name}.codes")
     rounded = builder.op("DequantizeLinear", codes, *grid, name=f"{name}.rounded")
+    if maker is not None:
+        builder.graph.insert_after(
+            maker, [node for v in (codes, rounded) if (node := v.producer())]
+        )
     codes.shape, codes.dtype = value.shape, ir.DataType.UINT8
     rounded.shape, rounded.dtype = value.shape, ir.DataType.FLOAT
     for reader, index in uses:

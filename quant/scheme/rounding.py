@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...calib.moments import Covariance
 from ..weights import Weights
 from .feedback import cholesky, damp, round_with_feedback
 from .grid import SMALLEST_SCALE, TOP
@@ -11,7 +12,7 @@ from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
 _INT32_MAX = 2**31 - 1
 # The widest pair rarely makes the best scale. As many others are tried as this much work allows.
-K = dict(wmean=0, work=2e8, most=24, lo=0.7, hi=1.15)
+_WORK, _MOST_TRIES, _SMALLEST_SHARE = 5e8, 16, 0.8
 
 
 @dataclass(frozen=True)
@@ -48,21 +49,24 @@ def round_to_nearest(weights: Weights, floor: np.ndarray, mean: np.ndarray) -> R
 
 
 def round_by_covariance(
-    weights: Weights, floor: np.ndarray, mean: np.ndarray, covariance: np.ndarray, patches: int
+    weights: Weights, floor: np.ndarray, seen: Covariance, scaling: np.ndarray, search: float
 ) -> RoundedWeights:
-    """Keeps the layer's output close, rather than each weight. Overwrites `covariance`."""
+    """Keeps the layer's output close, rather than each weight.
+
+    The inputs are those `seen` times `scaling` [group, weight]. `search` multiplies the work.
+    """
     rows = weights.rows
     groups, outputs, size = rows.shape
-    damp(covariance, patches)
     # The strongest inputs are rounded first, while many others are left to make up for them.
-    order = np.argsort(np.einsum("gkk->k", covariance), kind="stable")
+    order = np.argsort((seen.variances() * scaling**2).sum(axis=0), kind="stable")
     place = np.argsort(order)
-    covariance[:] = covariance.take(order, axis=1)
-    covariance = covariance.take(order, axis=2)
-    covariance /= np.einsum("gkk->g", covariance)[:, None, None] / size
+    covariance = seen.matrix().take(order, axis=1).take(order, axis=2)
+    covariance *= scaling[:, order, None]
+    covariance *= scaling[:, None, order]
+    damp(covariance, seen.count)
 
-    tries = int(np.clip(K["work"] // (rows.size * (size + 200)), 1, K["most"]))
-    shares = np.linspace(K["lo"], K["hi"], tries + 2, dtype=np.float32)[1:-1]
+    tries = int(np.clip(search * _WORK // (rows.size * (size + 200)), 1, _MOST_TRIES * search**0.5))
+    shares = np.linspace(1, _SMALLEST_SHARE, tries, endpoint=False, dtype=np.float32)
     widest = widest_pair(weights.filters) / WEIGHT_LIMIT
     scales = np.stack([_scales(widest * share, floor) for share in shares], axis=1)
     targets = rows.swapaxes(1, 2)[:, order, None, :] / scales[:, None]
@@ -75,6 +79,7 @@ def round_by_covariance(
     best = (np.sqrt(cost.reshape(scales.shape)) * scales).argmin(axis=1)[:, None]
     codes = np.take_along_axis(codes.reshape(groups, size, tries, outputs), best[:, None], axis=2)
     scales = np.take_along_axis(scales, best, axis=1)[:, 0]
+    mean = seen.mean[:, :, 0] * scaling
     return _with_corrected_bias(weights, codes[:, place, 0].swapaxes(1, 2), scales, mean)
 
 

@@ -17,7 +17,8 @@ STEPS_PER_OCTAVE = 8
 # Both count from the width that just holds the largest value seen.
 _LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
 _WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
-K = dict(spread=0.1, prior=0.5, raw=0, clipw=1.0)
+_SPREAD = 0.1  # octaves by which unseen values typically differ
+_SURPRISES = 0.5  # images' worth of belief that any channel can act like the others
 
 
 def ratio(steps: np.ndarray | int) -> np.ndarray:
@@ -100,7 +101,7 @@ def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np
     """
     # First, every value might have been somewhat larger or smaller.
     octaves = np.linspace(-2.5, 2.5, 41)
-    chances = np.exp(-np.abs(octaves) / K["spread"])
+    chances = np.exp(-np.abs(octaves) / _SPREAD)
     rungs, blend = np.log2(effect.thresholds), np.zeros((len(effect.thresholds), len(thresholds)))
     columns = np.arange(len(thresholds))
     for octave, weight in zip(octaves, chances / chances.sum() * 4**octaves, strict=True):
@@ -108,11 +109,11 @@ def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np
         below = np.minimum(rung.astype(np.intp), len(rungs) - 2)
         blend[below, columns] += weight * (below + 1 - rung)
         blend[below + 1, columns] += weight * (rung - below)
-    own = effect.clipping @ (K["clipw"] * blend).astype(np.float32)
+    own = effect.clipping @ blend.astype(np.float32)
     # Second, a quiet channel might once act like a typical one. If the output is unusually
     # sensitive to it, that means as large an effect, not as large a value.
     relative = effect.sensitivity / effect.sensitivity.mean()
     offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(1))).astype(np.intp)
     typical = _at(own, (columns - offset[:, None])[None]).mean(axis=1, keepdims=True)
 
-    return own + _at(typical, (columns + offset[:, None])[None]) * np.float32(K["prior"] / samples)
+    return own + _at(typical, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)

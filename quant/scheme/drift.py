@@ -1,0 +1,122 @@
+"""Fits each layer's bias, in order, to the input that the quantized layers before it give.
+
+Rounding errors do not average out where a channel rests at one value, and clipping only ever
+pulls one way. Both shift the mean of what later layers see.
+"""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ...calib.collect import collect
+from ...calib.moments import PatchMean
+from ...calib.observer import layer_input
+from ...calib.statistics import Request
+from ...datasets import Sample
+from ...runtime import Session
+from ..formats import runnable
+from ..graph import is_op, name_of
+from .partition import Partition
+from .plan import Plan, mean_patch
+from .rewrite import rewrite
+
+Arrays = dict[str, np.ndarray]
+
+
+def correct_drift(
+    model: ir.Model, parts: Partition, plan: Plan, samples: Sequence[Sample], threads: int
+) -> Plan:
+    """`plan`, with W @ (the mean input in float - the mean input it really gets) in each bias."""
+    request = Request({}, tuple(name_of(layer.outputs[0]) for layer in parts.layers))
+    in_float = collect(runnable(model), samples, request, threads).means
+    quantized = runnable(rewrite(model, parts, plan))
+    by_name = {name_of(layer): layer for layer in parts.layers if not is_op(layer, "MatMul")}
+    layers = dict(plan.layers)
+    with ThreadPoolExecutor(threads) as pool:
+        for node, alive in _run_in_pieces(quantized, set(by_name), samples, pool):
+            layer = by_name[name_of(node)]
+            source, rounded = layer.inputs[0], layers[layer]
+            assert source is not None
+            grid = plan.grids[parts.site_of[source]]
+            codes, bias = (_operand_of_dequantize(node, position) for position in (0, 2))
+
+            def mean_of(arrays: Arrays) -> PatchMean:
+                x = arrays[name_of(codes)].astype(np.float32) - grid.zero_point  # noqa: B023
+                return PatchMean.of(*layer_input(layer, x))  # noqa: B023
+
+            seen, *others = pool.map(mean_of, alive)
+            for other in others:
+                seen.merge(other)
+            wanted = in_float[name_of(layer.outputs[0])].value
+            wanted = wanted / np.reshape(plan.factors.get(source, 1), (-1, 1))
+            gap = mean_patch(layer, wanted - seen.value * grid.scale)
+            shift = (rounded.dequantized() @ gap[..., None]).ravel()
+            layers[layer] = replace(rounded, bias=rounded.bias + shift)
+            bias.const_value = ir.Tensor(layers[layer].integer_bias(grid.scale), name=bias.name)
+    return replace(plan, layers=layers)
+
+
+def _operand_of_dequantize(node: ir.Node, position: int) -> ir.Value:
+    value = node.inputs[position]
+    maker = None if value is None else value.producer()
+    assert maker is not None and maker.inputs[0] is not None
+    return maker.inputs[0]
+
+
+def _run_in_pieces(
+    model: ir.Model, stops: set[str], samples: Sequence[Sample], pool: ThreadPoolExecutor
+) -> Iterator[tuple[ir.Node, list[Arrays]]]:
+    """Pauses before each node in `stops`, with the tensors of each sample that are still needed.
+
+    Pieces are cut between a Q and its DQ, so those are mostly bytes.
+    """
+    varying, repeated = set(model.graph.inputs), set()
+    for node in model.graph:
+        if is_op(node, "DequantizeLinear") or varying.isdisjoint(node.inputs):
+            repeated.add(node)  # by every piece that needs it
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+
+    def with_repeats(node: ir.Node) -> list[ir.Node]:
+        makers = [maker for maker in node.predecessors() if maker in repeated]
+        return [found for maker in makers for found in with_repeats(maker)] + [node]
+
+    order = [node for node in model.graph if node not in repeated]
+    last_read = {v: at for at, n in enumerate(order) for m in with_repeats(n) for v in m.inputs}
+    alive, start = [dict(sample.inputs) for sample in samples], 0
+    held = list(model.graph.inputs)
+    for at, node in enumerate(order):
+        if name_of(node) not in stops:
+            continue
+        piece = list(dict.fromkeys(m for n in order[start:at] for m in with_repeats(n)))
+        made = [v for n in order[start:at] for v in n.outputs if last_read.get(v, -1) >= at]
+        session = _session(model, piece, held, made) if made else None
+        held = [value for value in held if last_read.get(value, -1) >= at] + made
+
+        def advance(arrays: Arrays) -> None:
+            if session is not None:  # noqa: B023
+                arrays |= session.run({n: arrays[n] for n in session.input_names})  # noqa: B023
+            for name in arrays.keys() - set(map(name_of, held)):  # noqa: B023
+                del arrays[name]
+
+        list(pool.map(advance, alive))
+        start = at
+        yield node, alive
+
+
+def _session(
+    model: ir.Model, nodes: list[ir.Node], held: list[ir.Value], outputs: list[ir.Value]
+) -> Session:
+    read = dict.fromkeys(value for node in nodes for value in node.inputs if value is not None)
+    view = ir.GraphView(
+        [value for value in held if value in read],
+        outputs,
+        nodes=nodes,
+        initializers=[value for value in read if value.is_initializer()],
+        opset_imports=model.opset_imports,
+        name="piece",
+    )
+    return Session(ir.Model(view.clone(), ir_version=model.ir_version), threads=1)
