@@ -1,5 +1,6 @@
 """Rules for Conv, Gemm and MatMul."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
 from .constants import QuantizedConstant, constant, operand, quantized_constant
 from .pool import window_of
@@ -51,6 +53,8 @@ def gemm(node: ir.Node, lowering: Lowering) -> None:
 def matmul(node: ir.Node, lowering: Lowering) -> None:
     x, weights = lowering.codes(operand(node, 0)), weights_of(operand(node, 1), axis=-1)
     if x and weights and weights.codes.ndim == 2:
+        if isinstance(source := lowering.ops[x.tensor], Quantize):
+            lowering.emit(dataclasses.replace(source, feeds_dense=True))
         shape = lowering.shape(operand(node, 0))
         lower_linear(node, lowering, x, weights, Dense, len(shape) if shape else None, axis=-1)
 

@@ -23,6 +23,7 @@ class Prologue:
 class Quantize(Op):
     grid: Grid
     prologue: Prologue | None = None
+    feeds_dense: bool = False  # then its codes are best stored with the last axis innermost
 
     def shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes
@@ -46,11 +47,18 @@ class Quantize(Op):
 
     def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
         (x,) = slots
-        prologue, shape = self.prologue or Prologue(), self.shape(x.shape)
+        shape = self.shape(x.shape)
+        if not self.feeds_dense or self.prologue or len(shape) < 3:
+            return self._encode(encoder, x, shape, self.prologue or Prologue())
+        stored = (shape[0], shape[-1], *shape[1:-1])
+        codes = self._encode(encoder, x, stored, Prologue(channels_last=True))
+        return encoder.move(lambda a: np.moveaxis(a, 1, -1), codes)
+
+    def _encode(self, encoder: Encoder, x: Slot, shape: Shape, prologue: Prologue) -> Slot:
         channels = x._replace(shape=shape).extents[3]
         return encoder.node(
             "quantize",
-            slots,
+            [x],
             shape,
             np.uint8,
             channels_last=prologue.channels_last,

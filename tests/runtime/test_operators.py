@@ -172,9 +172,10 @@ def test_pad_after_and_before_a_move(mode):
     check_against_onnxruntime(b, b.same("Transpose", y, perm=[0, 2, 1, 3]), differing=0)
 
 
-def test_matmul_on_tokens():
+@pytest.mark.parametrize("leading", [(1, 9), (2, 9), (2, 3, 5)])
+def test_matmul_on_tokens(leading):
     b = QdqBuilder()
-    x = b.input((2, 9, 24))
+    x = b.input((*leading, 24))
     first, _ = b.weights(x, b.rng.integers(-127, 128, (24, 40)), axis=1)
     hidden = b.round(b.node("Relu", b.node("MatMul", x, first)), 0.01, 0)
     second, _ = b.weights(hidden, b.rng.integers(-127, 128, (40, 24)), axis=1)

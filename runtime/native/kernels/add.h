@@ -10,6 +10,7 @@ template <class V>
 void add(const AddPixels& arguments) {
   using Float = typename V::Float;
   const AddPixels in = arguments;
+  const Float a_ratio = splat<Float>(in.addition.a_ratio);
   const Float b_ratio = splat<Float>(in.addition.b_ratio);
   const Float offset = splat<Float>(in.addition.offset);
   const typename V::Clamp clamp(in.addition.rounding);
@@ -23,7 +24,7 @@ void add(const AddPixels& arguments) {
       for (int v = 0; v < N; ++v) {
         const int c = channel + v * V::kLanes;
         const auto own = in.a_is_sums ? load<typename V::Int>(a + 4 * c) : V::widen(a + c);
-        steps[v] = V::fma(to_float<V>(own), load<Float>(in.a_ratios + c),
+        steps[v] = V::fma(to_float<V>(own), in.a_is_sums ? load<Float>(in.a_ratios + c) : a_ratio,
                           V::fma(to_float<V>(V::widen(b + c)), b_ratio, offset));
       }
       V::store_codes(in.output + i * in.output_pitch + channel, steps, clamp);

@@ -106,7 +106,11 @@ void dequantize(const DequantizePixels& arguments) {
     const int pixels = lesser(kTransposedPixels, in.pixels - first);
     const uint8_t* from = in.input + first * in.pitch;
     for (int channel = 0; channel < in.channels; channel += per_word, from += 4) {
-      for (int i = 0; i < pixels; ++i) words[i] = load<uint32_t>(from + i * in.pitch);
+      if (in.pitch == 4 && pixels == kTransposedPixels) {
+        __builtin_memcpy(words, from, sizeof words);
+      } else {
+        for (int i = 0; i < pixels; ++i) words[i] = load<uint32_t>(from + i * in.pitch);
+      }
       for (int c = channel; c < lesser(channel + per_word, in.channels); ++c) {
         for (int i = 0; i < pixels; i += V::kLanes) {
           write(in.output + c * in.plane + first + i, pixels - i,

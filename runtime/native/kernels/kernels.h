@@ -139,7 +139,7 @@ struct AddPixels {
   ptrdiff_t a_pitch, b_pitch, output_pitch;
   int pixels, channels;
   bool a_is_sums;
-  const float* a_ratios;
+  const float* a_ratios;  // for sums
   Addition addition;
 };
 

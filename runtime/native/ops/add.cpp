@@ -1,4 +1,6 @@
 // Addition. Either input may be one pixel, which is then added to every pixel of the other.
+#include <utility>
+
 #include "conv.h"
 
 namespace eightfold {
@@ -30,9 +32,12 @@ class Add : public Step {
       return v.pixels() == 1 ? v.data : v.row(task.rows.begin);
     };
     const auto pitch = [](const View& v) { return v.pixels() == 1 ? 0 : v.pitch; };
+    int pixels = task.rows.size() * output.width, channels = output.channels;
+    if (a.type == Type::kUint8 && pitch(a) == output.pitch && pitch(b) == output.pitch) {
+      channels = std::exchange(pixels, 1) * output.pitch;  // so that narrow pixels fill the vectors
+    }
     kernels_.add({start(a), start(b), output.row(task.rows.begin), pitch(a), pitch(b), output.pitch,
-                  task.rows.size() * output.width, output.channels, a.type == Type::kInt32,
-                  a_ratios_, addition_});
+                  pixels, channels, a.type == Type::kInt32, a_ratios_, addition_});
   }
 
  private:
