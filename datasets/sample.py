@@ -15,3 +15,10 @@ class Sample:
     inputs: dict[str, np.ndarray]
     label: int | None = None
     members: tuple["Sample", ...] = ()
+
+    def rows_of(self, output: np.ndarray) -> list[tuple["Sample", np.ndarray]]:
+        """Each member with its part of a model's output, or the sample with all of it."""
+        batch = len(next(iter(self.inputs.values()))) if self.members else None
+        if output.shape[:1] != (batch,):
+            return [(self, output)]
+        return [(member, output[row : row + 1]) for row, member in enumerate(self.members)]

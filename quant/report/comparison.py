@@ -13,6 +13,7 @@ from ...runtime import FloatExecutor, ModelError, Session
 from ..boundary import final_operator, input_specs, real_outputs
 from ..formats import runnable
 from ..graph import name_of
+from .branches import Branches
 from .scores import Accuracy, AccuracyTally, Fidelity, FidelityTally
 from .timing import time_in_turns
 
@@ -50,7 +51,10 @@ class Comparison:
         self._classes, self._threads = classes, threads
         self._inputs = _matched("inputs", float_model.graph.inputs, int8_model.graph.inputs)
         self._outputs = _matched("outputs", float_model.graph.outputs, int8_model.graph.outputs)
-        self._float = FloatExecutor(float_model, threads)
+        self._branches = {name_of(output): Branches(output) for output in float_model.graph.outputs}
+        joined = (name for branches in self._branches.values() for name in branches.tensors)
+        wanted = list(dict.fromkeys([*self._outputs, *joined]))
+        self._float = FloatExecutor(float_model, threads, wanted)
         self.session = Session(int8_model, threads=threads)
         self._first: Sample | None = None
         self._accuracy = AccuracyTally()
@@ -72,7 +76,8 @@ class Comparison:
         self.samples += len(sample.members) or 1
         for tally in self._tallies:
             pair = (wanted[tally.name], got[self._outputs[tally.name]])
-            rows = (rows_of(array, sample) for array in pair)
+            self._branches[tally.name].add(wanted, pair[1], sample)
+            rows = (sample.rows_of(array) for array in pair)
             for (member, wanted_row), (_, got_row) in zip(*rows, strict=False):
                 tally.add(wanted_row, got_row)
                 if self._classes and tally is self._tallies[0] and member.label is not None:
@@ -87,7 +92,9 @@ class Comparison:
         return Latency(min(float_times), min(int8_times), self._threads)
 
     def fidelity(self) -> list[Fidelity]:
-        return [tally.result() for tally in self._tallies] if self.samples else []
+        """Each output, followed by its branches."""
+        groups = ([whole, *self._branches[whole.name].tallies] for whole in self._tallies)
+        return [tally.result() for group in groups for tally in group] if self.samples else []
 
     def accuracy(self) -> Accuracy | None:
         return self._accuracy.result()
@@ -120,14 +127,6 @@ class Comparison:
                 "classes. Count labels from 0."
             )
         return sample.label
-
-
-def rows_of(output: np.ndarray, sample: Sample) -> list[tuple[Sample, np.ndarray]]:
-    """Each real member of a batch with its part of an output."""
-    batch = len(next(iter(sample.inputs.values()))) if sample.members else None
-    if output.shape[:1] != (batch,):
-        return [(sample, output)]
-    return [(member, output[row : row + 1]) for row, member in enumerate(sample.members)]
 
 
 def _all_finite(outputs: Mapping[str, np.ndarray]) -> bool:

@@ -9,7 +9,6 @@ from ...datasets import Sample
 from ...datasets.classes import Classes
 from ...datasets.inputs import show_shape
 from ..boundary import final_operator, real_outputs
-from .comparison import rows_of
 from .scores import are_probabilities, log_softmax
 from .text import printable
 
@@ -25,7 +24,7 @@ def prediction_lines(
     # Rounded to 8 bits, a Softmax's many small shares no longer sum to 1.
     is_softmax = final_operator(model.graph.outputs[0]) == "Softmax"
     for index, (name, output) in enumerate(real_outputs(model, outputs).items()):
-        for member, row in rows_of(output, sample):
+        for member, row in sample.rows_of(output):
             lines = blocks.setdefault(member.name, [])
             if classes and index == 0 and row.size == classes.count and np.isfinite(row).all():
                 lines += _best(row, classes, is_softmax)

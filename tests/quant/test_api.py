@@ -79,3 +79,22 @@ def test_inputs_of_unlike_ranges_and_an_integer_one():
 def test_a_wrong_setting_is_named(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         quantize(ir.from_proto(tiny_cnn()), SAMPLES, **wrong)
+
+
+def test_each_branch_of_a_final_concat_is_scored():
+    model = tiny_cnn(classes=None)
+    graph = model.graph
+    graph.initializer.append(helper.make_tensor("size", TensorProto.FLOAT, [], [640]))
+    graph.node.append(helper.make_node("Mul", ["y", "size"], ["boxes"]))
+    graph.node.append(helper.make_node("Sigmoid", ["y"], ["scores"]))
+    graph.node.append(helper.make_node("Concat", ["boxes", "scores"], ["all"], axis=1))
+    graph.output[0].CopyFrom(helper.make_tensor_value_info("all", 1, (1, 16, 16, 16)))
+    result = quantize(ir.from_proto(model), SAMPLES[1:], eval=SAMPLES[0], effort="fast")
+
+    feed = {"x": SAMPLES[0]}
+    wanted = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)[0][:, 8:]
+    got = Session(result.model).run(feed)["all"][:, 8:]
+    _, boxes, scores = result.report.outputs
+    assert (boxes.name, boxes.kind, scores.kind) == ("all, branch boxes", "values", "mask")
+    ratio = np.linalg.norm(wanted) / np.linalg.norm(wanted - got)
+    assert scores.sqnr_db == pytest.approx(20 * np.log10(ratio), abs=0.01)

@@ -1,0 +1,40 @@
+"""Scores each part of an output that is a Concat."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from ...datasets import Sample
+from ..boundary import final_operator
+from ..graph import attribute, is_op, name_of
+from .scores import FidelityTally
+
+
+class Branches:
+    """Beside boxes in pixels, a detector's scores could be lost without moving the whole's SQNR.
+
+    `tensors` are the joined ones, which the float model must give too. Other outputs have none.
+    """
+
+    def __init__(self, output: ir.Value) -> None:
+        node = output.producer()
+        joined = list(node.inputs) if node is not None and is_op(node, "Concat") else []
+        parts = [part for part in joined if part is not None and part.producer() is not None]
+        parts = parts if len(parts) == len(joined) > 1 else []
+        self.tensors = list(map(name_of, parts))
+        self.tallies = [
+            FidelityTally(f"{name_of(output)}, branch {name_of(part)}", final_operator(part), None)
+            for part in parts
+        ]
+        self._output, self._axis = name_of(output), attribute(node, "axis", 0) if node else 0
+
+    def add(self, floats: Mapping[str, np.ndarray], got: np.ndarray, sample: Sample) -> None:
+        if not self.tensors or got.shape != floats[self._output].shape:
+            return
+        wanted = [floats[name] for name in self.tensors]
+        ends = np.cumsum([part.shape[self._axis] for part in wanted])
+        pieces = np.split(got, ends[:-1], self._axis)
+        for tally, part, piece in zip(self.tallies, wanted, pieces, strict=True):
+            for (_, a), (_, b) in zip(sample.rows_of(part), sample.rows_of(piece), strict=True):
+                tally.add(a, b)
