@@ -51,7 +51,12 @@ class QuantizedArray:
             first = which.take([0], axis)
             if (which == first).all():
                 which = first
-        return QuantizedArray(integers, Grid(scale.take(which), self.grid.zero.take(which)))
+        grid = Grid(scale.take(which), self.grid.zero.take(which))
+        for axis in grid.axes:  # an earlier reshape may have repeated them along an axis
+            first = Grid(grid.scale.take([0], axis), grid.zero.take([0], axis))
+            if first.axes and (first.scale == grid.scale).all() and (first.zero == grid.zero).all():
+                grid = first
+        return QuantizedArray(integers, grid)
 
     def transpose(self, order: Sequence[int]) -> "QuantizedArray":
         grid = self.grid

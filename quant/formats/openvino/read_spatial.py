@@ -28,7 +28,8 @@ def _pool(r: Reading, x: ir.Value) -> ir.Value:
         pad = x.producer()
         if pad is None or pad.inputs[0] is None or pad.op_type != "Pad":
             raise ValueError("the Pad before it is gone")
-        x, counts_pads, rounding = pad.inputs[0], True, "ceil_torch"
+        x, counts_pads = pad.inputs[0], True
+        rounding = "ceil_torch" if layer.notes["ceil_mode"] == "1" else "floor"
         options = {"pads": [int(size) for size in layer.notes["pads"].split()]}
     elif rounding != "floor" and any(overhangs):
         # Unlike ONNX, IR counts the overhang as padding, unless there is no other.

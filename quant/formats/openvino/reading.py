@@ -62,7 +62,12 @@ class Reading:
     def reshape(self, x: ir.Value, shape: Sequence[int]) -> ir.Value:
         """Weights are reshaped here and now, so that they stay next to their operator."""
         if x in self.quantized:
-            return self.dequantized(self.quantized[x].reshape(shape))
+            array = self.quantized[x].reshape(shape)
+            if len(array.grid.axes) <= 1:
+                return self.dequantized(array)
+            value = self.op("Reshape", x, list(shape))
+            self.quantized[value] = array
+            return value
         if (array := constant_of(x)) is not None:
             return self.const(array.reshape(shape))
         return self.op("Reshape", x, list(shape))
@@ -93,9 +98,13 @@ class Reading:
         grid = array.grid
         if len(grid.axes) <= 1:
             value = self.on_grid("DequantizeLinear", array.integers, grid)
-        else:  # such as grouped weights, until their convolution merges the first two axes
-            real = self.op("Cast", array.integers, to=int(ir.DataType.FLOAT))
-            value = self.op("Mul", self.op("Sub", real, grid.zero.astype(np.float32)), grid.scale)
+        else:  # DequantizeLinear has one axis, so those that the grid varies along are merged
+            order = grid.axes + [i for i in range(grid.scale.ndim) if i not in grid.axes]
+            moved = array.transpose(order)
+            shape = moved.integers.shape
+            merged = self.dequantized(moved.reshape([-1, *shape[len(grid.axes) :]]))
+            back = np.argsort(order).tolist()
+            value = self.op("Transpose", self.op("Reshape", merged, list(shape)), perm=back)
         self.quantized[value] = array
         return value
 

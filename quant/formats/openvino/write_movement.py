@@ -101,7 +101,17 @@ def _move_blocks(w: Writing, x: ir.Value) -> Port:
 
 
 def _transpose(w: Writing, x: ir.Value) -> Port:
-    return w.op("Transpose", 1, x, list(w.get("perm") or reversed(range(rank_of(x)))))
+    order = list(w.get("perm") or reversed(range(rank_of(x))))
+    if x in w.quantized:
+        return w.weights(w.quantized[x].transpose(order))
+    return w.op("Transpose", 1, x, order)
+
+
+def _reshape(w: Writing, x: ir.Value, shape: ir.Value) -> Port:
+    target = constant_of(shape)
+    if x in w.quantized and target is not None and target.all():
+        return w.weights(w.quantized[x].reshape(target.tolist()))
+    return w.op("Reshape", 1, x, shape, special_zero=not w.get("allowzero", 0))
 
 
 def _range(w: Writing, *bounds: ir.Value) -> Port:
@@ -122,7 +132,7 @@ WRITERS: dict[str, NodeWriter] = {
     "NonZero": lambda w, x: w.op("NonZero", 3, x, output_type="i64"),
     "Pad": _pad,
     "Range": _range,
-    "Reshape": lambda w, x, to: w.op("Reshape", 1, x, to, special_zero=not w.get("allowzero", 0)),
+    "Reshape": _reshape,
     "ScatterND": _scatter_nd,
     "Shape": lambda w, x: _sizes(w, x, w.get("start", 0), w.get("end", _FAR)),
     "Size": lambda w, x: w.op("ReduceProd", 1, w.shape_of(x), [0], keep_dims=False),

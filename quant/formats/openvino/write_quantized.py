@@ -52,8 +52,7 @@ def _quantize(w: Writing, x: ir.Value, *_: ir.Value | None) -> Port:
 def _dequantize(w: Writing, x: ir.Value, *_: ir.Value | None) -> Port:
     grid, quantize = _grid(w.node), x.producer()
     if (integers := constant_of(x)) is not None:
-        array = w.quantized[w.node.outputs[0]] = QuantizedArray(integers, grid)
-        return w.dequantized(array)
+        return w.weights(QuantizedArray(integers, grid))
     source = quantize.inputs[0] if quantize and is_op(quantize, "QuantizeLinear") else None
     if quantize is None or source is None or not grid.equals(_grid(quantize)):
         return w.marked(w.dequantize(x, grid.scale, grid.zero))

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of
+from ...graph import constant_of, is_op, operand
 from .net import Port
 from .operators import UntranslatableError
-from .reading import like
 from .shapes import Window, dims_of, rank_of
 from .write_linear import auto_pad_of, geometry, window_of
 from .writing import NodeWriter, Source, Writing
 
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
+_ALMOST_ZERO = np.array(1e-30, np.float32)  # OpenVINO merges a Pad of true zeros into the pooling
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 
 
@@ -43,23 +43,34 @@ def _average_pool(w: Writing, x: ir.Value) -> Port:
     opset, data = _pool_data(w, x, window)
     if max(window.dilations) > 1:
         opset, data["dilations"] = 16, window.dilations
-    pads, overhangs = window.begin + window.end, window.overhangs(x)
     counts_pads = bool(w.get("count_include_pad", 0))
-    if not (counts_pads and data["rounding_type"] != "floor" and any(overhangs)):
+    is_explicit = data["auto_pad"] == "explicit" or window.pad_to_same(
+        x, data["auto_pad"] == "same_upper"
+    )
+    rounds_up = data["rounding_type"] != "floor"
+    pads = window.begin + window.end
+    # OpenVINO would count the overhang as padding, and pad integers with 0 and not the zero point.
+    miscounts = (rounds_up and any(window.overhangs(x))) or _has_zero_point(x)
+    if not (counts_pads and is_explicit and miscounts):
         return w.op("AvgPool", opset, x, **data, **{"exclude-pad": not counts_pads})
-    # ONNX counts the padding but not the overhang, and IR counts both or neither.
     data["exclude-pad"] = True
     if not any(pads):
         return w.op("AvgPool", opset, x, **data)
-    # OpenVINO would merge the Pad into a pooling that had no pads of its own.
-    data |= {"pads_begin": [0] * len(overhangs), "pads_end": window.kept_overhangs(x)}
-    data["rounding_type"] = "floor"
+    none = [0] * len(window.kernel)
+    data |= {"pads_begin": none, "pads_end": window.kept_overhangs(x) if rounds_up else none}
+    data |= {"rounding_type": "floor", "auto_pad": "explicit"}
     sides = [0, 0, *window.begin], [0, 0, *window.end]
     port = w.op(
-        "AvgPool", opset, w.op("Pad", 1, x, *sides, like(x, 0), pad_mode="constant"), **data
+        "AvgPool", opset, w.op("Pad", 1, x, *sides, _ALMOST_ZERO, pad_mode="constant"), **data
     )
-    port.layer.notes["pads"] = " ".join(map(str, pads))
+    port.layer.notes = {"pads": " ".join(map(str, pads)), "ceil_mode": str(int(rounds_up))}
     return port
+
+
+def _has_zero_point(x: ir.Value) -> bool:
+    node = x.producer()
+    zero = constant_of(operand(node, 2)) if node and is_op(node, "DequantizeLinear") else None
+    return zero is not None and bool(zero.any())
 
 
 def _global_pool(w: Writing, x: ir.Value) -> Port:

@@ -86,6 +86,11 @@ class Writing:
             return self.const(array.reshape(shape), name_of(x))
         return self.op("Reshape", 1, x, list(shape), special_zero=False)
 
+    def weights(self, array: QuantizedArray) -> Port:
+        """The node's output, which later nodes may rearrange further."""
+        self.quantized[self.node.outputs[0]] = array
+        return self.dequantized(array)
+
     def dequantized(self, array: QuantizedArray) -> Port:
         return self.dequantize(array.integers, array.grid.scale, array.grid.zero)
 

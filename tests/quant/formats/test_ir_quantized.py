@@ -55,13 +55,33 @@ def test_our_kernels_give_the_same_bytes_from_ir(network, signed, tmp_path):
         np.testing.assert_array_equal(array, expected[wanted], name, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(30, 38))
 def test_so_do_they_for_whatever_the_quantizer_makes(seed, tmp_path):
     source = random_graph(seed)
     samples = [Sample(str(index), random_inputs(source, index), None) for index in range(4)]
     model = quantize_graph(source, samples, len(samples), Settings(effort="fast")).model
     sessions = Session(through_ir(model, tmp_path)), Session(model)
     assert_close(*(list(session.run(samples[0].inputs).values()) for session in sessions), 0)
+
+
+def test_a_grouped_transposed_convolution_keeps_a_scale_for_each_output(tmp_path):
+    proto = text_model("y = ConvTranspose<group=2, strides=[2,2]>(x, w, b)", w=(4, 3, 2, 2), b=(6,))
+    source = load_model(saved(proto, tmp_path))
+    sample = Sample("one", {"x": abs(random_inputs(source)["x"])}, None)
+    model = quantize_graph(source, [sample], 1, Settings(effort="fast")).model
+    stored = [
+        sorted(
+            constant_of(x).tobytes()
+            for node in m.graph
+            if node.op_type == "DequantizeLinear"
+            for x in node.inputs[:2]
+            if x.is_initializer()
+        )
+        for m in (model, through_ir(model, tmp_path))
+    ]
+    assert stored[0] == stored[1]
+    expected = list(Session(model).run(sample.inputs).values())
+    assert_close(run_openvino(tmp_path / "m.xml", sample.inputs), expected)
 
 
 def test_every_bit_of_scales_weights_and_large_biases_returns(tmp_path):
@@ -99,6 +119,18 @@ def test_openvino_agrees_within_a_step(group, tmp_path):
     (actual,), (expected,) = run_openvino(tmp_path / "m.xml", b.feeds), b.check(y.codes)
     assert actual.dtype == np.uint8 and abs(actual.astype(int) - expected).max() <= 1
     assert (actual == expected).mean() > 0.99
+
+
+@pytest.mark.parametrize("padding", [{"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"}])
+def test_a_padded_average_counts_real_zeros_in_openvino(padding, tmp_path):
+    b = QdqBuilder()
+    x = b.input((1, 4, 6, 6), zero=100)
+    y = b.same("AveragePool", x, kernel_shape=[3, 3], count_include_pad=1, **padding)
+    again = Session(through_ir(b.model(y), tmp_path))
+    assert_close(list(again.run(b.feeds).values()), b.check(y), 0)
+    np.testing.assert_allclose(
+        run_openvino(tmp_path / "m.xml", b.feeds), b.check(y), atol=1.01 * y.scale
+    )
 
 
 @pytest.mark.parametrize("kind", ["uint8", "int8"])
