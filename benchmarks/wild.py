@@ -116,7 +116,7 @@ def peer_file(wild: Wild, method: str, args: argparse.Namespace) -> Path:
         def set_range(self, start_index: int, end_index: int) -> None:
             self.waiting = feeds[start_index:end_index]
 
-        def get_next(self) -> Inputs | None:
+        def get_next(self) -> Inputs | None:  # type: ignore[override]
             return self.waiting.pop() if self.waiting else None
 
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):

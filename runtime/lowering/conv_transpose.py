@@ -1,5 +1,6 @@
 """The rule for ConvTranspose."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,9 @@ from .constants import QuantizedConstant, integers, operand, producer, quantized
 from .linear import as_weights, lower_linear
 from .pool import window_of
 from .state import Lowering, attribute
+
+# Every place within a stride gets filters of its own, so an absurd stride would fill memory.
+_MOST_PHASE_WEIGHTS = 1 << 28
 
 
 def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
@@ -35,6 +39,8 @@ def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
     if len(padding) != len(kernel) or len(size or kernel) != len(kernel) or min(padding) < 0:
         raise ValueError(f"its output_padding or output_shape does not suit {len(kernel)} axes")
     window = window_of(node, kernel)
+    if math.prod(window.strides) * math.prod(codes.shape[:2]) > _MOST_PHASE_WEIGHTS:
+        return
     make = partial(
         ConvTranspose, window=window, groups=groups, output_padding=padding, output_size=size
     )

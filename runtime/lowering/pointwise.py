@@ -20,6 +20,11 @@ def _leaky(x: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
     return np.where(x < 0, x * slope, x)
 
 
+def _clip(node: ir.Node, x: np.ndarray) -> np.ndarray:
+    low, high = clip_bounds(node) or (None, None)
+    return x.clip(low, high)
+
+
 def _gelu(node: ir.Node, x: np.ndarray) -> np.ndarray:
     if attribute(node, "approximate") == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
@@ -30,7 +35,7 @@ def _gelu(node: ir.Node, x: np.ndarray) -> np.ndarray:
 FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "Abs": lambda _, x: np.abs(x),
     "Add": lambda _, a, b: a + b,
-    "Clip": lambda n, x: np.clip(x, *clip_bounds(n) or ()),
+    "Clip": _clip,
     "Div": lambda _, a, b: a / b,
     "Elu": lambda n, x: np.where(x < 0, attribute(n, "alpha", 1.0) * np.expm1(x), x),
     "Erf": lambda _, x: _erf(x),

@@ -52,7 +52,8 @@ def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]
     if source is None or not isinstance(x := lowering.held.get(source), Codes | Sums):
         return
     axes, target = _changing_axes(node, lowering), target_after(result)
-    is_image = len(lowering.shape(source) or ()) == 4 and (isinstance(x, Codes) or x.axis == 1)
+    shape = lowering.shape(source) or []
+    is_image = len(shape) == 4 and (x.axis == 1 if isinstance(x, Sums) else shape[1] is not None)
     if is_image and not axes:
         lowering.held[result] = x
     elif isinstance(x, Codes) and target and len(axes) <= 2:

@@ -81,6 +81,15 @@ def test_a_last_resize_writes_floats_itself(channels, channels_last):
     check_against_onnxruntime(b, *outputs)
 
 
+def test_open_sizes_with_channels_last():
+    b = QdqBuilder()
+    x, sizes = b.input((1, 5, 6, 3), declared=[1, "h", "w", 3]), np.array([1, 9, 11, 3])
+    last = b.node("Resize", x, "", "", sizes, mode="linear")
+    check_against_onnxruntime(
+        b, resized(b, x, "", sizes, mode="linear"), last, float_ops=["Resize"]
+    )
+
+
 def test_what_has_no_kernel_stays_in_float():
     b = QdqBuilder()
     cubic = resized(b, b.input((1, 3, 5, 5)), np.float32([1, 1, 2, 2]), mode="cubic")

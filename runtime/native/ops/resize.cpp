@@ -87,7 +87,7 @@ class Linear : public Resize {
                 columns_,
                 kept("column_weights", output.width),
                 output.width,
-                output.channels,
+                to_floats ? output.channels : output.pitch,  // junk floats could be slow to blend
                 nullptr,
                 to_floats ? output.channels : output.pitch};
     line_floats_ = round_up(output.width * stretch_.step + kChannelGranule, kChannelGranule);
