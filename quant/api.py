@@ -25,6 +25,7 @@ from .report import Calibration, ModelFile, Report, Scoring
 from .report.comparison import Comparison
 from .report.record import check_report_name
 from .scheme import EFFORTS, PixelGrid, Settings, is_quantized, quantize_graph
+from .scheme.targets import targets_of
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ def quantize(
     calibration, spare = offered.take(limit)
 
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-    settings = Settings(effort, ranges, patterns, threads, progress, _pixel_grids(choice))
+    targets = targets_of(outputs)
+    settings = Settings(effort, ranges, patterns, threads, progress, _pixel_grids(choice), targets)
     first: list[Sample] = []
     quantized = quantize_graph(float_model, _noted(calibration, first), calibration.count, settings)
     # Arrays say nothing of how they were made, so a guess is not stored for them.

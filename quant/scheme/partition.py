@@ -19,6 +19,9 @@ from .operators import (
     data_operands,
     is_scalar_function,
 )
+from .targets import ANY, Target
+
+_TAIL_SOFTMAX = OpSpec(Role.RESCALE)
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,18 @@ class Partition:
         clamp = sole_consumer(node.outputs[0])
         return clamp.outputs[0] if clamp is not None and clamp in self.absorbed else node.outputs[0]
 
+    def add_site(self, value: ir.Value) -> None:
+        maker = value.producer()
+        bounds = clamp_of(maker) if maker in self.absorbed else None
+        self.sites[name_of(value)] = Site(value, bounds[1] if bounds else math.inf)
+        self.site_of[value] = name_of(value)
 
-def partition(model: ir.Model, keep_float: Sequence[str] = ()) -> Partition:
+
+def partition(model: ir.Model, keep_float: Sequence[str] = (), target: Target = ANY) -> Partition:
     """Layers are integer, and so is whatever else can be that lies on a path between two.
 
-    So what follows the last layers, such as a detector's box decoding, stays in float.
+    So what follows the last layers, such as a detector's box decoding, stays in float. A
+    target with integer ends also gets the tails that are integer all the way to an output.
     """
     nodes = list(model.graph)
     capable, reasons = _capable_nodes(nodes, keep_float, set(map(name_of, runnable(model).graph)))
@@ -77,16 +87,22 @@ def partition(model: ir.Model, keep_float: Sequence[str] = ()) -> Partition:
         if any(reader in layers or reader in before_a_layer for reader in readers):
             before_a_layer.add(node)
 
+    tail = _integer_tail(nodes, capable, keep_float) if target.integer_ends else {}
+    capable = {node: spec for node in nodes if (spec := capable.get(node) or tail.get(node))}
+
     found = Partition()
     for node, spec in capable.items():
         makers = [value.producer() for value in data_operands(node, spec)]
         if _can_be_absorbed(node, found):
             found.absorbed.add(node)
         elif node in layers or (
-            node in feeds_a_layer and any(m in found.integer or m in found.absorbed for m in makers)
+            (node in feeds_a_layer or node in tail)
+            and any(m in found.integer or m in found.absorbed for m in makers)
         ):
             found.integer[node] = spec
     _place_sites(found, before_a_layer)
+    if target.integer_ends:
+        _round_ends(found)
 
     for node in nodes:
         if node not in found.integer and node not in found.absorbed and _computes_floats(node):
@@ -95,6 +111,35 @@ def partition(model: ir.Model, keep_float: Sequence[str] = ()) -> Partition:
             )
             found.float_ops.append(FloatOp(name_of(node), node.op_type, reasons.get(node, place)))
     return found
+
+
+def _integer_tail(
+    nodes: list[ir.Node], capable: dict[ir.Node, OpSpec], keep_float: Sequence[str]
+) -> dict[ir.Node, OpSpec]:
+    """The nodes from which only integer ones lead to the outputs, with no layer among them.
+
+    A Concat there joins heads, such as boxes and scores, which one grid would not serve.
+    """
+    tail: dict[ir.Node, OpSpec] = {}
+    for node in reversed(nodes):
+        spec = capable.get(node)
+        if is_op(node, "Softmax") and not any(matches(node, pattern) for pattern in keep_float):
+            spec = _TAIL_SOFTMAX
+        if spec is None or spec.role is Role.LAYER or is_op(node, "Concat"):
+            continue
+        if all(reader in tail or is_op(reader, "Shape") for reader in node.successors()):
+            tail[node] = spec
+    return tail
+
+
+def _round_ends(found: Partition) -> None:
+    for node, spec in found.integer.items():
+        result = found.result_of(node)
+        must_round = spec.role is Role.LAYER or result.is_graph_output()
+        if must_round and result not in found.site_of:
+            found.add_site(result)
+        if result.is_graph_output():
+            found.unrounded.pop(result, None)
 
 
 def _computes_floats(node: ir.Node) -> bool:
@@ -170,17 +215,11 @@ def _can_be_absorbed(node: ir.Node, found: Partition) -> bool:
 
 
 def _place_sites(found: Partition, before_a_layer: set[ir.Node]) -> None:
-    def add_site(value: ir.Value) -> None:
-        maker = value.producer()
-        bounds = clamp_of(maker) if maker in found.absorbed else None
-        found.sites[name_of(value)] = Site(value, bounds[1] if bounds else math.inf)
-        found.site_of[value] = name_of(value)
-
     for node, spec in found.integer.items():
         for value in data_operands(node, spec):
             in_a_chain = spec.role is Role.POINTWISE and value in found.unrounded
             if value not in found.site_of and not in_a_chain:
-                add_site(value)
+                found.add_site(value)
         result = found.result_of(node)
         if spec.role is Role.MOVE:
             source = found.site_of[data_operands(node, spec)[0]]
@@ -188,7 +227,7 @@ def _place_sites(found: Partition, before_a_layer: set[ir.Node]) -> None:
         elif spec.role is Role.POINTWISE:
             found.unrounded[result] = None
         elif result is not node.outputs[0] or (node.op_type == "Conv" and node in before_a_layer):
-            add_site(result)  # onnxruntime runs a Conv as integers only if it is rounded
+            found.add_site(result)  # onnxruntime runs a Conv as integers only if it is rounded
 
 
 def _data_outputs(node: ir.Node) -> int:

@@ -92,7 +92,7 @@ class Planner:
             for name, site in self.parts.sites.items()
         }
         grids |= self.fixed_grids
-        share_concat_grids(self.parts, grids, factors)
+        share_concat_grids(self.parts, grids, factors, self.fixed_grids)
 
         def rounded(layer: ir.Node) -> RoundedWeights:
             input_scale = grids[self.parts.site_of[_source(layer)]].scale

@@ -15,7 +15,8 @@ from ...calib.statistics import Statistics
 from ...datasets import Sample
 from ...runtime import ModelError
 from ..formats import runnable
-from ..graph import name_of
+from ..formats.finishing import RANGES_KEY
+from ..graph import is_op, name_of
 from ..passes import simplify
 from .drift import correct_drift
 from .equalise import equalised_weights
@@ -26,10 +27,12 @@ from .partition import FloatOp, Partition, matches, partition
 from .pixel_grid import PixelGrid, put_pixels_on_grid
 from .plan import Plan, Planner, request_for
 from .rewrite import rewrite
+from .rounding import RoundedWeights
 from .search import Step, search, steps_for, with_every_step
+from .shared_grids import fixed_scales
+from .targets import ANY, Target
 
 EFFORTS = ("fast", "default", "best")
-RANGES_KEY = "eightfold.unrounded_ranges"
 
 _SAMPLES_TO_RERUN = {"fast": 0, "default": 48, "best": 128}
 
@@ -42,6 +45,7 @@ class Settings:
     threads: int = 1
     progress: bool = False
     pixel_grids: Mapping[str, PixelGrid] = field(default_factory=dict)
+    targets: Target = ANY
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,7 @@ class Calibrated:
     model: ir.Model
     planner: Planner
     holdout: Holdout
+    judged: Partition  # less any last Softmax, whose 8 bits would hide what tells plans apart
 
     def correct_drift(self, plan: Plan) -> Plan:
         parts, threads = self.planner.parts, self.planner.threads
@@ -91,6 +96,9 @@ class Calibrated:
 
     def rewrite(self, plan: Plan) -> ir.Model:
         return rewrite(self.model, self.planner.parts, plan)
+
+    def candidate(self, plan: Plan) -> ir.Model:
+        return rewrite(self.model, self.judged, plan)
 
 
 def calibrate(
@@ -103,13 +111,37 @@ def calibrate(
     with shown:
         to_fit = holdout.to_fit(shown)
         first = list(itertools.islice(to_fit, 1))
-        grids = put_pixels_on_grid(model, settings.pixel_grids, first[0], layers) if first else {}
-        parts, method = partition(model, settings.keep_float), settings.ranges or "minmax"
+        pixels = {} if settings.targets.plain_input else settings.pixel_grids
+        grids = put_pixels_on_grid(model, pixels, first[0], layers) if first else {}
+        parts = partition(model, settings.keep_float, settings.targets)
+        method = settings.ranges or "minmax"
         recipe = with_every_step(steps_for(settings.effort, settings.ranges))
         request, to_fit = request_for(parts, recipe, method), itertools.chain(first, to_fit)
         statistics = collect(runnable(model), to_fit, request, settings.threads)
     grids = {name: grid for name, grid in grids.items() if _holds(grid, statistics, name)}
-    return Calibrated(model, Planner(parts, statistics, grids, method, settings.threads), holdout)
+    grids |= fixed_scales(parts, settings.targets)
+    softmaxes = [name_of(node) for node in parts.integer if is_op(node, "Softmax")]
+    kept = (*settings.keep_float, *softmaxes)
+    judged = partition(model, kept, settings.targets) if softmaxes else parts
+    planner = Planner(parts, statistics, grids, method, settings.threads)
+    return Calibrated(model, planner, holdout, judged)
+
+
+def sketch(model: ir.Model, settings: Settings) -> ir.Model:
+    """The graph that quantizing will give, with placeholders for its numbers. It needs no data,
+    so a writer can try it before calibration."""
+    model = simplify(model)
+    parts = _checked_partition(model, settings)
+    grids = {
+        name: Grid(np.float32(min(site.ceiling, 8) / TOP), 0 if site.ceiling < np.inf else 128)
+        for name, site in parts.sites.items()
+    }
+    layers = {}
+    for layer in parts.layers:
+        weights = equalised_weights(layer, parts, {})
+        codes, scales = np.zeros(weights.filters.shape, np.int8), np.ones_like(weights.bias)
+        layers[layer] = RoundedWeights(codes, scales / TOP, np.zeros_like(weights.bias))
+    return rewrite(model, parts, Plan(grids | fixed_scales(parts, settings.targets), layers, {}))
 
 
 def quantize_graph(
@@ -126,7 +158,7 @@ def quantize_graph(
             steps,
             planner.plan,
             calibrated.correct_drift,
-            judge and (lambda plan: judge.divergence(calibrated.rewrite(plan))),
+            judge and (lambda plan: judge.divergence(calibrated.candidate(plan))),
             settings.progress,
         )
     result, parts, statistics = calibrated.rewrite(plan), planner.parts, planner.statistics
@@ -182,7 +214,7 @@ def _listed_float_ops(parts: Partition, pixel_grids: Mapping[str, Grid]) -> list
     leading = set()
     for name in pixel_grids:
         node = parts.sites[name].value.producer()
-        while node is not None:
+        while node is not None and node not in parts.integer:
             leading.add(name_of(node))
             node = next(iter(node.predecessors()), None)
     return [op for op in parts.float_ops if op.name not in leading]

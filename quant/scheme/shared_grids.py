@@ -1,17 +1,39 @@
 """Gives one grid to tensors that would otherwise be rounded twice."""
 
+from collections.abc import Collection
+
 import numpy as np
 
+from ..formats.finishing import FIXED_GRIDS
 from ..graph import is_op, sole_consumer
 from .equalise import Factors, Grids
+from .grid import Grid
 from .partition import Partition
+from .targets import Target
 
 
-def share_concat_grids(parts: Partition, grids: Grids, factors: Factors) -> None:
+def fixed_scales(parts: Partition, target: Target) -> Grids:
+    """The grids that TFLite's kernels give to probabilities and to Tanh."""
+    grids = {}
+    for name, site in parts.sites.items():
+        maker = site.value.producer()
+        if maker is None or maker not in parts.integer or not is_op(maker, *FIXED_GRIDS):
+            continue
+        if target.fixed_scales or is_op(maker, "Softmax") or site.value.is_graph_output():
+            scale, zero_point = FIXED_GRIDS[maker.op_type]
+            grids[name] = Grid(np.float32(scale), zero_point)
+    return grids
+
+
+def share_concat_grids(
+    parts: Partition, grids: Grids, factors: Factors, fixed: Collection[str]
+) -> None:
     """A tensor that is only concatenated is rounded straight to the result's grid."""
     for name, site in reversed(parts.sites.items()):
         reader = sole_consumer(site.value)
         if reader is None or not is_op(reader, "Concat") or reader not in parts.integer:
+            continue
+        if name in fixed:
             continue
         grid = grids[parts.site_of[parts.result_of(reader)]]
         top = grid.high * np.max(factors.get(site.value, 1))
