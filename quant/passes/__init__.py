@@ -7,6 +7,7 @@ from .activations import fuse_activations
 from .affine import fold_affine, spell_batch_norm_as_conv
 from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
 from .constants import fix_reshape_targets, fold_constants
+from .idioms import fuse_prelu, join_reshapes
 from .layout import cancel_transposes
 from .padding import fold_pads
 from .shapes import infer_shapes
@@ -17,12 +18,14 @@ __all__ = ["simplify"]
 _PASSES = (
     fold_constants,
     fix_reshape_targets,
+    join_reshapes,
     drop_no_ops,
     cancel_transposes,
     make_dense_layers_gemm,
     make_spatial_means_pools,
     fold_pads,
     fold_affine,
+    fuse_prelu,
     fuse_activations,
 )
 

@@ -227,7 +227,7 @@ def _describe(layer: ir.Node, parts: Partition, plan: Plan, statistics: Statisti
         np.square(part).sum(dtype=np.float64) + 1e-60
         for part in (rows, rows - rounded.dequantized())
     )
-    dead = ~rounded.codes.reshape(len(rounded.scales), -1).any(axis=1)
+    dead = np.count_nonzero(rounded.codes.reshape(len(rounded.scales), -1), axis=1) == 0
     seen = statistics.extremes[name_of(parts.result_of(layer))]
     if len(seen.high) == len(dead):
         dead |= seen.high == seen.low

@@ -1,0 +1,223 @@
+"""Each step of the scheme, on small networks that need it."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from eightfold.datasets import Sample
+from eightfold.quant.graph import Builder, constant_of, name_of
+from eightfold.quant.passes import simplify
+from eightfold.quant.scheme import PixelGrid, Settings, quantize_graph
+from eightfold.quant.scheme.equalise import equalised_weights
+from eightfold.quant.scheme.holdout import Holdout
+from eightfold.quant.scheme.partition import partition
+from eightfold.quant.scheme.plan import Recipe
+from eightfold.quant.scheme.quantizer import calibrate
+from eightfold.quant.scheme.ties import FIXED, find_ties
+from eightfold.runtime import FloatExecutor, Session
+from support.end_to_end import sqnr_db
+from support.float_networks import FloatBuilder
+from support.oracles import assert_close, random_inputs, run_onnxruntime
+from support.random_graphs import random_graph
+
+f32 = np.float32
+
+
+def samples_of(arrays):
+    return [Sample(str(number), x, None) for number, x in enumerate(arrays)]
+
+
+def quantized(model, arrays, **settings):
+    return quantize_graph(model, samples_of(arrays), len(arrays), Settings(**settings))
+
+
+def outputs_of(runner, arrays):
+    return np.array([next(iter(runner.run(x).values())) for x in arrays])
+
+
+def fidelity(model, candidate, arrays):
+    return sqnr_db(outputs_of(Session(candidate), arrays), outputs_of(FloatExecutor(model), arrays))
+
+
+def residual_network(blocks=3):
+    b = FloatBuilder()
+    x = b.layer(b.image(), 3, 16, 3, then="Relu")
+    for _ in range(blocks):
+        branch = b.node("Mul", b.layer(b.layer(x, 16, 16, 3, then="Relu"), 16, 16), f32(0.4))
+        x = b.node("Relu", b.node("Add", x, branch))
+    return b, simplify(b.model(b.layer(x, 16, 4)))
+
+
+def seeds(count, suits):
+    return [seed for seed in range(count) if suits(partition(simplify(random_graph(seed))))]
+
+
+def with_factors(model, spread, seed=0):
+    """Scales every channel that can be scaled. Returns how many could."""
+    parts, builder = partition(model), Builder(model.graph)
+    ties = find_ties(parts)
+    drawn = np.exp(np.random.default_rng(seed).uniform(0, np.log(spread), ties.count))
+    drawn[FIXED] = 1
+    factors = {value: drawn[ids] for value, ids in ties.factor_of.items() if ids.any()}
+    for layer in parts.layers:
+        equalised_weights(layer, parts, factors).store(layer, builder)
+    return ties.count - 1
+
+
+def test_a_residual_group_shares_its_factors_and_stays_exact_in_float():
+    b, model = residual_network()
+    x = b.samples(1)[0]
+    expected = run_onnxruntime(ir.to_proto(model), x)
+    assert with_factors(model, 100) == 16 + 3 * 16
+    assert_close(run_onnxruntime(ir.to_proto(model), x), expected, 1e-5)
+
+
+# A Clip's bound moves into the grid, which a float graph does not have.
+@pytest.mark.parametrize(
+    "seed", seeds(30, lambda p: all(s.ceiling > 1e9 for s in p.sites.values()))
+)
+def test_equalisation_is_exact_in_float_on_random_graphs(seed):
+    model = simplify(random_graph(seed))
+    x = random_inputs(model)
+    expected = run_onnxruntime(ir.to_proto(model), x)
+    with_factors(model, 30, seed)
+    assert_close(run_onnxruntime(ir.to_proto(model), x), expected)
+
+
+@pytest.mark.parametrize("seed", seeds(16, lambda parts: parts.layers))
+def test_random_graphs_stay_close_to_float(seed):
+    model = random_graph(seed)
+    arrays = [random_inputs(model, number) for number in range(20)]
+    got = outputs_of(Session(quantized(model, arrays[:16]).model), arrays[16:])
+    wanted = outputs_of(FloatExecutor(model), arrays[16:])
+    assert np.linalg.norm(got - wanted) <= 0.1 * np.linalg.norm(wanted)
+
+
+def test_equalisation_repairs_channels_of_unlike_sizes():
+    b, model = residual_network()
+    with_factors(model, 30)
+    default, fast = (quantized(model, b.samples(48), effort=e) for e in ("default", "fast"))
+    assert {step.name: step.kept for step in default.steps}["equalisation"]
+    tests = b.samples(8, seed=1)
+    assert fidelity(model, default.model, tests) > fidelity(model, fast.model, tests) + 10
+
+
+def test_saturation_still_does_a_clip_s_work_after_equalisation():
+    b = FloatBuilder()
+    sizes = np.geomspace(0.05, 5, 16, dtype=f32)[:, None, None]
+    y = b.node("Clip", b.node("Mul", b.layer(b.image(), 3, 16, 3), sizes), f32(0), f32(6))
+    model = b.model(b.node("Conv", y, b.normal(4, 16, 1, 1) / sizes.clip(max=2)))
+    result = quantized(model, b.samples(20))
+    assert "Clip" not in [node.op_type for node in result.model.graph]
+    assert fidelity(model, result.model, b.samples(8, seed=1)) > 30
+
+
+def test_sums_along_a_residual_path_need_no_rounding():
+    b = FloatBuilder()
+    x = b.image()
+    path = b.layer(x, 3, 16, 3)
+    for _ in range(2):
+        path = b.node("Add", path, b.layer(x, 3, 16, 3))
+    model = b.model(b.layer(path, 16, 4))
+    result = quantized(model, b.samples(20))
+    for add in (node for node in result.model.graph if node.op_type == "Add"):
+        step = constant_of(add.outputs[0].consumers()[0].inputs[1])
+        assert {float(constant_of(v.producer().inputs[1]) / step) for v in add.inputs} <= {1, 2, 4}
+
+
+def test_fitting_biases_in_order_removes_the_error_of_a_resting_channel():
+    b = FloatBuilder()
+    weights = np.concatenate([b.normal(1, 3, 1, 1), np.zeros((7, 3, 1, 1), f32)])
+    resting = b.node("Conv", b.image(), weights, b.normal(8))
+    model = simplify(b.model(b.node("Conv", resting, b.normal(4, 8, 1, 1))))
+    arrays = b.samples(20)
+    calibrated = calibrate(model, samples_of(arrays), 20, Settings())
+    plan, wanted = calibrated.planner.plan(Recipe()), outputs_of(FloatExecutor(model), arrays)
+    before, after = (
+        np.abs(
+            (outputs_of(Session(calibrated.rewrite(p)), arrays) - wanted).mean(axis=(0, 1, 3, 4))
+        )
+        for p in (plan, calibrated.correct_drift(plan))
+    )
+    assert after.max() < 0.1 * before.max()
+
+
+@pytest.mark.parametrize("effort", ["default", "best"])
+def test_a_step_is_kept_exactly_when_it_measures_better(effort):
+    b, model = residual_network(blocks=1)
+    result = quantized(model, b.samples(36), effort=effort)
+    assert (result.fitted, len(result.held_back)) == (30, 6)
+    figures = [step.divergence for step in result.steps]
+    assert [step.kept for step in result.steps[1:]] == [
+        figure < min(figures[:place]) for place, figure in enumerate(figures) if place
+    ]
+    held = [sample.inputs for sample in result.held_back]
+    measured, fast = (
+        10 ** (-fidelity(model, candidate.model, held) / 10)
+        for candidate in (result, quantized(model, b.samples(36), effort="fast"))
+    )
+    assert (measured, fast) == pytest.approx((min(figures), figures[0]), rel=1e-3)
+
+
+def test_too_few_samples_to_hold_any_back_are_called_out():
+    b, model = residual_network(blocks=1)
+    result = quantized(model, b.samples(16))
+    assert (result.fitted, result.held_back) == (16, [])
+    assert "too few to hold any back" in result.warnings[0]
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_what_is_set_aside_is_bounded(known):
+    holdout = Holdout(5000 if known else None, 48)
+    fitted = set(holdout.to_fit(range(5000)))
+    assert (len(holdout.held_back), len(holdout.rerun), len(fitted)) == (32, 48, 4968)
+    assert fitted.isdisjoint(holdout.held_back)
+    assert fitted.issuperset(holdout.rerun)
+
+
+def test_the_bytes_do_not_depend_on_the_threads():
+    b, model = residual_network(blocks=1)
+    results = (quantized(model, b.samples(30), threads=threads) for threads in (1, 2, 7))
+    assert len({ir.to_proto(result.model).SerializeToString() for result in results}) == 1
+
+
+@pytest.mark.parametrize("padding", [{"pads": [1, 0, 1, 2]}, {"auto_pad": "SAME_UPPER"}, {}])
+@pytest.mark.parametrize("mean", [(124, 116, 104), (127, 127, 127), (0, 0, 0)])
+def test_pixels_lose_nothing_on_their_way_in(mean, padding):
+    b, std = FloatBuilder(), (58.4, 57.1, 57.4)
+    weights = np.zeros((3, 3, 3, 3), f32)
+    weights[range(3), range(3), range(3), range(3)] = 1  # exact in int8
+    model = b.model(b.node("Conv", b.image(), weights, strides=[2, 2], **padding))
+    pixels = b.rng.integers(0, 256, (4, 1, 3, 16, 16))
+    images = (pixels - np.reshape(mean, (3, 1, 1))) / np.reshape(std, (3, 1, 1))
+    arrays = [{"x0": image.astype(f32)} for image in images]
+    grids = {"x0": PixelGrid(mean, std, axis=1)}
+    result = quantized(model, arrays, effort="fast", pixel_grids=grids)
+    assert fidelity(model, result.model, arrays) > 100
+    assert result.float_ops == Session(result.model).float_nodes == []
+
+
+def test_arrays_that_are_not_pixels_get_an_ordinary_range():
+    b, model = residual_network(blocks=0)
+    grids = {"x0": PixelGrid((128,) * 3, (128,) * 3, axis=1)}
+    for first in (b.samples(1)[0], {"x0": np.zeros((1, 3, 16, 16), f32)}):
+        result = quantized(model, [first, *b.samples(9)], effort="fast", pixel_grids=grids)
+        assert fidelity(model, result.model, b.samples(9)) > 30
+
+
+@pytest.mark.parametrize("effort", ["fast", "default"])
+def test_tiny_and_dead_filters_give_their_bias(effort):
+    b = FloatBuilder()
+    weights = b.normal(8, 3, 3, 3, spread=0.2) * f32([1e-8, 1e-8, 0, 1e-30, 1, 1, 1, 1]).reshape(
+        -1, 1, 1, 1
+    )
+    x = b.image()
+    y = b.node("Conv", x, weights, f32([3, -3, 1, -2, 0, 0, 0, 0]))
+    never_on = b.node("Relu", b.node("Conv", x, 0 * weights, np.full(8, -1, f32)))
+    y = b.node("Conv", b.node("Add", y, never_on), np.eye(8, dtype=f32)[..., None, None])
+    result = quantized(b.model(y), b.samples(30), effort=effort)
+    scales = [v for v in result.model.graph.initializers.values() if name_of(v).endswith("scale")]
+    assert all(np.finfo(f32).tiny < s < np.inf for v in scales for s in constant_of(v).ravel())
+    got = outputs_of(Session(result.model), b.samples(2, seed=1))[:, 0, :4]
+    assert np.abs(got - f32([3, -3, 1, -2])[:, None, None]).max() < 0.1
+    assert [layer.dead_channels for layer in result.layers][:2] == [4, 8]

@@ -1,0 +1,110 @@
+"""Every pass keeps what the graph computes, by onnxruntime with no optimisations of its own."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+from onnx_ir.passes import common
+
+from eightfold.quant import load_model, passes
+from eightfold.quant.passes import simplify
+from eightfold.quant.passes.shapes import infer_shapes
+from support.float_networks import FloatBuilder
+from support.oracles import assert_close, random_inputs, run_onnxruntime
+from support.random_graphs import random_graph
+
+f32 = np.float32
+
+
+def operators_after_simplifying(b, *outputs):
+    simplified = simplify(b.model(*outputs))
+    x = b.samples(1)[0]
+    expected = run_onnxruntime(b.proto(*outputs), x)
+    assert_close(run_onnxruntime(ir.to_proto(simplified), x), expected, 1e-5)
+    assert [value.name for value in simplified.graph.outputs] == list(outputs)
+    return [node.op_type for node in simplified.graph]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs_agree_after_every_pass(seed):
+    model = random_graph(seed)
+    x = random_inputs(model)
+    expected = run_onnxruntime(ir.to_proto(model), x)
+    assert_close(run_onnxruntime(ir.to_proto(simplify(model)), x), expected)
+    for rewrite in (*passes._PASSES, passes.spell_batch_norm_as_conv):
+        infer_shapes(model)
+        if rewrite(model):
+            common.RemoveUnusedNodesPass()(model)
+            assert_close(run_onnxruntime(ir.to_proto(model), x), expected)
+
+
+@pytest.mark.parametrize(("op_type", "group"), [("Conv", 1), ("Conv", 2), ("ConvTranspose", 2)])
+def test_batch_norm_folds_in_each_of_its_spellings(op_type, group):
+    b = FloatBuilder()
+    y = b.node(op_type, b.image(4), b.normal(4, 4 // group, 3, 3), group=group)
+    y = b.node("Mul", b.normal(4, 1, 1), b.batch_norm(y, 4))
+    y = b.node("Sub", b.normal(1, 4, 1, 1), b.node("Add", y, f32(2)))
+    assert operators_after_simplifying(b, b.node("Div", y, f32(3))) == [op_type]
+
+
+def test_a_constant_along_the_width_is_not_taken_for_channels():
+    b = FloatBuilder()
+    y = b.node("Mul", b.layer(b.image(size=(4, 4)), 3, 4), b.normal(4))
+    assert operators_after_simplifying(b, y) == ["Conv", "Mul"]
+
+
+def test_shared_weights_and_a_second_reader_are_respected():
+    b = FloatBuilder()
+    x, weights = b.image(), b.constant(b.normal(4, 3, 1, 1))
+    folded, kept = b.batch_norm(b.node("Conv", x, weights), 4), b.node("Conv", x, weights)
+    scaled = b.node("Mul", kept, f32(2))
+    assert operators_after_simplifying(b, folded, kept, scaled) == ["Conv", "Conv", "Mul"]
+
+
+def test_a_dense_layer_becomes_one_gemm():
+    b = FloatBuilder()
+    assert operators_after_simplifying(b, b.batch_norm(b.classify(b.image(), 3), 10)) == [
+        "GlobalAveragePool",
+        "Flatten",
+        "Gemm",
+    ]
+
+
+@pytest.mark.parametrize(("fill", "left"), [(0, ["Conv"]), (1, ["Pad", "Conv"])])
+def test_only_zero_padding_folds(fill, left):
+    b = FloatBuilder()
+    padded = b.node("Pad", b.image(), np.array([0, 0, 0, 1, 0, 0, 2, 1]), f32(fill))
+    assert operators_after_simplifying(b, b.layer(padded, 3, 4, 3, stride=2)) == left
+
+
+def test_clamps_fuse():
+    b = FloatBuilder()
+    y = b.node("Min", b.node("Max", f32(0), b.node("Relu", b.image())), f32(0.5))
+    assert operators_after_simplifying(b, y) == ["Clip"]
+
+
+@pytest.mark.parametrize("by_abs", [True, False])
+def test_a_spelled_out_prelu_fuses(by_abs):
+    b = FloatBuilder()
+    x, slope = b.image(), b.normal(3, 1, 1)
+    if by_abs:
+        negative = b.node("Mul", b.node("Mul", slope, b.node("Sub", x, b.node("Abs", x))), f32(0.5))
+    else:
+        negative = b.node("Mul", -slope, b.node("Relu", b.node("Neg", x)))
+    assert operators_after_simplifying(b, b.node("Add", b.node("Relu", x), negative)) == ["PRelu"]
+
+
+def test_a_flatten_by_shape_arithmetic_keeps_its_batch_open():
+    b = FloatBuilder()
+    x = b.image(declared=["n", 3, 16, 16])
+    batch = b.node("Slice", b.node("Shape", x), np.array([0]), np.array([1]))
+    y = b.node("Reshape", x, b.node("Concat", batch, np.array([-1]), axis=0))
+    assert operators_after_simplifying(b, y) == ["Reshape"]
+
+
+@pytest.mark.parametrize("name", ["resnet18-flowers", "efficientnet-lite0-flowers"])
+def test_reference_models_fold_to_float_rounding(reference_models, name):
+    model = load_model(reference_models / f"{name}.onnx")
+    folded, x = simplify(model), random_inputs(model)
+    assert {"BatchNormalization", "Pad", "Concat"}.isdisjoint(n.op_type for n in folded.graph)
+    expected = run_onnxruntime(reference_models / f"{name}.onnx", x)
+    assert_close(run_onnxruntime(ir.to_proto(folded), x), expected, 2e-5)
