@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from . import _native
 from .errors import ModelError
+from .fixed_point import in_fixed_point
 from .float_runner import FloatRunner
 from .lowering import lower
 from .native_runner import LayerTime, NativeRunner
@@ -19,6 +20,8 @@ from .partition import FloatSegment, partition, reads
 from .program import ReferenceRunner
 
 REFERENCE = "reference"
+FIXED_POINT = "fixed-point"
+DEFAULT_ISA_KEY = "eightfold.isa"  # in `graph.meta`, which no file stores
 
 
 class FloatNode(NamedTuple):
@@ -35,14 +38,16 @@ class Session:
     """A model, ready to run. `run` may be called from several threads, and after a fork.
 
     `isa` is one of `available_isas()`, by default the first, or "reference" for the numpy
-    specification. `float_nodes` lists what runs in onnxruntime and not on our kernels.
+    specification, or "fixed-point" for that of the C export, which is the default for a model
+    read from a .c file. `float_nodes` lists what runs in onnxruntime and not on our kernels.
     """
 
     def __init__(
         self, model: ir.Model | str | os.PathLike[str], threads: int = 1, isa: str | None = None
     ) -> None:
-        choices = [*available_isas(), REFERENCE]
-        self.isa = isa or choices[0]
+        choices = [*available_isas(), REFERENCE, FIXED_POINT]
+        own = model.graph.meta.get(DEFAULT_ISA_KEY) if isinstance(model, ir.Model) else None
+        self.isa = isa or own or choices[0]
         if self.isa not in choices:
             raise ModelError(f"this CPU cannot run '{self.isa}'. Choose from {', '.join(choices)}.")
         if not 1 <= threads <= 1024:
@@ -64,6 +69,8 @@ class Session:
                 runner = FloatRunner(segment, lowering, threads)
             elif self.isa == REFERENCE:
                 runner = ReferenceRunner(segment)
+            elif self.isa == FIXED_POINT:
+                runner = ReferenceRunner(in_fixed_point(segment))
             else:
                 runner = NativeRunner(segment, self.isa, pool)
             self._stages.append((segment.inputs, runner))

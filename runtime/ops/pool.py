@@ -57,14 +57,16 @@ class AveragePool(Op):
             counts = np.outer(rows, columns).clip(min=1)
         return self.grid.scale / (self.output_scale * counts.astype(np.float32))
 
-    def reference(self, *arrays: np.ndarray) -> np.ndarray:
-        (x,) = arrays
+    def sums(self, x: np.ndarray) -> np.ndarray:
+        """As [N, C, rows, columns]."""
         centred = x.astype(np.int32) - self.grid.zero
         if self.window:
-            sums = functools.reduce(np.add, self.window.taps(centred, 0))
-        else:
-            sums = centred.reshape(*x.shape[:2], 1, -1).sum(-1, np.int32, keepdims=True)
-        steps = sums.astype(np.float32) * self.multipliers(x.shape)
+            return functools.reduce(np.add, self.window.taps(centred, 0))
+        return centred.reshape(*x.shape[:2], 1, -1).sum(-1, np.int32, keepdims=True)
+
+    def reference(self, *arrays: np.ndarray) -> np.ndarray:
+        (x,) = arrays
+        steps = self.sums(x).astype(np.float32) * self.multipliers(x.shape)
         return self.rounding.apply(steps).reshape(self.shape(x.shape))
 
     def encode(self, encoder: Encoder, *slots: Slot) -> Slot:

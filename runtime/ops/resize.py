@@ -137,7 +137,7 @@ class ResizeLinear(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         x = self.real.reference(*arrays)
         for axis, places in reversed(list(enumerate(self.sampling.places(x.shape)))):
-            pairs, weights = _neighbours(places, x.shape[axis])
+            pairs, weights = neighbours(places, x.shape[axis])
             a, b = (x.take(side, axis) for side in pairs.T)
             x = a + (b - a) * weights.reshape(-1, *[1] * (x.ndim - 1 - axis))
         x = np.moveaxis(x, 1, -1) if self.channels_last else x
@@ -166,8 +166,8 @@ class ResizeLinear(Op):
     ) -> Slot:
         images, channels, height, width = x.shape
         fields: dict[str, Any] = {}
-        fields["rows"], fields["row_weights"] = _neighbours(down, height)
-        fields["columns"], fields["column_weights"] = _neighbours(across, width)
+        fields["rows"], fields["row_weights"] = neighbours(down, height)
+        fields["columns"], fields["column_weights"] = neighbours(across, width)
         return encoder.node(
             "resize_linear",
             [x],
@@ -191,7 +191,7 @@ class ResizeLinear(Op):
         return sorted([*rest, *moved][-2:]) or [len(shape) - 1]
 
 
-def _neighbours(places: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+def neighbours(places: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """The two inputs around each place, and the weight of the second."""
     first = np.floor(places)
     pairs = np.stack([first, np.minimum(first + 1, size - 1)], axis=1)
