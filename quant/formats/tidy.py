@@ -24,8 +24,9 @@ def tidy(model: ir.Model) -> None:
 def put_in_order(model: ir.Model) -> None:
     """Sorted nodes, unique names, and weights that are initializers and not inputs."""
     for node in model.graph.all_nodes():
-        if not node.name and node.outputs:
-            node.name = name_of(node)
+        if not node.outputs:
+            raise ModelError(f"a {node.op_type} node has no outputs. Export the model again.")
+        node.name = name_of(node)
         for value in node.inputs:
             if value is not None and not _is_defined(value):
                 raise ModelError(

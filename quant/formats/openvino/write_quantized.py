@@ -21,6 +21,8 @@ def _grid(node: ir.Node) -> Grid:
     scales, zeros = required(scale), np.zeros((), dtype) if zero is None else required(zero)
     if zeros.dtype.kind not in "iu":
         raise UntranslatableError(f"it quantizes to {zeros.dtype}")
+    if not np.isfinite(scales).all():
+        raise UntranslatableError("its scale is not finite")
     if scales.size == 1:
         return Grid.of(scales, zeros, 0)
     shape = [1] * rank_of(x)

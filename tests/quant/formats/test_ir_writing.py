@@ -145,6 +145,7 @@ def test_every_operator_that_is_written_has_a_case():
         (text_model('y = Pad<mode="wrap">(x, p)', p=[0] * 8), "padding that wraps"),
         (text_model("y = Resize<antialias=1>(x, , s)", s=[1, 1, 0.5, 0.5]), "antialias"),
         (text_model("v, y = MaxPool<kernel_shape=[2,2]>(x)"), "only its first output"),
+        (text_model("y = QuantizeLinear(x, s)", s=float("nan")), "scale is not finite"),
         (text_model("y = Identity(x)", x="string[1]"), "input 'x'.*STRING"),
     ],
 )

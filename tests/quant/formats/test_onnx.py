@@ -235,6 +235,7 @@ def test_external_data_outside_the_folder_is_refused(location, external, tmp_pat
         (text_model("y = my.Relu(x)"), "unknown operator 'my.Relu'"),
         (text_model("y = Conv(x)"), "node 'y' is not a valid Conv"),
         (text_model("y = Relu(ghost)"), "reads 'ghost', which nothing produces"),
+        (text_model("y = Relu(x) = Abs(x)"), "Abs node has no outputs"),
         (text_model("a = Relu(x)"), "nothing produces the output 'y'"),
         (text_model("a = Relu(y) y = Relu(a)"), "cycle"),
         (text_model("y = Relu(x) y = Abs(x)"), "not valid ONNX"),
