@@ -1,6 +1,8 @@
 """Runs a float graph in onnxruntime. The only module that imports it."""
 
+import ctypes
 import os
+import weakref
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,9 +13,18 @@ from .errors import ModelError
 # onnxruntime reads this when it is imported, and reports usage to its makers without it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import onnxruntime
-
 _FATAL_ONLY = 4
+_sessions: weakref.WeakSet[object] = weakref.WeakSet()
+
+
+def _keep_inherited_sessions() -> None:
+    """Freeing one in a forked child would wait for ever for its parent's worker threads."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_inherited_sessions)
 
 
 class FloatExecutor:
@@ -25,6 +36,8 @@ class FloatExecutor:
     def __init__(
         self, model: ir.Model, threads: int = 1, outputs: Sequence[str] | None = None
     ) -> None:
+        import onnxruntime  # here, since a model that is all integers never needs it
+
         proto = ir.to_proto(model)
         if outputs is not None:
             del proto.graph.output[:]
@@ -44,6 +57,7 @@ class FloatExecutor:
             raise ModelError(
                 f"the float graph cannot be run: {error}\nCheck the model, or export it again."
             ) from error
+        _sessions.add(self._session)
         self.input_names = [value.name for value in self._session.get_inputs()]
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

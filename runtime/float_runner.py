@@ -18,7 +18,7 @@ class FloatRunner:
         source = lowering.model
         self._threads = threads
         self._outputs = segment.outputs
-        self._shapes = {name: lowering.values[name].shape for name in segment.inputs}
+        self._declared = {value.name: value.shape for value in source.graph.inputs}
         # One for each process: a forked child has none of its parent's worker threads.
         self._executors: dict[int, FloatExecutor] = {}
         self._model = ir.Model(
@@ -43,8 +43,8 @@ class FloatRunner:
         proto = ir.to_proto(self._model)
         proto.graph.node.extend(self._nodes)
         for name, array in inputs.items():
-            # Sizes noted inside a graph can be stale, so only the rank is passed on.
-            shape = None if self._shapes[name] is None else ir.Shape([None] * array.ndim)
+            # Sizes noted inside a graph can be stale, so only those of its inputs are passed on.
+            shape = self._declared.get(name)
             value = ir.val(name, ir.DataType.from_numpy(array.dtype), shape)
             proto.graph.input.append(ir.serde.serialize_value(value))
         return FloatExecutor(ir.from_proto(proto), self._threads, self._outputs)

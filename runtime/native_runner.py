@@ -52,12 +52,18 @@ class NativeRunner:
         key = tuple(inputs[name].shape for name in self.program.inputs)
         if found := self._plans.get(key):
             return found
-        encoded = self.program.encode(inputs)
-        numbers = ([slot.number for slot in slots] for slots in (encoded.inputs, encoded.outputs))
         try:
+            encoded = self.program.encode(inputs)
+            numbers = (
+                [slot.number for slot in slots] for slots in (encoded.inputs, encoded.outputs)
+            )
             plan = _native.Plan(encoded.tensors, encoded.nodes, *numbers, self._isa, self._pool)
+        except ModelError:
+            raise
         except ValueError as error:
-            raise ModelError(f"{error}.\nUse a smaller input or batch.") from error
+            raise ModelError(
+                f"{error}.\nCheck the model, or use a smaller input or batch."
+            ) from error
         found = plan, encoded._replace(nodes=[])
         self._plans = dict([*self._plans.items(), (key, found)][-_MOST_PLANS:])
         return found

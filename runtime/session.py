@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
 from . import _native
 from .errors import ModelError
@@ -16,6 +14,7 @@ from .fixed_point import in_fixed_point
 from .float_runner import FloatRunner
 from .lowering import lower
 from .native_runner import LayerTime, NativeRunner
+from .onnx_file import read_onnx
 from .partition import FloatSegment, partition, reads
 from .program import ReferenceRunner
 
@@ -52,7 +51,7 @@ class Session:
             raise ModelError(f"this CPU cannot run '{self.isa}'. Choose from {', '.join(choices)}.")
         if not 1 <= threads <= 1024:
             raise ModelError(f"threads is {threads}. Ask for 1 to 1024.")
-        model = model if isinstance(model, ir.Model) else _read_onnx(model)
+        model = model if isinstance(model, ir.Model) else read_onnx(model)
         self._inputs = {
             value.name or "": (value.dtype, value.shape)
             for value in model.graph.inputs
@@ -130,14 +129,3 @@ def _computed_nodes(segment: FloatSegment) -> list[FloatNode]:
             varying.update(value.name or "" for value in node.outputs)
             nodes.append(FloatNode(node.name or node.outputs[0].name or "", node.op_type))
     return nodes
-
-
-def _read_onnx(path: str | os.PathLike[str]) -> ir.Model:
-    advice = "Session reads .onnx files; give other formats to eightfold.quant.load_model first."
-    try:
-        proto = onnx.load(os.fspath(path), format="protobuf")
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"{path} cannot be read as ONNX: {error}\n{advice}") from error
-    if not proto.graph.output:
-        raise ModelError(f"{path} holds no ONNX graph.\n{advice}")
-    return ir.from_proto(proto)

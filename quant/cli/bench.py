@@ -10,11 +10,15 @@ if TYPE_CHECKING:
     import numpy as np
     import onnx_ir as ir
 
+    from ...runtime import Session
+
 _SECONDS = 2.0
+_NAME_WIDTH = 40
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a float or INT8 model")
+    parser.add_argument("--layers", action="store_true", help="also time each layer")
     flags.add_input_shape(parser)
     flags.add_weights(parser)
     flags.add_threads(parser)
@@ -44,7 +48,35 @@ def main(args: argparse.Namespace) -> int:
         ("Latency", [f"median {median(times):.3f} ms, best {min(times):.3f} ms, of {runs}"]),
     ]
     print(table(rows))
+    if args.layers:
+        print(f"\n{_layer_table(session, inputs, args.threads)}")
     return 0
+
+
+def _layer_table(session: "Session", inputs: "dict[str, np.ndarray]", threads: int) -> str:
+    from ...runtime.profile import profile
+    from ..report.text import counted, printable
+
+    layers, roofline = profile(session, inputs, _SECONDS)
+    if not layers:
+        return "The model computes nothing."
+    total = sum(layer.seconds for layer in layers)
+    everything = layers[0]._make(("Total", "", sum(layer.macs for layer in layers), total))
+    figures = f"{'ms':>8}{'Time':>7}{'MMAC':>9}{'GMAC/s':>8}{'Roofline':>9}"
+    lines = [f"{'Layer':<{_NAME_WIDTH}} {'Kernel':<16}{figures}"]
+    for name, kernel, macs, seconds in [*layers, everything]:
+        shown = printable(name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :])
+        line = f"{shown:<{_NAME_WIDTH}} {kernel:<16}{1000 * seconds:8.3f}{seconds / total:7.1%}"
+        if macs:
+            rate = macs / seconds
+            line += f"{macs / 1e6:9.2f}{rate / 1e9:8.1f}{rate / (roofline * threads):9.0%}"
+        lines.append(line)
+    lines.append(
+        f"\nEach layer's best time. The roofline is {roofline / 1e9:.0f} GMAC/s, measured on one "
+        f"core, times {counted(threads, 'thread')}.\n"
+        "Winograd layers can pass it, as they skip most of the multiplications that are counted."
+    )
+    return "\n".join(lines)
 
 
 def _random_inputs(model: "ir.Model", args: argparse.Namespace) -> "dict[str, np.ndarray]":

@@ -35,6 +35,8 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     """A value's array, if it is a constant, or one that is only quantized or dequantized."""
     if value is None:
         return None
+    if value.is_initializer():
+        return None if value.const_value is None else value.const_value.numpy()
     if node := producer(value, "Identity"):
         return constant(operand(node, 0))
     if stored := quantized_constant(value):
@@ -45,7 +47,7 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
             return None
         limits = np.iinfo(zero.dtype)
         return (np.rint(real / scale) + zero).clip(limits.min, limits.max).astype(zero.dtype)
-    if value.is_initializer() or producer(value, "Constant"):
+    if producer(value, "Constant"):
         tensor = ir.convenience.get_const_tensor(value)
         return None if tensor is None else tensor.numpy()
     return None

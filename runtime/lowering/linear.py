@@ -123,7 +123,7 @@ def _split_bias(bias: ir.Value | None, scale: np.ndarray) -> tuple[np.ndarray, n
     nothing = np.zeros(len(scale), np.float32)
     stored = quantized_constant(bias)
     in_steps = stored and stored.codes.dtype == np.int32 and not stored.zero.any()
-    if stored and in_steps and np.allclose(stored.scale.ravel(), scale, rtol=1e-6, atol=0):
+    if stored and in_steps and (abs(stored.scale.ravel() - scale) <= 1e-6 * scale).all():
         return np.broadcast_to(stored.codes.ravel(), len(scale)), nothing
     real = constant(bias)
     real = nothing if real is None else nothing + real.ravel().astype(np.float32)

@@ -1,6 +1,7 @@
 // Max and average pooling, a row of output at a time.
 #pragma once
 
+#include "inside.h"
 #include "vectors.h"
 
 namespace eightfold {
@@ -10,11 +11,9 @@ namespace {
 struct Taps {
   EIGHTFOLD_INLINE Taps(const PoolRow& row, int x) {
     const Span& span = row.columns;
-    int start = x * span.stride - span.before;
-    count = span.kernel;
-    for (; count > 0 && start < 0; --count) start += span.dilation;
-    while (count > 0 && start + (count - 1) * span.dilation >= row.width) --count;
-    first = count > 0 ? row.input + start * row.pitch : row.input;
+    const Inside inside(span, x, row.width);
+    count = inside.count;
+    first = row.input + inside.first * row.pitch;
     step = span.dilation * row.pitch;
   }
 

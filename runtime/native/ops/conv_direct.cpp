@@ -45,21 +45,30 @@ void gather_weights(const Filters& filters, int part, const Terms& terms, Range 
   const int32_t* sources = terms.sources.data();
   const uint32_t size = filters.size;
   const size_t count = terms.offsets.size();
-  const bool consecutive = filters.groups == 1 && filters.window.taps() == 1 && size % 4 == 0;
+  const int taps = filters.window.taps();
+  const bool whole = filters.groups == 1 && filters.depth % 4 == 0;  // terms are four channels
   for (size_t first = 0; first < count; first += kTermsAtATime) {
     const size_t last = std::min(count, first + kTermsAtATime);
     for (int output = outputs.begin; output < outputs.end; ++output) {
       const int8_t* filter = filters.of(output, part);
-      const uint32_t skipped = output / (filters.count / filters.groups) * size;
+      const uint32_t skipped = whole ? 0 : output / (filters.count / filters.groups) * size;
       int8_t* word = to + (first * width + output - outputs.begin) * 4;
-      for (size_t term = first; term < last; ++term, word += width * 4) {
-        if (consecutive) {
-          std::memcpy(word, filter + 4 * term, 4);
-          continue;
-        }
-        for (int i = 0; i < 4; ++i) {
-          if (const uint32_t at = sources[4 * term + i] - skipped; at < size) word[i] = filter[at];
-        }
+      const auto each_term = [&](auto fill) {
+        for (size_t term = first; term < last; ++term, word += width * 4) fill(sources + 4 * term);
+      };
+      if (whole && taps == 1) {
+        each_term([&](const int32_t* source) { std::memcpy(word, filter + *source, 4); });
+      } else if (whole) {
+        each_term([&](const int32_t* source) {
+          const int8_t* from = filter + *source;
+          for (int i = 0; i < 4; ++i) word[i] = from[i * taps];
+        });
+      } else {
+        each_term([&](const int32_t* source) {
+          for (int i = 0; i < 4; ++i) {
+            if (const uint32_t at = source[i] - skipped; at < size) word[i] = filter[at];
+          }
+        });
       }
     }
   }

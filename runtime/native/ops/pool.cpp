@@ -1,4 +1,5 @@
 // Max and average pooling. A global pool is an average whose window is the whole image.
+#include "../kernels/inside.h"
 #include "window.h"
 
 namespace eightfold {
@@ -24,9 +25,8 @@ class Pool : public Step {
     const View &input = task.inputs[0], &output = task.output;
     const Span& span = window_.rows;
     for (int y = task.rows.begin; y < task.rows.end; ++y) {
-      int top = y * span.stride - span.before, rows = span.kernel;
-      for (; rows > 0 && top < 0; --rows) top += span.dilation;
-      while (rows > 0 && top + (rows - 1) * span.dilation >= input.height) --rows;
+      const Inside inside(span, y, input.height);
+      const int top = inside.first, rows = inside.count;
       kernel_({rows > 0 ? input.row(top) : input.data, input.pitch,
                span.dilation * input.row_bytes(), rows, input.width, input.channels,
                window_.columns, output.row(y), output.pitch, output.width, zero_,

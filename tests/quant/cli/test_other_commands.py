@@ -162,3 +162,10 @@ def test_run_checks_an_operator_test(cli, tmp_path, expected, status):
 def test_run_takes_flags_between_its_arguments_and_needs_an_input(cli, project):
     assert "class" in cli("run", "model.onnx", "--threads", "1", "images/0/00.png").out
     assert "nothing to run" in cli("run", "model.onnx", status=2).err
+
+
+def test_bench_lists_the_layers(cli, project):
+    cli(*QUANTIZE)
+    printed = cli("bench", "model.int8.onnx", "--layers").out
+    assert re.search(r"direct +[\d.]+ +[\d.]+% +[\d.]+ +[\d.]+ +\d+%", printed)
+    assert re.search(r"Total +[\d.]+ +100.0%", printed)

@@ -1,0 +1,87 @@
+"""Reads an .onnx file for a Session, with its 8-bit weights left where they were read.
+
+protobuf copies every weight once to parse it and again to hand it over, which takes longer than
+packing them for the kernels. So they are cut out first, and protobuf parses the rest.
+"""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError, Message
+
+from .errors import ModelError
+
+_ADVICE = "Session reads .onnx files; give other formats to eightfold.quant.load_model first."
+_EIGHT_BIT: dict[int, type] = {onnx.TensorProto.INT8: np.int8, onnx.TensorProto.UINT8: np.uint8}
+_WORTH_CUTTING_BYTES = 16384
+_VARINT, _LENGTH_PREFIXED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+
+
+def read_onnx(path: str | os.PathLike[str]) -> ir.Model:
+    proto, weights = onnx.ModelProto(), {}
+    try:
+        for graph in _cut(memoryview(np.fromfile(path, np.uint8).data), proto, "graph"):
+            for initializer in _cut(graph, proto.graph, "initializer"):
+                tensor = proto.graph.initializer.add()
+                for raw in _cut(initializer, tensor, "raw_data"):
+                    if dtype := _EIGHT_BIT.get(tensor.data_type):
+                        weights[tensor.name] = np.frombuffer(raw, dtype).reshape(tensor.dims)
+                    else:
+                        tensor.raw_data = bytes(raw)
+        onnx.load_external_data_for_model(proto, str(Path(path).parent))
+        model = ir.from_proto(proto)
+        for name, array in weights.items():
+            model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
+    except (
+        DecodeError,
+        ValueError,
+        KeyError,
+        onnx.checker.ValidationError,
+        ir.serde.SerdeError,
+    ) as error:
+        raise ModelError(f"{path} cannot be read as ONNX: {error}\n{_ADVICE}") from error
+    if not model.graph.outputs:
+        raise ModelError(f"{path} holds no ONNX graph.\n{_ADVICE}")
+    return model
+
+
+def _cut(data: memoryview, message: Message, field: str) -> list[memoryview]:
+    """Parses `data` into `message`, except the large values of one field, which it returns."""
+    wanted = message.DESCRIPTOR.fields_by_name[field].number << 3 | _LENGTH_PREFIXED
+    values, parsed = [], 0
+    for key, start, value_start, end in _fields(data):
+        if key == wanted and end - value_start >= _WORTH_CUTTING_BYTES:
+            message.MergeFromString(bytes(data[parsed:start]))
+            values.append(data[value_start:end])
+            parsed = end
+    message.MergeFromString(bytes(data[parsed:]))
+    return values
+
+
+def _fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
+    start = 0
+    while start < len(data):
+        key, at = _varint(data, start)
+        if key & 7 == _LENGTH_PREFIXED:
+            size, at = _varint(data, at)
+        elif key & 7 == _VARINT:
+            size = _varint(data, at)[1] - at
+        elif (size := _FIXED_SIZES.get(key & 7)) is None:
+            raise DecodeError("it is not in protobuf's binary form")
+        if at + size > len(data):
+            raise DecodeError("it is cut off")
+        yield key, start, at, at + size
+        start = at + size
+
+
+def _varint(data: memoryview, start: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[start : start + 10]):
+        value |= (byte & 127) << 7 * index
+        if byte < 128:
+            return value, start + index + 1
+    raise DecodeError("it is cut off")

@@ -1,0 +1,64 @@
+"""The native core checks a program for itself, whatever the lowering made of the graph.
+
+.ci/sanitize goes further, with random damage to every kind of node.
+"""
+
+import numpy as np
+import pytest
+
+from eightfold.runtime import _native, available_isas
+from eightfold.runtime.lowering import lower
+from eightfold.runtime.partition import partition
+from support.networks import NETWORKS
+from support.qdq import QdqBuilder
+
+
+def make_plan(encoded):
+    ends = ([slot.number for slot in slots] for slots in (encoded.inputs, encoded.outputs))
+    pool = _native.ThreadPool(2)
+    return _native.Plan(encoded.tensors, encoded.nodes, *ends, available_isas()[0], pool)
+
+
+def buffers(encoded, slots):
+    tensors = (encoded.tensors[slot.number] for slot in slots)
+    return [np.zeros(sizes, ["u1", "i1", "i4", "f4"][kind]) for kind, *sizes in tensors]
+
+
+def encode(network):
+    b = QdqBuilder()
+    (program,) = partition(lower(b.model(*network(b))))
+    return program.encode(b.feeds)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"kind": "lstm"}, "a known kind"),
+        ({"inputs": []}, "one uint8 input"),
+        ({"inputs": [0]}, "one uint8 input"),
+        ({"inputs": [999]}, "numbers in range"),
+        ({"inputs": [5]}, "computed before it"),
+        ({"output": 1}, "an output of its own"),
+        ({"weights": np.zeros(7, np.int8)}, "weights that fit"),
+        ({"bias": np.zeros(63, np.int32)}, "'bias' of another size"),
+        ({"multiplier": np.zeros(64, np.int32)}, "'multiplier' of another size or type"),
+        ({"groups": np.int32([2])}, "form its groups"),
+        ({"window": np.int32([7, 0, 1, 0] * 2)}, "positive sizes"),
+        ({"rounding": np.int32([0, 9, 8])}, "bounds within 8 bits"),
+    ],
+)
+def test_damaged_convolution_is_refused(change, message):
+    encoded = encode(NETWORKS[0])
+    stem = encoded.nodes[1]
+    is_field = change.keys() <= stem.fields.keys()
+    encoded.nodes[1] = stem._replace(**{"fields": stem.fields | change} if is_field else change)
+    with pytest.raises(ValueError, match=message):
+        make_plan(encoded)
+
+
+def test_arrays_of_the_wrong_size_or_type_are_refused():
+    encoded = encode(NETWORKS[0])
+    plan, (x,) = make_plan(encoded), buffers(encoded, encoded.inputs)
+    for inputs in ([], [x[:, 1:]], [x.astype(np.uint8)]):
+        with pytest.raises(ValueError, match="array"):
+            plan.run(inputs, buffers(encoded, encoded.outputs), False)

@@ -1,0 +1,145 @@
+"""Files, inputs, changing sizes, threads and forks."""
+
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+from eightfold.runtime import ModelError, Session, available_isas
+from eightfold.runtime.profile import profile
+from support.networks import PAD1, residual_network
+from support.qdq import QdqBuilder
+
+
+def assert_same(actual, expected):
+    assert list(actual) == list(expected)
+    for name in expected:
+        np.testing.assert_array_equal(actual[name], expected[name], strict=True)
+
+
+@pytest.fixture
+def mixed():
+    """A builder, and its model of open sizes with a float operator in the middle."""
+    b = QdqBuilder()
+    x = b.conv(b.input((1, 3, 40, 40), declared=["n", 3, "h", "w"]), 48, (3, 3), pads=PAD1)
+    y = b.round(b.node("LRN", x, size=3), 0.02, channels=48)
+    return b, b.model(b.conv(y, 48, (3, 3), pads=PAD1), x)
+
+
+def test_open_sizes_keep_only_a_few_plans(mixed):
+    b, model = mixed
+    session, reference = Session(model, 2), Session(model, isa="reference")
+    for shape in [(1, 3, 5 + i, 30 - i) for i in range(6)] + [(3, 3, 1, 1), (1, 3, 5, 30)]:
+        feeds = {"x0": b.rng.normal(size=shape).astype(np.float32)}
+        assert_same(session.run(feeds), reference.run(feeds))
+    assert len(session._stages[0][1]._plans) == 4
+
+
+def test_any_float_array_gives_the_same_answer(mixed):
+    b, model = mixed
+    session, x = Session(model), b.feeds["x0"]
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    for array in (np.asfortranarray(x), x.astype(np.float64), x.astype(">f4"), unaligned):
+        assert_same(session.run({"x0": array}), session.run(b.feeds))
+
+
+@pytest.mark.parametrize(
+    ("feeds", "message"),
+    [
+        ({}, r"takes \['x0'\]"),
+        ({"x0": np.zeros((1, 8, 8, 3), np.float32)}, r"shape \[1, 8, 8, 3\]"),
+        ({"x0": np.zeros((1, 3, 8, 8), np.uint8)}, "Convert it to float32"),
+        ({"x0": np.zeros((0, 3, 8, 8), np.float32)}, "empty"),
+    ],
+)
+def test_wrong_input_is_named(mixed, feeds, message):
+    with pytest.raises(ModelError, match=message):
+        Session(mixed[1]).run(feeds)
+
+
+def test_missing_instruction_set_lists_the_choices(mixed):
+    assert available_isas()[-1] == "portable"
+    with pytest.raises(ModelError, match=r"cannot run 'sse9'.*portable, reference"):
+        Session(mixed[1], isa="sse9")
+
+
+def test_callers_on_several_threads_get_their_own_answers(mixed):
+    b, model = mixed
+    sizes = [b.rng.normal(size=(1, 3, 20 + i % 6, 24)).astype(np.float32) for i in range(24)]
+    feeds = [{"x0": x} for x in sizes]
+    with ThreadPoolExecutor(4) as callers:
+        results = list(callers.map(Session(model, 2).run, feeds))
+    alone = Session(model)
+    for result, given in zip(results, feeds, strict=True):
+        assert_same(result, alone.run(given))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_session_runs_and_ends_in_a_child_forked_during_a_run(mixed):
+    b, model = mixed
+    sessions = [Session(model, 2), Session(model, 2)]
+    expected, _ = (session.run(b.feeds) for session in sessions)
+    stop = threading.Event()
+
+    def keep_busy():
+        while not stop.is_set():
+            sessions[0].run(b.feeds)
+
+    busy = threading.Thread(target=keep_busy)
+    busy.start()
+    if (child := os.fork()) == 0:
+        status = 1
+        try:
+            signal.alarm(30)
+            while sessions:
+                assert_same(sessions.pop().run(b.feeds), expected)
+            status = 0
+        finally:
+            os._exit(status)
+    stop.set()
+    busy.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_idle_workers_sleep():
+    b = QdqBuilder()
+    session = Session(b.model(*residual_network(b)), threads=4)
+    session.run(b.feeds)
+    time.sleep(0.3)
+    before = time.process_time()
+    time.sleep(0.3)
+    assert time.process_time() - before < 0.02
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_file_gives_the_same_as_the_model(tmp_path, external):
+    b = QdqBuilder()
+    outputs = [*residual_network(b), b.node("Neg", np.ones(9000, np.float32))]
+    expected = Session(b.model(*outputs)).run(b.feeds)
+    onnx.save(b.proto(*outputs), tmp_path / "é.onnx", save_as_external_data=external)
+    assert_same(Session(tmp_path / "é.onnx").run(b.feeds), expected)
+
+
+def test_broken_files_are_named(tmp_path):
+    b = QdqBuilder()
+    whole = b.proto(*residual_network(b)).SerializeToString()
+    for content in (b"", b"<?xml version='1.0'?><net/>", whole[:-40000], b"\xff" * 99):
+        (tmp_path / "bad.onnx").write_bytes(content)
+        with pytest.raises(ModelError, match=r"(?s)bad\.onnx.*load_model"):
+            Session(tmp_path / "bad.onnx")
+
+
+def test_profile_names_the_kernels_and_counts_their_work(mixed):
+    b, model = mixed
+    layers, roofline = profile(Session(model, isa="portable"), b.feeds, seconds=0)
+    assert [(layer.kernel, layer.macs) for layer in layers if layer.macs] == [
+        ("direct", 40 * 40 * 48 * 27),
+        ("direct", 40 * 40 * 48 * 48 * 9),
+    ]
+    assert [layer.kernel for layer in layers].count("float") == 1
+    assert min(roofline, *(layer.seconds for layer in layers)) > 0
