@@ -28,9 +28,10 @@ from eightfold.runtime import Session
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 sys.path.append(str(SHARED / "reference"))
 
-import build  # noqa: E402
 import score  # noqa: E402
 import unseen_model  # noqa: E402
+
+import build  # noqa: E402
 
 MODELS = ["resnet50vd-flowers", "resnet18-flowers", "efficientnet-lite0-flowers"]
 # Each peer, and how it thins the 1,020 training images. Percentile needs 6.6 GB for 51.
@@ -112,7 +113,7 @@ class Bench:
             grids = {"x": PixelGrid(score.MEAN, score.STD, axis=1)}
             model, settings = (
                 simplify(load_model(self.source)),
-                Settings(threads=THREADS, pixel_grids=grids),
+                Settings("best", threads=THREADS, pixel_grids=grids),
             )
             with threadpool_limits(1):
                 calibrated = calibrate(model, samples, IMAGES, settings)

@@ -1,7 +1,8 @@
 """Fits each layer's bias, in order, to the input that the quantized layers before it give.
 
-Rounding errors do not average out where a channel rests at one value, and clipping only ever
-pulls one way. Both shift the mean of what later layers see.
+Rounding errors do not average out where a channel rests at one value. They shift the mean of what
+later layers see. So does clipping, but that is left alone: a few large values that were clipped
+because they do not matter must not be made up for at all the other positions.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,8 @@ from ...calib.statistics import Request
 from ...datasets import Sample
 from ...runtime import Session
 from ..formats import runnable
-from ..graph import is_op, name_of
+from ..graph import Builder, is_op, name_of
+from ..weights import Weights
 from .partition import Partition
 from .plan import Plan, mean_patch
 from .rewrite import rewrite
@@ -29,9 +31,11 @@ Arrays = dict[str, np.ndarray]
 def correct_drift(
     model: ir.Model, parts: Partition, plan: Plan, samples: Sequence[Sample], threads: int
 ) -> Plan:
-    """`plan`, with W @ (the mean input in float - the mean input it really gets) in each bias."""
+    """`plan`, with W @ (the mean input without rounding - the mean input with it) in each bias."""
     request = Request({}, tuple(name_of(layer.outputs[0]) for layer in parts.layers))
-    in_float = collect(runnable(model), samples, request, threads).means
+    unrounded = collect(
+        runnable(_only_clipped(model, parts, plan)), samples, request, threads
+    ).means
     quantized = runnable(rewrite(model, parts, plan))
     by_name = {name_of(layer): layer for layer in parts.layers if not is_op(layer, "MatMul")}
     layers = dict(plan.layers)
@@ -50,13 +54,38 @@ def correct_drift(
             seen, *others = pool.map(mean_of, alive)
             for other in others:
                 seen.merge(other)
-            wanted = in_float[name_of(layer.outputs[0])].value
-            wanted = wanted / np.reshape(plan.factors.get(source, 1), (-1, 1))
+            wanted = unrounded[name_of(layer.outputs[0])].value
             gap = mean_patch(layer, wanted - seen.value * grid.scale)
             shift = (rounded.dequantized() @ gap[..., None]).ravel()
             layers[layer] = replace(rounded, bias=rounded.bias + shift)
             bias.const_value = ir.Tensor(layers[layer].integer_bias(grid.scale), name=bias.name)
     return replace(plan, layers=layers)
+
+
+def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
+    """A float copy with the plan's weights, whose tensors saturate but are not rounded."""
+    result = model.clone()
+    builder, copy_of = Builder(result.graph), dict(zip(model.graph, result.graph, strict=True))
+    values = ir.convenience.create_value_mapping(result.graph)
+    for layer, rounded in plan.layers.items():
+        filters = rounded.dequantized().reshape(rounded.codes.shape)
+        Weights(filters, rounded.bias.astype(np.float32)).store(copy_of[layer], builder)
+    for name, site in parts.sites.items():
+        value, grid, maker = values[name], plan.grids[name], site.value.producer()
+        if maker not in parts.integer and maker not in parts.absorbed:
+            continue
+        builder.before = clamp = copy_of[maker]
+        ends = (-grid.zero_point * grid.scale, grid.high)
+        bounds, uses = (
+            [builder.constant(end, dtype=np.float32) for end in ends],
+            tuple(value.uses()),
+        )
+        source = clamp.inputs[0] if maker in parts.absorbed else value
+        clip = builder.node("Clip", [source, *bounds])
+        result.graph.insert_after(clamp, clip)
+        for reader, index in uses:
+            reader.replace_input_with(index, clip.outputs[0])
+    return result
 
 
 def _operand_of_dequantize(node: ir.Node, position: int) -> ir.Value:

@@ -34,7 +34,7 @@ from .targets import ANY, Target
 
 EFFORTS = ("fast", "default", "best")
 
-_SAMPLES_TO_RERUN = {"fast": 0, "default": 48, "best": 128}
+_SAMPLES_TO_RERUN = 96
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,10 @@ def calibrate(
 ) -> Calibrated:
     """Reads `samples` once. `count` is how many there are, if that is known."""
     layers = set(map(name_of, _checked_partition(simplified, settings).layers))
-    model, holdout = simplified.clone(), Holdout(count, _SAMPLES_TO_RERUN[settings.effort])
+    model, holdout = (
+        simplified.clone(),
+        Holdout(count, _SAMPLES_TO_RERUN * (settings.effort == "best")),
+    )
     shown = tqdm(samples, "calibrating", count, False, unit="image", disable=not settings.progress)
     with shown:
         to_fit = holdout.to_fit(shown)
@@ -157,7 +160,7 @@ def quantize_graph(
             f"{planner.method} ranges and bias correction",
             steps,
             planner.plan,
-            calibrated.correct_drift,
+            calibrated.correct_drift if calibrated.holdout.rerun else None,
             judge and (lambda plan: judge.divergence(calibrated.candidate(plan))),
             settings.progress,
         )

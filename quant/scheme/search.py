@@ -44,22 +44,22 @@ def search(
     base: str,
     steps: Mapping[str, Changes],
     plan_for: Callable[[Recipe], Plan],
-    correct_drift: Callable[[Plan], Plan],
+    correct_drift: Callable[[Plan], Plan] | None,
     divergence: Callable[[Plan], float] | None,
     progress: bool,
 ) -> tuple[Plan, list[Step]]:
     """With nothing to measure `divergence` on, every step is taken."""
-    names = [*steps, DRIFT] if steps else []
+    names = [*steps, DRIFT] if correct_drift else [*steps]
     if divergence is None:
         plan = plan_for(with_every_step(steps))
         taken = [Step(name, True, None) for name in (base, *names)]
-        return correct_drift(plan) if steps else plan, taken
+        return correct_drift(plan) if correct_drift else plan, taken
     recipe, plan = Recipe(), plan_for(Recipe())
     lowest = divergence(plan)
     taken = [Step(base, True, lowest)]
     for name in tqdm(names, "trying steps", leave=False, disable=not progress):
         tried = replace(recipe, **steps.get(name, {}))
-        candidate = correct_drift(plan) if name == DRIFT else plan_for(tried)
+        candidate = correct_drift(plan) if correct_drift and name == DRIFT else plan_for(tried)
         measured = divergence(candidate)
         taken.append(Step(name, measured < lowest, measured))
         if measured < lowest:

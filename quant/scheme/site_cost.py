@@ -17,8 +17,9 @@ STEPS_PER_OCTAVE = 8
 # Both count from the width that just holds the largest value seen.
 _LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
 _WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
-_SPREAD = 0.1  # octaves by which unseen values typically differ
-_SURPRISES = 0.5  # images' worth of belief that any channel can act like the others
+_SPREAD = 0.09  # octaves by which unseen values typically differ
+_SURPRISES = 0.5  # images' worth of belief that any channel can act like a busy one
+_BUSY = 0.85  # a quantile of the channels: their mean would follow the few largest
 
 
 def ratio(steps: np.ndarray | int) -> np.ndarray:
@@ -110,10 +111,12 @@ def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np
         blend[below, columns] += weight * (below + 1 - rung)
         blend[below + 1, columns] += weight * (rung - below)
     own = effect.clipping @ blend.astype(np.float32)
-    # Second, a quiet channel might once act like a typical one. If the output is unusually
+    # Second, a quiet channel might once act like a busy one. If the output is unusually
     # sensitive to it, that means as large an effect, not as large a value.
     relative = effect.sensitivity / effect.sensitivity.mean()
     offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(1))).astype(np.intp)
-    typical = _at(own, (columns - offset[:, None])[None]).mean(axis=1, keepdims=True)
+    aligned = _at(own, (columns - offset[:, None])[None])
+    rank = int(_BUSY * (aligned.shape[1] - 1))
+    busy = np.partition(aligned, rank, axis=1)[:, rank : rank + 1]
 
-    return own + _at(typical, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)
+    return own + _at(busy, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)

@@ -131,7 +131,7 @@ def test_fitting_biases_in_order_removes_the_error_of_a_resting_channel():
     resting = b.node("Conv", b.image(), weights, b.normal(8))
     model = simplify(b.model(b.node("Conv", resting, b.normal(4, 8, 1, 1))))
     arrays = b.samples(20)
-    calibrated = calibrate(model, samples_of(arrays), 20, Settings())
+    calibrated = calibrate(model, samples_of(arrays), 20, Settings("best"))
     plan, wanted = calibrated.planner.plan(Recipe()), outputs_of(FloatExecutor(model), arrays)
     before, after = (
         np.abs(
