@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from . import ngraph, onnx_file, openvino, operator_tests, recipe
+from . import c, ngraph, onnx_file, openvino, operator_tests, recipe
 from .files import Contents, check_is_model_file, write_together
 from .foreign import runnable
 from .tflite import reader as tflite_reader
@@ -59,6 +59,7 @@ FORMATS = (
         also_reads=onnx_file.external_files,
     ),
     Format("TFLite", (".tflite",), tflite_reader.read),
+    Format("C", (".c",), c.read, c.write, c.header_files, (".h",)),
     Format("tflchef recipe", (".recipe",), recipe.read),
     Format("nGraph JSON", (".json",), ngraph.read, check_bound=ngraph.check_bound),
     Format("onnxruntime operator test", (".jsonc",), operator_tests.read),

@@ -1,0 +1,56 @@
+"""Places the buffers in one block of memory. Those that are never alive together may overlap."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from .listing import Buffer, Listing
+
+ALIGNMENT = 4
+
+
+class Arena(NamedTuple):
+    offsets: Mapping[Buffer, int]
+    bytes: int
+
+
+def plan_arena(listing: Listing) -> Arena:
+    """The smallest of a few first-fit layouts."""
+    lives = _lifetimes(listing)
+    steps = range(len(listing.calls))
+    load = [sum(buffer.bytes for buffer, life in lives.items() if step in life) for step in steps]
+    orders = (
+        lambda buffer: -buffer.bytes,
+        lambda buffer: -buffer.bytes * len(lives[buffer]),
+        lambda buffer: (-max(load[step] for step in lives[buffer]), -buffer.bytes),
+        lambda buffer: lives[buffer].start,
+    )
+    layouts = (_first_fit(sorted(lives, key=order), lives) for order in orders)
+    return min(layouts, key=lambda arena: arena.bytes)
+
+
+def _lifetimes(listing: Listing) -> dict[Buffer, range]:
+    callers = {port.buffer for port in (*listing.floats.inputs, *listing.floats.outputs)}
+    lives: dict[Buffer, range] = {}
+    for step, call in enumerate(listing.calls):
+        for buffer in call.buffers:
+            if buffer.constant is None and buffer not in callers:
+                lives[buffer] = range(lives[buffer].start if buffer in lives else step, step + 1)
+    return lives
+
+
+def _first_fit(buffers: Iterable[Buffer], lives: Mapping[Buffer, range]) -> Arena:
+    places: dict[Buffer, tuple[int, int]] = {}
+    for buffer in buffers:
+        life, size, offset = lives[buffer], buffer.bytes + -buffer.bytes % ALIGNMENT, 0
+        taken = (
+            place
+            for other, place in places.items()
+            if lives[other].start < life.stop and life.start < lives[other].stop
+        )
+        for start, end in sorted(taken):
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        places[buffer] = offset, offset + size
+    offsets = {buffer: start for buffer, (start, _) in places.items()}
+    return Arena(offsets, max(end for _, end in places.values()))

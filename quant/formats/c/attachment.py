@@ -1,0 +1,40 @@
+"""The comment that ends a written .c file. It holds the model, so the file can be read back."""
+
+import base64
+import binascii
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from ....runtime import ModelError
+from ....runtime.session import DEFAULT_ISA_KEY, FIXED_POINT
+from .. import onnx_file
+from ..onnx_graph import from_proto
+
+_OPENING = b"/* eightfold-model-1"
+_PURPOSE = b": this model as ONNX in base64, for `eightfold run`, `eval` and `verify`.\n"
+
+
+def attachment(model: ir.Model, path: Path) -> list[bytes]:
+    encoded = base64.encodebytes(b"".join(onnx_file.write(model, path)[path]))
+    return [b"\n", _OPENING, _PURPOSE, encoded, b"*/\n"]
+
+
+def read(path: Path) -> ir.Model:
+    """Sessions run it in the C code's own arithmetic."""
+    _, _, comment = path.read_bytes().partition(_OPENING + b":")
+    encoded, closing, _ = comment.partition(b"\n")[2].partition(b"*/")
+    try:
+        proto = onnx.ModelProto.FromString(base64.b64decode(encoded if closing else b""))
+    except (binascii.Error, DecodeError):
+        proto = None
+    if proto is None or not proto.opset_import:
+        raise ModelError(
+            "it does not end in the comment that holds its model, or that is damaged. Only a "
+            "whole .c file from this version of eightfold can be read; write it again."
+        )
+    model = from_proto(proto)
+    model.graph.meta[DEFAULT_ISA_KEY] = FIXED_POINT
+    return model

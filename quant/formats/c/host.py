@@ -1,0 +1,79 @@
+"""Builds a written NAME.c with the host's compiler, and runs it in this process."""
+
+import ctypes
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ....runtime import ModelError
+from ....runtime.encoding import Shape
+from ..files import read_text
+
+_ENTRY = re.compile(r"^void (\w+)_run(|_int8)\((.*)\);$", re.MULTILINE)
+_PARAMETER = re.compile(r"(float|int8|int32)(?:_t)? \*((?:in|out)put\d*)")
+
+Ports = dict[str, tuple[np.dtype, Shape]]
+
+
+class HostBuild:
+    """`command` is the compiler with any flags, by default $CC or cc."""
+
+    def __init__(self, path: Path, command: Sequence[str] = ()) -> None:
+        command = command or shlex.split(os.environ.get("CC", "")) or ["cc"]
+        if shutil.which(command[0]) is None:
+            raise ModelError(
+                f"the C compiler '{command[0]}' was not found. Install one (apt install gcc), "
+                "or name one in CC."
+            )
+        self._entries = _entries(path.with_suffix(".h"))
+        self.compiler = _output_of([command[0], "--version"], path).partition("\n")[0]
+        with tempfile.TemporaryDirectory(prefix="eightfold-") as folder:
+            library = Path(folder) / "net.so"
+            flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[1:], "-o", str(library)]
+            _output_of([command[0], *flags, "-x", "c", str(path.absolute())], path)
+            self._library = ctypes.CDLL(str(library))
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self._call(*self._entries[""], inputs)
+
+    def run_int8(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self._call(*self._entries["_int8"], inputs)
+
+    def _call(self, function: str, ports: Ports, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        wanted = [port for name, port in ports.items() if name.startswith("input")]
+        shapes, given = [shape for _, shape in wanted], [array.shape for array in inputs]
+        if given != shapes:
+            raise ModelError(f"{function} takes the shapes {shapes}, not {given}. Feed it those.")
+        arrays = [np.asarray(x, port[0], order="C") for x, port in zip(inputs, wanted, strict=True)]
+        outputs = [np.empty(shape, dtype) for dtype, shape in list(ports.values())[len(wanted) :]]
+        self._library[function](*(ctypes.c_void_p(x.ctypes.data) for x in (*arrays, *outputs)))
+        return outputs
+
+
+def _entries(header: Path) -> dict[str, tuple[str, Ports]]:
+    """The two functions by their endings, each with its name and its parameters."""
+    text, entries = read_text(header) if header.is_file() else "", {}
+    shapes = dict(re.findall(r"^#define (\w+)_SHAPE \{([\d, ]*)\}$", text, re.MULTILINE))
+    for prefix, ending, parameters in _ENTRY.findall(text):
+        ports: Ports = {}
+        for kind, name in _PARAMETER.findall(parameters):
+            sizes = re.findall(r"\d+", shapes.get(f"{prefix}{ending}_{name}".upper(), ""))
+            ports[name] = np.dtype("float32" if kind == "float" else kind), tuple(map(int, sizes))
+        entries[ending] = f"{prefix}_run{ending}", ports
+    if len(entries) != 2:
+        raise ModelError(f"{header} is missing or was changed. Write the .c file again.")
+    return entries
+
+
+def _output_of(command: Sequence[str], source: Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise ModelError(f"{command[0]} cannot build {source}:\n{done.stderr[:2000].rstrip()}")
+    return done.stdout

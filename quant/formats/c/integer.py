@@ -1,0 +1,250 @@
+"""Calls of the integer kernels, one function for each kind of node that the runtime encodes.
+
+The runtime's uint8 codes are int8 here, 128 lower. Tensors have their channels last.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....runtime import ModelError
+from ....runtime.encoding import TYPES, Encoded, Node, Shape
+from ....runtime.fixed_point import BLEND_BITS, SHARE_BITS, Ratio, Terms, blend_weights
+from .listing import Buffer, Calls, window
+from .moves import rearranged
+
+_FEWEST_DEPTHWISE_CHANNELS = 8  # one block of kernels/depthwise.c
+
+
+class Step(NamedTuple):
+    """An encoded node with its buffers, and the NHWC extents of its inputs and of its output."""
+
+    body: Calls
+    fields: dict[str, np.ndarray]
+    inputs: Sequence[Buffer]
+    given: Sequence[Shape]
+    extents: Shape
+    dtype: type
+
+    def call(self, kernel: str, *scratch: Buffer, **settings: Any) -> Buffer:
+        output = Buffer.of(self.dtype, self.extents)
+        self.body.add(kernel, *self.inputs, output, *scratch, **settings)
+        return output
+
+    def zero(self, key: str) -> int:
+        return self.fields[key].item() - 128
+
+    @property
+    def rounding(self) -> dict[str, int]:
+        return dict(zip(("zero", "low", "high"), self.fields["rounding"] - 128, strict=True))
+
+    @property
+    def window(self) -> dict[str, Any]:
+        return window(self.given[0], self.extents, self.fields["window"].tolist())
+
+
+def add_calls(body: Calls, encoded: Encoded, buffers: dict[int, Buffer]) -> None:
+    """`buffers` holds those of the inputs, by slot number, and gets the others."""
+    for node in encoded.nodes:
+        body.layer = node.name
+        try:
+            buffers[node.output] = _KINDS[node.kind](_step(body, encoded, node, buffers))
+        except ModelError as error:
+            raise ModelError(f"node '{node.name}': {error}") from error
+
+
+def signed(codes: np.ndarray) -> np.ndarray:
+    return (codes.astype(np.uint8) ^ 128).view(np.int8)
+
+
+def _step(body: Calls, encoded: Encoded, node: Node, buffers: dict[int, Buffer]) -> Step:
+    kind, *extents = encoded.tensors[node.output]
+    inputs = [buffers[number] for number in node.inputs]
+    given = [encoded.tensors[number][1:] for number in node.inputs]
+    dtype = np.int32 if TYPES[kind] == np.int32 else np.int8
+    return Step(body, node.fields, inputs, given, tuple(extents), dtype)
+
+
+def _ratios(real: np.ndarray) -> dict[str, np.ndarray]:
+    multipliers, shifts = Ratio.of(real)
+    return {"multipliers": multipliers.astype(np.int32), "shifts": shifts.astype(np.uint8)}
+
+
+def _ratio(real: np.ndarray, fraction_bits: int = 0) -> dict[str, int]:
+    multiplier, shift = Ratio.of(real, fraction_bits)
+    return {"multiplier": multiplier.item(0), "shift": shift.item(0)}
+
+
+def _conv(step: Step) -> Buffer:
+    fields, count, channels = step.fields, step.extents[3], step.given[0][3]
+    groups, taps = fields["groups"].item(), math.prod(fields["window"][::4].tolist())
+    if fields["weights"].size != count * channels // groups * taps:
+        raise ModelError(
+            "its weights have a zero point that takes them out of int8. Quantize the float model "
+            "with eightfold."
+        )
+    weights = fields["weights"].reshape(count, -1, taps).swapaxes(1, 2).reshape(count, -1)
+    if np.abs(weights, dtype=np.int16).sum(axis=1).max() * 255 >= 2**31:
+        raise ModelError("its sums could overflow 32 bits. Give its filters fewer inputs.")
+    pixels = math.prod(step.extents[:3])
+    step.body.macs += pixels * weights.size
+    filters = {"input_zero": step.zero("input_zero"), "bias": fields["bias"]}
+    filters |= {"rounding": step.rounding}
+    if step.dtype == np.int8:
+        filters |= _ratios(fields["multiplier"])
+        if count == groups == channels >= _FEWEST_DEPTHWISE_CHANNELS:
+            filters["weights"] = weights.T
+            return step.call("depthwise", window=step.window, filters=filters)
+    filters["weights"] = weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % 4)])
+    return step.call(
+        "conv",
+        Buffer.of(np.int16, (min(pixels, 2), weights.shape[1])),
+        window=step.window,
+        groups=groups,
+        filters_per_group=count // groups,
+        length=weights.shape[1],
+        filters=filters,
+    )
+
+
+def _average_pool(step: Step) -> Buffer:
+    ratios = step.fields["multiplier"]
+    varies = bool(np.ptp(ratios))
+    return step.call(
+        "average_pool",
+        window=step.window,
+        input_zero=step.zero("input_zero"),
+        ratio_step=varies,
+        **_ratios(ratios if varies else ratios[:1]),
+        rounding=step.rounding,
+    )
+
+
+def _pairing(extents: Shape, given: Sequence[Shape]) -> dict[str, Any]:
+    images, height, width, channels = extents
+    pairing: dict[str, Any] = {"images": images, "pixels": height * width, "channels": channels}
+    for key, (count, *size, depth) in zip("ab", given, strict=True):
+        pixels = math.prod(size)
+        pairing[key] = {
+            "image": pixels * depth * (count > 1),
+            "pixel": depth * (pixels > 1),
+            "channel": depth > 1,
+        }
+    return pairing
+
+
+def _add(step: Step) -> Buffer:
+    fields, a_is_sums = step.fields, step.inputs[0].dtype == np.int32
+    terms = Terms.of(
+        fields["a_ratio"], fields["b_ratio"].item(), fields["offset"].item(), a_is_sums
+    )
+    offset = terms.offset + 128 * (terms.b + (0 if a_is_sums else terms.a.item(0)))
+    common = {"b_multiplier": terms.b, "offset": offset, "shift": terms.shift}
+    common |= {"pairing": _pairing(step.extents, step.given), "rounding": step.rounding}
+    if terms.is_wide:
+        return step.call("add_wide", a_multipliers=terms.a, a_is_sums=a_is_sums, **common)
+    if step.given[0] == step.given[1]:
+        one_row = (1, 1, 1, math.prod(step.extents))
+        common["pairing"] = _pairing(one_row, [one_row] * 2)
+    return step.call("add", a_multiplier=terms.a.item(0), **common)
+
+
+def _multiply(step: Step) -> Buffer:
+    return step.call(
+        "multiply",
+        pairing=_pairing(step.extents, step.given),
+        a_zero=step.zero("zero"),
+        b_zero=step.zero("other_zero"),
+        **_ratio(step.fields["ratio"]),
+        rounding=step.rounding,
+    )
+
+
+def _prelu(step: Step) -> Buffer:
+    return step.call(
+        "prelu",
+        size=math.prod(step.extents),
+        slopes=step.fields["below"].size,
+        input_zero=step.zero("zero"),
+        **_ratios(np.append(step.fields["below"], step.fields["above"])),
+        rounding=step.rounding,
+    )
+
+
+def _softmax(step: Step) -> Buffer:
+    return step.call(
+        "softmax",
+        pixels=math.prod(step.extents[:3]),
+        channels=step.extents[3],
+        share_bits=SHARE_BITS,
+        **_ratio(step.fields["steps_in_one"], SHARE_BITS),
+        powers=step.fields["powers"],
+        rounding=step.rounding,
+    )
+
+
+def _resize_linear(step: Step) -> Buffer:
+    def neighbours(key: str, axis: int) -> dict[str, Any]:
+        weights = blend_weights(step.fields[f"{key}_weights"]).astype(np.int16)
+        sizes = {"size": step.given[0][axis], "outputs": step.extents[axis]}
+        return sizes | {"pairs": step.fields[f"{key}s"], "weights": weights}
+
+    return step.call(
+        "resize_linear",
+        images=step.extents[0],
+        channels=step.extents[3],
+        rows=neighbours("row", 1),
+        columns=neighbours("column", 2),
+        whole_weight=2**BLEND_BITS,
+        input_zero=step.zero("zero"),
+        **_ratio(step.fields["scale"], 2 * BLEND_BITS),
+        rounding=step.rounding,
+    )
+
+
+def _gather(step: Step) -> Buffer:
+    numbers, sources = step.fields["source"], list(step.inputs)
+    if numbers.min() < 0:
+        numbers, sources = numbers + 1, [Buffer.holding(signed(step.fields["fill"])), *sources]
+    return rearranged(step.body, sources, numbers)
+
+
+def _move(arrange: Callable[[Step, np.ndarray], np.ndarray]) -> Callable[[Step], Buffer]:
+    """`arrange` gets the numbers of the inputs' elements, joined along the channels."""
+
+    def add(step: Step) -> Buffer:
+        numbers, start = [], 0
+        for extents in step.given:
+            numbers.append(np.arange(start, start := start + math.prod(extents)).reshape(extents))
+        return rearranged(step.body, step.inputs, arrange(step, np.concatenate(numbers, axis=3)))
+
+    return add
+
+
+def _depth_to_space(step: Step, x: np.ndarray) -> np.ndarray:
+    (down, across), (top, left) = step.fields["block"], step.fields["corner"]
+    images, height, width, _ = x.shape
+    x = x.reshape(images, height, width, down, across, -1).swapaxes(2, 3)
+    x = x.reshape(images, height * down, width * across, -1)
+    return x[:, top : top + step.extents[1], left : left + step.extents[2]]
+
+
+_KINDS: dict[str, Callable[[Step], Buffer]] = {
+    "add": _add,
+    "average_pool": _average_pool,
+    "concat": _move(lambda _, x: x),
+    "constant": lambda s: Buffer.holding(signed(s.fields["codes"])),
+    "conv": _conv,
+    "depth_to_space": _move(_depth_to_space),
+    "gather": _gather,
+    "lookup": lambda s: s.call("lookup", size=s.inputs[0].size, table=signed(s.fields["table"])),
+    "max_pool": lambda s: s.call("max_pool", window=s.window),
+    "multiply": _multiply,
+    "prelu": _prelu,
+    "resize_linear": _resize_linear,
+    "resize_nearest": _move(lambda s, x: x[:, s.fields["rows"]][:, :, s.fields["columns"]]),
+    "select_channels": _move(lambda s, x: x[..., s.fields["source"]]),
+    "softmax": _softmax,
+}

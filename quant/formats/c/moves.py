@@ -1,0 +1,68 @@
+"""Turns any rearrangement into a few nested loops, so that no table of indices goes to flash."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .listing import Buffer, Calls
+
+_DEPTH = 4  # of a nest in kernels/copy.c
+Loop = tuple[int, int, int]  # its count, and its steps in the source and in the target
+
+
+def rearranged(body: Calls, sources: Sequence[Buffer], numbers: np.ndarray) -> Buffer:
+    """A buffer of the elements with these numbers, which count on through `sources`."""
+    numbers, start = numbers.ravel(), 0
+    for source in sources:
+        if np.array_equal(numbers, np.arange(start, start := start + source.size)):
+            return source
+    return _copied(body, sources, numbers)
+
+
+def duplicate(body: Calls, source: Buffer) -> Buffer:
+    return _copied(body, [source], np.arange(source.size))
+
+
+def _copied(body: Calls, sources: Sequence[Buffer], numbers: np.ndarray) -> Buffer:
+    target, start = Buffer.of(sources[0].dtype, numbers.shape), 0
+    width = np.arange(target.dtype.itemsize)
+    for source in sources:
+        places = np.flatnonzero((numbers >= start) & (numbers < start + source.size))
+        if places.size:
+            pairs = np.stack([numbers[places] - start, places], axis=1)
+            nests = _nests((pairs[:, None] * len(width) + width[:, None]).reshape(-1, 2))
+            body.add("copy", source, target, count=len(nests), nests=nests)
+        start += source.size
+    return target
+
+
+def _nests(pairs: np.ndarray) -> np.ndarray:
+    """Evenly spaced (source, target) pairs become a loop, evenly spaced equal loops an outer
+    loop, and so on."""
+    found: dict[tuple[Loop, ...], np.ndarray] = {(): pairs}
+    for _ in range(_DEPTH):
+        found = {
+            (*inner, loop): starts
+            for inner, places in found.items()
+            for loop, starts in _loops(places)
+        }
+    rows = []
+    for loops, starts in found.items():
+        # The kernel is fastest with a long innermost loop.
+        fields = np.ravel(sorted(loops, key=lambda loop: (loop[0] < 8, loop[1:] != (1, 1))))
+        rows.append(np.hstack([starts, np.tile(fields, (len(starts), 1))]))
+    return np.vstack(rows).astype(np.int32)
+
+
+def _loops(places: np.ndarray) -> Iterator[tuple[Loop, np.ndarray]]:
+    """Cuts the pairs into evenly spaced runs. Gives each kind of run with where those start."""
+    steps = np.diff(places, axis=0, append=places[-1:])
+    ends = np.append(np.flatnonzero((steps[1:] != steps[:-1]).any(axis=1)) + 1, len(places) - 1)
+    following = ends[np.searchsorted(ends[:-1], np.arange(len(places)), side="right")] + 1
+    starts = [0]
+    while starts[-1] < len(places):
+        starts.append(following.item(starts[-1]))
+    runs = np.column_stack([np.diff(starts), steps[starts[:-1]]])
+    kinds, kind_of = np.unique(runs, axis=0, return_inverse=True)
+    for index, (count, source_step, target_step) in enumerate(kinds.tolist()):
+        yield (count, source_step, target_step), places[starts[:-1]][kind_of.ravel() == index]

@@ -1,0 +1,199 @@
+"""From a QDQ model to a listing, by way of the runtime's lowering."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ....runtime import ModelError
+from ....runtime.encoding import Encoder, Shape, Slot
+from ....runtime.lowering import lower
+from ....runtime.ops.boundary import Dequantize, Prologue, Quantize
+from ....runtime.ops.deferred import Deferred
+from ....runtime.ops.resize import ResizeLinear
+from ....runtime.partition import FloatSegment, partition, reads
+from ....runtime.program import Op, Program
+from ...graph import name_of
+from .floats import Section, Tensor, blended, compute, moved
+from .integer import add_calls
+from .listing import Buffer, Calls, Listing, Port, around
+from .moves import duplicate
+
+Export = Dequantize | ResizeLinear  # the operators that give floats
+_NODES_NAMED = 3
+
+
+def translate(model: ir.Model) -> Listing:
+    """The model's inputs must have fixed shapes."""
+    lowering, listing, tensors = lower(model), Listing(), {}
+    segments = partition(lowering)
+    _check_segments(segments)
+    for value in model.graph.inputs:
+        assert value.shape is not None and value.dtype is not None
+        shape = value.shape.numpy()
+        x = tensors[name_of(value)] = Tensor(
+            Buffer.of(np.float32, shape), shape, value.dtype.numpy()
+        )
+        listing.floats.inputs.append(Port(name_of(value), shape, x.buffer))
+    body, results = listing.before, [name_of(value) for value in model.graph.outputs]
+    for segment in segments:
+        if isinstance(segment, Program):
+            _Core(listing, tensors).add(segment, results)
+            body = listing.after
+        else:
+            Section(body, lowering, tensors).add(segment)
+    for name in results:
+        body.layer = name
+        buffer = _own(body, tensors[name].buffer, [*listing.floats.inputs, *listing.floats.outputs])
+        listing.floats.outputs.append(Port(name, tensors[name].shape, buffer))
+    return listing
+
+
+def _check_segments(segments: Sequence[Program | FloatSegment]) -> None:
+    programs = [index for index, segment in enumerate(segments) if isinstance(segment, Program)]
+    if not programs:
+        raise ModelError("C is written from INT8 models only. Run `quantize` with this output.")
+    if len(programs) == 1:
+        return
+    first, *between, second = segments[programs[0] : programs[1] + 1]
+    nodes = [n for segment in between if isinstance(segment, FloatSegment) for n in segment.nodes]
+    needed, found = set(second.inputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(map(name_of, node.outputs)):
+            needed.update(reads(node))
+            found.insert(0, node)
+    varying, names = set(first.outputs), []
+    for node in found:
+        if not varying.isdisjoint(reads(node)):
+            varying.update(map(name_of, node.outputs))
+            names += [f"{node.op_type} '{name_of(node)}'"] * ("Linear" not in node.op_type)
+    culprits = ", ".join(names[:_NODES_NAMED]) or f"'{second.inputs[0]}'"
+    raise ModelError(
+        f"{culprits}{' and more' * (len(names) > _NODES_NAMED)} would run in float between integer "
+        "layers, and the C export's integer part uses no floating point. Drop any --keep-float "
+        "that matches, replace the operator, or write .onnx, which can mix the two."
+    )
+
+
+def _own(body: Calls, buffer: Buffer, ports: Sequence[Port]) -> Buffer:
+    """A buffer for an output. It cannot be a constant, or another parameter as well."""
+    is_taken = buffer.constant is not None or any(port.buffer is buffer for port in ports)
+    return duplicate(body, buffer) if is_taken else buffer
+
+
+class _Core:
+    """The integer program, with what `net_run` does to its inputs and to its outputs."""
+
+    def __init__(self, listing: Listing, tensors: dict[str, Tensor]) -> None:
+        self.listing, self.tensors = listing, tensors
+        self.encoder = Encoder()
+        self.slots: dict[str, Slot] = {}
+        self.buffers: dict[int, Buffer] = {}
+
+    def add(self, program: Program, results: list[str]) -> None:
+        given = {name: self.tensors[name].shape for name in program.inputs}
+        program.check({name: np.broadcast_to(0, shape) for name, shape in given.items()})
+        imports = [op for op in program.ops if isinstance(op, Quantize)]
+        for op in sorted(imports, key=lambda op: list(self.tensors).index(op.inputs[0])):
+            self.slots[op.output] = self._import(op)
+        exports: list[tuple[Export, Shape, Slot]] = []
+        for op in program.ops:
+            if op not in imports and (export := self._encode(op, given, program.outputs)):
+                exports.append(export)
+        order = [*results, *program.outputs]
+        exports.sort(key=lambda export: order.index(export[0].output))
+        encoded = self.encoder.finish([], [slot for _, _, slot in exports])
+        add_calls(self.listing.integer, encoded, self.buffers)
+        for op, shape, slot in exports:
+            self.tensors[op.output] = self._export(op, shape, self.buffers[slot.number])
+
+    def _encode(
+        self, op: Op, given: dict[str, Shape], outputs: Sequence[str]
+    ) -> tuple[Export, Shape, Slot] | None:
+        """For an operator that gives floats, also its integer input in ONNX's order of axes."""
+        if isinstance(op, Deferred):
+            op = op.make(*(given[n] if n in given else self.slots[n].shape for n in op.inputs[1:]))
+        gives_floats = isinstance(op, Export) and getattr(op, "rounding", None) is None
+        if (op.output in outputs) != gives_floats or not self.slots.keys() >= set(op.inputs):
+            raise ModelError(
+                f"at '{op.name}' a tensor of integers passes to or from a float operator. "
+                "Quantize the float model with eightfold."
+            )
+        self.encoder.name, slots = op.name, [self.slots[name] for name in op.inputs]
+        if isinstance(op, Export) and gives_floats:
+            return op, slots[0].shape, self.encoder.move(np.ravel, *slots)
+        self.slots[op.output] = op.encode(self.encoder, *slots)
+        return None
+
+    def _import(self, op: Quantize) -> Slot:
+        """`net_run` does the prologue's arithmetic, and `net_run_int8` its padding."""
+        x, prologue = self.tensors[op.inputs[0]], op.prologue or Prologue()
+        codes, zero = Buffer.of(np.int8, x.shape), op.grid.zero - 128
+        multipliers, addends = np.broadcast_arrays(prologue.multiplier, prologue.addend)
+        axis = 3 if prologue.channels_last else 1
+        self.listing.before.layer = self.encoder.name = op.inputs[0]
+        self.listing.before.add(
+            "quantize",
+            x.buffer,
+            codes,
+            axis=around(x.shape, axis) if len(addends) > 1 else _whole(x.shape),
+            multipliers=multipliers,
+            addends=addends,
+            scale=op.grid.scale,
+            zero=zero,
+        )
+        with np.errstate(divide="ignore"):
+            grid = op.grid.scale / multipliers, zero + addends / op.grid.scale
+        self.listing.integers.inputs.append(Port(op.inputs[0], x.shape, codes, *grid, axis))
+        flat = self.encoder.slot((codes.size,), np.uint8)
+        self.buffers[flat.number] = codes
+        if op.prologue is None:
+            return self.encoder.move(lambda a: a.reshape(x.shape), flat)
+        top, left, _, _ = prologue.pads
+
+        def arrange(pixels: np.ndarray, border: np.ndarray) -> np.ndarray:
+            image = np.moveaxis(pixels.reshape(x.shape), axis, 1)
+            padded = np.broadcast_to(border[:, None, None], op.shape(x.shape)).copy()
+            padded[:, :, top : top + image.shape[2], left : left + image.shape[3]] = image
+            return padded
+
+        fill = op.grid.quantize(addends)
+        border = self.encoder.node("constant", [], fill.shape, np.uint8, codes=fill)
+        return self.encoder.move(arrange, flat, border)
+
+    def _export(self, op: Export, shape: Shape, codes: Buffer) -> Tensor:
+        listing, real = self.listing, op.real if isinstance(op, ResizeLinear) else op
+        listing.integer.layer = listing.after.layer = op.output
+        codes = _own(listing.integer, codes, [*listing.integers.inputs, *listing.integers.outputs])
+        is_sums = codes.dtype == np.int32
+        zero = 0 if is_sums else real.zero - 128
+        scales, addends = np.broadcast_arrays(real.scale, real.addend)
+        grid = scales, zero - addends / np.where(scales == 0, np.float32(1), scales)
+        port = Port(op.output, shape, codes, *grid, real.axis % max(len(shape), 1))
+        y = compute(
+            listing.after,
+            "dequantize",
+            shape,
+            codes,
+            axis=around(shape, real.axis) if len(scales) > 1 else _whole(shape),
+            scales=scales,
+            addends=addends,
+            low=real.low,
+            high=real.high,
+            zero=zero,
+            is_sums=is_sums,
+        )
+        if isinstance(op, ResizeLinear):
+            port = dataclasses.replace(port, name=f"input of {op.name}")
+            order = [0, 2, 3, 1] if op.channels_last else [0, 1, 2, 3]
+            places = op.sampling.places(shape)
+            y = moved(listing.after, y, lambda a: a.transpose(order))
+            y = blended(listing.after, y, [places[axis] for axis in order])
+        listing.integers.outputs.append(port)
+        return y
+
+
+def _whole(shape: Shape) -> dict[str, int]:
+    return {"outer": 1, "size": 1, "inner": math.prod(shape)}

@@ -1,0 +1,74 @@
+"""QDQ networks for the C export. Each takes a QdqBuilder and returns its outputs."""
+
+import numpy as np
+
+from .operator_networks import conv_transpose, shuffle
+
+PAD1 = [1] * 4
+
+
+def every_kernel(b):
+    """One input, and every integer kernel at sizes that leave odd ends."""
+    x = b.float_input(b.rng.normal(size=(2, 13, 11, 3)).astype(np.float32))
+    x = b.node("Pad", b.node("Transpose", x, perm=[0, 3, 1, 2]), np.array([0, 0, 1, 0] * 2))
+    x = b.node("Mul", x, np.float32([58, 57, 56]).reshape(3, 1, 1))
+    x = b.round(b.node("Add", x, np.float32([124, 116, 104]).reshape(3, 1, 1)), 1, 0, 3)
+    x = b.conv(b.conv(x, 15, (3, 3), pads=[0, 1, 0, 1]), 15, (3, 3), group=15, pads=PAD1)
+    wide = b.conv(x, 15, (3, 2), group=15, dilations=[2, 3], strides=[2, 1], pads=[2, 4, 1, 0])
+    x = b.add(b.sums(x, 15, (3, 3), group=3, pads=PAD1), b.add(x, b.conv(x, 15)))
+    gate = b.conv(b.round(b.node("GlobalAveragePool", x), 0.004, channels=15), 15)
+    gated = b.round(b.node("Mul", x, b.round(b.node("Sigmoid", gate), 1 / 256, 0)), 0.02)
+    masked = b.round(b.node("Mul", b.conv(x, 1), b.add(gate, x)), 0.03)
+    x = b.round(b.node("Concat", gated, masked, axis=1), 0.025, channels=30)
+    slopes = b.rng.normal(0, 0.5, (30, 1, 1)).astype(np.float32)
+    x = b.round(b.node("PRelu", shuffle(b, x, 2, (13, 11)), slopes), 0.015, channels=30)
+    x = b.same("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=PAD1)
+    x = b.same("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1)
+    x = b.same("Resize", x, "", np.float32([1, 1, 1.8, 2]), mode="linear")
+    x = b.round(conv_transpose(b, x, 5, (3, 3), strides=[2, 2]), 0.005, channels=5)
+    scores = b.round(b.node("Softmax", x, axis=1), 1 / 256, 0)
+    return [scores, wide, b.same("Pad", x, np.array([0, 1, 2, 0, 0, 0, 0, -3]))]
+
+
+def extreme_scales(b):
+    """Ratios far above and below 1, dead filters, and a bias at the end of int32."""
+    x = b.input((1, 8, 5, 5), codes=b.rng.integers(126, 131, (1, 8, 5, 5)), zero=128)
+    scales = [1e-30, 1e-10, 1e-3, 0.24, 0.25, 0.5, 3, 1e12]
+    bias = [2**31 - 1, -(2**31), 0, 1, -1, 3, 0, 0]
+    codes = b.rng.integers(-2, 3, (8, 8, 1, 1))
+    tiny = b.input((1, 8, 5, 5), scale=1e-9)
+    return [
+        b.conv(x, 8, codes=codes, scale=scales, bias=bias),
+        b.conv(x, 8, group=8, codes=codes[:, :1], scale=scales, bias=bias),
+        b.round(b.node("Add", x, tiny), 1e-9),
+        b.round(b.node("Sub", x, tiny), 1e3),
+        b.round(b.node("Mul", x, b.same("Transpose", x, perm=[0, 1, 3, 2])), 1e-12),
+    ]
+
+
+def moves(b):
+    """Rearrangements of other ranks, and outputs that are an input or each other."""
+    x, line = b.input((1, 8, 6, 4)), b.input((2, 3, 17))
+    weights, _ = b.weights(line, b.rng.integers(-127, 128, (17, 5)), axis=1)
+    constant = b.node("DequantizeLinear", np.uint8([3, 200, 90, 7]), np.float32(0.01), np.uint8(99))
+    flat = b.same("Flatten", x)
+    return [
+        b.same("DepthToSpace", x, blocksize=2, mode="CRD"),
+        b.same("SpaceToDepth", x, blocksize=2),
+        b.same("Slice", x, *np.array([[5, 1], [0, 7], [2, 1], [-2, 3]])),
+        b.same("Pad", x, np.array([0, 0, 2, 1, 0, 0, 1, 2]), mode="reflect"),
+        b.same("Resize", x, "", np.float32([1, 1, 2, 2.6])),
+        b.round(b.node("Concat", x, b.conv(x, 8), axis=2), 0.02),
+        b.round(b.node("ReduceMean", x, np.array([1, 3]), keepdims=0), 0.005),
+        b.round(b.node("Add", x, constant), 0.03),
+        b.round(b.node("Softmax", line), 1 / 256, 0),
+        b.round(b.node("MatMul", line, weights), 0.02),
+        b.conv(line, 9, (4,), strides=[2], pads=[2, 1]),
+        b.same("Resize", line, "", np.float32([1, 1, 1.5]), mode="linear"),
+        flat,
+        b.same("Identity", flat),
+        x,
+    ]
+
+
+C_NETWORKS = [every_kernel, extreme_scales, moves]
