@@ -14,7 +14,7 @@ from .observer import Observer
 from .statistics import Request, Statistics
 
 # Sums are formed per chunk and added in order, so threads cannot change a result's rounding.
-CHUNK = 4
+CHUNK = 16
 
 
 def collect(
