@@ -28,7 +28,7 @@ def main(args: argparse.Namespace) -> int:
     from statistics import median
 
     from ...datasets.inputs import show_shape
-    from ...runtime import Session
+    from ...runtime import Session, available_isas
     from ..formats import load_model, runnable
     from ..report.text import counted, table
     from ..report.timing import time_in_turns
@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
 
     model = runnable(load_model(args.model, args.weights))
     inputs = _random_inputs(model, args)
-    session = Session(model, threads=args.threads)
+    session = Session(model, args.threads, available_isas()[0])
     session.run(inputs)  # the first run plans memory and fills caches
     (times,) = time_in_turns([lambda: session.run(inputs)], _SECONDS, least=5, most=2000)
     engine = f"{session.isa} kernels" if is_quantized(model) else "float, in onnxruntime"

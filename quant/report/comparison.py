@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ...calib.observer import not_finite
 from ...datasets import DataError, Sample
-from ...runtime import FloatExecutor, ModelError, Session
+from ...runtime import FloatExecutor, ModelError, Session, available_isas
 from ..boundary import final_operator, input_specs, real_outputs
 from ..formats import runnable
 from ..graph import name_of
@@ -64,7 +64,7 @@ class Comparison:
         ]
 
     def add(self, sample: Sample) -> None:
-        wanted, got = self._float.run(sample.inputs), self._run_int8(sample.inputs)
+        wanted, got = self._float.run(sample.inputs), self._run_int8(self.session, sample.inputs)
         if not _all_finite(wanted):
             raise not_finite(self._float_model, sample)
         if not _all_finite(got):
@@ -87,7 +87,11 @@ class Comparison:
         """On `sample`, or the first that was added."""
         sample = sample or self._first
         assert sample is not None
-        runs = [partial(run, sample.inputs) for run in (self._float.run, self._run_int8)]
+        session = self.session
+        if session.isa not in available_isas():  # a .c file is scored in numpy, which is slow
+            session = Session(self._int8_model, self._threads, available_isas()[0])
+        int8_run = partial(self._run_int8, session)
+        runs = [partial(run, sample.inputs) for run in (self._float.run, int8_run)]
         float_times, int8_times = time_in_turns(runs, seconds=0.2, least=3, most=30)
         return Latency(min(float_times), min(int8_times), self._threads)
 
@@ -115,10 +119,12 @@ class Comparison:
                     "the order of the classes (--classes) and the preprocessing (--mean, --std)."
                 )
 
-    def _run_int8(self, inputs: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+    def _run_int8(
+        self, session: Session, inputs: Mapping[str, np.ndarray]
+    ) -> Mapping[str, np.ndarray]:
         specs = (self._int8_specs[self._inputs[name]] for name in inputs)
         feed = {s.name: s.encode(array) for s, array in zip(specs, inputs.values(), strict=True)}
-        return real_outputs(self._int8_model, self.session.run(feed))
+        return real_outputs(self._int8_model, session.run(feed))
 
     def _checked_label(self, sample: Sample) -> int:
         if sample.label is None or not 0 <= sample.label < (self._classes or 0):

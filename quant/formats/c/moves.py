@@ -63,6 +63,8 @@ def _loops(places: np.ndarray) -> Iterator[tuple[Loop, np.ndarray]]:
     while starts[-1] < len(places):
         starts.append(following.item(starts[-1]))
     runs = np.column_stack([np.diff(starts), steps[starts[:-1]]])
-    kinds, kind_of = np.unique(runs, axis=0, return_inverse=True)
-    for index, (count, source_step, target_step) in enumerate(kinds.tolist()):
-        yield (count, source_step, target_step), places[starts[:-1]][kind_of.ravel() == index]
+    order = np.lexsort(runs.T)
+    runs, firsts = runs[order], places[starts[:-1]][order]
+    edges = np.flatnonzero(np.diff(runs, axis=0).any(axis=1)) + 1
+    for edge, group in zip([0, *edges], np.split(firsts, edges), strict=True):
+        yield tuple(runs[edge].tolist()), group
