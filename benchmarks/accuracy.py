@@ -42,9 +42,9 @@ QUANTIZE = [sys.executable, "-c", "from eightfold.quant.cli import quantize_main
 THREADS = os.cpu_count() or 1
 ABLATION = {
     "min-max ranges and bias correction": Recipe(),
-    "+ error-feedback rounding": Recipe(feedback=True),
-    "+ ranges by effect": Recipe(feedback=True, ranges_by_effect=True),
-    "+ equalisation": Recipe(feedback=True, ranges_by_effect=True, equalise=True),
+    "+ ranges by effect": Recipe(ranges_by_effect=True),
+    "+ equalisation": Recipe(ranges_by_effect=True, equalise=True),
+    "+ error-feedback rounding": Recipe(ranges_by_effect=True, equalise=True, feedback=True),
 }
 DRIFT = "+ biases fitted in order"
 

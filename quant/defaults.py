@@ -3,7 +3,7 @@
 import os
 
 CALIBRATION_LIMIT = 300
-SPARE_LIMIT = 100  # samples beyond the calibration limit that are scored when there is no --eval
+SPARE_LIMIT = 64  # samples beyond the calibration limit that are scored when there is no --eval
 
 
 def usable_cpus() -> int:

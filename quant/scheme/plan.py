@@ -72,9 +72,6 @@ class Planner:
     method: str = "minmax"
     threads: int = 1
 
-    def __post_init__(self) -> None:
-        self._unequalised: dict[tuple[ir.Node, bool, float], RoundedWeights] = {}
-
     @functools.cached_property
     def _costs(self) -> dict[str, SiteCost]:
         costs = site_costs(self.parts, self.statistics)
@@ -112,11 +109,6 @@ class Planner:
     ) -> RoundedWeights:
         weights = equalised_weights(layer, self.parts, factors)
         floor = smallest_scales(weights, input_scale)
-        is_equalised = _source(layer) in factors or self.parts.result_of(layer) in factors
-        key = (layer, recipe.feedback, recipe.search)
-        earlier = None if is_equalised else self._unequalised.get(key)
-        if earlier is not None and np.all(earlier.scales >= floor.astype(np.float32)):
-            return earlier
 
         name, (groups, _, inputs, *kernel) = name_of(layer.outputs[0]), weights.filters.shape
         read = factors.get(_source(layer), np.ones(groups * inputs))
@@ -124,12 +116,8 @@ class Planner:
         covariance = self.statistics.covariances.get(name) if recipe.feedback else None
         if covariance is None:
             mean = mean_patch(layer, self.statistics.means[name].value)
-            result = round_to_nearest(weights, floor, mean * per_weight)
-        else:
-            result = round_by_covariance(weights, floor, covariance, per_weight, recipe.search)
-        if not is_equalised:
-            self._unequalised[key] = result
-        return result
+            return round_to_nearest(weights, floor, mean * per_weight)
+        return round_by_covariance(weights, floor, covariance, per_weight, recipe.search)
 
 
 def mean_patch(layer: ir.Node, means: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
 _INT32_MAX = 2**31 - 1
 # The widest pair rarely makes the best scale. As many others are tried as this much work allows.
-_WORK, _MOST_TRIES, _SMALLEST_SHARE = 5e8, 16, 0.8
+_WORK, _MOST_TRIES, _SMALLEST_SHARE = 1e9, 16, 0.8
 
 
 @dataclass(frozen=True)

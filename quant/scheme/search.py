@@ -15,6 +15,7 @@ BY_EFFECT: dict[str, Changes] = {
     "equalisation": {"ranges_by_effect": True, "equalise": True},
 }
 THOROUGH: dict[str, Changes] = {"wider search of weight scales": {"feedback": True, "search": 16}}
+TOGETHER = "all of these together"
 DRIFT = "biases fitted in order"
 
 
@@ -31,7 +32,8 @@ def steps_for(effort: str, ranges: str | None) -> dict[str, Changes]:
     if effort == "fast":
         return {}
     # A range chosen from a tensor's own values would not fit it once equalised.
-    return FEEDBACK | (BY_EFFECT if ranges is None else {}) | (THOROUGH if effort == "best" else {})
+    # Weights come last: their gain shows only once the activations' noise is down.
+    return (BY_EFFECT if ranges is None else {}) | FEEDBACK | (THOROUGH if effort == "best" else {})
 
 
 def with_every_step(steps: Mapping[str, Changes]) -> Recipe:
@@ -49,19 +51,34 @@ def search(
     progress: bool,
 ) -> tuple[Plan, list[Step]]:
     """With nothing to measure `divergence` on, every step is taken."""
-    names = [*steps, DRIFT] if correct_drift else [*steps]
+    everything = with_every_step(steps)
     if divergence is None:
-        plan = plan_for(with_every_step(steps))
-        taken = [Step(name, True, None) for name in (base, *names)]
-        return correct_drift(plan) if correct_drift else plan, taken
-    recipe, plan = Recipe(), plan_for(Recipe())
-    lowest = divergence(plan)
+        plan, taken = plan_for(everything), [Step(name, True, None) for name in (base, *steps)]
+        return (
+            (correct_drift(plan), [*taken, Step(DRIFT, True, None)])
+            if correct_drift
+            else (plan, taken)
+        )
+
+    recipe, best = Recipe(), plan_for(Recipe())
+    lowest = divergence(best)
     taken = [Step(base, True, lowest)]
-    for name in tqdm(names, "trying steps", leave=False, disable=not progress):
-        tried = replace(recipe, **steps.get(name, {}))
-        candidate = correct_drift(plan) if correct_drift and name == DRIFT else plan_for(tried)
+
+    def helps(name: str, candidate: Plan) -> bool:
+        nonlocal best, lowest
         measured = divergence(candidate)
         taken.append(Step(name, measured < lowest, measured))
         if measured < lowest:
-            recipe, plan, lowest = tried, candidate, measured
-    return plan, taken
+            best, lowest = candidate, measured
+        return taken[-1].kept
+
+    tried = recipe
+    for name in tqdm(steps, "trying steps", leave=False, disable=not progress):
+        tried = replace(recipe, **steps[name])
+        recipe = tried if helps(name, plan_for(tried)) else recipe
+    # A step may pay only beside a later one, as equalisation does with better rounded weights.
+    if tried != everything and helps(TOGETHER, plan_for(everything)):
+        taken = [replace(step, kept=True) for step in taken]
+    if correct_drift:
+        helps(DRIFT, correct_drift(best))
+    return best, taken

@@ -13,6 +13,7 @@ from eightfold.quant.scheme.holdout import Holdout
 from eightfold.quant.scheme.partition import partition
 from eightfold.quant.scheme.plan import Recipe
 from eightfold.quant.scheme.quantizer import calibrate
+from eightfold.quant.scheme.search import search, steps_for
 from eightfold.quant.scheme.ties import FIXED, find_ties
 from eightfold.runtime import FloatExecutor, Session
 from support.end_to_end import sqnr_db
@@ -143,20 +144,34 @@ def test_fitting_biases_in_order_removes_the_error_of_a_resting_channel():
 
 
 @pytest.mark.parametrize("effort", ["default", "best"])
-def test_a_step_is_kept_exactly_when_it_measures_better(effort):
+def test_the_result_is_the_best_plan_measured_and_the_first_is_the_fast_one(effort):
     b, model = residual_network(blocks=1)
     result = quantized(model, b.samples(36), effort=effort)
     assert (result.fitted, len(result.held_back)) == (30, 6)
     figures = [step.divergence for step in result.steps]
-    assert [step.kept for step in result.steps[1:]] == [
-        figure < min(figures[:place]) for place, figure in enumerate(figures) if place
-    ]
     held = [sample.inputs for sample in result.held_back]
     measured, fast = (
         10 ** (-fidelity(model, candidate.model, held) / 10)
         for candidate in (result, quantized(model, b.samples(36), effort="fast"))
     )
     assert (measured, fast) == pytest.approx((min(figures), figures[0]), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("figures", "kept", "winner"),
+    [
+        ([5, 4, 3, 2], [1, 1, 1, 1], Recipe(True, True, True)),
+        ([5, 4, 3, 3], [1, 1, 1, 0], Recipe(False, True, True)),
+        ([5, 4, 6, 3, 7], [1, 1, 0, 1, 0], Recipe(True, True, False)),
+        ([5, 4, 6, 3, 2], [1, 1, 1, 1, 1], Recipe(True, True, True)),
+        ([5, 6, 6, 6, 6], [1, 0, 0, 0, 0], Recipe()),
+    ],
+)
+def test_a_step_is_kept_only_where_it_measures_better(figures, kept, winner):
+    measured = iter(figures)
+    steps = steps_for("default", None)
+    plan, taken = search("base", steps, lambda r: r, None, lambda _: next(measured), False)
+    assert (plan, [step.kept for step in taken]) == (winner, kept)
 
 
 def test_too_few_samples_to_hold_any_back_are_called_out():
