@@ -54,10 +54,10 @@ class NativeRunner:
             return found
         try:
             encoded = self.program.encode(inputs)
-            numbers = (
+            given, made = (
                 [slot.number for slot in slots] for slots in (encoded.inputs, encoded.outputs)
             )
-            plan = _native.Plan(encoded.tensors, encoded.nodes, *numbers, self._isa, self._pool)
+            plan = _native.Plan(encoded.tensors, encoded.nodes, given, made, self._isa, self._pool)
         except ModelError:
             raise
         except ValueError as error:

@@ -52,6 +52,21 @@ def test_depthwise(seed, window, channels):
     b.check(y, added, b.sums(x, channels, kernel, group=channels, **attributes))
 
 
+@settings(max_examples=60)
+@given(seeds, st.sampled_from([1, 3, 5]), channel_counts, st.integers(5, 40), st.integers(5, 20))
+def test_square_depthwise_at_stride_one(seed, size, channels, height, width):
+    b = QdqBuilder(seed)
+    x = b.conv(b.input((1, 2, height, width)), channels)
+    codes = b.rng.integers(-64, 65, (channels, 1, size, size))  # which keep the pair rule
+
+    def depthwise(pads):
+        return b.conv(x, channels, (size, size), group=channels, codes=codes, pads=pads)
+
+    same = [size // 2] * 4
+    added = b.add(b.add(x, depthwise(same)), x), b.add(depthwise(same), b.conv(x, channels))
+    b.check(depthwise(b.rng.integers(0, 7, 4).tolist()), *added)
+
+
 @given(seeds, st.integers(14, 41), st.integers(14, 41), channel_counts, st.integers(16, 70))
 def test_three_by_three_at_sizes_that_suit_winograd(seed, height, width, filters, depth):
     b = QdqBuilder(seed)

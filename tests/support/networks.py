@@ -35,7 +35,8 @@ def inverted_bottlenecks(b):
     for width, kernel, stride in [(100, 3, 1), (144, 5, 1), (96, 3, 2), (250, 5, 2), (72, 5, 1)]:
         y = b.conv(x, width, zero=0)
         window = {"strides": [stride] * 2, "pads": [kernel // 2] * 4}
-        y = b.conv(b.conv(y, width, (kernel, kernel), group=width, **window), 24)
+        codes = b.rng.integers(-64, 65, (width, 1, kernel, kernel))  # which keep the pair rule
+        y = b.conv(b.conv(y, width, (kernel, kernel), group=width, codes=codes, **window), 24)
         x = b.add(x, y) if stride == 1 else y
         outputs.append(x.codes)
     return [*outputs, x]

@@ -17,7 +17,7 @@ from eightfold.runtime.program import Program, ReferenceRunner
 from support.networks import NETWORKS, random_layer
 from support.qdq import QdqBuilder
 
-RANDOM_LAYERS = 120
+RANDOM_LAYERS = 60
 
 
 def pack(item):

@@ -13,6 +13,7 @@ struct Avx2 : Vectors<32> {
   static constexpr int kTileVectors = 2;
   static constexpr bool kNeedsPairRule = true;
   static constexpr bool kWinograd = true;
+  static constexpr int kLargestSlide = 3;
 
   static EIGHTFOLD_INLINE Int settle(Int value) {
     asm("" : "+x"(value));
@@ -76,6 +77,47 @@ struct Avx2 : Vectors<32> {
     store(to, _mm256_unpacklo_epi16(left, right));
     if constexpr (N == 2) store(to + 32, _mm256_unpackhi_epi16(left, right));
   }
+
+  // avx512.h explains these three.
+  static EIGHTFOLD_INLINE void unpack(Int (&quads)[4], Int a, Int b, Int c, Int d) {
+    const __m256i ab[2] = {_mm256_unpacklo_epi8((__m256i)a, (__m256i)b),
+                           _mm256_unpackhi_epi8((__m256i)a, (__m256i)b)};
+    const __m256i cd[2] = {_mm256_unpacklo_epi8((__m256i)c, (__m256i)d),
+                           _mm256_unpackhi_epi8((__m256i)c, (__m256i)d)};
+    EIGHTFOLD_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      quads[2 * half] = (Int)_mm256_unpacklo_epi16(ab[half], cd[half]);
+      quads[2 * half + 1] = (Int)_mm256_unpackhi_epi16(ab[half], cd[half]);
+    }
+  }
+
+  static EIGHTFOLD_INLINE Int pack(const Float (&steps)[4], const Clamp& clamp) {
+    const auto rounded = [&](int v) { return _mm256_cvtps_epi32(min(steps[v], clamp.high)); };
+    const auto shorts = [&](int v) {
+      return _mm256_adds_epi16(_mm256_packs_epi32(rounded(v), rounded(v + 1)), clamp.zero);
+    };
+    return (Int)_mm256_max_epu8(_mm256_packus_epi16(shorts(0), shorts(2)),
+                                _mm256_broadcastsi128_si256(clamp.low));
+  }
+
+  // Whole halves only, since masked stores are slow on some of these CPUs.
+  struct Part {
+    Part() = default;
+    EIGHTFOLD_INLINE Part(ptrdiff_t begin, ptrdiff_t end)
+        : low(begin <= 0 && end >= 16), high(begin <= 16 && end >= 32) {}
+    EIGHTFOLD_INLINE Int load(const uint8_t* from, Int fill) const {
+      const auto half = [&](bool inside, int at) {
+        return inside ? _mm_loadu_si128((const __m128i*)(from + at))
+                      : _mm256_castsi256_si128((__m256i)fill);
+      };
+      return (Int)_mm256_set_m128i(half(high, 16), half(low, 0));
+    }
+    EIGHTFOLD_INLINE void store(uint8_t* to, Int bytes) const {
+      if (low) _mm_storeu_si128((__m128i*)to, _mm256_castsi256_si128((__m256i)bytes));
+      if (high) _mm_storeu_si128((__m128i*)(to + 16), _mm256_extracti128_si256((__m256i)bytes, 1));
+    }
+    bool low, high;
+  };
 };
 
 }  // namespace

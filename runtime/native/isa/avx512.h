@@ -13,6 +13,7 @@ struct Avx512 : Vectors<64> {
   static constexpr int kTileVectors = 4;
   static constexpr bool kNeedsPairRule = true;
   static constexpr bool kWinograd = true;
+  static constexpr int kLargestSlide = 5;
 
   static EIGHTFOLD_INLINE Int settle(Int value) {
     asm("" : "+v"(value));
@@ -49,17 +50,23 @@ struct Avx512 : Vectors<64> {
     __m512i zero, low;
   };
 
-  // Only the upper bound is applied in float: too low a value converts to INT_MIN, which saturates.
+  // Rounds to codes, in the order that undoes `unpack`. Only the upper bound is applied in float:
+  // too low a value converts to INT_MIN, which saturates.
   template <int N>
-  static EIGHTFOLD_INLINE void store_codes(uint8_t* to, const Float (&steps)[N],
-                                           const Clamp& clamp) {
+  static EIGHTFOLD_INLINE Int pack(const Float (&steps)[N], const Clamp& clamp) {
     const auto rounded = [&](int v) { return _mm512_cvtps_epi32(min(steps[v], clamp.high)); };
     const auto shorts = [&](int v) {
       const __m512i pair = _mm512_packs_epi32(rounded(v), rounded(v + 1 < N ? v + 1 : v));
       return _mm512_adds_epi16(pair, clamp.zero);
     };
     const __m512i bytes = _mm512_packus_epi16(shorts(0), shorts(N > 2 ? 2 : 0));
-    const __m512i codes = transpose_words(_mm512_max_epu8(bytes, clamp.low));
+    return (Int)_mm512_max_epu8(bytes, clamp.low);
+  }
+
+  template <int N>
+  static EIGHTFOLD_INLINE void store_codes(uint8_t* to, const Float (&steps)[N],
+                                           const Clamp& clamp) {
+    const __m512i codes = transpose_words((__m512i)pack(steps, clamp));
     if constexpr (N == 1) store(to, _mm512_castsi512_si128(codes));
     if constexpr (N == 2 || N == 3) store(to, _mm512_castsi512_si256(codes));
     if constexpr (N == 3) store(to + 32, _mm512_extracti32x4_epi32(codes, 2));
@@ -68,16 +75,42 @@ struct Avx512 : Vectors<64> {
 
   template <int N>
   static EIGHTFOLD_INLINE void interleave(uint8_t* to, const uint8_t* const (&pixel)[4]) {
-    const auto spread = [&](int j) { return transpose_words(load<__m512i>(pixel[j])); };
-    const __m512i a = spread(0), b = spread(1), c = spread(2), d = spread(3);
-    const __m512i ab[2] = {_mm512_unpacklo_epi8(a, b), _mm512_unpackhi_epi8(a, b)};
-    const __m512i cd[2] = {_mm512_unpacklo_epi8(c, d), _mm512_unpackhi_epi8(c, d)};
+    const auto spread = [&](int j) { return (Int)transpose_words(load<__m512i>(pixel[j])); };
+    Int quads[4];
+    unpack(quads, spread(0), spread(1), spread(2), spread(3));
     EIGHTFOLD_UNROLL
-    for (int v = 0; v < N; ++v) {
-      store(to + 64 * v, v % 2 ? _mm512_unpackhi_epi16(ab[v / 2], cd[v / 2])
-                               : _mm512_unpacklo_epi16(ab[v / 2], cd[v / 2]));
+    for (int v = 0; v < N; ++v) store(to + 64 * v, quads[v]);
+  }
+
+  // quads[v] holds, from every sixteen bytes of the four, the v-th four of each, side by side.
+  static EIGHTFOLD_INLINE void unpack(Int (&quads)[4], Int a, Int b, Int c, Int d) {
+    const __m512i ab[2] = {_mm512_unpacklo_epi8((__m512i)a, (__m512i)b),
+                           _mm512_unpackhi_epi8((__m512i)a, (__m512i)b)};
+    const __m512i cd[2] = {_mm512_unpacklo_epi8((__m512i)c, (__m512i)d),
+                           _mm512_unpackhi_epi8((__m512i)c, (__m512i)d)};
+    EIGHTFOLD_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      quads[2 * half] = (Int)_mm512_unpacklo_epi16(ab[half], cd[half]);
+      quads[2 * half + 1] = (Int)_mm512_unpackhi_epi16(ab[half], cd[half]);
     }
   }
+
+  // The bytes of a vector from `begin` to `end`, both multiples of 16. The rest are not touched.
+  struct Part {
+    Part() = default;
+    EIGHTFOLD_INLINE Part(ptrdiff_t begin, ptrdiff_t end)
+        : words(__mmask16(below(end) & ~below(begin))) {}
+    EIGHTFOLD_INLINE Int load(const uint8_t* from, Int fill) const {
+      return (Int)_mm512_mask_loadu_epi32((__m512i)fill, words, from);
+    }
+    EIGHTFOLD_INLINE void store(uint8_t* to, Int bytes) const {
+      _mm512_mask_storeu_epi32(to, words, (__m512i)bytes);
+    }
+    static EIGHTFOLD_INLINE int below(ptrdiff_t byte) {
+      return (1 << (lesser<ptrdiff_t>(greater<ptrdiff_t>(byte, 0), 64) >> 2)) - 1;
+    }
+    __mmask16 words;
+  };
 
   // Packing and unpacking work within 128-bit lanes; this undoes, or prepares for, that order.
   static EIGHTFOLD_INLINE __m512i transpose_words(__m512i words) {

@@ -56,7 +56,8 @@ void quantize_planes(const QuantizePixels& in) {
         Int word{};
         for (int c = channel + planes - 1; c >= channel; --c) {
           const Float x = load_floats<V>(in.input + c * in.plane + first + i, pixels - i);
-          const Float steps = (x * in.multiplier[c] + in.addend[c]) / in.scale;
+          Float steps = x * in.multiplier[c] + in.addend[c];
+          if (in.scale != 1) steps /= in.scale;
           const Int rounded = (Int)(V::min(V::max(steps, low), high) + kRounder);
           word = word << 8 | ((rounded + uint32_t(in.zero)) & 255);
         }

@@ -57,6 +57,19 @@ struct Writer {
     if constexpr (kKind != Epilogue::kSums) V::store_codes(to, steps, clamp);
   }
 
+  // Epilogue::kCodes for narrow pixels that adjoin: they are packed together, four vectors at a
+  // time.
+  template <int P, int kDone = 0>
+  EIGHTFOLD_INLINE void write_run(int place, const Int (&sums)[P][N]) const {
+    constexpr int kCount = P * N - kDone < 4 ? P * N - kDone : 4;
+    Float steps[kCount];
+    EIGHTFOLD_UNROLL
+    for (int i = kDone; i < kDone + kCount; ++i)
+      steps[i - kDone] = to_float<V>(sums[i / N][i % N]) * multiplier[i % N];
+    V::store_codes(data + place * pitch + kDone * V::kLanes, steps, clamp);
+    if constexpr (kDone + kCount < P * N) write_run<P, kDone + kCount>(place, sums);
+  }
+
   template <Epilogue kKind>
   EIGHTFOLD_INLINE Float add(Float sums, Float ratio, Float other) const {
     if (kKind == Epilogue::kAddSums) return V::fma(sums, ratio, V::fma(other, b_ratio, offset));

@@ -75,6 +75,21 @@ struct Interleave {
   uint8_t* quads;
 };
 
+// `rows` rows of a depthwise convolution. Above `input` lie `rows_above` rows of `fill`, and more
+// below its `input_rows`. A byte's taps are at first_tap, first_tap + tap_step... from it.
+// `constants` repeat every `period` columns, and hold for each, in the order of V::unpack, four
+// vectors of multipliers, four of bias, and four for each quad of taps in each kernel row.
+// Needs: an epilogue of kCodes, kAddAsA or kAddAsB. Reads and writes nothing outside the rows.
+struct Slide {
+  const uint8_t* input;
+  ptrdiff_t input_row_bytes, output_row_bytes, first_tap, tap_step;
+  int rows, rows_above, input_rows;
+  uint32_t fill;
+  const uint8_t* constants;
+  int period;
+  Output output;
+};
+
 constexpr int kWinogradPositions = 36;
 
 // Tiles of input after Winograd's transform: `terms` pairs of int16 at each position of each tile.
@@ -191,9 +206,10 @@ struct Kernels {
   // Works in place as well, on whole runs of kOverRead bytes.
   void (*to_signed)(const uint8_t* from, ptrdiff_t size, uint8_t* to);
 
-  void (*convolve)(const Product&);   // all channels share a term's four uint8
+  void (*convolve)(const Product&);   // channels share a term's bytes; places count up
   void (*depthwise)(const Product&);  // each channel has its own four, from `interleave`
   void (*interleave)(const Interleave&);
+  void (*slide[3])(const Slide&);  // for 1x1, 3x3 and 5x5; any may be null
 
   // All three are null where Winograd does not pay.
   void (*winograd_input)(const WinogradInput&);

@@ -81,7 +81,11 @@ __attribute__((noinline)) void multiply_tiles(const Product& product,
     };
     // The common epilogues work on the registers; the rest would not repay their compile time.
     constexpr bool kAddsInPlace = kTerm == Term::kSharedBytes && P > 2 && N > 1;
-    if (writer.epilogue == Epilogue::kCodes) {
+    constexpr bool kIsNarrow =
+        kTerm == Term::kSharedBytes && V::kTileVectors == 4 && N <= 2 && P > 2;
+    if (kIsNarrow && writer.epilogue == Epilogue::kCodes && writer.pitch == N * V::kLanes) {
+      if constexpr (kIsNarrow) writer.write_run(places[0], sums);
+    } else if (writer.epilogue == Epilogue::kCodes) {
       write(Kind<Epilogue::kCodes>());
     } else if (kAddsInPlace && writer.epilogue == Epilogue::kAddAsA) {
       if constexpr (kAddsInPlace) write(Kind<Epilogue::kAddAsA>());

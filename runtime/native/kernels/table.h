@@ -8,6 +8,7 @@
 #include "resize.h"
 #include "scale.h"
 #include "shuffle.h"
+#include "slide.h"
 #include "winograd.h"
 #include "winograd_product.h"
 
@@ -25,6 +26,9 @@ constexpr Kernels make_kernels() {
   kernels.convolve = multiply<V, Term::kSharedBytes>;
   kernels.depthwise = multiply<V, Term::kOwnBytes>;
   kernels.interleave = interleave<V>;
+  if constexpr (V::kLargestSlide >= 1) kernels.slide[0] = slide<V, 1>;
+  if constexpr (V::kLargestSlide >= 3) kernels.slide[1] = slide<V, 3>;
+  if constexpr (V::kLargestSlide >= 5) kernels.slide[2] = slide<V, 5>;
   if constexpr (V::kWinograd) {
     kernels.winograd_input = winograd_input<V>;
     kernels.winograd_product = winograd_product<V>;

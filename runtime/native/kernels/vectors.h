@@ -58,6 +58,7 @@ EIGHTFOLD_INLINE void with_count(int n, Body body) {
 template <int Size>
 struct Vectors {
   static constexpr int kLanes = Size / 4;
+  static constexpr int kLargestSlide = 0;      // if not 0, traits bring Part, unpack and pack
   static constexpr bool kAccumulates = false;  // if true, traits bring the loop over terms
   static constexpr bool kFoldsTerms = false;   // see winograd_product.h
   typedef uint32_t Int __attribute__((vector_size(Size)));  // unsigned, so that it wraps

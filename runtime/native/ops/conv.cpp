@@ -3,9 +3,7 @@
 #include <numeric>
 
 namespace eightfold {
-namespace {
 
-// Two products of uint8 codes then always add up within int16.
 bool keeps_pair_rule(const int8_t* weights, int size) {
   int16_t broken = 0;
   for (int i = 0; i < size; i += 2) {
@@ -14,8 +12,6 @@ bool keeps_pair_rule(const int8_t* weights, int size) {
   }
   return !broken;
 }
-
-}  // namespace
 
 Filters::Filters(const Setup& setup) : window(setup), count(setup.output.channels) {
   const int channels = setup.inputs[0].channels;

@@ -73,11 +73,15 @@ class ConvStep : public Step {
   std::vector<int> edges_;
 };
 
+// Whether each pair of weights, times any two codes, adds up within int16.
+bool keeps_pair_rule(const int8_t* weights, int size);
+
 Addition addition_of(const Node& node);
 
 std::unique_ptr<Step> make_direct_conv(const Setup& setup, const Filters& filters);
-// These two return null unless they suit the layer.
+// These return null unless they suit the layer.
 std::unique_ptr<Step> make_depthwise_conv(const Setup& setup, const Filters& filters);
+std::unique_ptr<Step> make_sliding_conv(const Setup& setup, const Filters& filters);  // depthwise
 std::unique_ptr<Step> make_winograd_conv(const Setup& setup, const Filters& filters);
 
 }  // namespace eightfold

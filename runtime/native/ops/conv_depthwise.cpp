@@ -155,6 +155,7 @@ class DepthwiseConv : public ConvStep {
 
 std::unique_ptr<Step> make_depthwise_conv(const Setup& setup, const Filters& filters) {
   if (filters.groups == 1 || filters.depth > 1 || filters.count != filters.groups) return nullptr;
+  if (auto sliding = make_sliding_conv(setup, filters)) return sliding;
   return std::make_unique<DepthwiseConv>(setup, filters);
 }
 
