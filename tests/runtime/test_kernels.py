@@ -118,6 +118,16 @@ def test_weights_at_and_past_the_pair_rule(pair):
     assert all((sums == 255 * 2 * sum(pair)).all() for sums in b.check(dense, depthwise))
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("last", [32, 33])
+def test_four_weights_at_and_past_what_int16_holds(last, sign):
+    b = QdqBuilder()
+    x = b.input((1, 8, 1, 11), scale=1, zero=0, codes=255)
+    codes = sign * np.array([32, 32, 0, 0, 32, last, 0, 0]).reshape(8, 1, 1)
+    (sums,) = b.check(b.sums(x, 70, codes=codes, bias=0, scale=1))
+    assert (sums == 255 * codes.sum()).all()
+
+
 @pytest.mark.parametrize("zero", [100, 101])
 def test_ties_round_to_even_before_the_zero_point_is_added(zero):
     b = QdqBuilder()

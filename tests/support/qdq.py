@@ -95,9 +95,9 @@ class QdqBuilder:
     def sums(self, x, filters, kernel=(1, 1), group=1, codes=None, bias=None, scale=None, **window):
         """A Conv with no rounding after it."""
         shape = (filters, x.channels // group, *kernel)
-        codes = (
-            self.rng.integers(-128, 128, shape) if codes is None else np.broadcast_to(codes, shape)
-        )
+        if codes is None:  # sometimes narrow, as trained weights are, and sometimes past every rule
+            codes = self.rng.normal(0, self.rng.choice([20, 30, 99]), shape).clip(-128, 127).round()
+        codes = np.broadcast_to(codes, shape)
         return self.node("Conv", x, *self.weights(x, codes, 0, bias, scale), group=group, **window)
 
     def conv(self, x, filters, kernel=(1, 1), zero=None, **options):

@@ -25,6 +25,17 @@ struct Avx512 : Vectors<64> {
     return dot_shorts(sums, (Int)pairs, (Int)_mm512_set1_epi16(1));
   }
 
+  // Two terms, widened once. There are no registers left for the weights, so they stay in memory.
+  static EIGHTFOLD_INLINE Int dot_couple(Int sums, Int a, const Int& a_weights, Int b,
+                                         const Int& b_weights) {
+    Int first, second;
+    asm("vpmaddubsw %4, %3, %1; vpmaddubsw %6, %5, %2; vpaddw %2, %1, %1;"
+        "vpmaddwd %7, %1, %1; vpaddd %1, %0, %0"
+        : "+v"(sums), "=&v"(first), "=&v"(second)
+        : "v"(a), "m"(a_weights), "v"(b), "m"(b_weights), "v"(_mm512_set1_epi16(1)));
+    return sums;
+  }
+
   static EIGHTFOLD_INLINE Int dot_shorts(Int sums, Int a, Int b) {
     return settle(sums + (Int)_mm512_madd_epi16((__m512i)a, (__m512i)b));
   }

@@ -51,6 +51,7 @@ struct Panel {
   const int32_t* bias;
   int terms;
   int vectors;
+  int couples = 0;  // under the pair rule: so many first terms can be added, two by two, in int16
 };
 
 // Pixel i starts at input + starts[i]. Its bias plus all its terms go to output pixel places[i].

@@ -20,6 +20,25 @@ EIGHTFOLD_INLINE void accumulate(typename V::Int (&sums)[P][N], const uint8_t* c
   const int8_t* weights = panel.weights;
   const int32_t* offset = panel.offsets;
   const int32_t* const last = offset + panel.terms;
+  if constexpr (V::kNeedsPairRule && kTerm == Term::kSharedBytes) {
+    for (const int32_t* const end = offset + 2 * panel.couples; offset != end; offset += 2) {
+      const ptrdiff_t first = offset[0], second = offset[1];
+      const Int* weight = reinterpret_cast<const Int*>(weights);
+      weights += 2 * N * sizeof(Int);
+      __builtin_prefetch(ahead.next, 0, 2);
+      __builtin_prefetch(ahead.next + ahead.step, 0, 2);
+      ahead.next += 2 * ahead.step;
+      EIGHTFOLD_UNROLL
+      for (int p = 0; p < P; ++p) {
+        const Int a = splat<Int>(load<uint32_t>(pixel[p] + first));
+        const Int b = splat<Int>(load<uint32_t>(pixel[p] + second));
+        EIGHTFOLD_UNROLL
+        for (int v = 0; v < N; ++v)
+          sums[p][v] = V::dot_couple(sums[p][v], a, weight[v], b, weight[N + v]);
+      }
+    }
+    if (offset == last) return;
+  }
   do {
     const ptrdiff_t at = *offset;
     Int weight[N];

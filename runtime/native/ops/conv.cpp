@@ -4,15 +4,6 @@
 
 namespace eightfold {
 
-bool keeps_pair_rule(const int8_t* weights, int size) {
-  int16_t broken = 0;
-  for (int i = 0; i < size; i += 2) {
-    const int16_t sum = int16_t(weights[i] + weights[i + 1]);
-    broken |= int16_t(sum > 128 || sum < -128);
-  }
-  return !broken;
-}
-
 Filters::Filters(const Setup& setup) : window(setup), count(setup.output.channels) {
   const int channels = setup.inputs[0].channels;
   groups = setup.node.integer("groups", 1, channels);
@@ -24,46 +15,6 @@ Filters::Filters(const Setup& setup) : window(setup), count(setup.output.channel
                 "weights that fit its shape");
   parts = int(given / all);
   weights = setup.node.signed_bytes("weights", parts * all);
-}
-
-int8_t* PanelBuilder::start(int vectors, const std::vector<int32_t>& offsets) {
-  vectors_ = vectors;
-  offsets_ = offsets;
-  weights_.assign(offsets.size() * vectors * setup_.kernels.lanes * 4, 0);
-  return weights_.data();
-}
-
-Panel PanelBuilder::finish(const int32_t* bias) {
-  if (setup_.kernels.weight_run) return finish_in_runs(bias);
-  constexpr uint32_t kWhole = ~0u, kEven = 0x00FF00FF;
-  const int size = vectors_ * setup_.kernels.lanes * 4;
-  std::vector<std::pair<size_t, uint32_t>> kept;  // a term, and which of its bytes
-  for (size_t term = 0; term < offsets_.size(); ++term) {
-    const int8_t* weights = &weights_[term * size];
-    if (std::all_of(weights, weights + size, [](int8_t w) { return w == 0; })) continue;
-    if (setup_.kernels.needs_pair_rule && !keeps_pair_rule(weights, size)) {
-      kept.insert(kept.end(), {{term, kEven}, {term, ~kEven}});
-    } else {
-      kept.emplace_back(term, kWhole);
-    }
-  }
-  if (kept.empty()) kept.emplace_back(0, kWhole);
-
-  int32_t* offsets = setup_.constants.allocate<int32_t>(kept.size());
-  int8_t* packed = setup_.constants.allocate<int8_t>(kept.size() * size);
-  for (size_t i = 0; i < kept.size(); ++i) {
-    const auto [term, mask] = kept[i];
-    const int8_t* from = &weights_[term * size];
-    int8_t* to = packed + i * size;
-    offsets[i] = offsets_[term];
-    for (int at = 0; at < size; at += 4) {
-      uint32_t word;
-      std::memcpy(&word, from + at, 4);
-      word &= mask;
-      std::memcpy(to + at, &word, 4);
-    }
-  }
-  return {packed, offsets, bias, int(kept.size()), vectors_};
 }
 
 ConvStep::ConvStep(const Setup& setup, const Filters& filters, int centre)

@@ -32,7 +32,8 @@ class PanelBuilder {
 
   // Drops terms that are all zero. Where the kernels need the pair rule and a term breaks it, that
   // term becomes two that keep it, so the result is exact for any weights.
-  Panel finish(const int32_t* bias);
+  // `may_join` is for `convolve`, which alone takes couples of terms.
+  Panel finish(const int32_t* bias, bool may_join = false);
 
  private:
   Panel finish_in_runs(const int32_t* bias);

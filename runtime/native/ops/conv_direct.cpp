@@ -152,7 +152,7 @@ class DirectConv : public ConvStep {
         gather_weights(filters, part, terms, outputs, width,
                        weights + part * terms.offsets.size() * width * 4);
       }
-      panels_.push_back(builder.finish(bias_ + first));
+      panels_.push_back(builder.finish(bias_ + first, true));
       weight_bytes += bytes_of(panels_.back());
     }
   }
