@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from eightfold.runtime import Session, available_isas
 from support.networks import NETWORKS, PAD1
 from support.qdq import QdqBuilder, check_isas
 
@@ -67,7 +68,7 @@ def test_square_depthwise_at_stride_one(seed, size, channels, height, width):
     b.check(depthwise(b.rng.integers(0, 7, 4).tolist()), *added)
 
 
-@given(seeds, st.integers(14, 41), st.integers(14, 41), channel_counts, st.integers(16, 70))
+@given(seeds, st.integers(14, 41), st.integers(14, 41), st.integers(30, 140), st.integers(20, 110))
 def test_three_by_three_at_sizes_that_suit_winograd(seed, height, width, filters, depth):
     b = QdqBuilder(seed)
     x = b.input((1, depth, height, width))
@@ -80,7 +81,7 @@ def test_sums_on_both_sides_of_the_winograd_limit(depth, weight):
     b = QdqBuilder()
     x = b.input((1, depth, 16, 16), scale=1, zero=0, codes=255)
     total = 255 * 9 * depth * weight
-    sums = b.sums(x, 16, (3, 3), codes=weight, bias=7 - total, scale=1, pads=PAD1)
+    sums = b.sums(x, 64, (3, 3), codes=weight, bias=7 - total, scale=1, pads=PAD1)
     (codes,) = b.check(b.round(sums, 1, 100).codes)
     assert (codes[..., 1:-1, 1:-1] == 107).all()
 
@@ -92,6 +93,14 @@ def test_winograd_with_the_extreme_signs_of_weights_and_pixels():
     sums = b.sums(x, 512, (3, 3), codes=255 * signs - 128, scale=1e-5, pads=PAD1)
     (codes,) = b.check(b.round(sums, 0.03, 128).codes)
     assert len(np.unique(codes)) > 100
+
+
+@pytest.mark.skipif("avx2" not in available_isas(), reason="needs AVX2")
+@pytest.mark.parametrize(("depth", "kernel"), [(229, "winograd"), (230, "direct"), (4, "direct")])
+def test_winograd_is_chosen_only_where_it_is_exact_and_pays(depth, kernel):
+    b = QdqBuilder()
+    y = b.conv(b.input((1, depth, 16, 16)), 16, (3, 3), codes=127, pads=PAD1)
+    assert Session(b.model(y), isa="avx2")._time_layers(b.feeds)[1].kernel == kernel
 
 
 def test_largest_pair_of_products_does_not_saturate():

@@ -165,12 +165,24 @@ class WinogradConv : public ConvStep {
   std::vector<int32_t> tile_starts_;
 };
 
-// The weights grow eightfold, so they must serve enough tiles; and tiles must be mostly full.
+// Compares rough costs, in units of one dot product instruction.
 bool pays(const Setup& setup, const Filters& filters) {
-  const int64_t tiles =
-      divide_up(setup.output.height, 4) * int64_t{divide_up(setup.output.width, 4)};
-  const double filled = double(setup.output.pixels()) / (16 * tiles);
-  return filters.depth >= 16 && filters.depth <= 4096 && tiles >= 12 && filled >= 0.65;
+  constexpr int kFewestTiles = 12;  // the weights grow eightfold, and have to be fetched
+  const Kernels& kernels = setup.kernels;
+  const Tensor& output = setup.output;
+  const bool emulates_dot = kernels.needs_pair_rule || kernels.to_signed;
+  const double byte_term = emulates_dot ? 2.7 : 1;
+  const double short_term = emulates_dot ? 2 : kernels.folds_terms ? 0.72 : 1;
+  const double transform = kernels.folds_terms ? 380 : 480;  // of one vector, in or out
+
+  const double tiles = double(divide_up(output.height, 4)) * divide_up(output.width, 4);
+  const double inputs = divide_up(filters.depth, 2 * kernels.lanes);
+  const double outputs = divide_up(filters.count, kernels.lanes);
+  const double terms = divide_up(filters.depth, 4);
+  const double direct = output.pixels() * outputs * 9 * terms * byte_term;
+  const double winograd =
+      tiles * (outputs * kPositions * 2 * terms * short_term + (inputs + outputs) * transform);
+  return tiles >= kFewestTiles && filters.depth <= 4096 && winograd < direct;
 }
 
 }  // namespace
