@@ -15,6 +15,7 @@ from .statistics import Request, Statistics
 
 # Sums are formed per chunk and added in order, so threads cannot change a result's rounding.
 CHUNK = 16
+_MOST_AT_ONCE = 8  # each sample in flight holds all of its tensors
 
 
 def collect(
@@ -26,8 +27,8 @@ def collect(
     def add(name: str, chunk: list[dict[str, Mixtures]]) -> None:
         total.covariances[name].add(Mixtures.joined([found.pop(name) for found in chunk]))
 
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        while batch := list(itertools.islice(numbered, CHUNK * -(-threads // CHUNK))):
+    with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_AT_ONCE)) as pool:
+        while batch := list(itertools.islice(numbered, CHUNK)):
             mixtures = []
             for statistics, found in pool.map(observer.observe, *zip(*batch, strict=True)):
                 total.merge(statistics)
@@ -35,9 +36,7 @@ def collect(
             shapes = {name: first.sums.shape[:2] for name, first in mixtures[0].items()}
             total.covariances = total.covariances or {n: Covariance(*s) for n, s in shapes.items()}
             largest_first = sorted(shapes, key=lambda name: -shapes[name][1])
-            for start in range(0, len(mixtures), CHUNK):
-                chunk = itertools.repeat(mixtures[start : start + CHUNK])
-                list(pool.map(add, largest_first, chunk))
+            list(pool.map(add, largest_first, itertools.repeat(mixtures)))
     if not total.samples:
         raise CalibrationError("there is no sample to calibrate on.\nGive at least one image.")
     return total
