@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +17,10 @@ from .boundary import InputShapes
 from .defaults import CALIBRATION_LIMIT, SPARE_LIMIT, usable_cpus
 from .destinations import Staging, check_destinations, staging
 from .evaluation import compare, model_file, model_in_memory
+from .exporting import Export, check_io
 from .feeding import Choice, DataOptions, plan_feeding
 from .feeding.hints import KEY, stored_form
-from .formats import PathLike, check_writable, load_model, output_files, save_model, source_files
-from .passes import simplify
+from .formats import PathLike, describe, load_model, output_files, save_model, source_files
 from .report import Calibration, ModelFile, Report, Scoring
 from .report.comparison import Comparison
 from .report.record import check_report_name
@@ -33,11 +33,12 @@ class Result:
     model: ir.Model = field(repr=False)
     report: Report
     _sources: Sequence[Path] = field(repr=False)
+    _export: Export = field(repr=False)
 
     def save(self, path: PathLike) -> None:
         """Writes the INT8 model in the format of the path's extension, never over a source."""
         check_destinations(output_files(path), self._sources)
-        save_model(self.model, path)
+        save_model(self._export.for_file(self.model, Path(path)), path)
 
 
 def quantize(
@@ -60,6 +61,7 @@ def quantize(
     split: str | None = None,
     ranges: str | None = None,
     keep_float: str | Sequence[str] = (),
+    io: str = "float",
     progress: bool = False,
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
@@ -78,7 +80,7 @@ def quantize(
     named = (calib, eval, weights, classes)
     sources += [Path(path).resolve() for path in named if isinstance(path, str | os.PathLike)]
     check_destinations(destinations, sources)
-    _check_formats(float_model, float_file, outputs)
+    check_io(io, outputs)
 
     options = DataOptions(mean, std, resize, bgr, input_shape, classes)
     feeder, choice = plan_feeding(float_model, options, threads)
@@ -88,23 +90,30 @@ def quantize(
     calibration, spare = offered.take(limit)
 
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-    targets = targets_of(outputs)
+    targets = targets_of(outputs, io)
     settings = Settings(effort, ranges, patterns, threads, progress, _pixel_grids(choice), targets)
+    specs = [choice.preprocessing.input] if choice else feeder.inputs
+    export = Export(io, {spec.name: spec.shape for spec in specs})
+    export.check(float_model, outputs, settings, Path(float_file.path or "").suffix)
     first: list[Sample] = []
     quantized = quantize_graph(float_model, _noted(calibration, first), calibration.count, settings)
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
         quantized.model.metadata_props[KEY] = stored_form(choice.preprocessing)
+    if classes and feeder.classes and targets.integer_ends:
+        names = ("_".join(name.split()) for name in feeder.classes.names)
+        quantized.model.metadata_props["model_info.labels"] = " ".join(names)
+    finished, io_warnings = export.finished(quantized.model)
 
     with staging() as stage:
-        int8_model, int8_files = _written(quantized.model, outputs, stage)
+        int8_model, int8_files = _written(finished, export, outputs, stage)
         pair, kept_out = (float_model, int8_model), quantized.held_back
         on, comparison = _score(pair, feeder, evaluation, spare, kept_out, progress)
         scored = evaluation or offered
         reused = len(scored.seen & calibration.seen)
         choice = choice if offered.holds_images or scored.holds_images else None
         latency = comparison.latency(first[0])
-        warnings = [*(choice.warnings if choice else ()), *quantized.warnings]
+        warnings = [*(choice.warnings if choice else ()), *quantized.warnings, *io_warnings]
         warnings += [*comparison.warnings(), *latency.warnings()]
         warnings += [*scored.warnings, *offered.warnings]  # last, as there may be thousands
         held_back = sum(len(sample.members) or 1 for sample in kept_out)
@@ -123,7 +132,7 @@ def quantize(
             layers=quantized.layers,
         )
         stage.commit(dict.fromkeys(reports, result.to_json()))
-    return Result(quantized.model, result, sources)
+    return Result(finished, result, sources, export)
 
 
 def _check_settings(effort: str, ranges: str | None, limit: int, threads: int) -> None:
@@ -157,14 +166,6 @@ def _open_model(
             "made from; `eightfold run`, `eval` and `convert` take this one as it is."
         )
     return loaded, file, [path.resolve() for path in files]
-
-
-def _check_formats(model: ir.Model, source: ModelFile, outputs: Sequence[Path]) -> None:
-    """Finds an operator that another format cannot hold now, not after calibration."""
-    others = {path.suffix.lower(): path for path in outputs}
-    others.pop(Path(source.path or "").suffix.lower(), None)
-    for path in others.values():
-        check_writable(simplify(model), path)
 
 
 def _pixel_grids(choice: Choice | None) -> dict[str, PixelGrid]:
@@ -206,11 +207,15 @@ def _score(
 
 
 def _written(
-    model: ir.Model, outputs: Iterable[Path], stage: Staging
+    model: ir.Model, export: Export, outputs: Iterable[Path], stage: Staging
 ) -> tuple[ir.Model, list[ModelFile]]:
     """The model as it reads back from its first file, and the sizes of all."""
-    drafts = {path: stage.save(model, path) for path in outputs}
+    forms = {path: export.for_file(model, path) for path in outputs}
+    drafts = {path: stage.save(form, path) for path, form in forms.items()}
     if not drafts:
         return model, [model_in_memory(model)]
-    files = [model_file(path, output_files(draft)) for path, draft in drafts.items()]
+    files = [
+        replace(model_file(path, output_files(draft)), notes=describe(forms[path], path))
+        for path, draft in drafts.items()
+    ]
     return load_model(next(iter(drafts.values()))), files

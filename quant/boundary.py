@@ -1,5 +1,6 @@
 """What a model takes and gives."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from ..runtime import ModelError
 from .graph import constant_of, is_op, name_of, operand
 
 InputShapes = Sequence[int] | Mapping[str, Sequence[int]]  # the name "" stands for the only input
+CHANNELS_LAST_KEY = "eightfold.channels_last"
 _MOVES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity")
 _CHANGES_TYPE = ("Cast", "QuantizeLinear", "DequantizeLinear")
 
@@ -46,6 +48,32 @@ def input_specs(model: ir.Model, shapes: InputShapes | None = None) -> list[Inpu
             )
         specs[spec.name] = replace(spec, shape=tuple(map(int, shape)))
     return list(specs.values())
+
+
+def channels_last_names(metadata: Mapping[str, str]) -> list[str]:
+    """The inputs and outputs that became NHWC when the model was written as TFLite."""
+    try:
+        return list(map(str, json.loads(metadata.get(CHANNELS_LAST_KEY, "[]"))))
+    except (ValueError, TypeError) as error:
+        raise ModelError(
+            f"the model's metadata '{CHANNELS_LAST_KEY}' is damaged. Write the file again."
+        ) from error
+
+
+def moved_to_channels_last(
+    source: ir.Model, other: ir.Model, pair: tuple[ir.Value, ir.Value]
+) -> bool:
+    """Whether an input or output that is NCHW in `source` is NHWC in another form of it.
+
+    Our files say so. For other tools' files the shapes have to tell.
+    """
+    ours, theirs = (channels_last_names(model.metadata_props) for model in (source, other))
+    if name_of(pair[1]) in theirs:
+        return name_of(pair[0]) not in ours
+    before, after = (shape_of(value) or () for value in pair)
+    if len(before) != 4 or len(after) != 4 or shape_fits(after[1:], before[1:]):
+        return False
+    return shape_fits((after[3], *after[1:3]), before[1:])
 
 
 def final_operator(output: ir.Value) -> str:

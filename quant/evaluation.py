@@ -1,5 +1,6 @@
 """Scores a quantized model against its float original."""
 
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from tqdm import tqdm
 from ..datasets import Sample
 from ..datasets.sources import Feeder, check_split
 from ..runtime import ModelError, Session
+from .boundary import moved_to_channels_last, shape_of
 from .destinations import check_destinations
 from .feeding import DataOptions, plan_feeding
 from .feeding.hints import KEY
 from .formats import load_model, source_files
+from .formats.boundary_forms import stored_preprocessing
 from .formats.files import write_together
 from .report import ModelFile, Report, Scoring
 from .report.comparison import Comparison
@@ -40,7 +43,7 @@ def evaluate(
     if is_quantized(float_model) and not is_quantized(int8_model):
         raise ModelError(f"{float_path} is the quantized one. Name the float model first.")
     if KEY in int8_model.metadata_props:
-        float_model.metadata_props[KEY] = int8_model.metadata_props[KEY]
+        float_model.metadata_props[KEY] = _preprocessing_for(float_model, int8_model)
     feeder, choice = plan_feeding(float_model, options, threads)
     dataset = feeder.open(data, split or "test")
     check_split(split, [dataset])
@@ -63,6 +66,15 @@ def evaluate(
     )
     write_together({path: [report.to_json()] for path in reports})
     return report
+
+
+def _preprocessing_for(float_model: ir.Model, int8_model: ir.Model) -> str:
+    """What the INT8 model has stored, with its shape in the float model's layout."""
+    stored = stored_preprocessing(int8_model.metadata_props)
+    for pair in zip(float_model.graph.inputs, int8_model.graph.inputs, strict=False):
+        if moved_to_channels_last(float_model, int8_model, pair) and (shape := shape_of(pair[1])):
+            stored["shape"] = [shape[axis] for axis in (0, 3, 1, 2)]
+    return json.dumps(stored)
 
 
 def float_ops_of(session: Session) -> list[FloatOp]:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from . import bench, convert, evaluate, inspect, quantize, run
+from . import bench, convert, evaluate, inspect, quantize, run, verify
 
 _COMMANDS = {
     "quantize": quantize,
@@ -21,6 +21,7 @@ _COMMANDS = {
     "bench": bench,
     "inspect": inspect,
     "convert": convert,
+    "verify": verify,
 }
 _BAD_INPUT = 2
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it

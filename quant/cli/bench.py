@@ -35,7 +35,7 @@ def main(args: argparse.Namespace) -> int:
     from ..scheme import is_quantized
 
     model = runnable(load_model(args.model, args.weights))
-    inputs = _random_inputs(model, args)
+    inputs = random_inputs(model, args)
     session = Session(model, args.threads, available_isas()[0])
     session.run(inputs)  # the first run plans memory and fills caches
     (times,) = time_in_turns([lambda: session.run(inputs)], _SECONDS, least=5, most=2000)
@@ -79,7 +79,9 @@ def _layer_table(session: "Session", inputs: "dict[str, np.ndarray]", threads: i
     return "\n".join(lines)
 
 
-def _random_inputs(model: "ir.Model", args: argparse.Namespace) -> "dict[str, np.ndarray]":
+def random_inputs(
+    model: "ir.Model", args: argparse.Namespace, seed: int = 0
+) -> "dict[str, np.ndarray]":
     """Noise for images and floats. Other integers may be indices, for which 0 is always valid."""
     import numpy as np
 
@@ -87,7 +89,7 @@ def _random_inputs(model: "ir.Model", args: argparse.Namespace) -> "dict[str, np
     from ..feeding import DataOptions, plan_feeding
 
     feeder, choice = plan_feeding(model, DataOptions(input_shape=flags.input_shapes(args)), 1)
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     inputs = {}
     for spec in [choice.preprocessing.input] if choice else feeder.inputs:
         if spec.shape is None or None in spec.shape[1:]:

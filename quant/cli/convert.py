@@ -11,20 +11,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "output", type=Path, metavar="OUT", help="where to write, in the format of its extension"
     )
+    flags.add_io(parser)
+    flags.add_input_shape(parser)
     flags.add_weights(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    from ...runtime import ModelError
+    from ..boundary import input_specs
     from ..destinations import check_destinations
     from ..evaluation import model_file
-    from ..formats import load_model, output_files, save_model, source_files
+    from ..exporting import Export, check_io
+    from ..formats import describe, load_model, output_files, save_model, source_files
+    from ..formats.boundary_forms import pin_shapes
     from ..passes import simplify
-    from ..report.text import byte_size
+    from ..report.text import byte_size, printable
     from ..scheme import is_quantized
 
     files = output_files(args.output)
+    check_io(args.io, [args.output])
     model = load_model(args.source, args.weights)
     check_destinations(files, [*source_files(args.source), *filter(None, [args.weights])])
-    save_model(model if is_quantized(model) else simplify(model), args.output)
+    if not is_quantized(model):
+        if args.io != "float":
+            raise ModelError(
+                f"--io {args.io} needs an INT8 model, and {args.source} is float. "
+                "Pass it to `quantize` instead."
+            )
+        model = simplify(model)
+    if shapes := flags.input_shapes(args):
+        model = pin_shapes(model, {spec.name: spec.shape for spec in input_specs(model, shapes)})
+    model, warnings = Export(args.io, {}).finished(model)
+    save_model(model, args.output)
     print(f"Wrote {args.output}, {byte_size(model_file(args.output, files).bytes)}")
+    for line in describe(model, args.output):
+        print(f"  {printable(line)}")
+    flags.warn(warnings)
     return 0

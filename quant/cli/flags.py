@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 EFFORTS = ("fast", "default", "best")
 RANGE_METHODS = ("minmax", "percentile", "entropy", "mse")
 RESIZE_METHODS = ("crop", "stretch", "letterbox")
+IO_TYPES = ("float", "int8", "uint8")
 SPLITS = ("train", "val", "test")
 
 MAX_THREADS = 1024
@@ -38,6 +39,15 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE.npz",
         help="arrays for the inputs that are really weights, by name",
+    )
+
+
+def add_io(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--io",
+        choices=IO_TYPES,
+        default="float",
+        help="the type of the written model's inputs and outputs (default: %(default)s)",
     )
 
 

@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="leave nodes whose names match this glob in float; may be repeated",
     )
+    flags.add_io(parser)
     flags.add_weights(parser)
     flags.add_threads(parser)
     flags.add_data_flags(parser)
@@ -74,6 +75,7 @@ def main(args: argparse.Namespace) -> int:
         split=args.split,
         ranges=args.ranges,
         keep_float=args.keep_float,
+        io=args.io,
         progress=True,
         **flags.data_arguments(args),
     ).report

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from ...datasets.inputs import Shape
 from ...datasets.preprocessing import RESIZE_METHODS, Preprocessing
 from ...runtime import ModelError
+from ..formats.boundary_forms import PREPROCESSING_KEY
 
-KEY = "eightfold.preprocessing"  # versioned by eightfold.format_version, as all our metadata is
+KEY = PREPROCESSING_KEY
 _RESIZE_TYPES = {
     "standard": "stretch",
     "crop": "crop",

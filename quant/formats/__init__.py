@@ -13,11 +13,13 @@ from . import c, ngraph, onnx_file, openvino, operator_tests, recipe
 from .files import Contents, check_is_model_file, write_together
 from .foreign import runnable
 from .tflite import reader as tflite_reader
+from .tflite import writer as tflite_writer
 from .tidy import bind_weights, tidy
 
 __all__ = [
     "check_writable",
     "default_extension",
+    "describe",
     "load_model",
     "output_files",
     "runnable",
@@ -45,6 +47,7 @@ class Format:
     also_reads: Callable[[Path], Iterable[Path]] = _alone
     also_writes: tuple[str, ...] = ()  # extensions of files written beside the named one
     check_bound: Callable[[ir.Model], None] | None = None  # runs once `weights` are bound
+    describe: Callable[[ir.Model], list[str]] | None = None  # lines for the summary
 
 
 FORMATS = (
@@ -58,8 +61,14 @@ FORMATS = (
         onnx_file.read,
         also_reads=onnx_file.external_files,
     ),
-    Format("TFLite", (".tflite",), tflite_reader.read),
-    Format("C", (".c",), c.read, c.write, c.header_files, (".h",)),
+    Format(
+        "TFLite",
+        (".tflite",),
+        tflite_reader.read,
+        tflite_writer.write,
+        describe=tflite_writer.describe,
+    ),
+    Format("C", (".c",), c.read, c.write, c.header_files, (".h",), describe=c.describe),
     Format("tflchef recipe", (".recipe",), recipe.read),
     Format("nGraph JSON", (".json",), ngraph.read, check_bound=ngraph.check_bound),
     Format("onnxruntime operator test", (".jsonc",), operator_tests.read),
@@ -98,6 +107,12 @@ def save_model(model: ir.Model, path: PathLike) -> None:
 def check_writable(model: ir.Model, path: PathLike) -> None:
     """Raises what `save_model` would for an operator that the format cannot hold."""
     _encode(model, Path(path))
+
+
+def describe(model: ir.Model, path: PathLike) -> list[str]:
+    """What a user has to know about the file that `save_model` makes of `model`."""
+    form = _format_of(Path(path), "write")
+    return form.describe(model) if form.describe else []
 
 
 def _encode(model: ir.Model, path: Path) -> Contents:

@@ -40,7 +40,7 @@ def round_ends(model: ir.Model) -> ir.Model:
             continue
         if node in tail:
             round_value(builder, result, FIXED_GRIDS.get(node.op_type, source))
-        elif is_op(node, *LAYERS) and _has_integer_weights(node) and not quantizer_after(result):
+        elif is_op(node, *LAYERS) and has_integer_weights(node) and not quantizer_after(result):
             if name_of(result) not in ranges:
                 raise ModelError(
                     f"the output '{name_of(result)}' of layer '{name_of(node)}' must be rounded "
@@ -115,7 +115,7 @@ def round_value(builder: Builder, value: ir.Value, encoding: Encoding) -> None:
     graph.sort()
 
 
-def _has_integer_weights(layer: ir.Node) -> bool:
+def has_integer_weights(layer: ir.Node) -> bool:
     weights = operand(layer, 1)
     while weights is not None and (maker := weights.producer()) is not None:
         if is_op(maker, "DequantizeLinear"):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ...calib.observer import not_finite
 from ...datasets import DataError, Sample
 from ...runtime import FloatExecutor, ModelError, Session, available_isas
-from ..boundary import final_operator, input_specs, real_outputs
+from ..boundary import final_operator, input_specs, moved_to_channels_last, real_outputs
 from ..formats import runnable
 from ..graph import name_of
 from .branches import Branches
@@ -51,6 +51,14 @@ class Comparison:
         self._classes, self._threads = classes, threads
         self._inputs = _matched("inputs", float_model.graph.inputs, int8_model.graph.inputs)
         self._outputs = _matched("outputs", float_model.graph.outputs, int8_model.graph.outputs)
+        self._moved = {
+            name_of(theirs)
+            for side, names in (("inputs", self._inputs), ("outputs", self._outputs))
+            for ours in getattr(float_model.graph, side)
+            for theirs in getattr(int8_model.graph, side)
+            if names[name_of(ours)] == name_of(theirs)
+            and moved_to_channels_last(float_model, int8_model, (ours, theirs))
+        }
         self._branches = {name_of(output): Branches(output) for output in float_model.graph.outputs}
         joined = (name for branches in self._branches.values() for name in branches.tensors)
         wanted = list(dict.fromkeys([*self._outputs, *joined]))
@@ -124,7 +132,9 @@ class Comparison:
     ) -> Mapping[str, np.ndarray]:
         specs = (self._int8_specs[self._inputs[name]] for name in inputs)
         feed = {s.name: s.encode(array) for s, array in zip(specs, inputs.values(), strict=True)}
-        return real_outputs(self._int8_model, session.run(feed))
+        feed |= {name: np.moveaxis(feed[name], 1, 3) for name in self._moved & feed.keys()}
+        got = real_outputs(self._int8_model, session.run(feed))
+        return got | {name: np.moveaxis(got[name], 3, 1) for name in self._moved & got.keys()}
 
     def _checked_label(self, sample: Sample) -> int:
         if sample.label is None or not 0 <= sample.label < (self._classes or 0):

@@ -22,6 +22,7 @@ class ModelFile:
 
     path: str | None
     bytes: int
+    notes: Sequence[str] = ()  # what its format has to say: layouts, scales, memory
 
 
 @dataclass(frozen=True)

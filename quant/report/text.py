@@ -41,7 +41,7 @@ def summary(report: "Report") -> str:
             ("Left in float", float_op_lines(report.float_ops)),
             ("Latency", [speed]),
             ("Scored on", _scoring(report.scoring)),
-            ("Fidelity", map(_fidelity, report.outputs)),
+            ("Fidelity", map(fidelity_line, report.outputs)),
             ("Top-1", _accuracy(report.accuracy)),
         ]
     )
@@ -107,6 +107,7 @@ def _int8_files(report: "Report") -> Iterator[str]:
         scored = ", scored below" if index == 0 and len(report.int8_models) > 1 else ""
         share = file.bytes / max(report.float_model.bytes, 1)
         yield f"{_file(file)}, {share:.2f} of the float size{scored}"
+        yield from (f"  {note}" for note in file.notes)
 
 
 def _calibration(report: "Report") -> Iterator[str]:
@@ -135,7 +136,7 @@ def _scoring(scoring: "Scoring") -> Iterator[str]:
         yield f"labels: {scoring.labels}"
 
 
-def _fidelity(output: Fidelity) -> str:
+def fidelity_line(output: Fidelity) -> str:
     figures = [
         form.format(value)
         for form, value in (

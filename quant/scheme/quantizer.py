@@ -15,6 +15,7 @@ from ...calib.statistics import Statistics
 from ...datasets import Sample
 from ...runtime import ModelError
 from ..formats import runnable
+from ..formats.boundary_forms import leading_steps
 from ..formats.finishing import RANGES_KEY
 from ..graph import is_op, name_of
 from ..passes import simplify
@@ -177,7 +178,7 @@ def quantize_graph(
         fitted=statistics.samples,
         held_back=held_back,
         steps=taken,
-        float_ops=_listed_float_ops(parts, planner.fixed_grids),
+        float_ops=_listed_float_ops(calibrated, settings.targets),
         layers=[_describe(layer, parts, plan, statistics) for layer in parts.layers],
         warnings=warnings,
     )
@@ -191,7 +192,7 @@ def _checked_partition(model: ir.Model, settings: Settings) -> Partition:
                 f"no node matches '{pattern}', which was to be kept in float.\n"
                 f"Patterns match whole names, with * and ?. The first layers are {names}."
             )
-    parts = partition(model, settings.keep_float)
+    parts = partition(model, settings.keep_float, settings.targets)
     if not parts.layers:
         raise ModelError(
             "there is nothing to quantize: no convolution or dense layer with constant float "
@@ -212,10 +213,14 @@ def _unrounded_ranges(parts: Partition, statistics: Statistics) -> str:
     return json.dumps({n: statistics.extremes[n].range for n in names if n not in parts.sites})
 
 
-def _listed_float_ops(parts: Partition, pixel_grids: Mapping[str, Grid]) -> list[FloatOp]:
-    """Bringing pixels to their grid is part of quantizing the input."""
-    leading = set()
-    for name in pixel_grids:
+def _listed_float_ops(calibrated: Calibrated, target: Target) -> list[FloatOp]:
+    """Bringing pixels to their grid is part of quantizing the input. For a plain input, the
+    writer makes integers of what leads from there to the first rounding."""
+    parts, leading = calibrated.planner.parts, set()
+    for steps in map(leading_steps, calibrated.model.graph.inputs if target.plain_input else ()):
+        if steps and steps[-1].outputs[0] in parts.site_of:
+            leading.update(map(name_of, steps))
+    for name in calibrated.planner.fixed_grids:
         node = parts.sites[name].value.producer()
         while node is not None and node not in parts.integer:
             leading.add(name_of(node))

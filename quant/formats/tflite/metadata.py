@@ -1,21 +1,29 @@
 """The normalisation, labels and credits in a TFLite file's metadata, as `metadata_props`."""
 
 import io
+import json
 import re
 import zipfile
 import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from ..files import check_size
-from .tables import Table, damaged
+from .network import Network
+from .schema import METADATA_NAME, PROPERTIES_NAME
+from .tables import Table, damaged, pack
 
+_CREDITS = ("name", "description", "version", "author", "license")
+_LABELS_KEY, _LABELS_NAME = "model_info.labels", "labels.txt"
 _MAX_LABEL_BYTES = 2**24
 _LABEL_FILES = ("TENSOR_AXIS_LABELS", "TENSOR_VALUE_LABELS")
 
 
 def read_metadata(flatbuffer: bytes, whole_file: bytes) -> dict[str, str]:
     root = Table("ModelMetadata", flatbuffer)
-    credits = ("name", "description", "version", "author", "license")
-    found = {f"tflite.{key}": getattr(root, key) for key in credits}
+    found = {f"tflite.{key}": getattr(root, key) for key in _CREDITS}
     for graph in root.subgraphs[:1]:
         units = (unit.options for tensor in graph.inputs for unit in tensor.process_units)
         if normalisation := next(filter(None, units), None):
@@ -26,7 +34,7 @@ def read_metadata(flatbuffer: bytes, whole_file: bytes) -> dict[str, str]:
             lines = _packed_file(whole_file, name).decode("utf-8-sig", "replace").rstrip()
             # The key holds one word per class, and a blank line still stands for a class.
             labels = ["_".join(line.split()) or "_" for line in lines.splitlines()]
-            found["model_info.labels"] = " ".join(labels)
+            found[_LABELS_KEY] = " ".join(labels)
     return {key: value for key, value in found.items() if value}
 
 
@@ -40,3 +48,60 @@ def _packed_file(whole_file: bytes, name: str) -> bytes:
             return archive.read(name)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
         raise damaged(f"{name}, packed at its end, cannot be read") from error
+
+
+def read_properties(data: bytes) -> dict[str, str]:
+    found = json.loads(data)
+    if not isinstance(found, dict) or not all(isinstance(text, str) for text in found.values()):
+        raise damaged(f"the entry {PROPERTIES_NAME} is not a table of texts")
+    return found
+
+
+def metadata_entries(network: Network) -> dict[str, bytes]:
+    """All of `metadata_props` for us, and for other tools what TFLite has a place for."""
+    known = network.metadata
+    inputs: list[dict[str, Any]] = [{"name": tensor.name} for tensor in network.inputs]
+    outputs: list[dict[str, Any]] = [{"name": tensor.name} for tensor in network.outputs]
+    if len(inputs) == 1:
+        inputs[0] |= _image_fields(known)
+    if known.get(_LABELS_KEY):
+        outputs[0]["associated_files"] = [{"name": _LABELS_NAME, "type": "TENSOR_AXIS_LABELS"}]
+    root: dict[str, Any] = {
+        key: known[f"tflite.{key}"] for key in _CREDITS if f"tflite.{key}" in known
+    }
+    root |= {"subgraphs": [{"inputs": inputs, "outputs": outputs}], "min_parser_version": "1.0.0"}
+    return {
+        METADATA_NAME: pack("ModelMetadata", root, b"M001"),
+        PROPERTIES_NAME: json.dumps(known, sort_keys=True).encode(),
+    }
+
+
+def _image_fields(known: Mapping[str, str]) -> dict[str, Any]:
+    from ...feeding.hints import metadata_hints  # `feeding` imports this package
+
+    hints = next((hints for hints in metadata_hints(known) if hints.mean or hints.std), None)
+    if hints is None:
+        return {}
+    mean, std = np.broadcast_arrays(hints.mean or 0, hints.std or 1, [0])[:2]
+    step = -1 if hints.bgr and not hints.input_order else 1
+    unit = {
+        "options_type": "NormalizationOptions",
+        "options": {"mean": mean[::step], "std": std[::step]},
+    }
+    fields: dict[str, Any] = {"process_units": [unit]}
+    if hints.shape and not hints.bgr:  # the metadata has no name for BGR
+        colours = {"color_space": "RGB" if len(mean) == 3 else "GRAYSCALE"}
+        fields["content"] = {"properties_type": "ImageProperties", "properties": colours}
+    return fields
+
+
+def packed_labels(network: Network, model: bytes) -> bytes:
+    """`model`, followed by a zip archive of its labels if it has any."""
+    labels = network.metadata.get(_LABELS_KEY, "").split()
+    if not labels:
+        return model
+    file = io.BytesIO(model)
+    file.seek(0, io.SEEK_END)
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_LABELS_NAME), "".join(f"{label}\n" for label in labels))
+    return file.getvalue()

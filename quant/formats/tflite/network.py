@@ -12,7 +12,7 @@ from ....runtime import ModelError
 from ..files import check_size
 from ..shaped_builder import MAX_RANK, check_count
 
-_TYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
+TYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Network:
 
 
 def dtype_of(type_name: str) -> np.dtype:
-    if type_name not in _TYPES:
+    if type_name not in TYPES:
         raise ModelError(
             f"its type {type_name} is not supported. Export the model with float or 8-bit tensors."
         )

@@ -13,7 +13,7 @@ from . import layers, shaping
 from .step import Step, Translation
 
 # Operators that ONNX has under another name, perhaps followed by a fused activation.
-_RENAMED = {
+RENAMED = {
     "ABS": "Abs",
     "ADD": "Add",
     "ADD_N": "Sum",
@@ -126,7 +126,7 @@ def _densify(step: Step) -> Sequence[ir.Value]:
 
 
 OPERATORS: dict[str, Translation] = {
-    **{kind: partial(_renamed, op_type) for kind, op_type in _RENAMED.items()},
+    **{kind: partial(_renamed, op_type) for kind, op_type in RENAMED.items()},
     "ARG_MAX": partial(_arg_extreme, "ArgMax"),
     "ARG_MIN": partial(_arg_extreme, "ArgMin"),
     "AVERAGE_POOL_2D": partial(layers.pool, "AveragePool"),

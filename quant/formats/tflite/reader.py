@@ -11,9 +11,9 @@ import onnx_ir as ir
 from ....runtime import ModelError
 from ..files import check_size
 from ..shaped_builder import MAX_OPERATORS, blaming, check_count
-from .metadata import read_metadata
+from .metadata import read_metadata, read_properties
 from .network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
-from .schema import BUILTINS, METADATA_NAME, MODEL_IDENTIFIER, MODEL_VERSION
+from .schema import BUILTINS, METADATA_NAME, MODEL_IDENTIFIER, MODEL_VERSION, PROPERTIES_NAME
 from .tables import Table, damaged
 from .translate import translate
 
@@ -42,8 +42,12 @@ def read(path: Path) -> ir.Model:
     with blaming("its list of inputs and outputs"):
         inputs, outputs = ([*map(tensor_at, _indices(i))] for i in (graph.inputs, graph.outputs))
     with blaming("its metadata"):
-        found = [buffers[entry.buffer] for entry in model.metadata if entry.name == METADATA_NAME]
-        metadata = read_metadata(found[0].tobytes(), data) if found else {}
+        entries = {entry.name: entry.buffer for entry in reversed(model.metadata)}
+        metadata = {}
+        if METADATA_NAME in entries:
+            metadata |= read_metadata(buffers[entries[METADATA_NAME]].tobytes(), data)
+        if PROPERTIES_NAME in entries:
+            metadata |= read_properties(buffers[entries[PROPERTIES_NAME]].tobytes())
     return translate(Network(graph.name or "main", inputs, outputs, operators, metadata))
 
 

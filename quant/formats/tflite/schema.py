@@ -10,6 +10,7 @@ from dataclasses import dataclass
 MODEL_IDENTIFIER = b"TFL3"
 MODEL_VERSION = 3
 METADATA_NAME = "TFLITE_METADATA"
+PROPERTIES_NAME = "eightfold"  # the entry that holds a graph's `metadata_props`, as JSON
 
 _BUILTINS = """
 ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE
@@ -48,6 +49,8 @@ ENUMS: dict[str, dict[int, str]] = {
     "DimensionType": {0: "DENSE", 1: "SPARSE_CSR"},
     "IndexVector": {1: "Int32Vector", 2: "Uint16Vector", 3: "Uint8Vector"},
     "ProcessUnitOptions": {1: "NormalizationOptions"},
+    "ContentProperties": {2: "ImageProperties"},
+    "ColorSpace": {1: "RGB", 2: "GRAYSCALE"},
     "FileType": {2: "TENSOR_AXIS_LABELS", 3: "TENSOR_VALUE_LABELS"},
 }
 
@@ -99,7 +102,9 @@ ENUMS["BuiltinOptions"] = {number: name for number, (name, _) in _OPTIONS.items(
 
 _TABLES = {
     "Model": "version:u4 operator_codes:[OperatorCode] subgraphs:[SubGraph] description:str "
-    "buffers:[Buffer] _ metadata:[Metadata]",
+    "buffers:[Buffer] _ metadata:[Metadata] signature_defs:[SignatureDef]",
+    "SignatureDef": "inputs:[TensorMap] outputs:[TensorMap] key:str",
+    "TensorMap": "name:str tensor_index:u4",
     "OperatorCode": "deprecated_builtin_code:i1 custom_code:str version:i4=1 builtin_code:i4",
     "SubGraph": "tensors:[Tensor] inputs:[i4] outputs:[i4] operators:[Operator] name:str",
     "Buffer": "data:[u1] offset:u8 size:u8",
@@ -119,10 +124,12 @@ _TABLES = {
     **dict(_OPTIONS.values()),
     # The FlatBuffer inside the metadata entry METADATA_NAME.
     "ModelMetadata": "name:str description:str version:str subgraphs:[SubGraphMetadata] "
-    "author:str license:str",
+    "author:str license:str _ min_parser_version:str",
     "SubGraphMetadata": "name:str description:str inputs:[TensorMetadata] outputs:[TensorMetadata]",
-    "TensorMetadata": "name:str description:str _ _ process_units:[ProcessUnit] _ "
+    "TensorMetadata": "name:str description:str _ content:Content process_units:[ProcessUnit] _ "
     "associated_files:[AssociatedFile]",
+    "Content": "properties_type:ContentProperties properties:union",
+    "ImageProperties": "color_space:ColorSpace",
     "ProcessUnit": "options_type:ProcessUnitOptions options:union",
     "NormalizationOptions": "mean:[f4] std:[f4]",
     "AssociatedFile": "name:str description:str type:FileType",

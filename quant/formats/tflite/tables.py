@@ -1,6 +1,7 @@
-"""Reads FlatBuffer tables by the field names of `schema`."""
+"""Reads and writes FlatBuffer tables by the field names of `schema`."""
 
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import flatbuffers
@@ -11,6 +12,7 @@ from .schema import ENUMS, TABLES, Field
 
 MAX_STRING_BYTES = 2**16
 _MAX_TABLES = 2**20  # in one vector
+_BUFFER_ALIGNMENT = 16
 _OFFSET = struct.Struct("<I")
 
 
@@ -65,3 +67,49 @@ class Table:
         # With its closing zero, so that a file cut inside its last string is noticed.
         text = np.frombuffer(self._data, "u1", count + 1, start)[:-1]
         return text[:MAX_STRING_BYTES].tobytes().decode(errors="replace")
+
+
+def pack(kind: str, root: Mapping[str, Any], identifier: bytes) -> bytes:
+    """A FlatBuffer from fields by name: a table is a mapping, an enum its name."""
+    builder = flatbuffers.Builder()
+    builder.Finish(_pack_table(builder, kind, root), identifier)
+    return bytes(builder.Output())
+
+
+def _pack_table(builder: flatbuffers.Builder, kind: str, values: Mapping[str, Any]) -> int:
+    fields, offsets = TABLES[kind], {}
+    for name, value in values.items():
+        field = fields[name]
+        inner = values[f"{name}_type"] if field.type == "union" else field.type
+        if field.is_vector:
+            offsets[name] = _pack_vector(builder, inner, value)
+        elif inner == "str":
+            offsets[name] = builder.CreateString(value, errors="replace")
+        elif inner in TABLES:
+            offsets[name] = _pack_table(builder, inner, value)
+    builder.StartObject(max((field.slot for field in fields.values()), default=-1) + 1)
+    for name, value in values.items():
+        field = fields[name]
+        if name in offsets:
+            builder.PrependUOffsetTRelativeSlot(field.slot, offsets[name], 0)
+        elif field.type in ENUMS:
+            number = next(n for n, known in ENUMS[field.type].items() if known == value)
+            builder.PrependUint8Slot(field.slot, number, field.default)
+        else:
+            dtype = np.dtype(field.type)
+            prepend = getattr(builder, f"Prepend{dtype.name.title()}Slot")
+            prepend(field.slot, dtype.type(value).item(), field.default)
+    return builder.EndObject()
+
+
+def _pack_vector(builder: flatbuffers.Builder, kind: str, items: Any) -> int:
+    if isinstance(items, bytes):
+        builder.Prep(_BUFFER_ALIGNMENT, len(items))
+        return builder.CreateByteVector(items)
+    if kind not in TABLES:
+        return builder.CreateNumpyVector(np.asarray(items, f"<{kind}"))
+    tables = [_pack_table(builder, kind, item) for item in items]
+    builder.StartVector(4, len(tables), 4)
+    for table in reversed(tables):
+        builder.PrependUOffsetTRelative(table)
+    return builder.EndVector()

@@ -1,0 +1,161 @@
+"""Spells any function of one int8 tensor in TFLite's integer operators.
+
+Such a function is 256 numbers, so it is recognised by those and not by how it was written:
+x * Clip(x + 3, 0, 6) / 6 is one HARD_SWISH. Each operator rounds, so the fewest win.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from scipy.special import erf, expit
+
+from ....runtime.lowering.pointwise import FUNCTIONS
+from ...graph import is_op
+from ...passes.activations import clamp_of
+from ..finishing import FIXED_GRIDS, Encoding, covering
+from .network import Tensor
+from .write_layers import weighted_sums
+from .writing import INT32, Placed, Writing, encoding_of, ints, rounded_constant
+
+Emit = Callable[[Writing, Encoding], Tensor]
+
+# A lookup is exact, but accelerators and XNNPACK do not take it.
+_LOOKUP_COST = 3.5
+_MOST_SOURCES = 16  # keeps a long chain from taking quadratic time
+_KERNELS: list[tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]] = [
+    ("HARD_SWISH", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), None),
+    ("LOGISTIC", expit, FIXED_GRIDS["Sigmoid"]),
+    ("TANH", np.tanh, FIXED_GRIDS["Tanh"]),
+    ("GELU", lambda x: x / 2 * (1 + erf(x / np.sqrt(2))), None),
+]
+
+
+@dataclass(eq=False)
+class Curve:
+    """`values[code]` for each code of `root`. `sources` are the steps on the way, root first."""
+
+    root: Placed
+    values: np.ndarray
+    sources: tuple["Curve", ...] = ()
+    factors: tuple["Curve", ...] = ()  # if it is the product of two
+
+    def rounded(self, w: Writing, encoding: Encoding) -> Tensor:
+        return self._cheapest[1](w, encoding)
+
+    def _as_operand(self, w: Writing) -> Tensor:
+        if not self.sources:
+            return self.root.tensor
+        fixed = (
+            grid for _, f, grid in _KERNELS if any(self._is(f(s.values)) for s in self.sources)
+        )
+        return self.rounded(w, next(fixed, None) or covering(self.values.min(), self.values.max()))
+
+    @cached_property
+    def _cheapest(self) -> tuple[float, Emit]:
+        if not self.sources:
+            return 0, lambda w, encoding: w.converted(self.root.tensor, encoding)
+        return min(self._spellings(), key=lambda spelling: spelling[0])
+
+    def _spellings(self) -> Iterator[tuple[float, Emit]]:
+        yield _LOOKUP_COST, self._look_up
+        if not np.isfinite(self.values).all():
+            return
+        for source in self.sources:
+            if not np.isfinite(x := source.values).all():
+                continue
+            cost = source._cheapest[0] + 1
+            if line := self._clamped_line(x):
+                yield cost, partial(self._scale_and_clamp, source, *line)
+            for kind, function, fixed in _KERNELS:
+                if self._is(function(x)):
+                    yield cost, partial(_apply, kind, [source], fixed, {})
+            slope = self.values[x.argmin()] / x.min() if x.min() < 0 else 0
+            if slope > 0 and self._is(np.where(x < 0, slope * x, x)):
+                yield cost, partial(_apply, "LEAKY_RELU", [source], None, {"alpha": slope})
+        if self.factors:
+            cost = sum(factor._cheapest[0] for factor in self.factors) + 1
+            yield cost, partial(_apply, "MUL", self.factors, None, {})
+
+    def _is(self, values: np.ndarray) -> bool:
+        return bool(np.abs(values - self.values).max() <= 2e-4 * np.ptp(self.values))
+
+    def _clamped_line(self, x: np.ndarray) -> tuple[float, float] | None:
+        y = self.values
+        inside = (y > y.min()) & (y < y.max())
+        if len(np.unique(x[inside])) < 2:
+            return None
+        gain, shift = np.polyfit(x[inside], y[inside], 1)
+        return (gain, shift) if self._is(np.clip(gain * x + shift, y.min(), y.max())) else None
+
+    def _scale_and_clamp(
+        self, source: "Curve", gain: float, shift: float, w: Writing, encoding: Encoding
+    ) -> Tensor:
+        line = gain * source.values + shift
+        if np.allclose(line, source.values, 0, encoding[0] / 100):
+            y = source.rounded(w, encoding)
+        else:
+            x = source._as_operand(w)
+            image = (
+                x
+                if len(x.shape) == 4
+                else w.reshape(x, [1, 1, int(np.prod(x.shape[:-1])), *(x.shape[-1:] or [1])])
+            )
+            y = w.reshape(weighted_sums(w, image, gain, shift, encoding), x.shape)
+        for kind, end in (("MAXIMUM", np.min), ("MINIMUM", np.max)):
+            bound, reached = (rounded_constant(end(v), encoding) for v in (self.values, line))
+            if bound.data != reached.data:  # or else saturation clamps it
+                y = w.move(kind, y, y.shape, bound)
+        return y
+
+    def _look_up(self, w: Writing, encoding: Encoding) -> Tensor:
+        x, table = self.root.tensor, rounded_constant(np.nan_to_num(self.values), encoding)
+        codes = w.op("CAST", [x], x.shape, None, INT32)
+        return w.move("GATHER", table, x.shape, w.move("ADD", codes, x.shape, ints(128)))
+
+
+def _apply(
+    kind: str,
+    operands: "tuple[Curve, ...] | list[Curve]",
+    fixed: Encoding | None,
+    options: dict[str, Any],
+    w: Writing,
+    encoding: Encoding,
+) -> Tensor:
+    tensors = [curve._as_operand(w) for curve in operands]
+    return w.converted(
+        w.op(kind, tensors, tensors[0].shape, fixed or encoding, **options), encoding
+    )
+
+
+def identity(root: Placed) -> Curve:
+    encoding = encoding_of(root.tensor)
+    assert encoding is not None
+    return Curve(root, encoding[0] * (np.arange(256.0) - encoding[1]))
+
+
+def follow(w: Writing, node: ir.Node, curves: dict[ir.Value, Curve]) -> Curve | None:
+    """The node's result as a curve, if its operands are numbers and curves of one tensor."""
+    bounds = clamp_of(node)
+    if not (bounds or is_op(node, *FUNCTIONS.keys() - {"Clip"})):
+        return None
+    inputs, operands = node.inputs[: 1 if bounds else None], []
+    parents = [curves[value] for value in inputs if value in curves]
+    if len({parent.root for parent in parents}) != 1:
+        return None
+    for value in inputs:
+        array = w.array(value)
+        if value is not None and value in curves:
+            operands.append(curves[value].values)
+        elif array is not None and array.size == 1 and array.ndim <= len(parents[0].root.perm):
+            operands.append(np.float64(array.item()))
+        else:
+            return None
+    with np.errstate(all="ignore"):
+        values = operands[0].clip(*bounds) if bounds else FUNCTIONS[node.op_type](node, *operands)
+    sources = tuple(dict.fromkeys(s for parent in parents for s in (*parent.sources, parent)))
+    factors = tuple(parents) if is_op(node, "Mul") and len(parents) == 2 else ()
+    return Curve(parents[0].root, values, sources[:1] + sources[1:][-_MOST_SOURCES:], factors)

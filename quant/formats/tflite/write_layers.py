@@ -1,0 +1,296 @@
+"""Convolutions, dense layers and pools as TFLite operators."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ....calib.window import Window
+from ...graph import attribute, name_of, operand
+from ..finishing import Encoding, covering
+from .network import Grid, Tensor
+from .writing import (
+    FLOAT,
+    INT8,
+    INT32,
+    NHWC,
+    Codes,
+    NodeWriter,
+    Placed,
+    UnwritableError,
+    Writing,
+    constant,
+    dims,
+    encoding_of,
+    in_order,
+    ints,
+    rounded_constant,
+)
+
+_NWC = (0, 2, 1)
+_GAIN_CODE = 32  # two of them stay within the pair rule, and a bias gets fine steps
+
+
+def layer_operands(
+    x: Tensor, weights: Codes | np.ndarray, bias: np.ndarray | None, axis: int, name: str
+) -> list[Tensor]:
+    """The weights and bias for the input `x`. Outputs are counted along `axis`."""
+    outputs = (weights.steps if isinstance(weights, Codes) else weights).shape[axis]
+    bias = np.broadcast_to(np.zeros(1) if bias is None else bias.ravel(), outputs)
+    if not isinstance(weights, Codes):
+        pairs = ((weights, "weight"), (bias, "bias"))
+        return [constant(array.astype(FLOAT), f"{name}.{role}") for array, role in pairs]
+    assert x.grid is not None
+    by_output = np.moveaxis(weights.scales, axis, 0).reshape(outputs, -1).astype(FLOAT)
+    scales = by_output.max(axis=1)
+    if np.any((by_output != scales[:, None]) & (by_output != 0)):
+        raise UnwritableError("its weights have more than one scale for an output channel")
+    if np.abs(weights.steps).max() > 127:
+        raise UnwritableError("its weights reach further than 127 steps from their zero point")
+    bias_scales, zeros = x.grid.scale * scales, np.zeros(outputs, INT8)
+    codes = np.rint(bias / bias_scales.astype(np.float64)).clip(1 - 2**31, 2**31 - 1)
+    return [
+        constant(weights.steps.astype(INT8), f"{name}.weight", Grid(scales, zeros, axis)),
+        constant(codes.astype(INT32), f"{name}.bias", Grid(bias_scales, zeros, 0)),
+    ]
+
+
+def weighted_sums(
+    w: Writing,
+    x: Tensor,
+    gain: float,
+    shift: float,
+    encoding: Encoding | None,
+    kernel: Sequence[int] = (1, 1),
+    shape: Sequence[int] | None = None,
+    **window: Any,
+) -> Tensor:
+    """gain * (the sum over each window) + shift, with one rounding: a depthwise convolution."""
+    full = (1, *kernel, x.shape[3])
+    weights: Codes | np.ndarray = np.full(full, gain)
+    if encoding:
+        weights = Codes(np.sign(weights) * _GAIN_CODE, np.abs(weights) / _GAIN_CODE)
+    operands = layer_operands(x, weights, np.array(shift), 3, w.name)
+    options = {"padding": "VALID", "stride_h": 1, "stride_w": 1, "depth_multiplier": 1} | window
+    return w.op("DEPTHWISE_CONV_2D", [x, *operands], shape or x.shape, encoding, **options)
+
+
+class _Layer:
+    """A layer's input, and its weights in whichever form it will run with."""
+
+    def __init__(self, w: Writing, node: ir.Node) -> None:
+        self._w, self._node = w, node
+        codes = w.codes.get(node.inputs[1]) if node.inputs[1] else None
+        self.encoding = codes and w.encoding_after(node)
+        self.source = w.source(node, self.encoding)
+        self.arrays = list(codes) if codes and self.encoding else [w.required(node.inputs[1])]
+        self.result, self.activation = w.fuse_activation(node)
+
+    def operands(self, x: Tensor, arrays: Sequence[np.ndarray], axis: int = 0) -> list[Tensor]:
+        weights = Codes(*arrays) if self.encoding else arrays[0]
+        bias = operand(self._node, 2) and self._w.required(self._node.inputs[2])
+        return layer_operands(x, weights, bias, axis, name_of(self._node))
+
+
+def _image(w: Writing, placed: Placed) -> Tensor:
+    """As NHWC. A signal with one spatial axis becomes an image of one row."""
+    if len(placed.perm) == 4:
+        return w.arranged(placed, NHWC)
+    if len(placed.perm) != 3:
+        raise UnwritableError("it has more than two spatial axes")
+    x = w.arranged(placed, _NWC)
+    return w.reshape(x, [x.shape[0], 1, *x.shape[1:]])
+
+
+def _image_shape(value: ir.Value) -> list[int]:
+    batch, channels, *space = dims(value)
+    return [batch, *_two(space, 1), channels]
+
+
+def _place_image(w: Writing, value: ir.Value, y: Tensor) -> None:
+    perm = NHWC if len(dims(value)) == 4 else _NWC
+    w.placed[value] = Placed(w.reshape(y, [dims(value)[axis] for axis in perm]), perm)
+
+
+def _two(sizes: Sequence[int], fill: int) -> list[int]:
+    return [fill, *sizes][-2:]
+
+
+def _window(node: ir.Node, kernel: Sequence[int]) -> Window:
+    inputs, outputs = (tuple(dims(value)[2:]) for value in (node.inputs[0], node.outputs[0]))
+    return Window.of(node, tuple(kernel), inputs, outputs)
+
+
+def _named_padding(window: Window) -> str | None:
+    if not any(window.before + window.after):
+        return "VALID"
+    fills = all(
+        o == -(-i // s)
+        for i, o, s in zip(window.inputs, window.outputs, window.strides, strict=True)
+    )
+    centred = all(0 <= a - b <= 1 for b, a in zip(window.before, window.after, strict=True))
+    return "SAME" if fills and centred else None
+
+
+def _padded(
+    w: Writing, x: Tensor, window: Window, lowest: bool = False
+) -> tuple[Tensor, dict[str, Any]]:
+    """The input, with any padding that TFLite has no name for, and the window's options."""
+    (stride_h, stride_w), padding = _two(window.strides, 1), _named_padding(window)
+    options = {"padding": padding or "VALID", "stride_h": stride_h, "stride_w": stride_w}
+    if padding is not None:
+        return x, options
+    pads = np.array([[0, *_two(side, 0), 0] for side in (window.before, window.after)]).T
+    shape = (x.shape + pads.sum(axis=1)).tolist()
+    if not lowest or (x.grid and x.grid.zero_point == -128):
+        return w.move("PAD", x, shape, ints(pads)), options
+    fill = np.array(-128, INT8) if x.grid else np.array(np.finfo(FLOAT).min)
+    return w.move("PADV2", x, shape, ints(pads), constant(fill, grid=x.grid)), options
+
+
+def _channels_last(filters: np.ndarray) -> np.ndarray:
+    """[output, input, *kernel] to [output, height, width, input]."""
+    return filters.reshape(*filters.shape[:2], *_two(filters.shape[2:], 1)).transpose(NHWC)
+
+
+def _conv(w: Writing, node: ir.Node) -> None:
+    layer = _Layer(w, node)
+    x, window = _image(w, layer.source), _window(node, layer.arrays[0].shape[2:])
+    x, options = _padded(w, x, window)
+    options["dilation_h_factor"], options["dilation_w_factor"] = _two(window.dilations, 1)
+    filters, shape = list(map(_channels_last, layer.arrays)), _image_shape(layer.result)
+    if attribute(node, "group", 1) == x.shape[3] > 1:
+        kind, options["depth_multiplier"] = "DEPTHWISE_CONV_2D", shape[3] // x.shape[3]
+        operands = layer.operands(x, [array.swapaxes(0, 3) for array in filters], 3)
+    else:
+        kind, operands = "CONV_2D", layer.operands(x, filters)
+    y = w.op(kind, [x, *operands], shape, layer.encoding, activation=layer.activation, **options)
+    _place_image(w, layer.result, y)
+
+
+def _conv_transpose(w: Writing, node: ir.Node) -> None:
+    """TFLite's has no groups or dilations, so zeros fill the kernel in their place."""
+    layer, groups = _Layer(w, node), attribute(node, "group", 1)
+    x, shape = _image(w, layer.source), _image_shape(layer.result)
+    strides, dilations = (_two(attribute(node, key, [1, 1]), 1) for key in ("strides", "dilations"))
+
+    def dense(stored: np.ndarray) -> np.ndarray:
+        filters = _channels_last(stored.swapaxes(0, 1))
+        span = (np.array(filters.shape[1:3]) - 1) * dilations + 1
+        full = np.zeros((groups, len(filters), *span, groups, x.shape[3] // groups), stored.dtype)
+        for group, part in enumerate(np.split(filters, groups, axis=3)):
+            full[group, :, :: dilations[0], :: dilations[1], group] = part
+        return full.reshape(-1, *span, x.shape[3])
+
+    weights, bias = layer.operands(x, list(map(dense, layer.arrays)))
+    sizes, wanted = np.array(x.shape[1:3]), np.array(shape[1:3])
+    whole = (sizes - 1) * strides + weights.shape[1:3]
+    pads, mode = attribute(node, "pads", [0] * 4), attribute(node, "auto_pad", "")
+    before = np.array(_two(pads[: len(pads) // 2], 0))
+    if mode.startswith("SAME") or attribute(node, "output_shape"):
+        excess = whole + _two(attribute(node, "output_padding", [0, 0]), 0) - wanted
+        before = (np.maximum(excess, 0) + (mode != "SAME_UPPER")) // 2
+    is_same = np.all((wanted == sizes * strides) & (before == np.maximum(whole - wanted, 0) // 2))
+    made = shape if is_same else [shape[0], *np.maximum(whole, before + wanted).tolist(), shape[3]]
+    options: dict[str, Any] = {"padding": "SAME" if is_same else "VALID"}
+    options |= {"activation": layer.activation, "stride_h": strides[0], "stride_w": strides[1]}
+    y = w.op("TRANSPOSE_CONV", [ints(made), weights, x, bias], made, layer.encoding, **options)
+    if made != shape:
+        y = w.move("SLICE", y, shape, ints([0, *before, 0]), ints(shape))
+    _place_image(w, layer.result, y)
+
+
+def _dense(w: Writing, node: ir.Node) -> None:
+    weights = w.array(node.inputs[1])
+    if node.op_type == "MatMul" and (weights is None or weights.ndim != 2):
+        return _matrix_product(w, node)
+    bias = w.array(operand(node, 2))
+    is_plain = all(attribute(node, key, 1) == 1 for key in ("alpha", "beta"))
+    if not is_plain or (bias is not None and math.prod(bias.shape[:-1]) > 1):
+        raise UnwritableError("it has factors alpha or beta, or a bias for each row")
+    layer, perm = _Layer(w, node), in_order(len(dims(node.inputs[0])))
+    x = w.arranged(layer.source, perm[::-1] if attribute(node, "transA", 0) else perm)
+    rows = [array if attribute(node, "transB", 0) else array.T for array in layer.arrays]
+    operands = layer.operands(x, [r[:, w.feature_orders.get(node, slice(None))] for r in rows])
+    options = {"activation": layer.activation, "keep_num_dims": len(perm) != 2}
+    y = w.op("FULLY_CONNECTED", [x, *operands], dims(layer.result), layer.encoding, **options)
+    w.placed[layer.result] = Placed(y, perm)
+
+
+def _matrix_product(w: Writing, node: ir.Node) -> None:
+    if not all(2 <= len(dims(value)) <= 5 for value in node.inputs):
+        raise UnwritableError("a factor has fewer than 2 axes, or more than 5")
+    factors = [w.arranged(w.real(value), in_order(len(dims(value)))) for value in node.inputs]
+    shape = dims(node.outputs[0])
+    w.placed[node.outputs[0]] = Placed(w.op("BATCH_MATMUL", factors, shape), in_order(len(shape)))
+
+
+def _pool_window(node: ir.Node) -> tuple[Window, dict[str, int]]:
+    window = _window(node, attribute(node, "kernel_shape"))
+    if max(window.dilations) > 1:
+        raise UnwritableError("its window is dilated")
+    height, width = _two(window.kernel, 1)
+    return window, {"filter_height": height, "filter_width": width}
+
+
+def _max_pool(w: Writing, node: ir.Node) -> None:
+    if any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
+        raise UnwritableError("it also gives the indices of its maxima")
+    x, (window, kernel) = _image(w, w.stored(node.inputs[0])), _pool_window(node)
+    x, options = _padded(w, x, window, lowest=True)
+    y = w.move("MAX_POOL_2D", x, _image_shape(node.outputs[0]), **options, **kernel)
+    _place_image(w, node.outputs[0], y)
+
+
+def _average_pool(w: Writing, node: ir.Node) -> None:
+    """TFLite's pool cannot rescale, and never counts padding. A depthwise convolution does both."""
+    encoding, (window, kernel) = w.encoding_after(node), _pool_window(node)
+    x, shape = _image(w, w.source(node, encoding)), _image_shape(node.outputs[0])
+    taps, inside = math.prod(window.kernel), _taps_counted(node, window, False)
+    counted = _taps_counted(node, window, attribute(node, "count_include_pad", 0))
+    fits = _named_padding(window) and np.array_equal(counted, inside)
+    x, options = _padded(w, x, window)
+    if fits and (encoding_of(x) == encoding or counted.min() < taps):
+        y = w.converted(w.move("AVERAGE_POOL_2D", x, shape, **options, **kernel), encoding)
+    else:
+        y = weighted_sums(w, x, 1 / taps, 0, encoding, list(kernel.values()), shape, **options)
+        if counted.min() < taps:
+            gains = (taps / counted).astype(FLOAT).reshape(1, *shape[1:3], 1)
+            whole_steps = covering(0, 255 / max(255 // gains.max(), 1))  # so that 1 is exact
+            factor = rounded_constant(gains, whole_steps) if encoding else constant(gains)
+            y = w.op("MUL", [y, factor], shape, encoding)
+    _place_image(w, node.outputs[0], y)
+
+
+def _taps_counted(node: ir.Node, window: Window, with_padding: bool) -> np.ndarray:
+    """For each output. What hangs over the stated padding never counts."""
+    counts, pads = np.ones(()), attribute(node, "pads")
+    after = window.after if attribute(node, "auto_pad", "").startswith("SAME") else pads
+    for axis, size in enumerate(window.inputs):
+        starts = np.arange(window.outputs[axis]) * window.strides[axis] - window.before[axis]
+        end = size + (after[axis - len(window.inputs)] if with_padding and after else 0)
+        first = starts if with_padding else starts.clip(0)
+        counts = np.multiply.outer(counts, np.minimum(starts + window.kernel[axis], end) - first)
+    return counts.clip(1)
+
+
+def _local_response(w: Writing, node: ir.Node) -> None:
+    x, size = _image(w, w.real(node.inputs[0])), attribute(node, "size")
+    if size % 2 == 0:
+        raise UnwritableError("its size is even")
+    options = {"radius": size // 2, "alpha": attribute(node, "alpha", 1e-4) / size}
+    options |= {"beta": attribute(node, "beta", 0.75), "bias": attribute(node, "bias", 1.0)}
+    _place_image(w, node.outputs[0], w.op("LOCAL_RESPONSE_NORMALIZATION", [x], x.shape, **options))
+
+
+WRITERS: dict[str, NodeWriter] = {
+    "AveragePool": _average_pool,
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "Gemm": _dense,
+    "LRN": _local_response,
+    "MatMul": _dense,
+    "MaxPool": _max_pool,
+}

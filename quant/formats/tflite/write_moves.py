@@ -1,0 +1,223 @@
+"""The operators that only select or move elements. They keep their input's grid."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph import attribute, is_op, operand
+from ..finishing import RESHAPES
+from .write_resize import resize
+from .writing import (
+    NHWC,
+    Codes,
+    NodeWriter,
+    Perm,
+    Placed,
+    UnwritableError,
+    Writing,
+    constant,
+    dims,
+    in_order,
+    ints,
+    rounded_constant,
+)
+
+
+def _transpose(w: Writing, node: ir.Node) -> None:
+    source, result = node.inputs[0], node.outputs[0]
+    order = list(attribute(node, "perm", in_order(len(dims(source)))[::-1]))
+    if source is not None and source in w.codes:
+        w.codes[result] = Codes(*(array.transpose(order) for array in w.codes[source]))
+    else:
+        x, perm = w.stored(source)
+        w.placed[result] = Placed(x, tuple(map(order.index, perm)))
+
+
+def _reshape(w: Writing, node: ir.Node) -> None:
+    source, result = node.inputs[0], node.outputs[0]
+    before, after = dims(source), dims(result)
+    if source is not None and source in w.codes:
+        w.codes[result] = Codes(*(array.reshape(after) for array in w.codes[source]))
+        return
+    x, held = w.stored(source)
+    perm = _order_after_reshape(before, held, after)
+    layers = list(_readers(result))
+    flattens = len(after) == 2 and after[0] == before[0] and held[0] == 0
+    if perm is None and flattens and all(_takes_any_order(w, layer) for layer in layers):
+        order = np.arange(after[1]).reshape(1, *before[1:]).transpose(held).ravel()
+        w.feature_orders |= dict.fromkeys(filter(None, layers), order)
+    elif perm is None:
+        x = w.arranged(Placed(x, held), in_order(len(before)))
+    perm = perm or in_order(len(after))
+    w.placed[result] = Placed(w.reshape(x, [after[axis] for axis in perm]), perm)
+
+
+def _order_after_reshape(before: Sequence[int], held: Perm, after: Sequence[int]) -> Perm | None:
+    """The order in which the same bytes hold the result, if there is one.
+
+    A reshape turns runs of axes into other runs. Each must lie together as it is held.
+    """
+    long = [axis for axis in held if before[axis] != 1]
+    if long == sorted(long):
+        return in_order(len(after))
+    runs, start = [], 0
+    pending: list[int] = []
+    for axis in sorted(long):
+        pending.append(axis)
+        sizes = [math.prod(after[:end]) for end in range(len(after) + 1)]
+        if math.prod(before[: axis + 1]) in sizes:
+            end = len(after) if axis == max(long) else sizes.index(math.prod(before[: axis + 1]))
+            at = long.index(pending[0])
+            if long[at : at + len(pending)] != pending:
+                return None
+            runs.append((at, range(start, end)))
+            start, pending = end, []
+    order = [axis for _, axes in sorted(runs) for axis in axes]
+    return tuple(sorted(order, key=lambda axis: (axis, after[0]) != (0, 1)))  # a batch of 1 leads
+
+
+def _readers(value: ir.Value) -> Iterator[ir.Node | None]:
+    """Seen through rounding. None stands for the model's caller."""
+    if value.is_graph_output():
+        yield None
+    for node in value.consumers():
+        if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+            yield from _readers(node.outputs[0])
+        else:
+            yield node
+
+
+def _takes_any_order(w: Writing, node: ir.Node | None) -> bool:
+    if node is None or not is_op(node, "Gemm", "MatMul") or attribute(node, "transA", 0):
+        return False
+    weights = node.inputs[1]
+    maker = weights and weights.producer()
+    stored = w.array(maker.inputs[0] if maker and is_op(maker, "DequantizeLinear") else weights)
+    return stored is not None and stored.ndim == 2
+
+
+def _sliced(w: Writing, placed: Placed, ranges: Sequence[range]) -> Placed:
+    kept = [ranges[axis] for axis in placed.perm]
+    shape, starts = list(map(len, kept)), ints([r.start for r in kept])
+    if 0 in shape or len(shape) > 5:
+        raise UnwritableError("its result is empty, or has more than 5 axes")
+    if all(r.step == 1 for r in kept):
+        return Placed(w.move("SLICE", placed.tensor, shape, starts, ints(shape)), placed.perm)
+    operands = (starts, ints([r.stop for r in kept]), ints([r.step for r in kept]))
+    to_the_start = sum(1 << axis for axis, r in enumerate(kept) if r.stop < 0)
+    y = w.move("STRIDED_SLICE", placed.tensor, shape, *operands, end_mask=to_the_start)
+    return Placed(y, placed.perm)
+
+
+def _slice(w: Writing, node: ir.Node) -> None:
+    ranges = list(map(range, dims(node.inputs[0])))
+    starts, ends = (w.required(node.inputs[index]).tolist() for index in (1, 2))
+    axes = w.required(node.inputs[3]).tolist() if operand(node, 3) else range(len(starts))
+    steps = w.required(node.inputs[4]).tolist() if operand(node, 4) else [1] * len(starts)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        ranges[axis] = ranges[axis][start:end:step]
+    w.placed[node.outputs[0]] = _sliced(w, w.stored(node.inputs[0]), ranges)
+
+
+def _split(w: Writing, node: ir.Node) -> None:
+    ranges, axis, start = list(map(range, dims(node.inputs[0]))), attribute(node, "axis", 0), 0
+    for result in node.outputs:
+        ranges[axis] = range(start, start := start + dims(result)[axis])
+        w.placed[result] = _sliced(w, w.stored(node.inputs[0]), ranges)
+
+
+def common_order(operands: Sequence[Placed], rank: int) -> Perm:
+    """The order of axes for operands that must share one: NHWC if any has it."""
+    full = [x for x in operands if len(x.perm) == rank and x.tensor.data is None]
+    best = max(full, key=lambda x: (x.perm == NHWC, math.prod(x.tensor.shape)), default=None)
+    return in_order(rank) if best is None else best.perm
+
+
+def _concat(w: Writing, node: ir.Node) -> None:
+    """On integers the parts must have the result's grid, so each is requantized to it."""
+    shape, encoding = dims(node.outputs[0]), w.encoding_after(node, None)
+    parts = [w.stored(value) for value in node.inputs]
+    perm, tensors = common_order(parts, len(shape)), []
+    for part in parts:
+        if part.tensor.data is not None:
+            array = part.tensor.data.transpose(perm)
+            tensors.append(rounded_constant(array, encoding) if encoding else constant(array))
+        else:
+            tensors.append(w.converted(w.arranged(part, perm), encoding))
+    axis, held = perm.index(attribute(node, "axis") % len(shape)), [shape[a] for a in perm]
+    y = w.op("CONCATENATION", tensors, held, encoding, tensors[0].dtype, axis=axis)
+    w.placed[node.outputs[0]] = Placed(y, perm)
+
+
+def _pad(w: Writing, node: ir.Node) -> None:
+    mode, fill = attribute(node, "mode", "constant"), operand(node, 2)
+    fill = w.required(fill) if fill and mode == "constant" else np.zeros(())
+    x, perm = w.real(node.inputs[0]) if fill.any() else w.stored(node.inputs[0])
+    pads = np.zeros((len(perm), 2), int)
+    axes = w.required(node.inputs[3]) if operand(node, 3) else slice(None)
+    pads[axes] = w.required(node.inputs[1]).reshape(2, -1).T
+    if pads.min() < 0:
+        raise UnwritableError("it has negative pads")
+    pads = pads[list(perm)]
+    shape = (x.shape + pads.sum(axis=1)).tolist()
+    if fill.any():
+        x = w.move("PADV2", x, shape, ints(pads), constant(fill.reshape(()).astype(x.dtype)))
+    elif mode == "constant":
+        x = w.move("PAD", x, shape, ints(pads))
+    elif mode == "reflect":
+        x = w.move("MIRROR_PAD", x, shape, ints(pads), mode="REFLECT")
+    else:
+        for axis in np.flatnonzero(pads.any(axis=1)).tolist():
+            x = w.gather(x, np.pad(np.arange(x.shape[axis]), pads[axis], mode), axis)
+    w.placed[node.outputs[0]] = Placed(x, perm)
+
+
+def _gather(w: Writing, node: ir.Node) -> None:
+    placed, indices = w.stored(node.inputs[0]), w.required(node.inputs[1])
+    axis = attribute(node, "axis", 0) % len(placed.perm)
+    if indices.ndim != 1:
+        placed = Placed(w.arranged(placed, in_order(len(placed.perm))), in_order(len(placed.perm)))
+    y = w.gather(placed.tensor, indices % dims(node.inputs[0])[axis], placed.perm.index(axis))
+    w.placed[node.outputs[0]] = Placed(
+        y, placed.perm if indices.ndim == 1 else in_order(len(y.shape))
+    )
+
+
+def _repeat(w: Writing, node: ir.Node) -> None:
+    """Tile, and Expand, which tiles axes of length 1."""
+    shape, placed = dims(node.outputs[0]), w.stored(node.inputs[0])
+    x, perm = placed
+    if len(perm) < len(shape):
+        x = w.arranged(placed, in_order(len(perm)))
+        x, perm = w.reshape(x, [1] * (len(shape) - len(perm)) + list(x.shape)), in_order(len(shape))
+    held = [shape[axis] for axis in perm]
+    w.placed[node.outputs[0]] = Placed(
+        w.move("TILE", x, held, ints(np.divide(held, x.shape))), perm
+    )
+
+
+def _move_blocks(w: Writing, node: ir.Node) -> None:
+    x, size = w.arranged(w.stored(node.inputs[0]), NHWC), attribute(node, "blocksize")
+    if attribute(node, "mode") == "CRD":
+        x = w.gather(x, np.arange(x.shape[3]).reshape(-1, size**2).T.ravel(), 3)
+    kind = "DEPTH_TO_SPACE" if node.op_type == "DepthToSpace" else "SPACE_TO_DEPTH"
+    shape = [dims(node.outputs[0])[axis] for axis in NHWC]
+    w.placed[node.outputs[0]] = Placed(w.move(kind, x, shape, block_size=size), NHWC)
+
+
+WRITERS: dict[str, NodeWriter] = {
+    **dict.fromkeys(RESHAPES, _reshape),
+    "Concat": _concat,
+    "DepthToSpace": _move_blocks,
+    "Expand": _repeat,
+    "Gather": _gather,
+    "Pad": _pad,
+    "Resize": resize,
+    "Slice": _slice,
+    "SpaceToDepth": _move_blocks,
+    "Split": _split,
+    "Tile": _repeat,
+    "Transpose": _transpose,
+}

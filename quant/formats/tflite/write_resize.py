@@ -1,0 +1,83 @@
+"""Resize as one of TFLite's two resizes, or as a choice of rows and columns."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph import attribute, operand
+from .writing import NHWC, Placed, UnwritableError, Writing, dims, in_order, ints
+
+# TFLite's ways to sample, as (align_corners, half_pixel_centers), by their names in ONNX.
+_SAMPLINGS = {
+    "asymmetric": (False, False),
+    "half_pixel": (False, True),
+    "align_corners": (True, False),
+}
+_NEAREST = {
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+}
+
+
+def resize(w: Writing, node: ir.Node) -> None:
+    """Takes whichever of TFLite's samplings reads the same places. Names would not tell: they
+    differ for some sizes and agree for others."""
+    before, after, mode = (
+        dims(node.inputs[0]),
+        dims(node.outputs[0]),
+        attribute(node, "mode", "nearest"),
+    )
+    if mode == "cubic" or attribute(node, "antialias", 0):
+        raise UnwritableError("it is cubic or antialiased")
+    ratios, scales = np.divide(after, before), w.array(operand(node, 2))
+    if scales is not None and scales.size:
+        ratios[list(attribute(node, "axes", range(len(before))))] = scales
+    sampling = attribute(node, "coordinate_transformation_mode", "half_pixel")
+    rounding = attribute(node, "nearest_mode", "round_prefer_floor") if mode == "nearest" else None
+    wanted = [
+        _places(sampling, rounding, *axis) for axis in zip(before, after, ratios, strict=True)
+    ]
+    encoding = w.encoding_after(node)
+    placed = w.stored(node.inputs[0]) if rounding else w.source(node, encoding)
+    perm = NHWC if before[:2] == after[:2] else in_order(4)
+    for name, (corners, centres) in _SAMPLINGS.items() if len(before) == 4 else ():
+        theirs = rounding and ("floor" if name == "asymmetric" else "round_prefer_ceil")
+        offered = [_places(name, theirs, n, m, m / n) for n, m in zip(before, after, strict=True)]
+        keeps_rest = all(before[axis] == after[axis] for axis in perm[::3])
+        if keeps_rest and all(
+            np.allclose(a, b, 0, 1e-3) for a, b in zip(wanted, offered, strict=True)
+        ):
+            kind = "RESIZE_NEAREST_NEIGHBOR" if rounding else "RESIZE_BILINEAR"
+            shape, options = (
+                [after[a] for a in perm],
+                {"align_corners": corners, "half_pixel_centers": centres},
+            )
+            y = w.move(kind, w.arranged(placed, perm), shape, ints(shape[1:3]), **options)
+            w.placed[node.outputs[0]] = Placed(y, perm)
+            return
+    if not rounding:
+        raise UnwritableError("it interpolates at places that TFLite's resize does not")
+    x = placed.tensor
+    for at, axis in enumerate(placed.perm):
+        x = (
+            x
+            if np.array_equal(wanted[axis], range(before[axis]))
+            else w.gather(x, wanted[axis], at)
+        )
+    w.placed[node.outputs[0]] = Placed(x, placed.perm)
+
+
+def _places(sampling: str, rounding: str | None, size: int, count: int, ratio: float) -> np.ndarray:
+    """Where on an axis of `size` each of `count` outputs is read."""
+    index = np.arange(count)
+    centred = (index + 0.5) / ratio - 0.5
+    places = {
+        "asymmetric": index / ratio,
+        "half_pixel": centred,
+        "pytorch_half_pixel": centred * (count > 1),
+        "align_corners": index * (size - 1) / max(count - 1, 1),
+    }.get(sampling)
+    if places is None:
+        raise UnwritableError(f"its coordinate_transformation_mode is {sampling}")
+    return (_NEAREST[rounding](places.round(6)) if rounding else places).clip(0, size - 1)

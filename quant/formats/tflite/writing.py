@@ -1,0 +1,180 @@
+"""The state of a graph on its way to TFLite: where each ONNX value is, and in what form."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph import constant_of, name_of, sole_consumer
+from ...passes.activations import clamp_of
+from ..finishing import Encoding, encoding_in, quantizer_after
+from .network import Grid, Operator, Tensor
+
+Perm = tuple[int, ...]
+NHWC = (0, 2, 3, 1)
+FLOAT, INT8, INT32 = np.dtype("f4"), np.dtype("i1"), np.dtype("i4")
+_FUSED = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+
+
+class UnwritableError(Exception):
+    """TFLite has no form of this node. The message says what stands in the way."""
+
+
+class Placed(NamedTuple):
+    """`tensor` holds a value with its axes in the order `perm`, so a Transpose costs nothing."""
+
+    tensor: Tensor
+    perm: Perm
+
+
+class Codes(NamedTuple):
+    """A quantized constant. Both arrays have its shape, and `steps` count from the zero point."""
+
+    steps: np.ndarray
+    scales: np.ndarray
+
+
+def grid_for(encoding: Encoding, dtype: np.dtype = INT8) -> Grid:
+    zero_point = encoding[1] - 128 * (dtype == INT8)
+    return Grid(np.array(encoding[0], FLOAT), np.array(zero_point, dtype), 0)
+
+
+def encoding_of(tensor: Tensor) -> Encoding | None:
+    if tensor.grid is None:
+        return None
+    return float(tensor.grid.scale), int(tensor.grid.zero_point) + 128 * (tensor.dtype == INT8)
+
+
+def dims(value: ir.Value | None) -> list[int]:
+    if value is None or value.shape is None or not value.shape.is_static():
+        raise UnwritableError("one of its sizes is known only at run time")
+    return list(value.shape.numpy())
+
+
+def in_order(rank: int) -> Perm:
+    return tuple(range(rank))
+
+
+def ints(values: Any) -> Tensor:
+    return constant(np.asarray(values, INT32))
+
+
+def constant(array: np.ndarray, name: str = "", grid: Grid | None = None) -> Tensor:
+    return Tensor(name, array.dtype, array.shape, array, grid)
+
+
+def rounded_constant(array: np.ndarray | np.floating, encoding: Encoding) -> Tensor:
+    codes = (np.rint(array / encoding[0]) + encoding[1]).clip(0, 255) - 128
+    return constant(np.asarray(codes, INT8), grid=grid_for(encoding))
+
+
+class Writing:
+    def __init__(self) -> None:
+        self.operators: list[Operator] = []
+        self.placed: dict[ir.Value, Placed] = {}
+        self.codes: dict[ir.Value, Codes] = {}
+        self.feature_orders: dict[ir.Node, np.ndarray] = {}  # of dense layers that read NHWC
+        self.refused: set[ir.Value] = set()
+        self.name = ""  # of the value being written
+        self._conversions: dict[tuple[Any, ...], Tensor] = {}
+
+    def op(
+        self,
+        kind: str,
+        inputs: Sequence[Tensor | None],
+        shape: Sequence[int],
+        encoding: Encoding | None = None,
+        dtype: np.dtype | None = None,
+        **options: Any,
+    ) -> Tensor:
+        """The result of a new operator: int8 if it has an `encoding`, and by default float."""
+        dtype = dtype if dtype is not None else INT8 if encoding else FLOAT
+        result = Tensor(self.name, dtype, list(shape), None, encoding and grid_for(encoding, dtype))
+        self.operators.append(Operator(kind, inputs, [result], options))
+        return result
+
+    def move(
+        self, kind: str, x: Tensor, shape: Sequence[int], *more: Tensor, **options: Any
+    ) -> Tensor:
+        """An operator whose result has the type and grid of its input."""
+        return self.op(kind, [x, *more], shape, encoding_of(x), x.dtype, **options)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if list(x.shape) == list(shape):
+            return x
+        return self.move("RESHAPE", x, shape, ints(shape), new_shape=list(shape))
+
+    def gather(self, x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
+        shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
+        return self.move("GATHER", x, shape, ints(indices), axis=axis)
+
+    def converted(self, x: Tensor, encoding: Encoding | None) -> Tensor:
+        """`x` as int8 on this grid, or for None as float."""
+        if encoding_of(x) == encoding and (encoding is None or x.dtype == INT8):
+            return x
+        kind = "QUANTIZE" if encoding else "DEQUANTIZE"
+        return self._once((x, encoding), lambda: self.op(kind, [x], x.shape, encoding))
+
+    def arranged(self, placed: Placed, perm: Sequence[int]) -> Tensor:
+        """The value with its axes in the order `perm`."""
+        x, order = placed.tensor, [placed.perm.index(axis) for axis in perm]
+        shape, long = [x.shape[axis] for axis in order], [a for a in order if x.shape[a] != 1]
+        if long == sorted(long):
+            return self._once((x, *order), lambda: self.reshape(x, shape))
+        return self._once((x, *order), lambda: self.move("TRANSPOSE", x, shape, ints(order)))
+
+    def _once(self, key: tuple[Any, ...], make: Callable[[], Tensor]) -> Tensor:
+        if key not in self._conversions:
+            self._conversions[key] = make()
+        return self._conversions[key]
+
+    def array(self, value: ir.Value | None) -> np.ndarray | None:
+        """A constant, dequantized."""
+        if value is not None and value in self.codes:
+            return self.codes[value].steps * self.codes[value].scales.astype(np.float64)
+        return constant_of(value)
+
+    def required(self, value: ir.Value | None) -> np.ndarray:
+        if (array := self.array(value)) is None:
+            raise UnwritableError(f"its operand '{value and value.name}' is not a constant")
+        return array
+
+    def stored(self, value: ir.Value | None) -> Placed:
+        """A value as it is held: int8 if it has been rounded."""
+        assert value is not None
+        if (array := self.array(value)) is None:
+            return self.placed[value]
+        array = array.astype(FLOAT) if array.dtype.kind == "f" else array
+        return Placed(constant(array, name_of(value)), in_order(array.ndim))
+
+    def real(self, value: ir.Value | None) -> Placed:
+        x, perm = self.stored(value)
+        if x.grid and value and value.dtype and value.dtype.is_integer():
+            raise UnwritableError("it computes on quantized codes as plain integers")
+        return Placed(self.converted(x, None), perm)
+
+    def encoding_after(self, node: ir.Node, operands: int | None = 1) -> Encoding | None:
+        """The grid of the node's result if it can run on integers: its leading operands are
+        quantized, and its result is rounded."""
+        quantizer = quantizer_after(node.outputs[0])
+        for value in node.inputs[:operands]:
+            if value not in self.codes and self.stored(value).tensor.grid is None:
+                return None
+        return quantizer and encoding_in(quantizer)
+
+    def source(self, node: ir.Node, encoding: Encoding | None) -> Placed:
+        """The first operand, for a node that runs on integers if it has an `encoding`."""
+        return self.stored(node.inputs[0]) if encoding else self.real(node.inputs[0])
+
+    def fuse_activation(self, node: ir.Node) -> tuple[ir.Value, str]:
+        """The value that an operator with a fused activation can compute, and that activation."""
+        clamp = sole_consumer(node.outputs[0])
+        if clamp is None or (bounds := clamp_of(clamp)) not in _FUSED or bounds is None:
+            return node.outputs[0], "NONE"
+        self.name = name_of(clamp.outputs[0])
+        return clamp.outputs[0], _FUSED[bounds]
+
+
+NodeWriter = Callable[[Writing, ir.Node], None]

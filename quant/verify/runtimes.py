@@ -1,0 +1,138 @@
+"""Each format's own runtime. Only this module imports them, and only when it is asked to."""
+
+import importlib
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import onnx
+
+from ...runtime import ModelError
+from ..formats.c.host import HostBuild
+
+Inputs = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """`run` takes inputs and gives outputs in the model's order. Each of `float_layers` is the
+    names that one layer is known by, as a runtime renames what it fuses."""
+
+    runtime: str
+    run: Callable[[Inputs], Sequence[np.ndarray]]
+    float_layers: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = field(default_factory=list)
+
+
+def _imported(module: str, package: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ModelError(
+            f"this needs {package}, which eightfold's extra '{extra}' brings. "
+            f"Install it with: pip install {package}"
+        ) from error
+
+
+def _onnxruntime(path: Path, example: Inputs, threads: int) -> Loaded:
+    import onnxruntime as ort
+
+    def session(optimized_file: str = "") -> ort.InferenceSession:
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        if optimized_file:  # before layout changes rename its nodes
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            options.optimized_model_filepath = optimized_file
+        return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+    with tempfile.TemporaryDirectory(prefix="eightfold-") as folder:
+        session(optimized := str(Path(folder, "optimized.onnx")))
+        nodes = onnx.load(optimized, load_external_data=False).graph.node
+    kinds = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    layers = [node for node in nodes if node.op_type.removeprefix("Fused") in kinds]
+    runner = session()
+    return Loaded(
+        f"onnxruntime {ort.__version__}",
+        lambda inputs: list(map(np.asarray, runner.run(None, inputs))),
+        [
+            [node.name or node.output[0], node.name.removeprefix("fused "), *node.output]
+            for node in layers
+        ],
+    )
+
+
+def _openvino(path: Path, example: Inputs, threads: int) -> Loaded:
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # send nothing
+    openvino = _imported("openvino", "openvino", "openvino")
+    core = openvino.Core()
+    model = core.read_model(path)
+    if model.is_dynamic():
+        model.reshape({at: list(array.shape) for at, array in enumerate(example.values())})
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    compiled = core.compile_model(model, "CPU", config)
+    request = compiled.create_infer_request()
+    kinds = ("Convolution", "Deconvolution", "FullyConnected", "MatMul")
+    infos = [op.get_rt_info() for op in compiled.get_runtime_model().get_ordered_ops()]
+    return Loaded(
+        f"OpenVINO {openvino.get_version().partition('-')[0]}",
+        lambda inputs: list(request.infer(list(inputs.values())).values()),
+        [
+            info["originalLayersNames"].astype(str).split(",")
+            for info in infos
+            if info["layerType"].astype(str) in kinds
+            and info["runtimePrecision"].astype(str) not in ("u8", "i8")
+        ],
+    )
+
+
+def _litert(path: Path, example: Inputs, threads: int) -> Loaded:
+    module = _imported("ai_edge_litert.interpreter", "ai-edge-litert", "litert")
+    interpreter = module.Interpreter(str(path), num_threads=threads)
+    feeds = [detail["index"] for detail in interpreter.get_input_details()]
+    for index, array in zip(feeds, example.values(), strict=True):
+        interpreter.resize_tensor_input(index, array.shape)
+    interpreter.allocate_tensors()
+    results = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def run(inputs: Inputs) -> list[np.ndarray]:
+        for index, array in zip(feeds, inputs.values(), strict=True):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in results]
+
+    # A delegate's node reads the weights of every layer that it took.
+    operators = interpreter._get_ops_details()
+    tensors = {detail["index"]: detail for detail in interpreter.get_tensor_details()}
+    kinds = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
+    layers = [op for op in operators if op["op_name"] in kinds]
+    taken = {at for op in operators if op["op_name"] == "DELEGATE" for at in op["inputs"]}
+    results_of = [tensors[op["outputs"][0]] for op in layers]
+    left = [
+        y["name"] for op, y in zip(layers, results_of, strict=True) if op["inputs"][1] not in taken
+    ]
+    note = f"XNNPACK took {len(layers) - len(left)} of {len(layers)} layers"
+    return Loaded(
+        f"LiteRT {importlib.import_module('ai_edge_litert').__version__}",
+        run,
+        [[y["name"]] for y in results_of if y["dtype"] == np.float32],
+        [f"{note}, but not {', '.join(left)}" if left else note],
+    )
+
+
+def _c(path: Path, example: Inputs, threads: int) -> Loaded:
+    build = HostBuild(path)
+    return Loaded(
+        build.compiler, lambda inputs: build.run(list(inputs.values())), (), ["one thread"]
+    )
+
+
+RUNTIMES: dict[str, Callable[[Path, Inputs, int], Loaded]] = {
+    ".onnx": _onnxruntime,
+    ".xml": _openvino,
+    ".tflite": _litert,
+    ".c": _c,
+}

@@ -1,0 +1,162 @@
+"""Written .tflite files, checked in LiteRT with its reference kernels and with XNNPACK."""
+
+import numpy as np
+import pytest
+
+from eightfold.quant import quantize, save_model
+from eightfold.runtime import ModelError, Session
+from support.end_to_end import sqnr_db
+from support.float_networks import FloatBuilder
+from support.litert import unpack
+from support.oracles import assert_close, random_inputs, run_float
+from support.random_graphs import random_graph
+from support.tflite_export import KERNELS, float_tensors, operator_kinds, run_as_source
+
+f32 = np.float32
+
+
+def export(b, outputs, path, effort="fast", **options):
+    """Checks that the file is as close to float in LiteRT as the plan is on our kernels."""
+    model, x = b.model(*outputs), b.samples(1, seed=1)[0]
+    result = quantize(model, b.samples(12), output=path, effort=effort, threads=1, **options)
+    wanted, planned = run_float(model, x), Session(result.model).run(x).values()
+    for kernels in (*KERNELS, None):
+        for got, plan, exact in zip(run_as_source(path, x, kernels), planned, wanted, strict=True):
+            assert got.shape == exact.shape
+            assert sqnr_db(got, exact) > max(sqnr_db(plan, exact) - 4, 12), kernels
+    return result
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.tflite"
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_float_graph_keeps_its_function(seed, path):
+    model = random_graph(seed)
+    save_model(model, path)
+    x = random_inputs(model)
+    for kernels in (*KERNELS, None):
+        assert_close(run_as_source(path, x, kernels), run_float(model, x))
+
+
+def hard_swish(b, x):
+    gate = b.node("Clip", b.node("Add", x, f32(3)), f32(0), f32(6))
+    return b.node("Div", b.node("Mul", x, gate), f32(6))
+
+
+def pool(kind, kernel, **attributes):
+    return lambda b, x: b.node(kind, x, kernel_shape=[kernel] * 2, strides=[2, 2], **attributes)
+
+
+def grow(**attributes):
+    shape = (8, 8 // attributes.get("group", 1), 3, 3)
+    return lambda b, x: b.node("ConvTranspose", x, b.normal(*shape, spread=0.2), **attributes)
+
+
+def resize(factor, **attributes):
+    return lambda b, x: b.node("Resize", x, "", f32([1, 1, factor, factor]), **attributes)
+
+
+DEPTHWISE = "DEPTHWISE_CONV_2D"
+MIDDLES = {
+    "relu6": (lambda b, x: b.node("Clip", x, f32(0), f32(6)), []),
+    "hard swish": (hard_swish, ["HARD_SWISH"]),
+    "scaled hard swish": (
+        lambda b, x: b.node("Add", b.node("Mul", hard_swish(b, x), f32(-0.7)), f32(0.2)),
+        ["HARD_SWISH", DEPTHWISE],
+    ),
+    "hard sigmoid": (lambda b, x: b.node("HardSigmoid", x), [DEPTHWISE]),
+    "silu": (lambda b, x: b.activate(x, "SiLU"), ["LOGISTIC", "MUL"]),
+    "sigmoid": (lambda b, x: b.node("Sigmoid", x), ["LOGISTIC"]),
+    "tanh": (lambda b, x: b.node("Tanh", x), ["TANH"]),
+    "leaky": (lambda b, x: b.node("LeakyRelu", x, alpha=0.1), ["LEAKY_RELU"]),
+    "erf": (lambda b, x: b.node("Erf", x), ["CAST", "ADD", "GATHER"]),
+    "prelu": (lambda b, x: b.node("PRelu", x, b.normal(8, 1, 1, spread=0.3)), ["PRELU"]),
+    "max pool": (pool("MaxPool", 3, pads=[1] * 4), ["PADV2", "MAX_POOL_2D"]),
+    "rescaling average": (pool("AveragePool", 2), [DEPTHWISE]),
+    "average of the inside": (pool("AveragePool", 3, pads=[1] * 4), ["PAD", DEPTHWISE, "MUL"]),
+    "same transposed": (grow(strides=[2, 2], pads=[0, 0, 1, 1]), ["TRANSPOSE_CONV"]),
+    "grouped transposed": (
+        grow(strides=[2, 2], pads=[1] * 4, group=2, dilations=[2, 1]),
+        ["TRANSPOSE_CONV", "SLICE"],
+    ),
+    "bilinear": (resize(2, mode="linear"), ["RESIZE_BILINEAR"]),
+    "nearest": (resize(2), ["RESIZE_NEAREST_NEIGHBOR"]),
+    "nearest at other places": (resize(1.3, nearest_mode="ceil"), ["GATHER", "GATHER"]),
+    "pixel shuffle": (
+        lambda b, x: b.node("DepthToSpace", b.layer(x, 8, 32), blocksize=2, mode="CRD"),
+        ["CONV_2D", "GATHER", "DEPTH_TO_SPACE"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MIDDLES)
+def test_an_operator_between_layers_is_integer(name, path):
+    b, (middle, kinds) = FloatBuilder(), MIDDLES[name]
+    export(b, [b.layer(middle(b, b.layer(b.image(), 3, 8, 3)), 8, 4)], path)
+    assert operator_kinds(path) == ["QUANTIZE", "CONV_2D", *kinds, "CONV_2D", "DEQUANTIZE"]
+
+
+def test_a_concatenation_has_one_grid_even_when_equalised(path):
+    b = FloatBuilder()
+    x = b.layer(b.image(), 3, 8, 3, then="Relu")
+    capped = b.node("Clip", b.layer(b.node("Mul", x, f32(5)), 8, 8), f32(0), f32(6))
+    joined = b.node("Concat", x, capped, b.layer(x, 8, 8, then="Sigmoid"), b.layer(x, 8, 8), axis=1)
+    export(b, [b.layer(joined, 32, 4)], path, effort="default")
+    graph = unpack(path).subgraphs[0]
+    concat = graph.operators[operator_kinds(path).index("CONCATENATION")]
+    grids = [graph.tensors[at].quantization for at in (*concat.inputs, *concat.outputs)]
+    assert len({(grid.scale[0], grid.zeroPoint[0]) for grid in grids}) == 1
+
+
+def test_a_flatten_needs_no_transpose_and_softmax_has_its_fixed_grid(path):
+    b = FloatBuilder()
+    features = b.node("Flatten", b.layer(b.image(size=(4, 6)), 3, 8, 3, then="Relu"))
+    export(b, [b.node("Softmax", b.dense(features, 192, 5))], path)
+    kinds = ["QUANTIZE", "CONV_2D", "RESHAPE", "FULLY_CONNECTED", "SOFTMAX", "DEQUANTIZE"]
+    assert operator_kinds(path) == kinds and len(float_tensors(path)) == 2
+    graph = unpack(path).subgraphs[0]
+    grid = graph.tensors[graph.operators[4].outputs[0]].quantization
+    assert (grid.scale[0], grid.zeroPoint[0]) == (1 / 256, -128)
+
+
+def test_a_segmenter_is_integer_to_its_end_and_scored_in_its_own_layout(path):
+    b = FloatBuilder()
+    mask = resize(2, mode="linear")(b, b.layer(b.image(3, (4, 4)), 3, 8, 3))
+    model = b.model(b.node("Sigmoid", mask))  # 8x8x8, so shapes do not tell the layout
+    report = quantize(model, b.samples(8), b.samples(2), output=path, effort="fast").report
+    assert report.outputs[0].sqnr_db > 35 and not report.float_ops
+    assert len(float_tensors(path)) == 2 and "NHWC" in str(report)
+
+
+def test_a_detectors_head_and_kept_layers_stay_float_and_are_listed(path):
+    b = FloatBuilder()
+    x = b.layer(b.layer(b.image(), 3, 8, 3, then="Relu"), 8, 8, then="Relu")
+    boxes = b.node("Mul", b.node("Exp", b.layer(x, 8, 4)), f32(100))
+    head = b.node("Concat", boxes, b.layer(x, 8, 2, then="Sigmoid"), axis=1)
+    kept = [node for node in b.model(head).graph if node.op_type == "Conv"][1]
+    report = export(b, [head], path, keep_float=kept.name or kept.outputs[0].name).report
+    assert {op.op_type for op in report.float_ops} >= {"Conv", "Exp", "Sigmoid", "Concat"}
+    assert "float operators: 1 CONV_2D, 1 EXP, 1 MUL, 1 LOGISTIC, 1 CONCATENATION" in str(report)
+
+
+def test_a_signal_with_one_spatial_axis(path):
+    b = FloatBuilder()
+    x = b.node("Conv", b.float_input(np.zeros((1, 4, 20), f32)), b.normal(6, 4, 3), pads=[2, 0])
+    x = b.node("MaxPool", x, kernel_shape=[2], strides=[2])
+    export(b, [b.node("Conv", x, b.normal(5, 6, 1))], path)
+
+
+def test_what_tflite_lacks_is_named_before_any_sample_is_read(path):
+    b = FloatBuilder()
+    y = b.node("Erf", b.node("Sin", b.layer(b.image(), 3, 8)))
+
+    def samples():
+        yield from b.samples(1)  # opening a source may look at its first
+        pytest.fail("calibration started")
+
+    with pytest.raises(ModelError, match=r"TFLite cannot express node '.*' \(Erf\)"):
+        quantize(b.model(y), samples(), output=path)
+    assert not path.exists()
