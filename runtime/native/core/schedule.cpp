@@ -10,9 +10,11 @@ constexpr int64_t kWorthStreamingBytes = 256 << 10;
 constexpr int64_t kStreamedWeightBytes = 400 << 10;
 constexpr int64_t kStripBytes = 128 << 10;
 
-// Costs are in multiply-adds. Fetching a byte from another core's cache, or from memory, takes
-// about as long as this many.
-constexpr int64_t kCostOfAByte = 6;
+// Between threads, streaming also saves passing rows from one core's cache to another's.
+constexpr int64_t kWorthKeepingLocalBytes = 64 << 10;
+
+// Costs are in multiply-adds, for each byte: written, prefetched, or taken from another core.
+constexpr int64_t kCostOfAByte = 6, kCostOfAWeight = 3, kCostOfAnExchange = 24;
 constexpr int64_t kWorthAThread = 200'000;
 
 Range share(int count, int granule, int part, int parts) {
@@ -50,12 +52,26 @@ class Scheduler {
     if (size_t(layer) + 1 == layers_.size()) return false;
     const Layer& next = layers_[layer + 1];
     const int tensor = layers_[layer].output;
-    return !step(layer).whole_batch && next.step->streams && next.inputs[0] == tensor &&
-           readers_[tensor] == 1 && output(layer).image_bytes() >= kWorthStreamingBytes;
+    if (step(layer).whole_batch || !next.step->streams || next.inputs[0] != tensor ||
+        readers_[tensor] != 1) {
+      return false;
+    }
+    const int64_t bytes = output(layer).image_bytes();
+    if (threads_ == 1) return bytes >= kWorthStreamingBytes;
+    // Rows that two threads both read are then computed by both.
+    const Range rows =
+        share(output(layer + 1).height, next.step->row_granule, threads_ / 2, threads_);
+    if (rows.size() == 0) return false;
+    const int computed = round_up(next.step->rows_read(rows).size(), step(layer).row_granule);
+    const double excess =
+        double(computed) / output(layer).height - double(rows.size()) / output(layer + 1).height;
+    return bytes >= kWorthKeepingLocalBytes &&
+           excess * step(layer).macs <= 2 * kCostOfAnExchange * bytes / threads_;
   }
 
-  // Threads that share out rows each fetch all the weights; those that share out channels each
-  // fetch all the input. Takes the grid of both in which the busiest thread finishes first.
+  // Threads that share out rows each fetch all the weights; those that share out channels
+  // exchange their inputs and outputs. Takes the grid of both in which the busiest thread finishes
+  // first.
   Stage alone(int layer) const {
     const Step& work = step(layer);
     const int images = work.whole_batch ? output(layer).images : 1;
@@ -73,9 +89,9 @@ class Scheduler {
       const int across = std::min(threads / down, work.blocks);
       const double row_share = double(share(rows, work.row_granule, 0, down).size()) / rows;
       const double block_share = double(divide_up(work.blocks, across)) / work.blocks;
-      const double time =
-          cost * row_share * block_share +
-          kCostOfAByte * (input_bytes * row_share + work.weight_bytes * block_share);
+      const double exchanged = (input_bytes + output(layer).image_bytes()) * (1 - 1.0 / across);
+      const double time = (cost * block_share + kCostOfAnExchange * exchanged) * row_share +
+                          kCostOfAWeight * work.weight_bytes * block_share;
       if (time < best) best = time, row_parts = down, block_parts = across;
     }
 
