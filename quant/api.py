@@ -92,7 +92,7 @@ def quantize(
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
     targets = targets_of(outputs, io)
     settings = Settings(effort, ranges, patterns, threads, progress, _pixel_grids(choice), targets)
-    specs = [choice.preprocessing.input] if choice else feeder.inputs
+    specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs
     export = Export(io, {spec.name: spec.shape for spec in specs})
     export.check(float_model, outputs, settings, Path(float_file.path or "").suffix)
     first: list[Sample] = []

@@ -71,4 +71,36 @@ def moves(b):
     ]
 
 
-C_NETWORKS = [every_kernel, extreme_scales, moves]
+def detector_head(b):
+    """Float layers before the integer ones, and every float kernel after them."""
+
+    def normal(*shape):
+        return b.rng.normal(0, 0.3, shape).astype(np.float32)
+
+    x = b.node("Div", b.float_input(normal(1, 4, 9, 8)), np.float32(0.3))
+    x = b.node("Conv", x, normal(6, 2, 3, 3), normal(6), group=2, strides=[2, 1], pads=PAD1)
+    x = b.conv(b.round(b.node("LeakyRelu", x, alpha=0.1), 0.02, channels=6), 12)
+    rows = b.node("Reshape", b.node("Transpose", x, perm=[0, 2, 3, 1]), np.array([1, -1, 12]))
+    centre, size, scores = (
+        b.node("Slice", rows, *np.array([[start], [end], [2]]))
+        for start, end in ((0, 2), (2, 4), (4, 12))
+    )
+    centre = b.node("Add", b.node("Sigmoid", centre), normal(40, 2))
+    size = b.node("Mul", b.node("Exp", size), normal(1, 40, 1))
+    boxes = b.node("Concat", b.node("Sub", centre, size), normal(1, 40, 1), size, axis=2)
+    mask = b.node("Resize", b.node("Tanh", x), "", np.float32([1, 1, 2, 1.5]), mode="linear")
+    lengths = b.node(
+        "Sqrt", b.node("ReduceSum", b.node("Pow", rows, np.float32(2)), np.array([-1]))
+    )
+    pooled = b.node("Flatten", b.node("GlobalAveragePool", b.node("HardSwish", mask)))
+    return [
+        b.node("Clip", boxes, np.float32(-1), np.float32(2)),
+        b.node("Softmax", scores, axis=1),
+        b.node("LogSoftmax", b.node("MatMul", scores, normal(8, 3))),
+        b.node("Pad", b.node("Resize", mask, "", np.float32([1, 1, 2, 2])), np.array([0, 1] * 4)),
+        b.node("Log", lengths),
+        b.node("Gemm", pooled, normal(5, 12), normal(5), transB=1, alpha=2.0),
+        b.node("Max", b.node("Neg", b.node("Abs", size)), b.node("HardSigmoid", centre), centre),
+        b.node("ReduceMax", b.node("PRelu", boxes, normal(5)), np.array([1]), keepdims=0),
+        b.node("Resize", b.sums(x, 3), "", np.float32([1, 1, 1.5, 2]), mode="linear"),
+    ]

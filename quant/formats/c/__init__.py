@@ -4,8 +4,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from ....runtime import ModelError
-from ...graph import Builder, is_op, name_of, operand
+from ...graph import Builder, is_op, operand
+from ..boundary_forms import PREPROCESSING_KEY, pin_shapes
 from ..files import Contents
 from ..finishing import RANGES_KEY, round_ends
 from ..foreign import refuse_foreign
@@ -16,12 +16,10 @@ from .translate import translate
 
 __all__ = ["describe", "header_files", "read", "write"]
 
-_PREPROCESSING_KEY = "eightfold.preprocessing"
-
 
 def write(model: ir.Model, path: Path) -> Contents:
     model = _prepared(model)
-    preprocessing = model.metadata_props.get(_PREPROCESSING_KEY)
+    preprocessing = model.metadata_props.get(PREPROCESSING_KEY)
     source, header = render(translate(model), path.stem, preprocessing)
     return {
         path: [source.encode(), *attachment(model, path)],
@@ -45,18 +43,7 @@ def _prepared(model: ir.Model) -> ir.Model:
     """A copy that takes and gives what `net_run` does."""
     refuse_foreign(model, kept_domain="")
     # Another tool's file has no ranges, so a layer that it leaves unrounded gives int32 sums.
-    model = round_ends(model) if RANGES_KEY in model.metadata_props else model.clone()
-    for value in model.graph.inputs:
-        sizes = list(value.shape or [None, None]) if value.shape != [] else []
-        sizes = [
-            size if isinstance(size, int) else 0 if axis else 1 for axis, size in enumerate(sizes)
-        ]
-        if min(sizes, default=1) < 1:
-            raise ModelError(
-                f"input '{name_of(value)}' has the open size {value.shape}, and C plans its memory "
-                "ahead. Fix the size with --input-shape."
-            )
-        value.shape = ir.Shape(sizes)
+    model = pin_shapes(round_ends(model) if RANGES_KEY in model.metadata_props else model)
     _give_float_ends(model.graph)
     return model
 
@@ -72,7 +59,7 @@ def _give_float_ends(graph: ir.Graph) -> None:
                 zero_point = builder.constant(0, "zero_point", value.dtype.numpy())
             assert scale is not None and zero_point is not None
             codes = builder.op("QuantizeLinear", value, scale, zero_point)
-            value.dtype = ir.DataType.FLOAT
+            value.type = ir.TensorType(ir.DataType.FLOAT)  # a clone shares the old one
             for node, index in uses:
                 node.replace_input_with(index, codes)
     for index, value in enumerate(graph.outputs):

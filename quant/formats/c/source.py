@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -14,7 +14,6 @@ from ....runtime import ModelError
 from .arena import plan_arena
 from .listing import Buffer, Call, Calls, Entry, Listing, Port
 
-_FILES = resources.files(__package__)
 _INCLUDE = re.compile(r'^#include "(\w+)\.c"\n', re.MULTILINE)
 _COLUMNS = 100
 _LONGEST_NAME = 80
@@ -94,7 +93,7 @@ def literal(value: Any) -> str:
 
 
 def _read(name: str) -> str:
-    return _FILES.joinpath(name).read_text(encoding="ascii")
+    return (Path(__file__).parent / name).read_text(encoding="ascii")
 
 
 def _kernels(names: Sequence[str]) -> list[str]:

@@ -5,12 +5,14 @@ import pytest
 
 from eightfold.quant import save_model
 from support.c_builds import STRICT, check_in_c, output_of
-from support.c_networks import C_NETWORKS, every_kernel, extreme_scales
-from support.networks import NETWORKS, random_layer
+from support.c_networks import detector_head, every_kernel, extreme_scales, moves
+from support.networks import odd_chain, odds_and_ends, random_layer, residual_network
 from support.qdq import QdqBuilder
 
+NETWORKS = [residual_network, odd_chain, odds_and_ends, every_kernel, extreme_scales, moves]
 
-@pytest.mark.parametrize("network", [*NETWORKS, *C_NETWORKS], ids=lambda n: n.__name__)
+
+@pytest.mark.parametrize("network", NETWORKS, ids=lambda n: n.__name__)
 def test_networks(network, tmp_path):
     b = QdqBuilder(signed=network is every_kernel)
     check_in_c(b.model(*network(b)), b.feeds, tmp_path)
@@ -24,12 +26,14 @@ def test_random_windows(tmp_path):
 
 def test_vectorised_for_this_cpu(tmp_path):
     b = QdqBuilder(seed=1)
-    check_in_c(b.model(*every_kernel(b)), b.feeds, tmp_path, flags=["-O3", "-march=native"])
+    check_in_c(
+        b.model(*every_kernel(b)), b.feeds, tmp_path, compiler=["cc", "-O3", "-march=native"]
+    )
 
 
 def test_no_kernel_has_undefined_behaviour_or_leaves_its_buffers(tmp_path):
     b = QdqBuilder(seed=2)
-    model = b.model(*every_kernel(b), *extreme_scales(b))
+    model = b.model(*every_kernel(b), *extreme_scales(b), *detector_head(b))
     save_model(model, tmp_path / "net.c")
     names = [f"INPUT{i}" for i in range(len(model.graph.inputs))]
     names += [f"OUTPUT{i}" for i in range(len(model.graph.outputs))]

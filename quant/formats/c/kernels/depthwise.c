@@ -58,7 +58,12 @@ static void depthwise(const Depthwise* restrict layer, const int8_t* x, int8_t* 
             add_tap(x_row + j * x_across, w_row + j * channels, zero, sums);
           }
         }
-        for (int32_t k = 0; k < LANES; ++k) y[c + k] = requantize(&layer->filters, c + k, sums[k]);
+        for (int32_t k = 0; k < LANES; k += 4) {  // spelled out, so that sums stay in registers
+          y[c + k] = requantize(&layer->filters, c + k, sums[k]);
+          y[c + k + 1] = requantize(&layer->filters, c + k + 1, sums[k + 1]);
+          y[c + k + 2] = requantize(&layer->filters, c + k + 2, sums[k + 2]);
+          y[c + k + 3] = requantize(&layer->filters, c + k + 3, sums[k + 3]);
+        }
       }
     }
   }
