@@ -66,8 +66,8 @@ def _differences(verdict: "Verdict") -> Iterator[str]:
     from ..report.text import fidelity_line
 
     for output, largest in zip(verdict.outputs, verdict.largest_differences, strict=True):
-        gap = f"at most {largest:.3g} apart" if largest else "identical"
-        yield f"{fidelity_line(output)}, {gap}"
+        differs = f"{fidelity_line(output)}, at most {largest:.3g} apart"
+        yield differs if largest else f"{output.name}: identical"
     for name in verdict.uncompared:
         yield f"{name}: it runs, but we have no kernel to compare it with"
 

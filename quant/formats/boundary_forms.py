@@ -1,7 +1,7 @@
 """Gives a model's inputs and outputs the form that a device wants: fixed sizes, and integers."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -58,13 +58,34 @@ def pin_shapes(model: ir.Model, shapes: Mapping[str, Shape | None] | None = None
 
 
 def stored_preprocessing(metadata: Mapping[str, str]) -> dict:
-    """Empty if there is none. Whoever feeds the model checks its fields."""
+    """Empty if there is none."""
+    if PREPROCESSING_KEY not in metadata:
+        return {}
     try:
-        return dict(json.loads(metadata.get(PREPROCESSING_KEY, "{}")))
-    except (ValueError, TypeError) as error:
+        stored = json.loads(metadata[PREPROCESSING_KEY])
+        mean, std = np.array([stored["mean"], stored["std"]], float)
+        if not (np.isfinite(mean + std).all() and std.min() > 0):
+            raise ValueError(stored)
+        return stored | {"shape": [size and int(size) for size in stored["shape"]]}
+    except (ValueError, TypeError, KeyError) as error:
         raise ModelError(
             f"the model's metadata '{PREPROCESSING_KEY}' is damaged. Quantize it again."
         ) from error
+
+
+def pixel_encoding(mean: Sequence[float], std: Sequence[float]) -> Encoding:
+    """One grid for (pixel - mean) / std in every channel: the pixels' own, if that holds zero."""
+    ends = (np.array([[0], [255]]) - np.asarray(mean)) / np.asarray(std)
+    if np.ptp(ends, axis=1).any() or not 0 <= mean[0] <= 255:
+        return covering(ends.min(), ends.max())
+    # With a mean such as 127.5, steps of one pixel would put every value halfway between codes.
+    widen = 1 if mean[0] == round(mean[0]) else 1.03
+    return float(np.float32(widen / std[0])), round(mean[0])
+
+
+def _stored_pixel_encoding(model: ir.Model) -> Encoding | None:
+    stored = stored_preprocessing(model.metadata_props)
+    return pixel_encoding(stored["mean"], stored["std"]) if stored else None
 
 
 def quantize_inputs(model: ir.Model) -> list[str]:
@@ -85,7 +106,8 @@ def quantize_inputs(model: ir.Model) -> list[str]:
             while steps and affine_of(steps[-1]) is not None:
                 run.insert(0, steps.pop())
             if run:
-                value, encoding = _as_convolution(builder, run, encoding)
+                known = None if any(map(affine_of, steps)) else _stored_pixel_encoding(model)
+                value, encoding = _as_convolution(builder, run, encoding, known)
                 is_lossless = False
             else:
                 value = steps.pop().inputs[0]
@@ -115,17 +137,17 @@ def _can_lead(node: ir.Node, value: ir.Value) -> bool:
 
 
 def _as_convolution(
-    builder: Builder, run: list[ir.Node], result: Encoding
+    builder: Builder, run: list[ir.Node], result: Encoding, known: Encoding | None
 ) -> tuple[ir.Value, Encoding]:
     """Replaces per-channel arithmetic by a depthwise convolution. Returns its input, and the
-    grid for that which reaches all of the result's."""
+    grid for that: `known`, or one that reaches all of the result's."""
     affines = [affine for node in run if (affine := affine_of(node))]
     source, channels = affines[0].source, size_of(affines[0].source, 1) or 1
     gain, shift = np.ones(channels), np.zeros(channels)
     for affine in affines:
         gain, shift = affine.scale * gain, affine.scale * shift + affine.shift
     ends = (result[0] * (np.array([[0], [255]]) - result[1]) - shift) / gain
-    encoding = covering(ends.min(), ends.max())
+    encoding = known or covering(ends.min(), ends.max())
     scales = (np.abs(gain) / _GAIN_CODE).astype(np.float32)
     bias_scales = np.float32(encoding[0]) * scales
     kernel, name = [1] * ((rank_of(source) or 0) - 2), name_of(run[-1])

@@ -30,7 +30,7 @@ from .plan import Plan, Planner, request_for
 from .rewrite import rewrite
 from .rounding import RoundedWeights
 from .search import Step, search, steps_for, with_every_step
-from .shared_grids import fixed_scales
+from .shared_grids import fixed_scales, plain_input_grids
 from .targets import ANY, Target
 
 EFFORTS = ("fast", "default", "best")
@@ -123,6 +123,8 @@ def calibrate(
         request, to_fit = request_for(parts, recipe, method), itertools.chain(first, to_fit)
         statistics = collect(runnable(model), to_fit, request, settings.threads)
     grids = {name: grid for name, grid in grids.items() if _holds(grid, statistics, name)}
+    if settings.targets.plain_input:
+        grids = plain_input_grids(model, parts, settings.pixel_grids, statistics)
     grids |= fixed_scales(parts, settings.targets)
     softmaxes = [name_of(node) for node in parts.integer if is_op(node, "Softmax")]
     kept = (*settings.keep_float, *softmaxes)

@@ -1,14 +1,19 @@
 """Gives one grid to tensors that would otherwise be rounded twice."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
+import onnx_ir as ir
 
+from ...calib.statistics import Statistics
+from ..formats.boundary_forms import leading_steps, pixel_encoding
 from ..formats.finishing import FIXED_GRIDS
-from ..graph import is_op, sole_consumer
+from ..graph import is_op, name_of, sole_consumer
+from ..passes.affine import affine_of
 from .equalise import Factors, Grids
-from .grid import Grid
+from .grid import TOP, Grid
 from .partition import Partition
+from .pixel_grid import PixelGrid
 from .targets import Target
 
 
@@ -21,6 +26,23 @@ def fixed_scales(parts: Partition, target: Target) -> Grids:
             continue
         if target.fixed_scales or is_op(maker, "Softmax") or site.value.is_graph_output():
             scale, zero_point = FIXED_GRIDS[maker.op_type]
+            grids[name] = Grid(np.float32(scale), zero_point)
+    return grids
+
+
+def plain_input_grids(
+    model: ir.Model, parts: Partition, pixels: Mapping[str, PixelGrid], statistics: Statistics
+) -> Grids:
+    """No image can leave the range of pixels, so its grid needs no room for unseen values."""
+    grids = {}
+    for source in model.graph.inputs:
+        steps, made = leading_steps(source), pixels.get(name_of(source))
+        name = parts.site_of.get(steps[-1].outputs[0] if steps else source)
+        if made is None or name is None or any(map(affine_of, steps)):
+            continue
+        scale, zero_point = pixel_encoding(made.mean, made.std)
+        low, high = np.divide(statistics.extremes[name].range, scale) + zero_point
+        if low > -1 and high < TOP + 1 and high - low > TOP / 2:  # arrays may not be images
             grids[name] = Grid(np.float32(scale), zero_point)
     return grids
 

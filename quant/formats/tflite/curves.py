@@ -74,7 +74,7 @@ class Curve:
                 if self._is(function(x)):
                     yield cost, partial(_apply, kind, [source], fixed, {})
             slope = self.values[x.argmin()] / x.min() if x.min() < 0 else 0
-            if slope > 0 and self._is(np.where(x < 0, slope * x, x)):
+            if slope and self._is(np.where(x < 0, slope * x, x)):
                 yield cost, partial(_apply, "LEAKY_RELU", [source], None, {"alpha": slope})
         if self.factors:
             cost = sum(factor._cheapest[0] for factor in self.factors) + 1

@@ -89,6 +89,11 @@ def test_integer_inputs_and_outputs_in_every_format(cli, project, io):
         assert sqnr_of(cli, path) > 25
 
 
+def test_a_uint8_input_takes_pixels_as_they_are(cli, project):
+    out = cli(*QUANTIZE, "--io", "uint8", "--mean", 128, "--std", 64, "-o", "m.tflite").out
+    assert "takes 'x': 1x16x16x3, uint8, scale 0.015625, zero point 128" in out
+
+
 def test_io_says_what_it_cannot_do(cli, project):
     assert "needs an INT8" in cli("convert", "model.onnx", "m.tflite", "--io", "int8", status=2).err
     write_cnn("model.onnx", ending="Exp")
@@ -110,7 +115,8 @@ def test_open_sizes_must_be_filled_in(cli, project):
 def test_verify_runs_a_file_on_its_own_runtime(cli, project, name, runtime):
     cli(*QUANTIZE, "-o", name, "--keep-float", "conv_b")
     out = cli("verify", name, "--data", "images", "--limit", 3).out
-    assert runtime in out and "3 samples of images" in out and "agreement 100.00%" in out
+    assert runtime in out and "3 samples of images" in out
+    assert "y: identical" in out or "y: agreement 100.00%" in out
     assert "Ran in float   none of the 2 quantized layers" in out
 
 

@@ -72,6 +72,7 @@ MIDDLES = {
     "sigmoid": (lambda b, x: b.node("Sigmoid", x), ["LOGISTIC"]),
     "tanh": (lambda b, x: b.node("Tanh", x), ["TANH"]),
     "leaky": (lambda b, x: b.node("LeakyRelu", x, alpha=0.1), ["LEAKY_RELU"]),
+    "leaky and negative": (lambda b, x: b.node("LeakyRelu", x, alpha=-0.3), ["LEAKY_RELU"]),
     "erf": (lambda b, x: b.node("Erf", x), ["CAST", "ADD", "GATHER"]),
     "prelu": (lambda b, x: b.node("PRelu", x, b.normal(8, 1, 1, spread=0.3)), ["PRELU"]),
     "max pool": (pool("MaxPool", 3, pads=[1] * 4), ["PADV2", "MAX_POOL_2D"]),
