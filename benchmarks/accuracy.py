@@ -21,8 +21,8 @@ from eightfold.datasets import Sample
 from eightfold.quant import load_model, save_model
 from eightfold.quant.passes import simplify
 from eightfold.quant.scheme import PixelGrid, Settings
+from eightfold.quant.scheme.calibration import calibrate
 from eightfold.quant.scheme.plan import Recipe
-from eightfold.quant.scheme.quantizer import calibrate
 from eightfold.runtime import Session
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

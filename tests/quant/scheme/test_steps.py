@@ -8,11 +8,11 @@ from eightfold.datasets import Sample
 from eightfold.quant.graph import Builder, constant_of, name_of
 from eightfold.quant.passes import simplify
 from eightfold.quant.scheme import PixelGrid, Settings, quantize_graph
+from eightfold.quant.scheme.calibration import calibrate
 from eightfold.quant.scheme.equalise import equalised_weights
 from eightfold.quant.scheme.holdout import Holdout
 from eightfold.quant.scheme.partition import partition
 from eightfold.quant.scheme.plan import Recipe
-from eightfold.quant.scheme.quantizer import calibrate
 from eightfold.quant.scheme.search import search, steps_for
 from eightfold.quant.scheme.ties import FIXED, find_ties
 from eightfold.runtime import FloatExecutor, Session
