@@ -68,7 +68,7 @@ def make_peer_file(model: Path, target: Path) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
-        def get_next(self) -> Inputs | None:
+        def get_next(self) -> Inputs | None:  # type: ignore[override]
             return samples.pop() if samples else None
 
     with tempfile.TemporaryDirectory() as folder:
