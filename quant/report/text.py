@@ -106,7 +106,9 @@ def _int8_files(report: "Report") -> Iterator[str]:
     for index, file in enumerate(report.int8_models):
         scored = ", scored below" if index == 0 and len(report.int8_models) > 1 else ""
         share = file.bytes / max(report.float_model.bytes, 1)
-        yield f"{_file(file)}, {share:.2f} of the float size{scored}"
+        is_source_code = (file.path or "").lower().endswith(".c")
+        size = " of source" if is_source_code else f", {share:.2f} of the float size"
+        yield f"{_file(file)}{size}{scored}"
         yield from (f"  {note}" for note in file.notes)
 
 

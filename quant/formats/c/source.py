@@ -88,7 +88,7 @@ def literal(value: Any) -> str:
     if not isinstance(value, float | np.floating):
         return str(int(value))
     if np.isnan(value):
-        return "(FLT_MAX * 2.0f * 0.0f)"
+        raise ModelError("one of its constants is NaN. Check the float model.")
     return str(np.nan_to_num(np.float32(value))) + "f"  # C99 has no infinity without math.h
 
 

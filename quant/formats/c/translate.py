@@ -16,6 +16,7 @@ from ....runtime.ops.resize import ResizeLinear
 from ....runtime.partition import FloatSegment, partition, reads
 from ....runtime.program import Op, Program
 from ...graph import name_of
+from .ends import drop_input_casts
 from .floats import Section, Tensor, blended, compute, moved
 from .integer import add_calls
 from .listing import Buffer, Calls, Listing, Port, around
@@ -27,6 +28,8 @@ _NODES_NAMED = 3
 
 def translate(model: ir.Model) -> Listing:
     """The model's inputs must have fixed shapes."""
+    model = model.clone()
+    drop_input_casts(model.graph)
     lowering, listing, tensors = lower(model), Listing(), {}
     segments = partition(lowering)
     _check_segments(segments)

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 from eightfold.quant import load_model, quantize
@@ -14,6 +15,7 @@ from support.c_builds import macros_of
 from support.commands import EXAMPLES, write_cnn
 from support.pictures import write_pictures
 
+UINT8 = onnx.TensorProto.UINT8
 SAMPLES = np.random.default_rng(0).normal(size=(12, 1, 3, 16, 16)).astype(np.float32)
 
 
@@ -54,6 +56,27 @@ def test_an_image_model_takes_pixels_less_128(shape, tmp_path):
         np.reshape(macros[f"NET_INT8_INPUT_{k}"], along) for k in ("SCALES", "ZERO_POINTS")
     )
     np.testing.assert_allclose((pixels - 128 - zeros) * scales, real, atol=1e-5)
+
+
+def test_a_model_that_takes_uint8_keeps_its_layout(tmp_path):
+    shape, path = (1, 12, 10, 3), tmp_path / "net.c"
+    source = write_cnn(tmp_path / "m.onnx", shape=shape, input_type=UINT8, opening=[("Div", 255)])
+    write_pictures(tmp_path / "images", [f"{index}.png" for index in range(8)])
+    quantize(source, tmp_path / "images", output=path, effort="fast")
+    assert macros_of(path)["NET_INT8_INPUT_SHAPE"] == list(shape)
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    (got,) = HostBuild(path, ["cc", "-O0"]).run([pixels])
+    np.testing.assert_array_equal(got, Session(load_model(path)).run({"x": pixels})["y"])
+
+
+def test_a_tflite_file_with_int8_ends_converts(tmp_path):
+    source, int8 = write_cnn(tmp_path / "m.onnx", classes=None), tmp_path / "m.tflite"
+    quantize(source, iter(SAMPLES), output=int8, effort="fast", io="int8")
+    assert main(["convert", str(int8), str(tmp_path / "net.c")]) == 0
+    codes = np.random.default_rng(0).integers(-128, 128, (1, 16, 16, 3), np.int8)
+    (got,) = HostBuild(tmp_path / "net.c", ["cc", "-O0"]).run_int8([codes])
+    expected = Session(load_model(int8), isa="fixed-point").run({"x": codes})["y"]
+    np.testing.assert_array_equal(got, expected, strict=True)
 
 
 def test_convert_rounds_the_last_layer_and_refuses_a_float_model(tmp_path, capsys):

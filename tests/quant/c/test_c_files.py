@@ -84,7 +84,9 @@ def test_names_stay_in_their_comments(tmp_path):
     for node, name in zip((n for n in model.graph if n.op_type == "Conv"), names, strict=True):
         node.name = name
     model.graph.inputs[0].name, model.graph.outputs[0].name = names[1:3]
-    model.metadata_props["eightfold.preprocessing"] = '{"resize":\n"*/ #error c"}'
+    model.metadata_props["eightfold.preprocessing"] = (
+        '{"mean": [0],\n"std": [1], "shape": [], "resize": "*/ #error c"}'
+    )
     check_in_c(model, {names[1]: b.feeds["x0"]}, tmp_path)
     assert all(text.isascii() for text in contents(tmp_path).values())
 

@@ -1,0 +1,61 @@
+"""Gives a model the float inputs and outputs of `net_run`."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from ...graph import Builder, attribute, is_op, name_of, operand, sole_consumer
+from ..finishing import RESHAPES
+
+_MOVES = ("Transpose", *RESHAPES)
+
+
+def dequantize_ends(graph: ir.Graph) -> None:
+    """Quantized inputs and outputs become what they stand for."""
+    builder = Builder(graph)
+    for chain in map(_moves_after, graph.inputs):
+        codes, uses = chain[-1], list(chain[-1].uses())
+        if uses and codes.dtype and all(is_op(node, "DequantizeLinear") for node, _ in uses):
+            scale, zero_point = uses[0].node.inputs[1], operand(uses[0].node, 2)
+            zero_point = zero_point or builder.constant(0, "zero_point", codes.dtype.numpy())
+            assert scale is not None
+            rounded = builder.op("QuantizeLinear", codes, scale, zero_point)
+            _make_float(chain)
+            for node, index in uses:
+                node.replace_input_with(index, rounded)
+    for node in [node for node in graph if is_op(node, "QuantizeLinear")]:
+        codes, *moved = chain = _moves_after(node.outputs[0])
+        if chain[-1].is_graph_output():
+            real = builder.op("DequantizeLinear", codes, *filter(None, node.inputs[1:]))
+            real.shape = codes.shape
+            _make_float([real, *moved])
+            if moved and (first := moved[0].producer()):
+                first.replace_input_with(0, real)
+            else:
+                graph.outputs[graph.outputs.index(codes)] = real
+                real.name, codes.name = codes.name, builder.unique(f"{name_of(codes)}.codes")
+    graph.sort()
+
+
+def drop_input_casts(graph: ir.Graph) -> None:
+    """An input that is cast to float becomes one. The Cast would hide its layout."""
+    for chain in map(_moves_after, graph.inputs):
+        node = sole_consumer(chain[-1])
+        if node and is_op(node, "Cast") and attribute(node, "to") == ir.DataType.FLOAT:
+            _make_float(chain)
+            if not node.outputs[0].is_graph_output():
+                node.outputs[0].replace_all_uses_with(chain[-1])
+                graph.remove(node, safe=True)
+
+
+def _moves_after(value: ir.Value) -> list[ir.Value]:
+    """The value, and each other form that it is given before anything is done with it."""
+    chain = [value]
+    while (node := sole_consumer(value)) and is_op(node, *_MOVES) and node.inputs[0] is value:
+        chain.append(value := node.outputs[0])
+    return chain
+
+
+def _make_float(values: Iterable[ir.Value]) -> None:
+    for value in values:
+        value.type = ir.TensorType(ir.DataType.FLOAT)  # a new one, as clones share theirs
