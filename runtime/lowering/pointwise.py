@@ -21,7 +21,7 @@ def _leaky(x: np.ndarray, slope: np.ndarray | float) -> np.ndarray:
 
 
 def _clip(node: ir.Node, x: np.ndarray) -> np.ndarray:
-    low, high = clip_bounds(node) or (None, None)
+    low, high = clip_bounds(node) or (-np.inf, np.inf)
     return x.clip(low, high)
 
 
