@@ -8,7 +8,9 @@ import importlib.metadata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from latency import print_header, print_row
 
@@ -89,15 +91,22 @@ def reference_row(source: Path, args: argparse.Namespace) -> None:
     print_row(source.stem, len(tests), *figures, floats, taken)
 
 
+def with_signature(path: Path) -> bytearray:
+    """The peer feeds a model through a signature, and this one is too old to have any."""
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0)
+    graph, builder = model.subgraphs[0], flatbuffers.Builder()
+    ends = [schema.TensorMapT("x", graph.inputs[0])], [schema.TensorMapT("y", graph.outputs[0])]
+    model.signatureDefs = [schema.SignatureDefT(*ends, signatureKey="run")]
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return builder.Output()
+
+
 def peer_file(path: Path, calibration: list[np.ndarray]) -> None:
     """Its documented recipe for full-integer int8."""
     from ai_edge_quantizer import quantizer, recipe
 
-    interpreter = Interpreter(str(MOBILENET))
-    ((key, signature),) = interpreter.get_signature_list().items()
-    peer = quantizer.Quantizer(str(MOBILENET), recipe.static_wi8_ai8())
-    feeds = [{signature["inputs"][0]: x} for x in calibration]
-    statistics = peer.calibrate({key: feeds}, num_threads=1)
+    peer = quantizer.Quantizer(with_signature(MOBILENET), recipe.static_wi8_ai8())
+    statistics = peer.calibrate({"run": [{"x": x} for x in calibration]}, num_threads=1)
     peer.quantize(statistics, enable_progress_report=False).export_model(str(path))
 
 

@@ -27,7 +27,6 @@ Emit = Callable[[Writing, Encoding], Tensor]
 _LOOKUP_COST = 3.5
 _MOST_SOURCES = 16  # keeps a long chain from taking quadratic time
 _KERNELS: list[tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]] = [
-    ("HARD_SWISH", lambda x: x * np.clip(x / 6 + 0.5, 0, 1), None),
     ("LOGISTIC", expit, FIXED_GRIDS["Sigmoid"]),
     ("TANH", np.tanh, FIXED_GRIDS["Tanh"]),
     ("GELU", lambda x: x / 2 * (1 + erf(x / np.sqrt(2))), None),
@@ -73,6 +72,9 @@ class Curve:
             for kind, function, fixed in _KERNELS:
                 if self._is(function(x)):
                     yield cost, partial(_apply, kind, [source], fixed, {})
+            if self._is(x * (gate := np.clip(x / 6 + 0.5, 0, 1))):
+                factors = [source, Curve(self.root, gate, (source,))]
+                yield cost, partial(_apply, "MUL", factors, None, {})
             slope = self.values[x.argmin()] / x.min() if x.min() < 0 else 0
             if slope and self._is(np.where(x < 0, slope * x, x)):
                 yield cost, partial(_apply, "LEAKY_RELU", [source], None, {"alpha": slope})
