@@ -10,7 +10,7 @@ OPENVINO_DOMAIN = "org.openvino"
 TFLITE_DOMAIN = "org.tflite"
 _ADVICE = {
     OPENVINO_DOMAIN: "only OpenVINO has in this form. Write .xml instead",
-    TFLITE_DOMAIN: "only TFLite has. Write .onnx instead, which keeps it as a custom operator",
+    TFLITE_DOMAIN: "only TFLite has. Write .onnx instead, or .tflite: both keep it",
 }
 
 

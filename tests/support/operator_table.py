@@ -6,6 +6,7 @@ from pathlib import Path
 from eightfold.quant.formats import ngraph_operators, onnx_graph, openvino
 from eightfold.quant.formats.openvino.operators import OPAQUE
 from eightfold.quant.formats.tflite import operators as tflite
+from eightfold.quant.formats.tflite import writer as tflite_writer
 
 PAGE = Path(__file__).parents[2] / "docs" / "formats.md"
 
@@ -20,6 +21,11 @@ def updated_page():
         "OpenVINO IR, carried along": OPAQUE,
         "OpenVINO IR, written from ONNX's": openvino.WRITERS,
         "TFLite and recipes, read": [*tflite.OPERATORS, *tflite.CUSTOM_OPERATORS],
+        "TFLite, written from ONNX's": [
+            *tflite_writer.WRITERS,
+            "DequantizeLinear",
+            "QuantizeLinear",
+        ],
         "nGraph JSON, read": ngraph_operators.OPERATORS,
     }
     lines = [f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items()]

@@ -1,7 +1,7 @@
 """Spells any function of one int8 tensor in TFLite's integer operators.
 
 Such a function is 256 numbers, so it is recognised by those and not by how it was written:
-x * Clip(x + 3, 0, 6) / 6 is one HARD_SWISH. Each operator rounds, so the fewest win.
+Clip(x + 3, 0, 6) / 6 is one scaling that saturates. Each operator rounds, so the fewest win.
 """
 
 from collections.abc import Callable, Iterator
@@ -72,9 +72,10 @@ class Curve:
             for kind, function, fixed in _KERNELS:
                 if self._is(function(x)):
                     yield cost, partial(_apply, kind, [source], fixed, {})
+            # Not HARD_SWISH: XNNPACK does not take it, and LiteRT's own is slow and inexact.
             if self._is(x * (gate := np.clip(x / 6 + 0.5, 0, 1))):
                 factors = [source, Curve(self.root, gate, (source,))]
-                yield cost, partial(_apply, "MUL", factors, None, {})
+                yield cost + 1, partial(_apply, "MUL", factors, None, {})
             slope = self.values[x.argmin()] / x.min() if x.min() < 0 else 0
             if slope and self._is(np.where(x < 0, slope * x, x)):
                 yield cost, partial(_apply, "LEAKY_RELU", [source], None, {"alpha": slope})

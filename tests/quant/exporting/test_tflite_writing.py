@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from eightfold.quant import quantize, save_model
+from eightfold.quant import load_model, quantize, save_model
 from eightfold.runtime import ModelError, Session
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
-from support.litert import unpack
+from support.litert import Net, full_range_inputs, run_litert, unpack
 from support.oracles import assert_close, random_inputs, run_float
 from support.random_graphs import random_graph
 from support.tflite_export import KERNELS, float_tensors, operator_kinds, run_as_source
@@ -62,10 +62,10 @@ def resize(factor, **attributes):
 DEPTHWISE = "DEPTHWISE_CONV_2D"
 MIDDLES = {
     "relu6": (lambda b, x: b.node("Clip", x, f32(0), f32(6)), []),
-    "hard swish": (hard_swish, ["HARD_SWISH"]),
+    "hard swish": (hard_swish, [DEPTHWISE, "MUL"]),
     "scaled hard swish": (
         lambda b, x: b.node("Add", b.node("Mul", hard_swish(b, x), f32(-0.7)), f32(0.2)),
-        ["HARD_SWISH", DEPTHWISE],
+        [DEPTHWISE, "MUL", DEPTHWISE],
     ),
     "hard sigmoid": (lambda b, x: b.node("HardSigmoid", x), [DEPTHWISE]),
     "silu": (lambda b, x: b.activate(x, "SiLU"), ["LOGISTIC", "MUL"]),
@@ -161,3 +161,21 @@ def test_what_tflite_lacks_is_named_before_any_sample_is_read(path):
     with pytest.raises(ModelError, match=r"TFLite cannot express node '.*' \(Erf\)"):
         quantize(b.model(y), samples(), output=path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("name", ["conv_fc_mnist_srq_a8w8", "micro_speech_quantized"])
+def test_another_tools_int8_file_gives_the_same_bytes_once_rewritten(name, shared, path):
+    source = next((shared / "formats").rglob(f"{name}.tflite"))
+    save_model(model := load_model(source), path)
+    x = list(full_range_inputs(model, free=1).values())
+    np.testing.assert_array_equal(run_litert(path, x), run_litert(source, x))
+
+
+def test_a_custom_operator_is_written_back(path):
+    net = Net()
+    y = net.op("LOGISTIC", net.input((1, 4)), out=net.tensor((1, 4)))
+    source = net.save(path.with_stem("source"), net.op("Mine", y, custom=b"abc"))
+    save_model(load_model(source), path)
+    written = unpack(path)
+    assert written.operatorCodes[1].customCode == b"Mine"
+    assert bytes(written.subgraphs[0].operators[1].customOptions) == b"abc"
