@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .gradients import CLAMPS, RULES, Step
-from .nodes import Tensors, attribute, tensor_name
+from .nodes import Tensors, attribute, tensor_name, values_read
 from .outputs import float_outputs
 
 
@@ -15,7 +15,10 @@ def tensors_for_backward(model: ir.Model) -> list[str]:
     names = []
     for node in model.graph:
         for value in node.outputs:
-            only_clamped = all(use.node.op_type in CLAMPS and not use.idx for use in value.uses())
+            only_clamped = all(
+                reader.op_type in CLAMPS and not position and reader.graph is model.graph
+                for reader, position in value.uses()
+            )
             if value.name and (value.is_graph_output() or not only_clamped):
                 names.append(value.name)
             elif value.name and value.uses() and node.op_type not in ("Conv", "Add"):
@@ -30,8 +33,9 @@ def backpropagate(
     pending: Tensors = {}
 
     def accumulate(name: str, gradient: np.ndarray) -> None:
-        gradient = gradient.astype(np.float32, copy=False)
-        pending[name] = pending[name] + gradient if name in pending else gradient
+        if gradient.size:  # a detector may find nothing
+            gradient = gradient.astype(np.float32, copy=False)
+            pending[name] = pending[name] + gradient if name in pending else gradient
 
     for output in float_outputs(model):
         accumulate(*output.probe(tensors, random))
@@ -42,7 +46,7 @@ def backpropagate(
         is_discrete = any(name in tensors and not _is_float(tensors[name]) for name in names[:1])
         if not arrived and not (is_discrete and node.op_type != "Shape"):
             continue
-        for position, value in enumerate(node.inputs):
+        for position, value in enumerate(values_read(node)):
             name = tensor_name(value)
             if value is None or value.const_value is not None:
                 continue

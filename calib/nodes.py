@@ -17,6 +17,13 @@ def tensor_name(value: ir.Value | None) -> str:
     return "" if value is None else value.name or ""
 
 
+def values_read(node: ir.Node) -> list[ir.Value | None]:
+    """A node's inputs, then what the bodies of an If or a Loop take from the graph around it."""
+    bodies = [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    inner = (value for body in bodies for member in body.all_nodes() for value in member.inputs)
+    return [*node.inputs, *dict.fromkeys(v for v in inner if v and v.graph is node.graph)]
+
+
 def array_of(value: ir.Value | None, tensors: Tensors) -> np.ndarray:
     """A constant, or what the forward pass computed."""
     if value is not None and value.const_value is not None:

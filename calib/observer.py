@@ -29,7 +29,7 @@ class Observer:
         wanted += [tensor_name(layer.inputs[0]) for layer in self._layers.values()]
         if request.effects or request.covariances:
             wanted += tensors_for_backward(model)
-        computed = [name for name in dict.fromkeys(wanted) if self._values[name].producer()]
+        computed = [n for n in dict.fromkeys(wanted) if not self._values[n].is_graph_input()]
         self._executor = FloatExecutor(model, outputs=computed)
 
     def observe(self, index: int, sample: Sample) -> tuple[Statistics, dict[str, Mixtures]]:
@@ -38,6 +38,11 @@ class Observer:
         tensors = dict(sample.inputs) | self._executor.run(sample.inputs)
         statistics = Statistics(samples=1)
         for name, channels in request.channels.items():
+            if not tensors[name].size:
+                raise CalibrationError(
+                    f"tensor '{name}' is empty on sample {sample.name}, which integer layers do "
+                    "not allow.\nLeave the layers beside it in float, with --keep-float."
+                )
             statistics.extremes[name] = Extremes.of(by_channel(tensors[name], channels))
         magnitudes = {name: found.magnitude for name, found in statistics.extremes.items()}
         ends = [tensors[name] for name in (*sample.inputs, *self._outputs)]

@@ -39,9 +39,13 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:
-    """The one node that reads `value`, if nothing else does, the model's caller included."""
+    """The one node that reads `value`, if nothing else does, the model's caller included.
+
+    A node in the body of an If or a Loop does not count: it cannot be joined with one outside.
+    """
     uses = value.uses()
-    return next(iter(uses)).node if len(uses) == 1 and not value.is_graph_output() else None
+    reader = next(iter(uses)).node if len(uses) == 1 and not value.is_graph_output() else None
+    return reader if reader is not None and reader.graph is value.graph else None
 
 
 def empty_model(name: str) -> ir.Model:

@@ -100,8 +100,9 @@ def checked_partition(model: ir.Model, settings: Settings) -> Partition:
     parts = partition(model, settings.keep_float, settings.targets)
     if not parts.layers:
         raise ModelError(
-            "there is nothing to quantize: no convolution or dense layer with constant float "
-            "weights is left.\nCheck the model with `eightfold inspect`, and any --keep-float."
+            "there is nothing to quantize: no 1-D or 2-D convolution or dense layer with constant "
+            "float weights is left.\n"
+            "Check the model with `eightfold inspect`, and any --keep-float."
         )
     return parts
 

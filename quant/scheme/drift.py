@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from ...calib.collect import collect
 from ...calib.moments import PatchMean
+from ...calib.nodes import values_read
 from ...calib.observer import layer_input
 from ...calib.statistics import Request
 from ...datasets import Sample
@@ -104,17 +105,20 @@ def _run_in_pieces(
     """
     varying, repeated = set(model.graph.inputs), set()
     for node in model.graph:
-        if is_op(node, "DequantizeLinear") or varying.isdisjoint(node.inputs):
+        if is_op(node, "DequantizeLinear") or varying.isdisjoint(values_read(node)):
             repeated.add(node)  # by every piece that needs it
-        if not varying.isdisjoint(node.inputs):
+        if not varying.isdisjoint(values_read(node)):
             varying.update(node.outputs)
 
     def with_repeats(node: ir.Node) -> list[ir.Node]:
-        makers = [maker for maker in node.predecessors() if maker in repeated]
+        producers = dict.fromkeys(value.producer() for value in values_read(node) if value)
+        makers = [maker for maker in producers if maker is not None and maker in repeated]
         return [found for maker in makers for found in with_repeats(maker)] + [node]
 
     order = [node for node in model.graph if node not in repeated]
-    last_read = {v: at for at, n in enumerate(order) for m in with_repeats(n) for v in m.inputs}
+    last_read = {
+        v: at for at, n in enumerate(order) for m in with_repeats(n) for v in values_read(m)
+    }
     alive, start = [dict(sample.inputs) for sample in samples], 0
     held = list(model.graph.inputs)
     for at, node in enumerate(order):
@@ -139,7 +143,9 @@ def _run_in_pieces(
 def _session(
     model: ir.Model, nodes: list[ir.Node], held: list[ir.Value], outputs: list[ir.Value]
 ) -> Session:
-    read = dict.fromkeys(value for node in nodes for value in node.inputs if value is not None)
+    read = dict.fromkeys(
+        value for node in nodes for value in values_read(node) if value is not None
+    )
     view = ir.GraphView(
         [value for value in held if value in read],
         outputs,

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import onnx_ir as ir
 
 from ..formats import runnable
-from ..graph import is_op, name_of, sole_consumer
+from ..graph import constant_of, is_op, name_of, sole_consumer
 from ..passes.activations import clamp_of
-from ..passes.shapes import size_of
+from ..passes.shapes import rank_of, size_of
 from .operators import (
     OPERATORS,
     POINTWISE_ARITHMETIC,
@@ -22,6 +22,7 @@ from .operators import (
 from .targets import ANY, Target
 
 _TAIL_SOFTMAX = OpSpec(Role.RESCALE)
+_SELECTIONS = ("NonMaxSuppression", "NonZero", "Compress")
 
 
 @dataclass(frozen=True)
@@ -104,13 +105,28 @@ def partition(model: ir.Model, keep_float: Sequence[str] = (), target: Target = 
     if target.integer_ends:
         _round_ends(found)
 
+    fused = {*found.integer, *found.absorbed, *(n for m in found.layers for n in _epilogue(m))}
     for node in nodes:
-        if node not in found.integer and node not in found.absorbed and _computes_floats(node):
+        if node not in fused and _computes_floats(node):
             place = (
                 "ahead of a layer, on floats" if node in before_a_layer else "after the last layer"
             )
             found.float_ops.append(FloatOp(name_of(node), node.op_type, reasons.get(node, place)))
     return found
+
+
+def _epilogue(layer: ir.Node) -> list[ir.Node]:
+    """A MatMul's bias and the clamp after it. Written in float, they run as part of the layer."""
+    add, weights = sole_consumer(layer.outputs[0]), constant_of(layer.inputs[1])
+    if add is None or weights is None or not (is_op(layer, "MatMul") and is_op(add, "Add")):
+        return []
+    bias = constant_of(add.inputs[add.inputs[0] is layer.outputs[0]])
+    if bias is None or bias.ndim > (rank_of(layer.inputs[0]) or 1):
+        return []
+    if bias.size != 1 and not bias.size == bias.shape[-1] == weights.shape[-1]:
+        return []
+    clamp = sole_consumer(add.outputs[0])
+    return [add, clamp] if clamp is not None and clamp_of(clamp) else [add]
 
 
 def _integer_tail(
@@ -157,6 +173,7 @@ def _capable_nodes(
     capable: dict[ir.Node, OpSpec] = {}
     reasons: dict[ir.Node, str] = {}
     root_of: dict[ir.Value, ir.Value] = {}  # the tensor that a pointwise chain starts from
+    may_be_empty = _sized_by_a_selection(nodes)
     for node in nodes:
         spec = OPERATORS.get(node.op_type) if node.domain == "" else None
         operands = data_operands(node, POINTWISE_ARITHMETIC)
@@ -174,6 +191,8 @@ def _capable_nodes(
             reasons[node] = "no integer form with these operands"
         elif not _takes_float32(node, spec):
             reasons[node] = "its input is not float32"
+        elif not may_be_empty.isdisjoint(node.inputs):
+            reasons[node] = "it reads a selection, which may be empty"
         elif spec.role is Role.LAYER and _reads_probabilities(node, capable):
             reasons[node] = "it decodes probabilities"
         else:
@@ -181,6 +200,15 @@ def _capable_nodes(
             if is_pointwise and not _follows_a_rounding(node, capable):
                 root_of[node.outputs[0]] = roots.pop()
     return capable, reasons
+
+
+def _sized_by_a_selection(nodes: list[ir.Node]) -> set[ir.Value]:
+    """Such as the regions that a two-stage detector's second stage looks at."""
+    found: set[ir.Value] = set()
+    for node in nodes:
+        if is_op(node, *_SELECTIONS) or not found.isdisjoint(node.inputs):
+            found.update(v for v in node.outputs if v.shape is None or not v.shape.is_static())
+    return found
 
 
 def matches(node: ir.Node, pattern: str) -> bool:

@@ -1,0 +1,84 @@
+"""Graphs that are more than a chain of layers, through every step of the quantizer."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from eightfold.calib import CalibrationError
+from eightfold.quant import load_model, quantize
+from eightfold.quant.passes import simplify
+from eightfold.runtime import Session
+from support.end_to_end import sqnr_db
+from support.onnx_text import saved, text_model
+from support.oracles import run_onnxruntime
+
+STEM = "c = Conv(x, w) r = Relu(c) "
+SAMPLES = list(np.random.default_rng(0).normal(size=(24, 1, 4, 6, 7)).astype(np.float32))
+
+
+def network(body, outputs="y", **constants):
+    proto = text_model(STEM + body, outputs=outputs, w=(4, 4, 1, 1), v=(4, 4, 1, 1), **constants)
+    return onnx.shape_inference.infer_shapes(proto)
+
+
+def quantized(proto, folder):
+    """Also checks each output against float, and the report against the runtime."""
+    result = quantize(saved(proto, folder), SAMPLES, effort="best", threads=1)
+    session = Session(result.model)
+    actual = zip(*(session.run({"x": x}).values() for x in SAMPLES), strict=True)
+    expected = zip(*(run_onnxruntime(proto, {"x": x}) for x in SAMPLES), strict=True)
+    for ours, theirs in zip(
+        map(np.concatenate, actual), map(np.concatenate, expected), strict=True
+    ):
+        assert np.array_equal(ours, theirs) or sqnr_db(ours, theirs) > 30
+    listed = [op.op_type for op in result.report.float_ops]
+    assert set(listed) <= {node.op_type for node in session.float_nodes}
+    return listed
+
+
+def branches(then, otherwise):
+    return f"""
+        d = Conv(r, v) top = ReduceMax<keepdims=0>(x) test = Greater(top, limit)
+        z = If(test) <
+            then_branch = yes () => (float[1,4,6,7] a) {{ a = {then} }},
+            else_branch = no () => (float[1,4,6,7] b) {{ b = {otherwise} }}
+        >
+        y = Conv(z, v)"""
+
+
+@pytest.mark.parametrize("then", ["Add(r, d)", "Relu(d)", "Add(d, limit)"])
+def test_a_branch_may_read_tensors_from_outside(then, tmp_path):
+    proto = network(branches(then, "Conv(c, v)"), limit=2.6)
+    assert quantized(proto, tmp_path) == ["ReduceMax", "Greater", "If"]
+
+
+def test_nothing_is_folded_out_of_a_branch(tmp_path):
+    proto = network(branches("Add(d, limit)", "Neg(r)"), limit=-9.0)
+    simplified = ir.to_proto(simplify(load_model(saved(proto, tmp_path))))
+    actual, expected = (run_onnxruntime(p, {"x": SAMPLES[0]})[0] for p in (simplified, proto))
+    np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_a_constant_may_be_an_output(tmp_path):
+    proto = network("y = Conv(r, v)", "y, float[3,2] anchors", anchors=(3, 2))
+    assert quantized(proto, tmp_path) == []
+
+
+def test_a_matmul_s_bias_and_clamp_are_not_listed_as_float(tmp_path):
+    body = "a = MatMul(r, m) b = Add(k, a) d = Relu(b) e = MatMul(d, m) y = Add(e, k)"
+    assert quantized(network(body, m=(7, 7), k=(7,)), tmp_path) == []
+
+
+def test_layers_that_read_a_selection_stay_in_float(tmp_path):
+    body = """top = ReduceMax<keepdims=0>(x, rest) found = Greater(top, limit)
+        chosen = Compress<axis=0>(r, found) y = Conv(chosen, v)"""
+    assert "Conv" in quantized(network(body, rest=[1, 2, 3], limit=2.6), tmp_path)
+
+
+def test_any_other_empty_tensor_is_named(tmp_path):
+    body = """top = ReduceMax<keepdims=0>(x, rest) found = Greater(top, limit)
+        end = Cast<to=7>(found) chosen = Slice(r, start, end) y = Conv(chosen, v)"""
+    proto = network(body, rest=[1, 2, 3], limit=2.6, start=[0])
+    with pytest.raises(CalibrationError, match=r"'y' is empty on sample"):
+        quantize(saved(proto, tmp_path), SAMPLES, threads=1)
