@@ -7,7 +7,14 @@ from .activations import fuse_activations
 from .affine import fold_affine, spell_batch_norm_as_conv
 from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
 from .constants import fix_reshape_targets, fold_constants
-from .idioms import fuse_prelu, join_reshapes
+from .idioms import (
+    drop_expands,
+    fuse_leaky_relu,
+    fuse_prelu,
+    join_reshapes,
+    slice_single_gathers,
+    split_sums,
+)
 from .layout import cancel_transposes
 from .padding import fold_pads
 from .shapes import infer_shapes
@@ -20,7 +27,11 @@ _PASSES = (
     fix_reshape_targets,
     join_reshapes,
     drop_no_ops,
+    drop_expands,
+    split_sums,
+    fuse_leaky_relu,
     cancel_transposes,
+    slice_single_gathers,
     make_dense_layers_gemm,
     make_spatial_means_pools,
     fold_pads,

@@ -7,6 +7,8 @@ from ..graph import Builder, attribute, constant_of, is_op, name_of, operand, so
 from .editing import replace
 from .shapes import rank_of
 
+_POOLS = {"ReduceMean": "GlobalAveragePool", "ReduceMax": "GlobalMaxPool"}
+
 
 def drop_no_ops(model: ir.Model) -> bool:
     """Remove nodes that return their input: Identity, Dropout, a Cast to the same type..."""
@@ -71,18 +73,23 @@ def make_dense_layers_gemm(model: ir.Model) -> bool:
 
 
 def make_spatial_means_pools(model: ir.Model) -> bool:
-    """A mean over every axis after the channels is a GlobalAveragePool, which runtimes fuse."""
+    """A mean over every axis after the channels is a GlobalAveragePool, which runtimes fuse.
+
+    Likewise a maximum is a GlobalMaxPool.
+    """
     builder = Builder(model.graph)
     changed = False
     for node in model.graph:
-        if not is_op(node, "ReduceMean") or (rank := rank_of(node.inputs[0]) or 0) < 3:
+        if not is_op(node, *_POOLS) or (rank := rank_of(source := node.inputs[0]) or 0) < 3:
+            continue
+        if source is None or source.dtype not in (ir.DataType.FLOAT, None):
             continue
         axes = attribute(node, "axes", constant_of(operand(node, 1)))
         if axes is None or sorted(int(axis) % rank for axis in axes) != list(range(2, rank)):
             continue
         builder.before = node
         name = name_of(node)
-        pooled = builder.op("GlobalAveragePool", node.inputs[0], name=f"{name}.pool")
+        pooled = builder.op(_POOLS[node.op_type], source, name=f"{name}.pool")
         if not attribute(node, "keepdims", 1):
             pooled = builder.op("Flatten", pooled, name=f"{name}.flatten")
         replace(node, pooled)

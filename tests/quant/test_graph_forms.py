@@ -60,6 +60,47 @@ def test_nothing_is_folded_out_of_a_branch(tmp_path):
     np.testing.assert_allclose(actual, expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("terms", ["d, r", "d, r, c"])
+def test_a_sum_runs_as_integers(terms, tmp_path):
+    assert quantized(network(f"d = Conv(r, v) s = Sum({terms}) y = Conv(s, v)"), tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("body", "slope", "left"),
+    [
+        ("a = Mul(d, slope) e = Max(d, a)", 0.1, []),
+        ("a = Mul(slope, d) e = Max(a, d)", 0.1, []),
+        ("a = Mul(d, slope) e = Max(d, a)", 2.0, ["Mul", "Max"]),
+    ],
+)
+def test_a_leaky_relu_may_be_written_with_max(body, slope, left, tmp_path):
+    proto = network(f"d = Conv(x, w) {body} s = Add(e, r) y = Conv(s, v)", slope=slope)
+    assert quantized(proto, tmp_path) == left
+
+
+@pytest.mark.parametrize("index", [0, 1, -1])
+def test_a_gather_of_one_index_runs_as_integers(index, tmp_path):
+    body = "a = Reshape(r, halves) h = Gather(a, index) y = Conv(h, u)"
+    proto = network(body, halves=[2, 1, 2, 6, 7], index=index, u=(3, 2, 1, 1))
+    assert quantized(proto, tmp_path) == []
+
+
+def test_a_maximum_over_the_map_runs_as_integers(tmp_path):
+    assert quantized(network("p = ReduceMax(r, map) y = Conv(p, v)", map=[2, 3]), tmp_path) == []
+
+
+GATE = "p = GlobalAveragePool(r) d = Conv(p, v) g = Sigmoid(d) s = Shape(r) e = Expand(g, s) "
+
+
+@pytest.mark.parametrize("x", ["float[1,4,6,7]", "float[N,4,H,W]"])
+def test_an_expanded_gate_runs_as_integers(x, tmp_path):
+    assert quantized(network(GATE + "m = Mul(r, e) y = Conv(m, v)", x=x), tmp_path) == []
+
+
+def test_an_expand_that_sets_the_size_stays(tmp_path):
+    assert "Expand" in quantized(network(GATE + "m = Mul(p, e) y = Conv(m, v)"), tmp_path)
+
+
 def test_a_constant_may_be_an_output(tmp_path):
     proto = network("y = Conv(r, v)", "y, float[3,2] anchors", anchors=(3, 2))
     assert quantized(proto, tmp_path) == []
