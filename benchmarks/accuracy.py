@@ -26,7 +26,7 @@ from eightfold.quant.scheme.plan import Recipe
 from eightfold.runtime import Session
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-sys.path.append(str(SHARED / "reference"))
+sys.path.insert(0, str(SHARED / "reference"))
 
 import score  # noqa: E402
 import unseen_model  # noqa: E402
