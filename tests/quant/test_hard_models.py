@@ -22,9 +22,8 @@ f32 = np.float32
 )
 def test_the_smallest_channel_is_as_precise_as_the_largest(op_type, depth, group):
     b = FloatBuilder()
-    weights = (
-        b.normal(8, depth // group, 3, 3) * np.geomspace(1, 1000, 8, dtype=f32)[:, *[None] * 3]
-    )
+    sizes = np.geomspace(1, 1000, 8, dtype=f32)[:, None, None, None]
+    weights = b.normal(depth // group, 3, 3) * sizes  # one filter, so only its size differs
     if op_type == "ConvTranspose":
         weights = weights.reshape(group, -1, depth // group, 3, 3).swapaxes(1, 2)
         weights = weights.reshape(depth, -1, 3, 3)
@@ -32,7 +31,7 @@ def test_the_smallest_channel_is_as_precise_as_the_largest(op_type, depth, group
     outcome = quantize_and_run(b, y)
     assert outcome.float_ops == []
     per_channel = sqnr_db(outcome.actual, outcome.expected, axis=(0, 1, 3, 4))
-    assert per_channel.min() > max(30, per_channel.max() - 6)
+    assert per_channel.min() > max(30, per_channel.max() - 4)
 
 
 def test_scores_survive_a_concat_with_boxes():
