@@ -190,7 +190,8 @@ def cost_table() -> Rows:
         )
         return "{:.1f} s, {:.0f} MB".format(*seconds_and_megabytes(command))
 
-    runs = {"`fast`": "fast", "NNCF": None, "`default`": "default", "NNCF again": None}
+    runs = {"NNCF": None, "`fast`": "fast", "`default`": "default"}
+    runs |= {"NNCF again": None, "`fast` again": "fast"}
     return {name: functools.partial(cost, effort=effort) for name, effort in runs.items()}
 
 

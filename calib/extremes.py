@@ -14,9 +14,10 @@ class Extremes:
     high: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray) -> Self:
-        """`x` is [batch, channel, position]."""
-        return cls(x.min(axis=(0, 2), initial=0), x.max(axis=(0, 2), initial=0))
+    def of(cls, x: np.ndarray, rectified: bool) -> Self:
+        """`x` is [batch, channel, position]. After a Relu, its lowest value need not be sought."""
+        high = x.max(axis=(0, 2), initial=0)
+        return cls(np.zeros_like(high) if rectified else x.min(axis=(0, 2), initial=0), high)
 
     def merge(self, other: Self) -> None:
         np.minimum(self.low, other.low, out=self.low)

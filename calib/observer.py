@@ -43,7 +43,9 @@ class Observer:
                     f"tensor '{name}' is empty on sample {sample.name}, which integer layers do "
                     "not allow.\nLeave the layers beside it in float, with --keep-float."
                 )
-            statistics.extremes[name] = Extremes.of(by_channel(tensors[name], channels))
+            maker = self._values[name].producer()
+            after_relu = maker is not None and maker.op_type == "Relu"
+            statistics.extremes[name] = Extremes.of(by_channel(tensors[name], channels), after_relu)
         magnitudes = {name: found.magnitude for name, found in statistics.extremes.items()}
         ends = [tensors[name] for name in (*sample.inputs, *self._outputs)]
         if not all(map(_is_finite, [*ends, np.array([*magnitudes.values()])])):
