@@ -164,7 +164,7 @@ def peers_table() -> Rows:
 
 
 def unseen_table() -> Rows:
-    peers = ("ort", "ort-percentile", "nncf")
+    peers = ("ort", "nncf")
     rows: Rows = {peer: lambda b, p=peer: b.cell(b.peer(p), True, every=5) for peer in peers}
     return rows | {"eightfold": lambda b: b.cell(b.ours(), every=5)}
 
