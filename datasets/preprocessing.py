@@ -45,6 +45,16 @@ class Preprocessing:
         array = np.stack(planes[::-1] if self.bgr else planes, -1 if layout[-1] == "C" else 0)
         return array[None] if len(layout) == 4 else array
 
+    def picture(self, array: np.ndarray) -> np.ndarray:
+        """What `load` gave, or the first of a batch, as uint8 pixels: height x width x RGB."""
+        layout = self.input.layout or ""
+        values = (array[0] if len(layout) == 4 else array[:1] if "N" in layout else array) * 1.0
+        values = values if layout[-1] == "C" else np.moveaxis(values, 0, -1)
+        if self.input.encoding and array.dtype.kind != "f":
+            values = (values - self.input.encoding[1]) * self.input.encoding[0]
+        pixels = (values[..., ::-1] if self.bgr else values) * self.std + self.mean
+        return np.rint(pixels).clip(0, 255).astype(np.uint8).repeat(3 // len(self.mean), -1)
+
     @cached_property
     def _tables(self) -> np.ndarray:
         """The input value of each of the 256 pixel values, per channel."""

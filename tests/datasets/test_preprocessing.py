@@ -116,3 +116,15 @@ def test_grey_files_are_scaled_not_clipped(tmp_path, name, dtype):
     full_scale = grey.astype(np.int64) * (np.iinfo(dtype).max // 255)
     Image.fromarray(full_scale.astype(dtype)).save(tmp_path / name)
     np.testing.assert_array_equal(load(tmp_path / name)[0], [grey] * 3)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 3, 20, 24), (1, 20, 24, 3), (3, 20, 24), (20, 24, 1), (None, 20, 24)]
+)
+@pytest.mark.parametrize(("dtype", "encoding"), [("float16", None), ("int8", (1 / 64, -3))])
+def test_a_fed_array_turns_back_into_its_picture(png, shape, dtype, encoding):
+    spec = InputSpec("x", shape, np.dtype(dtype), encoding)
+    channels = spec.size_of("C")
+    steps = Preprocessing(spec, (125, 127, 129)[:channels], (64,) * channels, "stretch", bgr=True)
+    wanted = np.asarray(picture().convert("RGB" if channels == 3 else "L").convert("RGB"))
+    np.testing.assert_array_equal(steps.picture(steps.load(png)), wanted, strict=True)
