@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from ...calib.collect import collect
 from ...calib.statistics import Statistics
+from ...calib.workers import Workers
 from ...datasets import Sample
 from ...runtime import ModelError
 from ..formats import runnable
@@ -38,6 +39,7 @@ class Settings:
     progress: bool = False
     pixel_grids: Mapping[str, PixelGrid] = field(default_factory=dict)
     targets: Target = ANY
+    workers: Workers | None = None  # None: this machine's `threads`
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,68 @@
+"""Applies a function to a stream of items, on this machine's threads or on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import onnx
+import onnx_ir as ir
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+Job = Callable[[], Callable[[T], R]]
+
+
+class Workers(ABC):
+    @abstractmethod
+    def map(self, job: Job[T, R], items: Iterable[T]) -> Iterator[R]:
+        """The result for each item, in order. Only a few items are read ahead.
+
+        `job` must pickle. It is called once in each process, and returns the function to apply,
+        which several threads then call at once. What either raises is raised here.
+        """
+
+
+@dataclass(frozen=True)
+class LocalWorkers(Workers):
+    threads: int
+
+    def map(self, job: Job[T, R], items: Iterable[T]) -> Iterator[R]:
+        function, pool = job(), ThreadPoolExecutor(self.threads)
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * self.threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True)
+class Portable:
+    """A model in a job. It is serialised only if the job leaves this process."""
+
+    model: ir.Model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._from_bytes, (ir.to_proto(self.model).SerializeToString(),)
+
+    @classmethod
+    def _from_bytes(cls, data: bytes) -> Self:
+        return cls(ir.from_proto(onnx.ModelProto.FromString(data)))
+
+
+@contextmanager
+def open_workers(scheduler: str | None, threads: int) -> Iterator[Workers]:
+    """The workers of the Dask scheduler at that address, or with None, `threads` local ones."""
+    if scheduler is not None:
+        raise NotImplementedError("a cluster cannot be used yet")
+    with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
+        yield LocalWorkers(threads)
