@@ -21,6 +21,10 @@ _MAX_OPERANDS = 4096
 
 
 def read(path: Path) -> ir.Model:
+    return translate(read_network(path))
+
+
+def read_network(path: Path) -> Network:
     data = path.read_bytes()
     if data[4:8] != MODEL_IDENTIFIER:
         raise ModelError("it is not a TFLite model. Check the file, or export it again.")
@@ -48,7 +52,7 @@ def read(path: Path) -> ir.Model:
             metadata |= read_metadata(buffers[entries[METADATA_NAME]].tobytes(), data)
         if PROPERTIES_NAME in entries:
             metadata |= read_properties(buffers[entries[PROPERTIES_NAME]].tobytes())
-    return translate(Network(graph.name or "main", inputs, outputs, operators, metadata))
+    return Network(graph.name or "main", inputs, outputs, operators, metadata)
 
 
 def _contents(buffer: Table, data: bytes) -> np.ndarray:
