@@ -1,5 +1,6 @@
 """The mean and the covariance of the input patches that a layer's weights multiply."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -100,7 +101,7 @@ class Covariance:
         ]
 
     def add(self, mixtures: Mixtures) -> None:
-        sums, weights = mixtures
+        sums, weights = map(np.ascontiguousarray, mixtures)  # the layout decides the rounding
         weight = weights @ weights.swapaxes(1, 2)
         mean = sums @ weights.swapaxes(1, 2) / weight
         self._absorb(mean, weight, sums - mean * weights)
@@ -121,6 +122,15 @@ class Covariance:
             band += columns[:, end - band.shape[1] : end] @ columns[:, :end].swapaxes(1, 2)
         self.mean += gap * share
         self._weight += weight
+
+    def normalised(self, offset: np.ndarray, unit: np.ndarray) -> Self:
+        """That of (patch - offset) / unit, both being [group, size]."""
+        result, scale = copy.deepcopy(self), (1 / unit[:, :, None]).astype(np.float32)
+        result.mean = ((self.mean - offset[:, :, None]) * scale).astype(np.float32)
+        for band in result._bands:
+            end = band.shape[2]
+            band *= scale[:, end - band.shape[1] : end] * scale[:, :end].swapaxes(1, 2)
+        return result
 
     def matrix(self) -> np.ndarray:
         """[group, size, size], summed over the images."""

@@ -72,7 +72,7 @@ class Observer:
                 behind = rectified.pop(name, None)
                 if name in request.covariances:
                     mixtures[name] = mix(name, gradient)
-                if request.effects and name in magnitudes:
+                if name in request.effects:
                     channels = request.channels[name]
                     effect = _effect(tensors[name], gradient, behind, channels, magnitudes[name])
                     if effect.is_finite:

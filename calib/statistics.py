@@ -1,13 +1,17 @@
 """What to measure in a graph, and what was measured."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from .effect import Effect
 from .extremes import Extremes
 from .histogram import Histogram
 from .moments import Covariance, PatchMean
+
+_OF_TENSORS = ("extremes", "histograms", "effects")
+_OF_LAYERS = ("means", "covariances")
+KINDS = (*_OF_TENSORS, *_OF_LAYERS)
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,24 @@ class Request:
     layers: tuple[str, ...] = ()
     covariances: frozenset[str] = frozenset()  # among `layers`
     histograms: bool = False
-    effects: bool = False
+    effects: frozenset[str] = frozenset()  # among `channels`
+    # The part that will do, if some sample leaves another tensor empty or not finite.
+    fallback: "Request | None" = None
+
+    def names(self) -> dict[str, Collection[str]]:
+        """What is asked for, of each of `KINDS`."""
+        histograms = self.channels if self.histograms else ()
+        asked = (self.channels, histograms, self.effects, set(self.layers), self.covariances)
+        return dict(zip(KINDS, asked, strict=True))
+
+    def narrowed(self, tensors: Collection[str], layers: Collection[str]) -> "Request":
+        return Request(
+            {name: count for name, count in self.channels.items() if name in tensors},
+            tuple(name for name in self.layers if name in layers),
+            self.covariances.intersection(layers),
+            self.histograms,
+            self.effects.intersection(tensors),
+        )
 
 
 @dataclass
@@ -31,14 +52,36 @@ class Statistics:
     effects: dict[str, Effect] = field(default_factory=dict)
     means: dict[str, PatchMean] = field(default_factory=dict)
     covariances: dict[str, Covariance] = field(default_factory=dict)
+    is_partial: bool = False  # some sample gave only the request's fallback
 
     def merge(self, other: Self) -> None:
         """Add the statistics of other samples. `other` must not be used again."""
         self.samples += other.samples
-        for kind in ("extremes", "histograms", "effects", "means", "covariances"):
+        self.is_partial |= other.is_partial
+        for kind in KINDS:
             ours = getattr(self, kind)
             for name, theirs in getattr(other, kind).items():
                 if name in ours:
                     ours[name].merge(theirs)
                 else:
                     ours[name] = theirs
+
+    def copy(self) -> Self:
+        """Its entries can be replaced. They are shared, so they must not be changed in place."""
+        return replace(self, **{kind: dict(getattr(self, kind)) for kind in KINDS})
+
+    def within(self, request: Request) -> Self:
+        """A copy with only what `request` names."""
+        names = request.names()
+        return replace(
+            self,
+            **{
+                kind: {n: entry for n, entry in getattr(self, kind).items() if n in names[kind]}
+                for kind in KINDS
+            },
+        )
+
+    def alias(self, name: str, original: str) -> None:
+        for kind in _OF_TENSORS:
+            if original in (entries := getattr(self, kind)):
+                entries[name] = entries[original]

@@ -1,8 +1,9 @@
 """Prepares a simplified graph for its targets, and measures it."""
 
+import glob
 import itertools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 from tqdm import tqdm
@@ -15,15 +16,16 @@ from ...runtime import ModelError
 from ..formats import runnable
 from ..graph import is_op, name_of
 from .drift import correct_drift
-from .grid import TOP, Grid
+from .equalise import Grids
 from .holdout import Holdout
 from .partition import Partition, matches, partition
-from .pixel_grid import PixelGrid, put_pixels_on_grid
-from .plan import Plan, Planner, request_for
+from .pixel_grid import PixelGrid, Stem, find_stems, put_pixels_on_grid
+from .plan import Plan, Planner
 from .rewrite import rewrite
 from .search import steps_for, with_every_step
 from .shared_grids import fixed_scales, plain_input_grids
 from .targets import ANY, Target
+from .watched import before_float_clamps, request_for
 
 EFFORTS = ("fast", "default", "best")
 
@@ -44,12 +46,25 @@ class Settings:
 
 @dataclass(frozen=True)
 class Calibrated:
-    """The float graph as it was measured, ready for any number of plans."""
+    """The float graph as its targets need it, ready for any number of plans."""
 
     model: ir.Model
     planner: Planner
-    holdout: Holdout
     judged: Partition  # less any last Softmax, whose 8 bits would hide what tells plans apart
+    _measured: "_Measured"
+    _settings: Settings
+
+    @property
+    def holdout(self) -> Holdout:
+        return self._measured.holdout
+
+    def with_float(self, names: Collection[str]) -> "Calibrated":
+        """The same statistics, with the nodes of exactly these names in float as well.
+
+        `model` stays the same object, unless one of them is a first layer that read pixels.
+        """
+        kept = (*self._settings.keep_float, *map(glob.escape, names))
+        return self._measured.prepared(replace(self._settings, keep_float=kept))
 
     def correct_drift(self, plan: Plan) -> Plan:
         parts, threads = self.planner.parts, self.planner.threads
@@ -62,33 +77,69 @@ class Calibrated:
         return rewrite(self.model, self.judged, plan)
 
 
+@dataclass
+class _Measured:
+    """The simplified graph and what the samples did to it, whatever the targets."""
+
+    model: ir.Model
+    statistics: Statistics
+    stems: dict[str, Stem]
+    holdout: Holdout
+    _forms: dict[tuple[str, ...], tuple[ir.Model, Statistics, Grids]] = field(default_factory=dict)
+
+    def prepared(self, settings: Settings) -> Calibrated:
+        targets, kept = settings.targets, _kept(self.model, settings)
+        stems = () if targets.plain_input else self.stems
+        layers = set(map(name_of, partition(self.model, kept, targets).layers)) if stems else ()
+        model, statistics, grids = self._on_grid(tuple(name for name in stems if name in layers))
+        parts = partition(model, kept, targets)
+        rounded = [
+            *(site.value for site in parts.sites.values()),
+            *map(parts.result_of, parts.layers),
+        ]
+        statistics = before_float_clamps(statistics, rounded)
+        if targets.plain_input:
+            grids = plain_input_grids(model, parts, settings.pixel_grids, statistics)
+        grids = grids | fixed_scales(parts, targets)
+        softmaxes = [glob.escape(name_of(node)) for node in parts.integer if is_op(node, "Softmax")]
+        judged = partition(model, (*kept, *softmaxes), targets) if softmaxes else parts
+        planner = Planner(parts, statistics, grids, settings.ranges or "minmax", settings.threads)
+        return Calibrated(model, planner, judged, self, settings)
+
+    def _on_grid(self, stems: tuple[str, ...]) -> tuple[ir.Model, Statistics, Grids]:
+        if stems not in self._forms:
+            model, statistics = self.model.clone(), self.statistics.copy()
+            grids = put_pixels_on_grid(model, {n: self.stems[n] for n in stems}, statistics)
+            self._forms[stems] = model, statistics, grids
+        return self._forms[stems]
+
+
 def calibrate(
     simplified: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
 ) -> Calibrated:
     """Reads `samples` once. `count` is how many there are, if that is known."""
-    layers = set(map(name_of, checked_partition(simplified, settings).layers))
-    model = simplified.clone()
+    checked_partition(simplified, settings)
+    parts = partition(simplified, _kept(simplified, settings), settings.targets)
+    recipe = with_every_step(steps_for(settings.effort, settings.ranges))
+    request = request_for(simplified, parts, recipe, settings.ranges or "minmax")
     holdout = Holdout(count, _SAMPLES_TO_RERUN if settings.effort == "best" else 0)
     shown = tqdm(samples, "calibrating", count, False, unit="image", disable=not settings.progress)
     with shown:
         to_fit = holdout.to_fit(shown)
         first = list(itertools.islice(to_fit, 1))
-        pixels = {} if settings.targets.plain_input else settings.pixel_grids
-        grids = put_pixels_on_grid(model, pixels, first[0], layers) if first else {}
-        parts = partition(model, settings.keep_float, settings.targets)
-        method = settings.ranges or "minmax"
-        recipe = with_every_step(steps_for(settings.effort, settings.ranges))
-        request, to_fit = request_for(parts, recipe, method), itertools.chain(first, to_fit)
-        statistics = collect(runnable(model), to_fit, request, settings.threads)
-    grids = {name: grid for name, grid in grids.items() if _holds(grid, statistics, name)}
-    if settings.targets.plain_input:
-        grids = plain_input_grids(model, parts, settings.pixel_grids, statistics)
-    grids |= fixed_scales(parts, settings.targets)
-    softmaxes = [name_of(node) for node in parts.integer if is_op(node, "Softmax")]
-    kept = (*settings.keep_float, *softmaxes)
-    judged = partition(model, kept, settings.targets) if softmaxes else parts
-    planner = Planner(parts, statistics, grids, method, settings.threads)
-    return Calibrated(model, planner, holdout, judged)
+        to_fit = itertools.chain(first, to_fit)
+        statistics = collect(runnable(simplified), to_fit, request, settings.threads)
+    stems = find_stems(simplified, settings.pixel_grids, first[0], statistics)
+    return _Measured(simplified, statistics, stems, holdout).prepared(settings)
+
+
+def _kept(model: ir.Model, settings: Settings) -> tuple[str, ...]:
+    """The patterns to keep in float. They never make a layer integer that otherwise is not, as
+    they would by hiding the Softmax that it reads."""
+    if not settings.keep_float:
+        return ()
+    gained = set(partition(model, settings.keep_float).layers) - set(partition(model).layers)
+    return (*settings.keep_float, *sorted(glob.escape(name_of(layer)) for layer in gained))
 
 
 def checked_partition(model: ir.Model, settings: Settings) -> Partition:
@@ -107,9 +158,3 @@ def checked_partition(model: ir.Model, settings: Settings) -> Partition:
             "Check the model with `eightfold inspect`, and any --keep-float."
         )
     return parts
-
-
-def _holds(grid: Grid, statistics: Statistics, name: str) -> bool:
-    """Arrays may leave the range of pixels after a first sample that did not."""
-    low, high = statistics.extremes[name].range
-    return low + grid.zero_point > -1 and high + grid.zero_point < TOP + 1

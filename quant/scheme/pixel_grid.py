@@ -1,12 +1,16 @@
 """Puts the 256 values of a pixel exactly on the input's grid, so the input loses nothing."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from ...calib.extremes import Extremes
+from ...calib.moments import PatchMean
+from ...calib.nodes import tensor_name
+from ...calib.statistics import Statistics
 from ...calib.window import Window
 from ...datasets import Sample
 from ...runtime import FloatExecutor
@@ -44,25 +48,68 @@ class PixelGrid:
         return np.broadcast_to(values.reshape(shape), like.shape).astype(like.dtype)
 
 
+@dataclass(frozen=True)
+class Stem:
+    """A first layer that reads whole pixel values. Arrays are per channel of its input."""
+
+    black: np.ndarray
+    level: np.ndarray  # the size of one step of a pixel
+
+
+def find_stems(
+    model: ir.Model, grids: Mapping[str, PixelGrid], sample: Sample, statistics: Statistics
+) -> dict[str, Stem]:
+    """By the layers' names. `sample` has to show whole pixel values, and none may pass them."""
+    stems = {}
+    for source in model.graph.inputs:
+        layer, grid = _stem_after(source), grids.get(name_of(source))
+        if grid is None or layer is None or name_of(layer.outputs[0]) not in statistics.means:
+            continue
+        found = _pixel_values(model, source, layer, grid, sample)
+        if found is not None and _holds(found, statistics.extremes[tensor_name(layer.inputs[0])]):
+            stems[name_of(layer)] = found
+    return stems
+
+
 def put_pixels_on_grid(
-    model: ir.Model, grids: Mapping[str, PixelGrid], sample: Sample, layers: Collection[str]
+    model: ir.Model, stems: Mapping[str, Stem], statistics: Statistics
 ) -> dict[str, Grid]:
-    """Feeds whole pixel values to each stem named in `layers`, its weights taking over the
-    normalisation. Returns the grids of the tensors that now hold them.
+    """Feeds whole pixel values to each of `stems`, its weights taking over the normalisation, and
+    makes `statistics` follow. Returns the grids of the tensors that now hold the pixels.
 
     The float function stays the same, but for borders: their fill is rounded to a pixel value.
     """
     fixed = {}
-    for source in model.graph.inputs:
-        stem = _stem_after(source)
-        if name_of(source) not in grids or stem is None or name_of(stem) not in layers:
-            continue
-        found = _pixel_values(model, source, stem, grids[name_of(source)], sample)
-        if found is not None:
-            fixed |= _undo_normalisation(model, stem, *found)
+    for layer in [node for node in model.graph if name_of(node) in stems]:
+        stem = stems[name_of(layer)]
+        for name, grid in _undo_normalisation(model, layer, stem.black, stem.level).items():
+            fixed[name] = grid
+            _measure_in_pixels(statistics, layer, stem, grid.zero_point)
     common.RemoveUnusedNodesPass()(model)
     infer_shapes(model)
     return fixed
+
+
+def _holds(stem: Stem, seen: Extremes) -> bool:
+    """Arrays may leave the range of pixels after a first sample that did not."""
+    low, high = np.sort([stem.black - stem.level, stem.black + (TOP + 1) * stem.level], axis=0)
+    if len(seen.low) != len(low):
+        low, high = low.min(), high.max()
+    return bool(np.all((seen.low > low) & (seen.high < high)))
+
+
+def _measure_in_pixels(statistics: Statistics, layer: ir.Node, stem: Stem, zero_point: int) -> None:
+    """Each channel of the layer's input is now (x - offset) / level."""
+    name, offset = name_of(layer.outputs[0]), stem.black + stem.level * zero_point
+    ends = np.array([[-zero_point], [TOP - zero_point]], np.float32)
+    statistics.extremes[tensor_name(layer.inputs[0])] = Extremes(*ends)
+    mean = statistics.means[name]
+    total = (mean.total - offset[:, None] * mean.count) / stem.level[:, None]
+    statistics.means[name] = PatchMean(total, mean.count)
+    if (covariance := statistics.covariances.get(name)) is not None:
+        shape, taps = covariance.mean.shape[:2], total.shape[1]
+        per_weight = (np.repeat(x, taps).reshape(shape) for x in (offset, stem.level))
+        statistics.covariances[name] = covariance.normalised(*per_weight)
 
 
 def _stem_after(value: ir.Value) -> ir.Node | None:
@@ -73,11 +120,8 @@ def _stem_after(value: ir.Value) -> ir.Node | None:
 
 def _pixel_values(
     model: ir.Model, source: ir.Value, stem: ir.Node, grid: PixelGrid, sample: Sample
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Per channel of the stem's input, the value of black and the size of one pixel level.
-
-    None if the sample shows that it does not hold whole pixel values.
-    """
+) -> Stem | None:
+    """None if the sample shows that the stem's input does not hold whole pixel values."""
     entry, name = stem.inputs[0], name_of(source)
     assert entry is not None
     real = sample.inputs[name]
@@ -95,7 +139,7 @@ def _pixel_values(
         pixels, fill = (real - black) / level, -black / level
     on_grid = np.all(np.abs(pixels - np.rint(pixels).clip(0, TOP)) < _TOLERANCE)
     can_pad = np.all((fill > -0.5) & (fill < TOP + 0.5))
-    return (black.ravel(), level.ravel()) if on_grid and can_pad else None
+    return Stem(black.ravel(), level.ravel()) if on_grid and can_pad else None
 
 
 def _undo_normalisation(

@@ -10,18 +10,15 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.ranges import choose_range
-from ...calib.statistics import Request, Statistics
+from ...calib.statistics import Statistics
 from ..graph import attribute, name_of
 from ..weights import Weights
 from .equalise import Factors, Grids, equalise, equalised_weights, grids_by_effect, site_costs
 from .grid import Grid
-from .partition import Partition, Site
+from .partition import Partition
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
 from .shared_grids import share_concat_grids
 from .site_cost import SiteCost
-
-# A covariance of this size takes 170 MB. Layers with longer rows are rounded to nearest.
-LONGEST_ROW = 9216
 
 
 @dataclass(frozen=True)
@@ -41,25 +38,6 @@ class Plan:
     grids: dict[str, Grid]
     layers: dict[ir.Node, RoundedWeights]
     factors: Factors
-
-
-def request_for(parts: Partition, recipe: Recipe, method: str) -> Request:
-    """The statistics that `recipe`, or any part of it, needs."""
-    results = [Site(parts.result_of(layer)) for layer in parts.layers]
-    with_covariance = [layer for layer in parts.layers if recipe.feedback and _has_patches(layer)]
-    return Request(
-        channels={name_of(site.value): site.channels for site in (*parts.sites.values(), *results)},
-        layers=tuple(name_of(layer.outputs[0]) for layer in parts.layers),
-        covariances=frozenset(name_of(layer.outputs[0]) for layer in with_covariance),
-        histograms=method != "minmax",
-        effects=recipe.ranges_by_effect,
-    )
-
-
-def _has_patches(layer: ir.Node) -> bool:
-    weights = Weights.of(layer)
-    assert weights is not None
-    return layer.op_type != "ConvTranspose" and weights.filters[0, 0].size <= LONGEST_ROW
 
 
 @dataclass

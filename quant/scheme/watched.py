@@ -1,0 +1,84 @@
+"""Which tensors and layers are measured: enough for any format, with any nodes kept in float."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ...calib.statistics import Request, Statistics
+from ..graph import name_of, sole_consumer
+from ..weights import Weights
+from .operators import Role, data_operands
+from .partition import Partition, Site, partition
+from .plan import Recipe
+from .targets import INTEGER_IO
+
+# A covariance of this size takes 170 MB. Layers with longer rows are rounded to nearest.
+LONGEST_ROW = 9216
+# The effects of a flattened map would take megabytes a sample, and are rarely needed.
+_MOST_SPARE_CHANNELS = 4096
+
+
+def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) -> Request:
+    """The statistics that `recipe`, or any part of it, needs. `parts` decides only the fallback,
+    so the same numbers are measured whatever the formats and whatever is kept in float."""
+    widest = partition(model, target=INTEGER_IO)
+    priced = _priced(widest)
+    layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
+    request = Request(
+        channels={name_of(v): Site(v).channels if v in priced else 1 for v in _tensors(widest)},
+        layers=tuple(layers),
+        covariances=frozenset(
+            filter(lambda n: recipe.feedback and _has_patches(layers[n]), layers)
+        ),
+        histograms=method != "minmax",
+        effects=frozenset(map(name_of, priced if recipe.ranges_by_effect else ())),
+    )
+    needed = {
+        name_of(v if name_of(v) in request.channels else _clamped(v)) for v in _tensors(parts)
+    }
+    fallback = request.narrowed(needed, {name_of(layer.outputs[0]) for layer in parts.layers})
+    return request if fallback == request else replace(request, fallback=fallback)
+
+
+def _tensors(parts: Partition) -> dict[ir.Value, None]:
+    """Every tensor that an integer node reads or writes, but for those inside a layer's clamp."""
+    found = [site.value for site in parts.sites.values()]
+    for node, spec in parts.integer.items():
+        found += [*data_operands(node, spec), parts.result_of(node)]
+    return dict.fromkeys([*found, *parts.site_of])
+
+
+def _priced(parts: Partition) -> set[ir.Value]:
+    """The tensors whose effect is measured: the sites, and what would be one behind a float
+    layer. Others are rounded only if a chain of activations is cut, and get their extremes."""
+    found = {site.value for site in parts.sites.values()}
+    for node, spec in parts.integer.items():
+        if spec.role in (Role.LAYER, Role.RESCALE):
+            operands = data_operands(node, spec)
+            found.update(v for v in operands if Site(v).channels <= _MOST_SPARE_CHANNELS)
+    return found
+
+
+def _has_patches(layer: ir.Node) -> bool:
+    weights = Weights.of(layer)
+    assert weights is not None
+    return layer.op_type != "ConvTranspose" and weights.filters[0, 0].size <= LONGEST_ROW
+
+
+def _clamped(value: ir.Value) -> ir.Value:
+    clamp = sole_consumer(value)
+    assert clamp is not None
+    return clamp.outputs[0]
+
+
+def before_float_clamps(statistics: Statistics, values: Iterable[ir.Value]) -> Statistics:
+    """With entries for those of `values` that were measured only after their clamp.
+
+    If that clamp stays in float, its input needs no wider a grid than its output would have.
+    """
+    result = statistics.copy()
+    for value in values:
+        if name_of(value) not in statistics.extremes:
+            result.alias(name_of(value), name_of(_clamped(value)))
+    return result
