@@ -1,93 +1,146 @@
-"""Which of a classifier's outputs each class folder stands for."""
+"""A classifier's outputs, and the file that names them."""
 
-import unicodedata
+import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from .errors import DataError
+from .text_files import SEPARATORS, read_text, split_lines, unquoted
 
-_MAX_FILE_BYTES = 2**24
+MAX_FILE_BYTES = 2**24
+_ADVICE = "List one class a line, in the order of the model's outputs."
+_HEADER = re.compile(
+    r"(?:(?:class|label|categor|name|id|synset|species)(?:es|s|y|ies)?[ _]?)+", re.I
+)
+_NUMBER = r"""["']?(?P<number>\d{1,9})["']?"""
+_NUMBERED = (
+    re.compile(rf"\{{?{_NUMBER}(?: *(?P<mark>[{SEPARATORS}:=])|[.)]? )(?P<name>.+)"),
+    re.compile(rf"(?P<name>.+)(?:(?P<mark>[{SEPARATORS}:=]) ?| ){_NUMBER}"),
+)
 
 
 @dataclass(frozen=True)
 class Classes:
-    """A classifier's outputs. `file` is where the user listed their `names`, if they did."""
+    """A classifier's outputs. `file` is where the user listed their `names`, if they did.
+
+    `numbered` has each name with the number that the file gives it, as in "1 tench".
+    """
 
     count: int
     names: tuple[str, ...] = ()
     file: Path | None = None
-
-
-@dataclass(frozen=True)
-class FolderLabels:
-    labels: dict[str, int] = field(default_factory=dict)
-    rule: str | None = None
-    doubt: str | None = None
+    numbered: tuple[str, ...] = ()
 
 
 def read_classes(path: Path, count: int) -> Classes:
-    """One name a line, in the order of the model's outputs."""
-    advice = "List one class a line, in the order of the model's outputs."
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise DataError(f"{path} is over {_MAX_FILE_BYTES:,} bytes. {advice}")
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path}: byte {error.start} is not UTF-8. Save it as UTF-8.") from error
-    names = tuple(line.strip() for line in lines if line.strip())
-    if len(names) != count:
-        raise DataError(f"{path} lists {len(names)} classes, and the model has {count}. {advice}")
-    return Classes(count, names, path)
-
-
-def label_folders(root: Path, folders: Sequence[str], classes: Classes) -> FolderLabels:
-    """By class name if the folders match those, else by their numbers, else in sorted order."""
-    if not folders:
-        return FolderLabels()
-    named = _by_name(folders, classes.names)
-    if len(named) == len(folders):
-        return FolderLabels(named, f"folder names, as listed in {classes.file or 'the model'}")
-    if all(folder.isdecimal() for folder in folders):
-        numbers = [int(folder) for folder in folders]
-        for first in (0, 1):
-            if min(numbers) >= first and max(numbers) < classes.count + first:
-                labels = {folder: int(folder) - first for folder in folders}
-                return FolderLabels(labels, f"folder numbers, counting from {first}")
-    if len(folders) == 1 and classes.file is None:
-        return FolderLabels()
-    if classes.file is not None:
-        stray = next(folder for folder in folders if folder not in named)
+    """Names in the order of the model's outputs, or each with its number, as text or JSON."""
+    text = read_text(path, MAX_FILE_BYTES)
+    if path.suffix.lower() == ".json" or re.match(r'\s*(?:\[\s*"|\{\s*"[^"]*"\s*:)', text):
+        classes = _from_json(text, path)
+    else:
+        classes = _from_lines(split_lines(text, path), path, count)
+    if classes.count != count:
+        ends = f" ('{classes.names[0]}' to '{classes.names[-1]}')" if classes.names else ""
         raise DataError(
-            f"the folder {root / stray} does not match exactly one line of {classes.file}. "
-            "Rename the folder, or mend the list."
+            f"{path} lists {classes.count} classes{ends}, and the model has {count}. {_ADVICE}"
         )
-    counts = f"{root} has {len(folders)} folders and the model {classes.count} classes"
-    advice = "Pass --classes FILE to say which is which."
-    if len(folders) > classes.count:
-        return FolderLabels(doubt=f"{counts}, so the folders were not used as labels. {advice}")
-    doubt = f"{counts}, so the labels may be wrong. {advice}"
-    return FolderLabels(
-        {folder: index for index, folder in enumerate(folders)},
-        "folder names, in sorted order",
-        doubt if len(folders) < classes.count else None,
-    )
+    return classes
 
 
-def _by_name(folders: Sequence[str], names: Sequence[str]) -> dict[str, int]:
-    """A folder matches a whole name, or its first word as in `n01440764 tench`."""
-    spellings = (str, _plain, lambda name: _plain(name.split()[0]))
-    labels: dict[str, int] = {}
-    for spell, spell_folder in zip(spellings, (str, _plain, _plain), strict=True):
-        places: dict[str, list[int]] = {}
-        for index, name in enumerate(names):
-            places.setdefault(spell(name), []).append(index)
-        for folder in folders:
-            found = places.get(spell_folder(folder), [])
-            if len(found) == 1:
-                labels.setdefault(folder, found[0])
-    return labels
+def _from_lines(lines: Sequence[str], path: Path, count: int) -> Classes:
+    stripped = (line.strip() for line in lines)
+    # A class may be called "," or "#", so a line is dropped only if there are too many.
+    entries = {number: line for number, line in enumerate(stripped, 1) if line}
+    if len(entries) > count:
+        entries = {n: line for n, line in entries.items() if _bare(line) and line[0] != "#"}
+    for pattern in _NUMBERED:
+        if classes := _numbered(entries, pattern, path, count):
+            return classes
+    names = list(entries.values())
+    if len(names) == 1 < count:
+        names = [name for name in re.split(f"[{SEPARATORS}]", names[0]) if name.strip()]
+    if len(names) > count and _HEADER.fullmatch(_bare(names[-count - 1])):
+        names = names[-count:]
+    return Classes(len(names), tuple(_bare(name) or name for name in names), path)
 
 
-def _plain(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+def _bare(line: str) -> str:
+    return unquoted(line.strip(SEPARATORS + " "))
+
+
+def _numbered(
+    entries: dict[int, str], pattern: re.Pattern[str], path: Path, count: int
+) -> Classes | None:
+    """The classes, if every line after any header holds a name and its number."""
+    rows: dict[int, re.Match[str]] = {}
+    strays = []
+    for line, text in entries.items():
+        if match := pattern.fullmatch(text.strip(SEPARATORS + " ")):
+            rows[line] = match
+        elif rows:
+            strays.append(line)
+    if len(rows) < 2 or 2 * len(rows) < len(entries):
+        return None
+    pairs = [(int(row["number"]), _bare(row["name"].removesuffix("}"))) for row in rows.values()]
+    marked = all(row["mark"] for row in rows.values())
+    # Without a separator, the number may be part of the name, as in "2 stars" and "3 stars".
+    repeats = len({name for _, name in pairs}) < 0.9 * len(pairs)
+    all_needed = len(rows) < len(entries) == count and not _HEADER.fullmatch(entries[min(entries)])
+    if not marked and (repeats or all_needed):
+        return None
+    if not strays and _count_up(pairs):
+        return _in_order(pairs, path)
+    if marked and strays:
+        raise DataError(f"{path}, line {strays[0]}: it lacks a number or a name. Add it.")
+    first_lines: dict[int, int] = {}
+    for line, (number, _) in zip(rows, pairs, strict=True):
+        if marked and first_lines.setdefault(number, line) != line:
+            raise DataError(
+                f"{path}, line {line}: class {number} is on line {first_lines[number]} too. "
+                "Number each class once."
+            )
+    return None
+
+
+def _count_up(pairs: Sequence[tuple[int, str]]) -> bool:
+    numbers = sorted(number for number, _ in pairs)
+    return any(numbers == list(range(first, first + len(pairs))) for first in (0, 1))
+
+
+def _in_order(pairs: Sequence[tuple[int, str]], path: Path) -> Classes:
+    pairs = sorted(pairs)
+    numbered = tuple(f"{number} {name}" for number, name in pairs)
+    return Classes(len(pairs), tuple(name for _, name in pairs), path, numbered)
+
+
+def _from_json(text: str, path: Path) -> Classes:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON ({error}). Mend it.") from error
+    if isinstance(data, dict):
+        holders = (data.get(key) for key in ("id2label", "names", "classes", "labels"))
+        data = next((held for held in holders if isinstance(held, dict | list)), data)
+    if isinstance(data, list):
+        return Classes(len(data), tuple(_json_name(entry, path) for entry in data), path)
+    pairs = []
+    if isinstance(data, dict) and all(type(value) is int for value in data.values()):
+        pairs = [(number, name) for name, number in data.items()]
+    elif isinstance(data, dict) and all(re.fullmatch(r"\d{1,9}", key) for key in data):
+        pairs = [(int(number), _json_name(name, path)) for number, name in data.items()]
+    if not pairs or not _count_up(pairs):
+        raise DataError(
+            f"{path} is not a list of names, nor a map between names and numbers that count from "
+            f"0 or 1 without a gap. {_ADVICE}"
+        )
+    return _in_order(pairs, path)
+
+
+def _json_name(entry: Any, path: Path) -> str:
+    parts = entry if isinstance(entry, list) and entry else [entry]  # ["n01440764", "tench"]
+    if not all(type(part) in (str, int) for part in parts):
+        raise DataError(f"{path}: {json.dumps(entry)[:60]} is not a class name. {_ADVICE}")
+    return " ".join(map(str, parts)).strip()

@@ -2,31 +2,61 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections import deque
 from pathlib import Path
 
 from .images import is_image_name
 
+# What archivers, Windows, Synology and fsck leave behind. Some of it holds thumbnails.
+_LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
+_LITTER += ("lost+found",)
+
 
 def subfolders(folder: Path) -> list[str]:
-    return [entry.name for entry in _entries(folder) if entry.is_dir()]
+    return [entry.name for entry in entries(folder) if os.path.isdir(entry)]  # noqa: PTH112
 
 
-def find_images(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every image at any depth, in the order of their names. Links are followed, loops are not."""
-    real = folder.resolve()
-    if real in above:
-        return
-    for entry in _entries(folder):
-        path = folder / entry.name
-        if entry.is_dir():
-            yield from find_images(path, above | {real})
-        elif is_image_name(path):
-            yield path
+def find_images(root: Path, warnings: list[str]) -> list[Path]:
+    """Every image at any depth, in name order. A folder that cannot be listed adds a warning.
+
+    Links are followed last and each folder is listed once, so it goes by its own name if that is
+    under `root`, and loops add nothing.
+    """
+    images, pending, seen = [], deque([root]), set()
+    while pending:
+        folder = pending.popleft()
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        try:
+            listed = entries(folder)
+        except OSError as error:
+            if folder is root:
+                raise
+            warnings.append(f"skipped {folder}: {error.strerror}")
+            continue
+        for entry in listed:
+            path = folder / entry.name
+            if entry.is_dir(follow_symlinks=False):
+                pending.appendleft(path)
+            elif entry.is_symlink() and os.path.isdir(path):  # noqa: PTH112
+                pending.append(path)
+            elif is_image_name(entry.name):
+                images.append(path)
+    return sorted(images, key=name_order)
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        visible = [e for e in entries if not e.name.startswith((".", "__MACOSX"))]
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a person would see in it, in name order."""
+    with os.scandir(folder) as found:
+        visible = [e for e in found if not e.name.startswith((".", *_LITTER))]
+    return sorted(visible, key=lambda entry: _spelling(entry.name))
+
+
+def name_order(path: Path) -> list[tuple[str, str]]:
+    return list(map(_spelling, path.parts))
+
+
+def _spelling(name: str) -> tuple[str, str]:
     # macOS stores accents as separate characters, which would sort elsewhere.
-    return sorted(visible, key=lambda entry: (unicodedata.normalize("NFC", entry.name), entry.name))
+    return unicodedata.normalize("NFC", name), name

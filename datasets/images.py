@@ -8,14 +8,14 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from .errors import UnreadableImageError
 
 # HEIC is listed so that a phone's photos are named as unreadable, not passed over in silence.
-_EXTENSIONS = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"}
-_EXTENSIONS |= {".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm"}
+EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff")
+EXTENSIONS += (".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm")
 # Pillow goes by content, and would hand PostScript in a .jpg to another program.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 
 
-def is_image_name(path: Path) -> bool:
-    return path.suffix.lower() in _EXTENSIONS
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(EXTENSIONS)
 
 
 def read_image(path: Path, channels: int) -> Image.Image:

@@ -1,26 +1,27 @@
 """Opens whatever a user gives as data."""
 
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from .array_files import open_arrays
 from .arrays import stacked_items, streamed_items
-from .classes import Classes, FolderLabels, label_folders
+from .classes import Classes
 from .dataset import Dataset, Item, Listed, Streamed, peeked
 from .errors import DataError, UnreadableImageError
-from .flowers import flowers_split, is_flowers
-from .folders import find_images, subfolders
+from .flowers import is_flowers
 from .images import is_image_name
 from .inputs import InputSpec, batch_size
+from .listing import Entry, list_images
 from .preprocessing import Preprocessing
+from .tables import SUFFIXES
 
 Source = str | os.PathLike[str] | Iterable[Any]
-# Which labels to take from class folders. "sure" suits a folder that need not be sorted by class.
+# Which labels to take. "sure" suits images that need not have any, and drops doubtful ones.
 Labels = Literal["any", "sure", "none"]
-_KINDS = "a folder of images, an image, or an .npy or .npz file"
+_KINDS = "a folder of images, an image, a .csv, .tsv or .txt list of them, or an .npy or .npz file"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Feeder:
         path = Path(source)
         if not os.fspath(source) or not path.exists():
             raise DataError(f"there is no file or folder '{source}'. Name {_KINDS}.")
-        if path.is_dir() or is_image_name(path):
+        if path.is_dir() or is_image_name(path.name) or path.suffix.lower() in SUFFIXES:
             return self._images(path, split, labels)
         if path.suffix.lower() not in (".npy", ".npz") or not path.is_file():
             raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
@@ -65,30 +66,21 @@ class Feeder:
                 f"by input name{advice}."
             )
 
-        def item(path: Path, label: int | None, group: Hashable) -> Item:
-            name, identity = preprocessing.input.name, os.path.realpath(path)
+        def item(entry: Entry) -> Item:
+            name, (path, label, group) = preprocessing.input.name, entry
+            identity = os.path.realpath(path)
             return Item(str(path), lambda: {name: preprocessing.load(path)}, label, group, identity)
 
-        if not root.is_dir():
-            items, labels = [item(root, None, None)], FolderLabels()
-        elif is_flowers(root):
-            listed = flowers_split(root, split)
-            items = [item(path, label if classes else None, label) for path, label in listed]
-            labels = FolderLabels(rule=f"the '{split}' split of Flowers-102" if classes else None)
-        else:
-            labels = label_folders(root, subfolders(root), classes) if classes else FolderLabels()
-            labels = FolderLabels() if labels.doubt and wanted == "sure" else labels
-            tops = ((path, path.relative_to(root).parts[:-1][:1]) for path in find_images(root))
-            items = [item(path, labels.labels.get("".join(top)), top) for path, top in tops]
+        listing = list_images(root, split, classes, only_if_sure=wanted == "sure")
         return Listed(
             name=str(root),
-            items=_check_some_decode(items, root),
+            items=_check_some_decode(list(map(item, listing.entries)), root),
             batch=batch_size([preprocessing.input]),
             threads=self.threads,
             holds_images=True,
             split=split if is_flowers(root) else None,
-            label_rule=labels.rule,
-            warnings=[labels.doubt] if labels.doubt else [],
+            label_rule=listing.rule,
+            warnings=listing.warnings,
         )
 
 

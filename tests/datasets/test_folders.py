@@ -7,15 +7,8 @@ import pytest
 
 from eightfold.datasets import DataError, preprocessing
 from eightfold.datasets.classes import Classes, read_classes
-from eightfold.datasets.inputs import InputSpec
-from eightfold.datasets.preprocessing import Preprocessing
-from eightfold.datasets.sources import Feeder
+from support.feeding import feeder
 from support.pictures import picture, write_pictures
-
-
-def feeder(classes=None, batch=1, threads=2):
-    spec = InputSpec("x", (batch, 3, 8, 8), np.dtype("float32"))
-    return Feeder([spec], Preprocessing(spec, (0,) * 3, (1,) * 3, "stretch"), classes, threads)
 
 
 def labels_by_folder(tmp_path, folders, classes):
@@ -70,7 +63,7 @@ def test_only_a_few_images_are_decoded_ahead(tmp_path, monkeypatch):
     ("folders", "classes", "wanted"),
     [
         (["dog", "cat", "ant"], Classes(3), [2, 1, 0]),
-        (["1", "2", "10"], Classes(11), [1, 2, 10]),
+        (["0", "2", "10"], Classes(11), [0, 2, 10]),
         (["1", "2", "10"], Classes(10), [0, 1, 9]),
         (["000", "007"], Classes(10, tuple("abcdefghij")), [0, 7]),
         (["Sea_Lion", "ant"], Classes(3, ("sea lion", "bee", "ant")), [0, 2]),
@@ -91,13 +84,26 @@ def test_another_number_of_folders_than_classes_draws_a_warning(tmp_path, count,
     assert [sample.label for sample in unsure] == [None] * 3 and unsure.warnings == []
 
 
+@pytest.mark.parametrize(
+    ("folders", "classes", "wanted", "words"),
+    [
+        (["1", "2", "10"], Classes(11), [1, 2, 10], "Counting from 1 would fit"),
+        (["5", "10", "20"], Classes(3), [2, 0, 1], "'20' comes before '5'"),
+        (["ant", "bees"], Classes(2, ("bee", "ant")), [0, 1], "'bees' is not among"),
+    ],
+)
+def test_an_order_that_could_be_another_draws_a_warning(tmp_path, folders, classes, wanted, words):
+    labels, (warning,) = labels_by_folder(tmp_path, folders, classes)
+    assert labels == wanted and words in warning
+
+
 def test_a_class_list_as_windows_saves_it(tmp_path):
     (tmp_path / "classes.txt").write_bytes("\ufeffzèbre \r\n\r\nant\r\n\r\n".encode())
     classes = read_classes(tmp_path / "classes.txt", 2)
     assert labels_by_folder(tmp_path, ["ant", "zèbre"], classes) == ([1, 0], [])
     with pytest.raises(DataError, match="bee does not match"):
         labels_by_folder(tmp_path, ["bee"], classes)
-    with pytest.raises(DataError, match="lists 2 classes, and the model has 3"):
+    with pytest.raises(DataError, match=r"lists 2 classes .*, and the model has 3"):
         read_classes(tmp_path / "classes.txt", 3)
 
 

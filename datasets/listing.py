@@ -1,0 +1,173 @@
+"""The images in a folder or a list, with their labels."""
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from .classes import Classes
+from .errors import DataError
+from .finder import Finder
+from .flowers import flowers_split, is_flowers
+from .folders import entries, find_images, name_order, subfolders
+from .images import is_image_name
+from .labels import Labelling, label_cells, label_folders, plain
+from .tables import SUFFIXES, Row, Table, read_table
+
+_LABELS_NAME = re.compile(r"label|annotation|truth|(?<![a-z])gt(?![a-z])", re.I)
+_RESULTS_NAME = re.compile(r"pred|result|output|submission|score|readme", re.I)
+_MOST_LISTS = 20  # more text files than this are one for each image, such as boxes or captions
+
+
+class Entry(NamedTuple):
+    path: Path
+    label: int | None = None
+    group: Hashable = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    rule: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def list_images(source: Path, split: str, classes: Classes | None, only_if_sure: bool) -> Listing:
+    """Without `classes` there are no labels. The order and the groups are the same either way."""
+    if is_flowers(source):
+        listed = flowers_split(source, split)
+        images = [Entry(path, label if classes else None, label) for path, label in listed]
+        return Listing(images, f"the '{split}' split of Flowers-102" if classes else None)
+    if source.is_dir():
+        return _folder(source, classes, only_if_sure)
+    if is_image_name(source.name):
+        return Listing([Entry(source)])
+    return _list(source, classes, only_if_sure)
+
+
+def _list(path: Path, classes: Classes | None, only_if_sure: bool) -> Listing:
+    finder, warnings = Finder(path), []
+    table = read_table(path, finder)
+    if not table.rows:
+        raise DataError(
+            f"{path} names no images. Put one file name on each line, with its extension, and then "
+            "any label."
+        )
+    rows = _located(path, table, finder, warnings)
+    labelling = Labelling()
+    try:
+        labelling = _labelling(path, table, rows, classes) if classes else labelling
+    except DataError as error:
+        if not only_if_sure:
+            raise
+        warnings.append(f"the labels were not used: {error}")
+    labelling = Labelling() if only_if_sure and not labelling.sure else labelling
+    images = [
+        Entry(image, labelling.labels.get(row.label), plain(row.label) or image.parent)
+        for image, (row, *_) in sorted(rows.items(), key=lambda pair: name_order(pair[0]))
+    ]
+    return _listing(path, images, labelling, warnings)
+
+
+def _folder(root: Path, classes: Classes | None, only_if_sure: bool) -> Listing:
+    warnings: list[str] = []
+    tops = {path: path.relative_to(root).parts[:-1][:1] for path in find_images(root, warnings)}
+    labelling, keys = Labelling(), {path: "".join(top) for path, top in tops.items()}
+    if classes:
+        listed = _list_inside(root, classes, warnings)
+        labelling, keys = listed or (label_folders(root, subfolders(root), classes), keys)
+    labelling = Labelling() if only_if_sure and not labelling.sure else labelling
+    images = [Entry(p, labelling.labels.get(keys.get(p, "")), top) for p, top in tops.items()]
+    return _listing(root, images, labelling, warnings)
+
+
+def _listing(
+    source: Path, images: list[Entry], labelling: Labelling, warnings: list[str]
+) -> Listing:
+    first = [labelling.warning] if labelling.warning else []
+    bare = [image.path for image in images if image.label is None]
+    if labelling.labels and bare:
+        first.append(
+            f"{len(bare)} of the {len(images)} images of {source} have no label, such as "
+            f"{bare[0]}. Accuracy leaves them out."
+        )
+    return Listing(images, labelling.rule, first + warnings)
+
+
+def _list_inside(
+    root: Path, classes: Classes, warnings: list[str]
+) -> tuple[Labelling, dict[Path, str]] | None:
+    """The labels of the one list in a folder that gives any, and each image's text in it."""
+    texts = [root / entry.name for entry in entries(root) if entry.name.lower().endswith(SUFFIXES)]
+    texts = [path for path in texts if path.is_file() and not _RESULTS_NAME.search(path.stem)]
+    named = [path for path in texts if _LABELS_NAME.search(path.stem)]
+    # Class folders give way only to a file whose name says that it holds labels.
+    others = [path for path in texts if path not in named[:_MOST_LISTS]]
+    for paths in (named, others if len(subfolders(root)) < 2 else []):
+        usable = {}
+        for path in paths if len(paths) <= _MOST_LISTS else []:
+            finder, skipped = Finder(path), []
+            try:
+                table = read_table(path, finder)
+                if table.fault or any(row.label for row in table.rows):
+                    rows = _located(path, table, finder, skipped)
+                    keys = {image: row.label for image, (row, *_) in rows.items()}
+                    usable[path] = _labelling(path, table, rows, classes), keys, skipped
+            except DataError as error:
+                warnings.append(f"a list in the folder was not used: {error}")
+        if len(usable) == 1:
+            ((labelling, keys, skipped),) = usable.values()
+            warnings += skipped
+            return labelling, keys
+        if usable:
+            names = " and ".join(path.name for path in usable)
+            warnings.append(f"{root} holds {names}, so none was used. Name one as the source.")
+            break
+    return None
+
+
+def _located(
+    path: Path, table: Table, finder: Finder, warnings: list[str]
+) -> dict[Path, list[Row]]:
+    """Each image with the rows that name it."""
+    rows: dict[Path, list[Row]] = {}
+    for row, found in zip(table.rows, finder.locate([r.image for r in table.rows]), strict=True):
+        place = f"{path}, line {row.line}"
+        if len(found) > 1:
+            raise DataError(
+                f"{place}: '{row.image}' could be {found[0]} or {found[1]}. Add the folder to each "
+                "name, or move the list in with its images."
+            )
+        if found:
+            rows.setdefault(found[0], []).append(row)
+        else:
+            warnings.append(f"skipped {place}: there is no image '{row.image}'")
+    if not rows:
+        raise DataError(
+            f"{path}, line {table.rows[0].line}: there is no image '{table.rows[0].image}' in or "
+            f"under {path.parent.resolve()}, nor any other of the list. Move it beside its images."
+        )
+    return rows
+
+
+def _labelling(
+    path: Path, table: Table, rows: dict[Path, list[Row]], classes: Classes
+) -> Labelling:
+    if table.fault:
+        raise DataError(table.fault)
+    for first, *repeats in rows.values():
+        for row in repeats:
+            if plain(row.label) != plain(first.label):
+                raise DataError(
+                    f"{path}, line {row.line}: '{row.image}' has the label '{row.label}', and "
+                    f"'{first.label}' on line {first.line}. Keep one."
+                )
+    lines: dict[str, int] = {}
+    for row in table.rows:  # those of missing images too, as they show how the labels count
+        if row.label:
+            lines.setdefault(row.label, row.line)
+    if lines:
+        return label_cells(path, table.column, lines, classes)
+    empty = f"the column '{table.column}' of {path} is empty, so there are no labels."
+    return Labelling(warning=empty if table.column else None, sure=False)

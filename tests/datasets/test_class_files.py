@@ -1,0 +1,81 @@
+import pytest
+
+from eightfold.datasets import DataError
+from eightfold.datasets.classes import read_classes
+from eightfold.datasets.labels import label_folders
+
+NAMES = ("tench", "sea lion, seal", "zèbre")
+
+
+def read(tmp_path, text, count=3, name="classes.txt"):
+    (tmp_path / name).write_bytes(text.encode())
+    return read_classes(tmp_path / name, count)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufefftench \r\n\r\nsea lion, seal\r\nzèbre\r\n\r\n",
+        '# my classes\nClass Name\ntench,\n"sea lion, seal",\n,\nzèbre,',
+        "0 tench\n1 sea lion, seal\n2 zèbre",
+        "1. tench\n2. sea lion, seal\n3. zèbre",
+        'id,name\n2,zèbre\n0,tench\n1,"sea lion, seal"',
+        "Name;Index\nzèbre;3\ntench;1\nsea lion, seal;2",
+        "tench 0\nsea lion, seal 1\nzèbre\t2",
+        "{0: 'tench',\n 1: 'sea lion, seal',\n 2: 'zèbre'}",
+        '["tench", "sea lion, seal", "z\\u00e8bre"]',
+        '{"3": "zèbre", "1": "tench", "2": "sea lion, seal"}',
+        '{"zèbre": 2, "tench": 0, "sea lion, seal": 1}',
+        '{"depth": 4, "id2label": {"0": "tench", "1": ["sea lion,", "seal"], "2": "zèbre"}}',
+    ],
+)
+def test_every_form_of_a_class_file_reads_alike(tmp_path, text):
+    assert read(tmp_path, text).names == NAMES
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("1", "10", "2"),
+        ("3 stars", "1 star", "2 stars"),
+        ("type 2", "type 1", "type 3"),
+        ("#", ",", "label"),
+        ("apple", "1 euro", "2 pounds"),
+    ],
+)
+def test_names_that_look_like_something_else_stay(tmp_path, names):
+    assert read(tmp_path, "\n".join(names)).names == names
+
+
+@pytest.mark.parametrize(
+    ("text", "folders", "wanted"),
+    [
+        ("1 ant\n2 bee\n3 cow", ["1", "2"], [0, 1]),
+        ("1 ant\n2 bee\n3 cow", ["0", "2"], [0, 2]),
+        ("0 ant\n1 bee\n2 cow", ["1_bee", "2_cow"], [1, 2]),
+        ('{"1": 0, "10": 1, "2": 2}', ["1", "10", "2"], [0, 1, 2]),
+        ("ant,bee,cow", ["cow"], [2]),
+        ("n01440764 tench, Tinca\nn01443537 goldfish\nx", ["goldfish", "tinca"], [1, 0]),
+    ],
+)
+def test_folders_match_the_numbers_or_names_of_the_file(tmp_path, text, folders, wanted):
+    found = label_folders(tmp_path, folders, read(tmp_path, text))
+    assert [found.labels[folder] for folder in folders] == wanted and found.warning is None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("background\na\nb\nc", r"4 classes \('background' to 'c'\), and the model has 3"),
+        ("id,name\n0,a\n1,b", "lists 2 classes"),
+        ("0,a\n1,b\n1,c", "line 3: class 1 is on line 2 too"),
+        ("0,a\n1,b\nc", "line 3: it lacks a number"),
+        ('["a", "b"', "not valid JSON"),
+        ('["a", "b", null]', "null is not a class name"),
+        ('{"0": "a", "1": "b", "3": "c"}', "without a gap"),
+        ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9", "Git LFS pointer"),
+    ],
+)
+def test_a_faulty_class_file_names_the_cause(tmp_path, text, message):
+    with pytest.raises(DataError, match=message):
+        read(tmp_path, text)
