@@ -31,6 +31,15 @@ def array_of(value: ir.Value | None, tensors: Tensors) -> np.ndarray:
     return tensors[tensor_name(value)]
 
 
+def is_rectified(value: ir.Value) -> bool:
+    """Whether it comes from a Relu, or from a Clip that lets nothing negative through."""
+    node = value.producer()
+    if node is None or node.op_type != "Clip":
+        return node is not None and node.op_type == "Relu"
+    bounds = [bound and bound.const_value for bound in node.inputs[1:]]
+    return bool(bounds) and all(b is not None and b.numpy().min() >= 0 for b in bounds)
+
+
 def by_channel(array: np.ndarray, channels: int) -> np.ndarray:
     """`array` as [batch, channel, position]. With one channel, that covers all of axis 1."""
     batch = len(array) if array.ndim > 1 else 1

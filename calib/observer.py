@@ -11,9 +11,10 @@ from .errors import CalibrationError
 from .extremes import Extremes
 from .histogram import Histogram
 from .moments import Mixtures, PatchMean
-from .nodes import array_of, attribute, by_channel, tensor_name
+from .nodes import Tensors, array_of, attribute, by_channel, is_rectified, tensor_name
 from .outputs import float_outputs
 from .statistics import Request, Statistics
+from .summaries import Summaries
 from .window import Window
 
 
@@ -23,29 +24,31 @@ class Observer:
     def __init__(self, model: ir.Model, request: Request) -> None:
         self._model, self._request = model, request
         self._values = ir.convenience.create_value_mapping(model.graph)
-        self._layers = {name: _producer(self._values[name]) for name in request.layers}
         self._outputs = [output.name for output in float_outputs(model)]
-        wanted = [*request.channels, *(tensor_name(value) for value in model.graph.outputs)]
+        self._summaries = summaries = Summaries(model, request)
+        wanted = [n for n in request.channels if request.histograms or n not in summaries.watched]
+        wanted += [tensor_name(value) for value in model.graph.outputs]
+        self._layers = {
+            name: _producer(self._values[name])
+            for name in request.layers
+            if name in request.covariances or name not in summaries.layers
+        }
         wanted += [tensor_name(layer.inputs[0]) for layer in self._layers.values()]
-        if request.effects or request.covariances:
-            wanted += tensors_for_backward(model)
-        computed = [n for n in dict.fromkeys(wanted) if not self._values[n].is_graph_input()]
-        self._executor = FloatExecutor(model, outputs=computed)
+        # onnxruntime fuses away only tensors that nothing else reads, and then rounds otherwise.
+        # Keeping the same ones in every case makes each statistic independent of the others.
+        backward = request.effects or request.covariances
+        wanted += request.channels if backward else []
+        wanted += [n for n in tensors_for_backward(model) if backward or n not in summaries.watched]
+        wanted = [name for name in wanted if not self._values[name].is_graph_input()]
+        outputs = list(dict.fromkeys([*wanted, *summaries.outputs]))
+        self._executor = FloatExecutor(summaries.model, outputs=outputs)
 
     def observe(self, index: int, sample: Sample) -> tuple[Statistics, dict[str, Mixtures]]:
         """The sample's statistics, and what it adds to each layer's covariance."""
-        request, random = self._request, np.random.default_rng(index)
+        request, summaries, random = self._request, self._summaries, np.random.default_rng(index)
         tensors = dict(sample.inputs) | self._executor.run(sample.inputs)
         statistics = Statistics(samples=1)
-        for name, channels in request.channels.items():
-            if not tensors[name].size:
-                raise CalibrationError(
-                    f"tensor '{name}' is empty on sample {sample.name}, which integer layers do "
-                    "not allow.\nLeave the layers beside it in float, with --keep-float."
-                )
-            maker = self._values[name].producer()
-            after_relu = maker is not None and maker.op_type == "Relu"
-            statistics.extremes[name] = Extremes.of(by_channel(tensors[name], channels), after_relu)
+        statistics.extremes = {n: self._extremes(n, tensors, sample) for n in request.channels}
         magnitudes = {name: found.magnitude for name, found in statistics.extremes.items()}
         ends = [tensors[name] for name in (*sample.inputs, *self._outputs)]
         if not all(map(_is_finite, [*ends, np.array([*magnitudes.values()])])):
@@ -56,7 +59,10 @@ class Observer:
             name: layer_input(layer, array_of(layer.inputs[0], tensors))
             for name, layer in self._layers.items()
         }
-        statistics.means = {name: PatchMean.of(*found) for name, found in inputs.items()}
+        for name in request.layers:
+            summarised = name in summaries.layers
+            mean = summaries.mean(name, tensors) if summarised else PatchMean.of(*inputs[name])
+            statistics.means[name] = mean
         if not (request.effects or request.covariances):
             return statistics, {}
 
@@ -79,6 +85,17 @@ class Observer:
                         statistics.effects[name] = effect
         unreached = sorted(request.covariances - mixtures.keys())
         return statistics, mixtures | {name: mix(name, None) for name in unreached}
+
+    def _extremes(self, name: str, tensors: Tensors, sample: Sample) -> Extremes:
+        parts, channels = self._summaries.watched.get(name), self._request.channels[name]
+        if not tensors[parts[0] if parts else name].size:
+            raise CalibrationError(
+                f"tensor '{name}' is empty on sample {sample.name}, which integer layers do "
+                "not allow.\nLeave the layers beside it in float, with --keep-float."
+            )
+        if parts:
+            return self._summaries.extremes(name, tensors)
+        return Extremes.of(by_channel(tensors[name], channels), is_rectified(self._values[name]))
 
 
 def _effect(
@@ -174,7 +191,12 @@ def not_finite(model: ir.Model, sample: Sample) -> CalibrationError:
             )
     made_by = {value.name: node for node in model.graph for value in node.outputs if value.name}
     tensors = FloatExecutor(model, outputs=list(made_by)).run(sample.inputs)
-    name = next(name for name, array in tensors.items() if not _is_finite(array))
+    name = next((name for name, array in tensors.items() if not _is_finite(array)), None)
+    if name is None:
+        return CalibrationError(
+            f"on sample {sample.name}, the model's values grow too large to add up in float32.\n"
+            "Check its weights and the preprocessing, or leave the sample out."
+        )
     return CalibrationError(
         f"tensor '{name}' (from {made_by[name].op_type} node '{made_by[name].name or name}') is "
         f"NaN or infinite on sample {sample.name}, whose input is finite.\n"

@@ -14,6 +14,7 @@ from .errors import ModelError
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 _FATAL_ONLY = 4
+_WORTH_LENDING_BYTES = 16384
 _sessions: weakref.WeakSet[object] = weakref.WeakSet()
 
 
@@ -38,6 +39,8 @@ class FloatExecutor:
     ) -> None:
         import onnxruntime  # here, since a model that is all integers never needs it
 
+        model = model.clone()
+        self._weights = _detach_weights(model.graph)  # onnxruntime may go on reading them
         proto = ir.to_proto(model)
         if outputs is not None:
             del proto.graph.output[:]
@@ -49,6 +52,11 @@ class FloatExecutor:
         options.log_severity_level = _FATAL_ONLY
         # Idle workers would otherwise spin on the cores that our own kernels need next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # In the graph's own order, a tensor is read while it is in the cache.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        lent = [onnxruntime.OrtValue.ortvalue_from_numpy(a) for a in self._weights.values()]
+        if lent:
+            options.add_external_initializers(list(self._weights), lent)
         try:
             self._session = onnxruntime.InferenceSession(
                 proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
@@ -69,3 +77,18 @@ class FloatExecutor:
                 "Check the input's shape and type against `eightfold inspect`."
             ) from error
         return {name: np.asarray(a) for name, a in zip(self.output_names, arrays, strict=True)}
+
+
+def _detach_weights(graph: ir.Graph) -> dict[str, np.ndarray]:
+    """Takes out the large weights, which a trip through protobuf would copy four times."""
+    weights = {}
+    for name, value in graph.initializers.items():
+        tensor = value.const_value
+        if tensor is None or not value.uses() or value.is_graph_input():
+            continue
+        if tensor.dtype == ir.DataType.FLOAT and tensor.nbytes >= _WORTH_LENDING_BYTES:
+            weights[name] = array = np.require(tensor.numpy(), requirements=("C", "ALIGNED"))
+            value.const_value = ir.ExternalTensor(
+                "lent", 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(array.shape), name=name
+            )
+    return weights

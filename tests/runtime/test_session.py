@@ -8,11 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
-from eightfold.runtime import ModelError, Session, available_isas
+from eightfold.runtime import FloatExecutor, ModelError, Session, available_isas
 from eightfold.runtime.profile import profile
+from support.float_networks import FloatBuilder
 from support.networks import PAD1, residual_network
+from support.oracles import run_onnxruntime
 from support.qdq import QdqBuilder
 
 
@@ -143,3 +146,22 @@ def test_profile_names_the_kernels_and_counts_their_work(mixed):
     ]
     assert [layer.kernel for layer in layers].count("float") == 1
     assert min(roofline, *(layer.seconds for layer in layers)) > 0
+
+
+@pytest.mark.parametrize("after", ["BatchNormalization", "Mul", "Add"])
+def test_folding_in_onnxruntime_leaves_the_weights_that_it_was_lent_alone(after):
+    b = FloatBuilder()
+    b.constant(b.normal(64, 64, 3, 3))  # unused
+    x = b.layer(b.image(4096, (2, 2)), 4096, 4096, group=4096)
+    by_channel = b.normal(4096, 1, 1)
+    model = b.model(b.batch_norm(x, 4096) if after[0] == "B" else b.node(after, x, by_channel))
+    for value in model.graph.initializers.values():
+        value.const_value = ir.tensor(value.const_value.numpy().copy(), name=value.name)
+    before, feeds = ir.to_proto(model), b.samples(1)[0]
+    (found,) = Session(model).run(feeds).values()
+    assert ir.to_proto(model) == before
+    (found_directly,) = FloatExecutor(model).run(feeds).values()
+    assert ir.to_proto(model) == before
+    np.testing.assert_allclose(
+        [found, found_directly], run_onnxruntime(before, feeds) * 2, atol=1e-5
+    )
