@@ -31,6 +31,7 @@ _LEADING_OPS = (
     "Div",
     "BatchNormalization",
 )
+PIXELS_KEY = "pixels"  # in a stem's `meta`: its float input is scale * its new one + offset
 _TOLERANCE = 0.2  # of a pixel level: float16 inputs are this far off, resampled ones up to 0.5
 
 
@@ -169,6 +170,7 @@ def _undo_normalisation(
             constant = builder.constant(vector, f"{name}.pixels.{op_type.lower()}", np.float32)
             value = builder.op(op_type, value, constant, name=f"{name}.pixels")
     stem.replace_input_with(0, value)
+    stem.meta[PIXELS_KEY] = (level, black + level * zero_point)
     offset = weights.scaled(inputs=black + level * zero_point).rows.sum(axis=2, dtype=np.float64)
     weights.scaled(inputs=level).with_bias(weights.bias + offset.ravel()).store(stem, builder)
     return {name_of(value): Grid(np.float32(1), zero_point)}
