@@ -40,6 +40,7 @@ class Dataset(ABC):
     holds_images: bool = False
     split: str | None = None  # of Flowers-102
     label_rule: str | None = None  # how labels were derived, in words
+    class_names: dict[int, str] = field(default_factory=dict)  # by label, unless only a number
     warnings: list[str] = field(default_factory=list)
     loaded: int = 0  # samples read so far, before they are joined into batches
     seen: set[Hashable] = field(default_factory=set)  # their identities

@@ -26,6 +26,10 @@ class Labelling:
     warning: str | None = None
     sure: bool = True
 
+    def words(self) -> dict[int, str]:
+        """What each index is called, where that is more than a number."""
+        return {index: key for key, index in self.labels.items() if not _WHOLE.fullmatch(key)}
+
 
 def label_folders(root: Path, folders: Sequence[str], classes: Classes) -> Labelling:
     """By class name if the folders match those, else by their numbers, else in sorted order."""

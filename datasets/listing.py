@@ -31,6 +31,7 @@ class Listing:
     entries: list[Entry]
     rule: str | None = None
     warnings: list[str] = field(default_factory=list)
+    class_names: dict[int, str] = field(default_factory=dict)
 
 
 def list_images(source: Path, split: str, classes: Classes | None, only_if_sure: bool) -> Listing:
@@ -92,7 +93,7 @@ def _listing(
             f"{len(bare)} of the {len(images)} images of {source} have no label, such as "
             f"{bare[0]}. Accuracy leaves them out."
         )
-    return Listing(images, labelling.rule, first + warnings)
+    return Listing(images, labelling.rule, first + warnings, labelling.words())
 
 
 def _list_inside(

@@ -80,6 +80,7 @@ class Feeder:
             holds_images=True,
             split=split if is_flowers(root) else None,
             label_rule=listing.rule,
+            class_names=listing.class_names,
             warnings=listing.warnings,
         )
 

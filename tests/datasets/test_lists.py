@@ -161,6 +161,11 @@ def test_the_rule_is_stated_and_any_doubt_is_a_warning(folder, cells, count, wan
     assert [warning in found for found in dataset.warnings] == ([True] if warning else [])
 
 
+def test_classes_are_called_by_the_words_of_the_list(folder):
+    assert opened(folder, FORMS["names"]).class_names == {0: "Sea_Lion", 1: "n02", 2: "ANT"}
+    assert opened(folder, CLEAN).class_names == {}
+
+
 def test_a_name_that_the_class_file_lacks_is_refused(folder):
     with pytest.raises(DataError, match="line 2: the label 'cow' does not match"):
         opened(folder, f"{A},ant\n{C},cow", classes=Classes(3, ANIMALS.names, Path("names.txt")))
