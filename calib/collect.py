@@ -11,16 +11,26 @@ from ..datasets import Sample
 from .chunks import CHUNK, Sampler, add_mixtures, summed
 from .errors import CalibrationError
 from .statistics import Request, Statistics
-from .workers import in_order
+from .workers import LocalWorkers, Workers, in_order
 
 _MOST_AT_ONCE = 8  # each sample in flight holds all of its tensors
 
 
 def collect(
-    model: ir.Model, samples: Iterable[Sample], request: Request, threads: int = 1
+    model: ir.Model,
+    samples: Iterable[Sample],
+    request: Request,
+    threads: int = 1,
+    workers: Workers | None = None,
 ) -> Statistics:
-    """Reads `samples` once."""
-    total = _collect_here(model, samples, request, min(threads, _MOST_AT_ONCE))
+    """Reads `samples` once, on a cluster's `workers` or else on `threads` of this machine."""
+    if workers is None or isinstance(workers, LocalWorkers):
+        total = _collect_here(model, samples, request, min(threads, _MOST_AT_ONCE))
+    else:
+        from .cluster.spread import Cluster, collect_on
+
+        assert isinstance(workers, Cluster)
+        total = collect_on(workers, model, samples, request)
     if not total.samples:
         raise CalibrationError("there is no sample to calibrate on.\nGive at least one image.")
     return total.within(request.fallback) if total.is_partial and request.fallback else total
@@ -29,9 +39,12 @@ def collect(
 def _collect_here(
     model: ir.Model, samples: Iterable[Sample], request: Request, threads: int
 ) -> Statistics:
-    total, sampler = Statistics(), Sampler(model, request)
+    total, numbered = Statistics(), enumerate(samples)
     with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        observed = in_order(pool, sampler.observe, enumerate(samples), threads)
+        sampler = pool.submit(Sampler, model, request)  # while the first samples are decoded
+        numbered = itertools.chain(list(itertools.islice(numbered, CHUNK)), numbered)
+        ahead = threads if request.covariances else 2 * threads  # mixtures are large
+        observed = in_order(pool, sampler.result().observe, numbered, ahead)
         while True:
             statistics, mixtures = summed(itertools.islice(observed, CHUNK))
             if not statistics.samples:

@@ -100,6 +100,10 @@ class Covariance:
             for start in range(0, size, _BAND)
         ]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(band.nbytes for band in self._bands)
+
     def add(self, mixtures: Mixtures) -> None:
         sums, weights = map(np.ascontiguousarray, mixtures)  # the layout decides the rounding
         weight = weights @ weights.swapaxes(1, 2)

@@ -1,5 +1,6 @@
 """Applies a function to a stream of items, on this machine's threads or on a cluster."""
 
+import importlib.util
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,12 +13,19 @@ import onnx
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
+from .errors import CalibrationError
+
 T = TypeVar("T")
 R = TypeVar("R")
 Job = Callable[[], Callable[[T], R]]
 
 
 class Workers(ABC):
+    @property
+    def warnings(self) -> list[str]:
+        """About the machines that have taken part so far."""
+        return []
+
     @abstractmethod
     def map(self, job: Job[T, R], items: Iterable[T]) -> Iterator[R]:
         """The result for each item, in order. Only a few items are read ahead.
@@ -70,7 +78,16 @@ class Portable:
 @contextmanager
 def open_workers(scheduler: str | None, threads: int) -> Iterator[Workers]:
     """The workers of the Dask scheduler at that address, or with None, `threads` local ones."""
-    if scheduler is not None:
-        raise NotImplementedError("a cluster cannot be used yet")
     with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
-        yield LocalWorkers(threads)
+        if scheduler is None:
+            yield LocalWorkers(threads)
+            return
+        if importlib.util.find_spec("distributed") is None:
+            raise CalibrationError(
+                "--scheduler needs Dask, which is not installed.\n"
+                "Install it with `pip install 'eightfold[dask]'`."
+            )
+        from .cluster.client import connected
+
+        with connected(scheduler) as cluster:
+            yield cluster

@@ -128,7 +128,9 @@ def calibrate(
         to_fit = holdout.to_fit(shown)
         first = list(itertools.islice(to_fit, 1))
         to_fit = itertools.chain(first, to_fit)
-        statistics = collect(runnable(simplified), to_fit, request, settings.threads)
+        statistics = collect(
+            runnable(simplified), to_fit, request, settings.threads, settings.workers
+        )
     stems = find_stems(simplified, settings.pixel_grids, first[0], statistics)
     return _Measured(simplified, statistics, stems, holdout).prepared(settings)
 

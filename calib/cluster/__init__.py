@@ -1,0 +1,1 @@
+"""Work on a Dask cluster. Only this package imports Dask, which is an optional extra."""
