@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class Plan:
         outputs: Sequence[int],
         isa: str,
         pool: ThreadPool,
-        /,
+        after_packing: Callable[[], None] | None = None,
     ) -> None:
         """Takes the parts of an `Encoded`. Raises ValueError if any of them does not fit."""
 

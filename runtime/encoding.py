@@ -141,9 +141,9 @@ def _channel_map(stored: np.ndarray, before: Slot, after: Slot) -> np.ndarray | 
 def _as_field(value: Any) -> np.ndarray:
     array = np.asarray(value)
     if array.dtype.kind == "f":
-        return np.ascontiguousarray(array, np.float32).ravel()
+        return np.require(array, np.float32, ("C", "ALIGNED")).ravel()
     if array.dtype in (np.int8, np.uint8):
         return np.ascontiguousarray(array).ravel()
     if array.size and not -(2**31) <= array.min() <= array.max() < 2**31:
         raise ValueError("a size does not fit 32 bits")
-    return np.ascontiguousarray(array, np.int32).ravel()
+    return np.require(array, np.int32, ("C", "ALIGNED")).ravel()

@@ -1,10 +1,12 @@
-"""Reads an .onnx file for a Session, with its 8-bit weights left where they were read.
+"""Reads an .onnx file for a Session, with its 8-bit weights left in the file.
 
 protobuf copies every weight once to parse it and again to hand it over, which takes longer than
 packing them for the kernels. So they are cut out first, and protobuf parses the rest.
 """
 
+import mmap
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,32 +23,59 @@ _WORTH_CUTTING_BYTES = 16384
 _VARINT, _LENGTH_PREFIXED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 
 
-def read_onnx(path: str | os.PathLike[str]) -> ir.Model:
-    proto, weights = onnx.ModelProto(), {}
-    try:
-        for graph in _cut(memoryview(np.fromfile(path, np.uint8).data), proto, "graph"):
+class OnnxFile:
+    """The weights of `model` lie in the file, and change with it, until `copy_weights`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._weights: dict[str, np.ndarray] = {}
+        try:
+            with Path(path).open("rb") as file:
+                self._map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            proto = self._parse()
+            onnx.load_external_data_for_model(proto, str(Path(path).parent))
+            self.model = ir.from_proto(proto)
+            self._bind(self._weights)
+        except (
+            DecodeError,
+            ValueError,
+            KeyError,
+            onnx.checker.ValidationError,
+            ir.serde.SerdeError,
+        ) as error:
+            raise ModelError(f"{path} cannot be read as ONNX: {error}\n{_ADVICE}") from error
+        if not self.model.graph.outputs:
+            raise ModelError(f"{path} holds no ONNX graph.\n{_ADVICE}")
+        self.release()
+
+    def release(self) -> None:
+        """Gives back the memory of what was read. What is needed again is read again."""
+        if sys.platform != "win32":
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+    def copy_weights(self) -> None:
+        self._bind({name: array.copy() for name, array in self._weights.items()})
+        self.release()
+
+    def _bind(self, weights: dict[str, np.ndarray]) -> None:
+        for name, array in weights.items():
+            self.model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
+
+    def _parse(self) -> onnx.ModelProto:
+        proto = onnx.ModelProto()
+        for graph in _cut(memoryview(self._map), proto, "graph"):
             for initializer in _cut(graph, proto.graph, "initializer"):
                 tensor = proto.graph.initializer.add()
                 for raw in _cut(initializer, tensor, "raw_data"):
                     if dtype := _EIGHT_BIT.get(tensor.data_type):
-                        weights[tensor.name] = np.frombuffer(raw, dtype).reshape(tensor.dims)
+                        self._weights[tensor.name] = np.frombuffer(raw, dtype).reshape(tensor.dims)
                     else:
                         tensor.raw_data = bytes(raw)
-        onnx.load_external_data_for_model(proto, str(Path(path).parent))
-        model = ir.from_proto(proto)
-        for name, array in weights.items():
-            model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
-    except (
-        DecodeError,
-        ValueError,
-        KeyError,
-        onnx.checker.ValidationError,
-        ir.serde.SerdeError,
-    ) as error:
-        raise ModelError(f"{path} cannot be read as ONNX: {error}\n{_ADVICE}") from error
-    if not model.graph.outputs:
-        raise ModelError(f"{path} holds no ONNX graph.\n{_ADVICE}")
-    return model
+        # Notes on initializers repeat what their tensors say, and are slow to read.
+        stored, notes = {t.name for t in proto.graph.initializer}, proto.graph.value_info
+        for index in reversed(range(len(notes))):
+            if notes[index].name in stored:
+                del notes[index]
+        return proto
 
 
 def _cut(data: memoryview, message: Message, field: str) -> list[memoryview]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,13 +35,23 @@ class Op(ABC):
         """Adds the native nodes that compute the output."""
 
 
+class Blank(NamedTuple):
+    """As much of an array as planning needs."""
+
+    shape: Shape
+    dtype: np.dtype
+
+
+Inputs = Mapping[str, np.ndarray | Blank]
+
+
 @dataclass(frozen=True)
 class Program:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     ops: tuple[Op, ...]
 
-    def check(self, inputs: Mapping[str, np.ndarray]) -> None:
+    def check(self, inputs: Inputs) -> None:
         shapes = {name: array.shape for name, array in inputs.items()}
         for op in self.ops:
             given = [shapes[name] for name in op.inputs]
@@ -54,7 +65,7 @@ class Program:
                     f"{error}.\nCheck the input's shape against `eightfold inspect`."
                 ) from error
 
-    def encode(self, inputs: Mapping[str, np.ndarray]) -> Encoded:
+    def encode(self, inputs: Inputs) -> Encoded:
         """The program for inputs of these shapes."""
         self.check(inputs)
         encoder = Encoder()

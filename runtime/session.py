@@ -14,9 +14,9 @@ from .fixed_point import in_fixed_point
 from .float_runner import FloatRunner
 from .lowering import lower
 from .native_runner import LayerTime, NativeRunner
-from .onnx_file import read_onnx
+from .onnx_file import OnnxFile
 from .partition import FloatSegment, partition, reads
-from .program import ReferenceRunner
+from .program import Blank, Program, ReferenceRunner
 
 REFERENCE = "reference"
 FIXED_POINT = "fixed-point"
@@ -51,7 +51,9 @@ class Session:
             raise ModelError(f"this CPU cannot run '{self.isa}'. Choose from {', '.join(choices)}.")
         if not 1 <= threads <= 1024:
             raise ModelError(f"threads is {threads}. Ask for 1 to 1024.")
-        model = model if isinstance(model, ir.Model) else read_onnx(model)
+        file = None
+        if not isinstance(model, ir.Model):
+            model = (file := OnnxFile(model)).model
         self._inputs = {
             value.name or "": (value.dtype, value.shape)
             for value in model.graph.inputs
@@ -61,7 +63,12 @@ class Session:
         self.output_names = [value.name or "" for value in model.graph.outputs]
         self.float_nodes: list[FloatNode] = []
         self._stages = []
-        lowering, pool = lower(model), _native.ThreadPool(threads)
+        pool = _native.ThreadPool(threads)
+        if file is not None:
+            if self._pack_at_once(file, pool):
+                return
+            file.copy_weights()
+        lowering = lower(model)
         for segment in partition(lowering):
             if isinstance(segment, FloatSegment):
                 self.float_nodes += _computed_nodes(segment)
@@ -80,6 +87,24 @@ class Session:
         for names, runner in self._stages:
             arrays.update(runner.run({name: arrays[name] for name in names}))
         return {name: np.asarray(arrays[name], order="C") for name in self.output_names}
+
+    def _pack_at_once(self, file: OnnxFile, pool: _native.ThreadPool) -> bool:
+        """An integer model of fixed sizes needs one plan, and after that no weights."""
+        blanks = {}
+        for name, (dtype, shape) in self._inputs.items():
+            if dtype is None or shape is None or not all(map(_is_fixed, shape)):
+                return False
+            blanks[name] = Blank(tuple(shape.numpy()), dtype.numpy())
+        if self.isa in (REFERENCE, FIXED_POINT):
+            return False
+        segments = partition(lower(file.model))
+        if len(segments) != 1 or not isinstance(program := segments[0], Program):
+            return False
+        file.release()
+        runner = NativeRunner(program, self.isa, pool)
+        runner.fix_shapes({name: blanks[name] for name in program.inputs}, file.release)
+        self._stages.append((program.inputs, runner))
+        return True
 
     def _time_layers(self, inputs: Mapping[str, np.ndarray]) -> list[LayerTime]:
         arrays, times = self._checked(inputs), []
@@ -116,9 +141,12 @@ class Session:
 
 def _fits(sizes: tuple[int, ...], shape: ir.Shape) -> bool:
     return len(sizes) == len(shape) and all(
-        size == fixed or not isinstance(fixed, int) or fixed < 0
-        for size, fixed in zip(sizes, shape, strict=True)
+        size == wanted or not _is_fixed(wanted) for size, wanted in zip(sizes, shape, strict=True)
     )
+
+
+def _is_fixed(size: object) -> bool:
+    return isinstance(size, int) and size >= 0
 
 
 def _computed_nodes(segment: FloatSegment) -> list[FloatNode]:

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -23,7 +24,12 @@ using TensorRow = std::array<int, 5>;
 using NodeRow =
     std::tuple<std::string, std::string, std::vector<int>, int, std::map<std::string, Array>>;
 
-Type type_of(nb::dlpack::dtype dtype) {
+template <class AnyArray>
+Type type_of(const AnyArray& array) {
+  if (array.size() > 0 && reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0) {
+    throw std::invalid_argument("an array is not aligned");
+  }
+  const nb::dlpack::dtype dtype = array.dtype();
   if (dtype == nb::dtype<uint8_t>()) return Type::kUint8;
   if (dtype == nb::dtype<int8_t>()) return Type::kInt8;
   if (dtype == nb::dtype<int32_t>()) return Type::kInt32;
@@ -33,18 +39,18 @@ Type type_of(nb::dlpack::dtype dtype) {
 
 void make_plan(Plan* self, const std::vector<TensorRow>& tensors, const std::vector<NodeRow>& nodes,
                std::vector<int> inputs, std::vector<int> outputs, const std::string& isa,
-               std::shared_ptr<ThreadPool> pool) {
+               std::shared_ptr<ThreadPool> pool, const std::function<void()>& after_packing) {
   Program program{{}, {}, std::move(inputs), std::move(outputs)};
   for (const TensorRow& t : tensors)
     program.tensors.push_back({Type(t[0]), t[1], t[2], t[3], t[4]});
   for (const auto& [kind, name, reads, output, arrays] : nodes) {
     Node& node = program.nodes.emplace_back(Node{kind, name, reads, output, {}});
     for (const auto& [key, array] : arrays) {
-      node.fields[key] = {type_of(array.dtype()), array.data(), int64_t(array.size())};
+      node.fields[key] = {type_of(array), array.data(), int64_t(array.size())};
     }
   }
   const nb::gil_scoped_release unlocked;
-  new (self) Plan(std::move(program), kernels_for(isa), pool);
+  new (self) Plan(std::move(program), kernels_for(isa), pool, after_packing);
 }
 
 template <class Pointer, class Arrays>
@@ -54,8 +60,7 @@ std::vector<Pointer> buffers(const Plan& plan, const std::vector<int>& tensors,
   std::vector<Pointer> pointers;
   for (size_t i = 0; i < arrays.size(); ++i) {
     const Tensor& tensor = plan.program().tensors[tensors[i]];
-    if (type_of(arrays[i].dtype()) != tensor.type ||
-        int64_t(arrays[i].size()) != tensor.elements()) {
+    if (type_of(arrays[i]) != tensor.type || int64_t(arrays[i].size()) != tensor.elements()) {
       throw std::invalid_argument("an array differs from its tensor in size or type");
     }
     pointers.push_back(arrays[i].data());
@@ -93,7 +98,9 @@ NB_MODULE(_native, module) {
              [](const std::string& isa) { return measure_roofline(kernels_for(isa)); });
   nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int>());
   nb::class_<Plan>(module, "Plan")
-      .def("__init__", make_plan)
+      .def("__init__", make_plan, nb::arg("tensors"), nb::arg("nodes"), nb::arg("inputs"),
+           nb::arg("outputs"), nb::arg("isa"), nb::arg("pool"),
+           nb::arg("after_packing") = nb::none())
       .def("run", run, nb::arg("inputs"), nb::arg("outputs").noconvert(), nb::arg("timed"))
       .def("layers", layers);
 }

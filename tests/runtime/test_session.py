@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -165,3 +167,33 @@ def test_folding_in_onnxruntime_leaves_the_weights_that_it_was_lent_alone(after)
     np.testing.assert_allclose(
         [found, found_directly], run_onnxruntime(before, feeds) * 2, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("kind", ["fixed", "open", "mixed", "reference"])
+@pytest.mark.parametrize("contents", [b"", bytes(99_999)], ids=["emptied", "overwritten"])
+def test_a_session_outlives_its_file(tmp_path, kind, contents):
+    b = QdqBuilder()
+    x = b.input((1, 64, 6, 6), declared=["n", 64, 6, 6] if kind == "open" else None)
+    y = b.conv(x, 64, (3, 3))
+    y = b.node("LRN", y, size=3) if kind == "mixed" else y
+    onnx.save(b.proto(y), path := tmp_path / "model.onnx")
+    session = Session(path, isa="reference" if kind == "reference" else None)
+    path.write_bytes(contents)
+    assert_same(session.run(b.feeds), Session(b.model(y)).run(b.feeds))
+
+
+def test_an_integer_model_imports_only_what_it_needs_and_sympy_still_works(tmp_path):
+    b = QdqBuilder()
+    onnx.save(b.proto(b.conv(b.input((1, 3, 4, 4), declared=["n", 3, 4, 4]), 4)), tmp_path / "m")
+    script = """if True:
+        import sys, numpy
+        from eightfold.runtime import Session
+        Session(sys.argv[1]).run({"x0": numpy.zeros((2, 3, 4, 4))})
+        print(*{"onnxruntime", "scipy", "sympy"} & sys.modules.keys())
+        import onnx_ir
+        print((onnx_ir.SymbolicDim("max(n, 3)") * 2).evaluate({"n": 5}))
+        import sympy
+        print(isinstance(sympy.Max, type))
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m"], text=True)
+    assert printed.split() == ["10", "True"]

@@ -54,7 +54,8 @@ std::vector<int> count_readers(const Program& program) {
   return readers;
 }
 
-std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants) {
+std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants,
+                               const std::function<void()>& after_packing) {
   set_pitches(program);
   const std::vector<const Node*> fused = find_fusions(program);
   std::vector<bool> postponed(program.nodes.size());
@@ -74,6 +75,7 @@ std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constan
     for (int tensor : layer.inputs) setup.inputs.push_back(program.tensors[tensor]);
     last.require(!fused[i] || program.tensors[last.output].type == Type::kUint8, "a uint8 output");
     layer.step = make_step(setup);
+    if (after_packing && layer.step->weight_bytes > 0) after_packing();
     layers.push_back(std::move(layer));
   }
   return layers;

@@ -1,6 +1,8 @@
 // Turns a program's nodes into steps, fusing each residual addition into its convolution.
 #pragma once
 
+#include <functional>
+
 #include "step.h"
 
 namespace eightfold {
@@ -16,7 +18,8 @@ struct Layer {
 // How many times each tensor is read, by a node or as an output.
 std::vector<int> count_readers(const Program& program);
 
-// Also sets the pitch of every tensor.
-std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants);
+// Also sets the pitch of every tensor. Calls `after_packing`, if given, as weights are packed.
+std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants,
+                               const std::function<void()>& after_packing);
 
 }  // namespace eightfold

@@ -28,10 +28,11 @@ struct Plan::Workspace {
   std::vector<std::vector<View>> inputs;  // room for each thread's views
 };
 
-Plan::Plan(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool)
+Plan::Plan(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
+           const std::function<void()>& after_packing)
     : program_(std::move(program)), pool_(std::move(pool)) {
   program_.validate();
-  layers_ = make_layers(program_, kernels, constants_);
+  layers_ = make_layers(program_, kernels, constants_, after_packing);
   stages_ = schedule(program_, layers_, pool_->threads());
   arena_ = plan_arena(program_, layers_, stages_);
   program_.nodes.clear();

@@ -11,7 +11,9 @@ namespace eightfold {
 class Plan {
  public:
   // Throws std::invalid_argument, naming the node, if anything in the program does not fit.
-  Plan(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool);
+  // `after_packing` lets the caller give back the memory of each layer's weights in turn.
+  Plan(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
+       const std::function<void()>& after_packing = {});
   ~Plan();
 
   // Buffers are dense: integer ones pixel by pixel, float ones plane by plane. Any number of

@@ -59,6 +59,7 @@ Rounding Node::rounding() const {
 
 void Program::validate() const {
   for (const Tensor& t : tensors) {
+    require(t.type >= Type::kUint8 && t.type <= Type::kFloat, "tensors of known types");
     require(t.images > 0 && t.height > 0 && t.width > 0 && t.channels > 0, "no empty tensor");
     const double channels = double(t.channels) + (t.type == Type::kFloat ? 0 : kChannelGranule);
     require(channels * t.images * t.height * t.width * size_of(t.type) <= kMostBytes,
