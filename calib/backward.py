@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from ..runtime.nodes import attribute, name_of
 from .gradients import CLAMPS, RULES, Step
-from .nodes import Tensors, attribute, tensor_name, values_read
+from .nodes import Tensors, values_read
 from .outputs import float_outputs
 
 
@@ -40,14 +41,14 @@ def backpropagate(
     for output in float_outputs(model):
         accumulate(*output.probe(tensors, random))
     for node in reversed(model.graph):
-        names = [tensor_name(value) for value in node.outputs]
+        names = [name_of(value) for value in node.outputs]
         arrived = {name: pending.pop(name) for name in names if name in pending}
         yield from arrived.items()
         is_discrete = any(name in tensors and not _is_float(tensors[name]) for name in names[:1])
         if not arrived and not (is_discrete and node.op_type != "Shape"):
             continue
         for position, value in enumerate(values_read(node)):
-            name = tensor_name(value)
+            name = name_of(value)
             if value is None or value.const_value is not None:
                 continue
             if name in tensors and not _is_float(tensors[name]):
@@ -66,7 +67,7 @@ def _is_float(array: np.ndarray) -> bool:
 def _by_rule(node: ir.Node, position: int, arrived: Tensors, tensors: Tensors) -> np.ndarray | None:
     if node.domain != "" or not arrived:
         return None
-    names = [tensor_name(value) for value in node.outputs]
+    names = [name_of(value) for value in node.outputs]
     if node.op_type == "Split" and all(name in tensors for name in names):
         parts = [arrived[n] if n in arrived else np.zeros_like(tensors[n]) for n in names]
         return np.concatenate(parts, attribute(node, "axis", 0))

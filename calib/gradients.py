@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import expit, ndtr
 
-from .nodes import Tensors, array_of, attribute
+from ..runtime.nodes import attribute
+from .nodes import Tensors, array_of
 from .window import Window
 
 

@@ -1,20 +1,11 @@
 """Reads what calibration needs from a graph's nodes."""
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
+from ..runtime.nodes import name_of
+
 Tensors = dict[str, np.ndarray]
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
-    return default if found is None else found.value
-
-
-def tensor_name(value: ir.Value | None) -> str:
-    return "" if value is None else value.name or ""
 
 
 def values_read(node: ir.Node) -> list[ir.Value | None]:
@@ -28,7 +19,7 @@ def array_of(value: ir.Value | None, tensors: Tensors) -> np.ndarray:
     """A constant, or what the forward pass computed."""
     if value is not None and value.const_value is not None:
         return value.const_value.numpy()
-    return tensors[tensor_name(value)]
+    return tensors[name_of(value)]
 
 
 def is_rectified(value: ir.Value) -> bool:

@@ -5,13 +5,14 @@ import onnx_ir as ir
 
 from ..datasets import Sample
 from ..runtime import FloatExecutor
+from ..runtime.nodes import attribute, name_of
 from .backward import backpropagate, tensors_for_backward
 from .effect import Effect
 from .errors import CalibrationError
 from .extremes import Extremes
 from .histogram import Histogram
 from .moments import Mixtures, PatchMean
-from .nodes import Tensors, array_of, attribute, by_channel, is_rectified, tensor_name
+from .nodes import Tensors, array_of, by_channel, is_rectified
 from .outputs import float_outputs
 from .statistics import Request, Statistics
 from .summaries import Summaries
@@ -27,13 +28,13 @@ class Observer:
         self._outputs = [output.name for output in float_outputs(model)]
         self._summaries = summaries = Summaries(model, request)
         wanted = [n for n in request.channels if request.histograms or n not in summaries.watched]
-        wanted += [tensor_name(value) for value in model.graph.outputs]
+        wanted += [name_of(value) for value in model.graph.outputs]
         self._layers = {
             name: _producer(self._values[name])
             for name in request.layers
             if name in request.covariances or name not in summaries.layers
         }
-        wanted += [tensor_name(layer.inputs[0]) for layer in self._layers.values()]
+        wanted += [name_of(layer.inputs[0]) for layer in self._layers.values()]
         # onnxruntime fuses away only tensors that nothing else reads, and then rounds otherwise.
         # Keeping the same ones in every case makes each statistic independent of the others.
         backward = request.effects or request.covariances
@@ -163,7 +164,7 @@ def _rectified_operands(value: ir.Value) -> list[tuple[str, str]]:
     if add is None or add.op_type != "Add" or any(v is None or v.const_value for v in add.inputs):
         return []
     pairs = (add.inputs, add.inputs[::-1])
-    return [(tensor_name(a), tensor_name(b)) for a, b in pairs if a and len(a.uses()) == 1]
+    return [(name_of(a), name_of(b)) for a, b in pairs if a and len(a.uses()) == 1]
 
 
 def _felt_through_relu(x: np.ndarray, other: np.ndarray) -> np.ndarray:

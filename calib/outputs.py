@@ -6,7 +6,8 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import log_softmax, softmax
 
-from .nodes import Tensors, tensor_name
+from ..runtime.nodes import name_of
+from .nodes import Tensors
 
 # Calibration images are often ones that the model is sure of. Softened, its answers on them
 # still show which classes it would confuse on harder ones.
@@ -19,7 +20,7 @@ class Output:
     """One floating-point output. Class scores are judged by KL, anything else by squared error."""
 
     def __init__(self, value: ir.Value) -> None:
-        self.name = tensor_name(value)
+        self.name = name_of(value)
         node = value.producer()
         while node is not None and node.op_type in _SHAPE_ONLY and node.inputs[0] is not None:
             node = node.inputs[0].producer()
@@ -41,7 +42,7 @@ class Output:
         if not self._is_class_scores(y):
             return name, random.standard_normal(y.shape, np.float32) / self._energy(y) ** 0.5
         if self._node is not None and self._made_by == "Softmax":
-            name = tensor_name(self._node.inputs[0])
+            name = name_of(self._node.inputs[0])
         logits = tensors[name].reshape(len(y), -1).astype(np.float64)
         p = softmax(logits / TEMPERATURE, axis=1)
         direction = np.sqrt(p) * random.standard_normal(p.shape)

@@ -12,9 +12,10 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from ..runtime.nodes import name_of
 from .extremes import Extremes
 from .moments import PatchMean
-from .nodes import Tensors, is_rectified, tensor_name
+from .nodes import Tensors, is_rectified
 from .statistics import Request
 from .window import Window
 
@@ -33,7 +34,7 @@ class Summaries:
         self._means: dict[ir.Value, ir.Value] = {}
         for value in _feature_maps(self.model.graph):
             readers = [node for node in value.consumers() if node.op_type == "Conv"]
-            if request.channels.get(tensor_name(value)) == _sizes(value)[1]:
+            if request.channels.get(name_of(value)) == _sizes(value)[1]:
                 self._watch(value)
             for layer in readers:
                 if layer.inputs[0] is value and layer.outputs[0].name in request.layers:
@@ -63,7 +64,7 @@ class Summaries:
         if not is_rectified(value):
             negated = self._depthwise(value, _sizes(value)[1], (1, 1), -1)
             parts.append(self._add("GlobalMaxPool", negated))
-        self.watched[tensor_name(value)] = [tensor_name(part) for part in parts]
+        self.watched[name_of(value)] = [name_of(part) for part in parts]
 
     def _mean_of(self, value: ir.Value) -> ir.Value:
         if value not in self._means:
@@ -73,13 +74,12 @@ class Summaries:
     def _average_taps(self, value: ir.Value, layer: ir.Node) -> None:
         """A tap's mean is a convolution with the roles of the taps and the outputs exchanged."""
         (_, channels, *inputs), kernel = _sizes(value), _sizes(layer.inputs[1])[2:]
-        if not (all(inputs) and len(kernel) == 2 and all(kernel)):
+        outputs = _sizes(layer.outputs[0])[2:]
+        if not (len(kernel) == len(outputs) == 2 and all((*inputs, *kernel, *outputs))):
             return
-        window = Window.of(layer, kernel, tuple(inputs))
-        if min(window.outputs) < 1:
-            return
+        window = Window.of(layer, kernel, tuple(inputs), outputs)
         if window.is_identity and window.strides == (1, 1):
-            self.layers[tensor_name(layer.outputs[0])] = tensor_name(self._mean_of(value)), window
+            self.layers[name_of(layer.outputs[0])] = name_of(self._mean_of(value)), window
             return
         for axis, along in enumerate(np.eye(2, dtype=bool)):
             value = self._depthwise(
@@ -91,7 +91,7 @@ class Summaries:
                 dilations=np.where(along, window.strides, 1).tolist(),
                 pads=(along * [window.before, window.after]).ravel().tolist(),
             )
-        self.layers[tensor_name(layer.outputs[0])] = tensor_name(value), window
+        self.layers[name_of(layer.outputs[0])] = name_of(value), window
 
     def _depthwise(
         self, x: ir.Value, channels: int, kernel: Any, weight: float, **attributes: Any

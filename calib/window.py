@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import onnx_ir as ir
 
-from .nodes import attribute
+from ..runtime.lowering.pool import window_of
 
 Sizes = tuple[int, ...]
 
@@ -27,20 +27,14 @@ class Window:
 
     @classmethod
     def of(cls, node: ir.Node, kernel: Sizes, inputs: Sizes, outputs: Sizes | None = None) -> Self:
-        """Without `outputs`, they are those of a convolution."""
-        rank = len(kernel)
-        strides = tuple(attribute(node, "strides", (1,) * rank))
-        dilations = tuple(attribute(node, "dilations", (1,) * rank))
-        pads = np.reshape(attribute(node, "pads", (0, 0) * rank), (2, rank))
-        before, span = pads[0], (np.array(kernel) - 1) * dilations + 1
-        mode = attribute(node, "auto_pad", "")
-        if outputs is None:
-            room = np.array(inputs) + (-1 if mode.startswith("SAME") else pads.sum(axis=0) - span)
-            outputs = tuple((room // strides + 1).tolist())
-        if mode.startswith("SAME"):
-            reach = (np.array(outputs) - 1) * strides + span
-            before = (np.maximum(reach - inputs, 0) + (mode == "SAME_LOWER")) // 2
-        return cls(inputs, outputs, tuple(kernel), strides, dilations, tuple(map(int, before)))
+        """`outputs` follow from the node, unless it is a ConvTranspose."""
+        stated = window_of(node, kernel)
+        spans = [
+            stated.span(at, size, outputs[at] if outputs else None)
+            for at, size in enumerate(inputs)
+        ]
+        outputs, before = tuple(s.outputs for s in spans), tuple(s.before for s in spans)
+        return cls(inputs, outputs, stated.kernel, stated.strides, stated.dilations, before)
 
     @property
     def after(self) -> Sizes:

@@ -7,6 +7,10 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
+from ..runtime.nodes import attribute as attribute
+from ..runtime.nodes import name_of as name_of
+from ..runtime.nodes import operand as operand
+
 OPSET = 19  # of the graphs that we build from other formats
 IR_VERSION = 9
 
@@ -15,23 +19,6 @@ def constant_of(value: ir.Value | None) -> np.ndarray | None:
     """The array behind an initializer or a Constant node, or None if computed at run time."""
     tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return None if tensor is None else tensor.numpy()
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
-    return default if found is None else found.value
-
-
-def operand(node: ir.Node, index: int) -> ir.Value | None:
-    """An input of `node`, or None where it is left out."""
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
-def name_of(item: ir.Value | ir.Node) -> str:
-    """A value's name; a node's name, or failing that its first output's."""
-    if isinstance(item, ir.Node):
-        return item.name or name_of(item.outputs[0])
-    return item.name or ""
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:

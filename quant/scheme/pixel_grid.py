@@ -9,7 +9,6 @@ from onnx_ir.passes import common
 
 from ...calib.extremes import Extremes
 from ...calib.moments import PatchMean
-from ...calib.nodes import tensor_name
 from ...calib.statistics import Statistics
 from ...calib.window import Window
 from ...datasets import Sample
@@ -67,7 +66,7 @@ def find_stems(
         if grid is None or layer is None or name_of(layer.outputs[0]) not in statistics.means:
             continue
         found = _pixel_values(model, source, layer, grid, sample)
-        if found is not None and _holds(found, statistics.extremes[tensor_name(layer.inputs[0])]):
+        if found is not None and _holds(found, statistics.extremes[name_of(layer.inputs[0])]):
             stems[name_of(layer)] = found
     return stems
 
@@ -103,7 +102,7 @@ def _measure_in_pixels(statistics: Statistics, layer: ir.Node, stem: Stem, zero_
     """Each channel of the layer's input is now (x - offset) / level."""
     name, offset = name_of(layer.outputs[0]), stem.black + stem.level * zero_point
     ends = np.array([[-zero_point], [TOP - zero_point]], np.float32)
-    statistics.extremes[tensor_name(layer.inputs[0])] = Extremes(*ends)
+    statistics.extremes[name_of(layer.inputs[0])] = Extremes(*ends)
     mean = statistics.means[name]
     total = (mean.total - offset[:, None] * mean.count) / stem.level[:, None]
     statistics.means[name] = PatchMean(total, mean.count)

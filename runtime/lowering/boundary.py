@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import attribute, name_of, operand
 from ..ops.boundary import Prologue, Quantize
 from ..ops.elementwise import Lookup
-from .constants import constant, grid_of, integers, operand, producer
-from .state import IDENTITY, Codes, Lowering, Stored, attribute, label, name_of
+from .constants import constant, grid_of, integers, producer
+from .state import IDENTITY, Codes, Lowering, Stored
 
 
 def quantize(node: ir.Node, lowering: Lowering) -> None:
@@ -25,7 +26,7 @@ def quantize(node: ir.Node, lowering: Lowering) -> None:
     elif source.dtype in (None, ir.DataType.FLOAT):
         source, prologue = _find_prologue(source, lowering)
         output = lowering.fresh(node.outputs[0])
-        tensor = lowering.emit(Quantize(label(node), (name_of(source),), output, grid, prologue))
+        tensor = lowering.emit(Quantize(name_of(node), (name_of(source),), output, grid, prologue))
     else:
         return
     lowering.held[node.outputs[0]] = Stored(tensor, signed)
@@ -39,7 +40,7 @@ def dequantize(node: ir.Node, lowering: Lowering) -> None:
     held = lowering.held.get(source)
     if not isinstance(held, Stored):
         table = IDENTITY ^ np.uint8(128 * signed)
-        op = Lookup(label(node), (name_of(source),), lowering.fresh(source), table)
+        op = Lookup(name_of(node), (name_of(source),), lowering.fresh(source), table)
         held = Stored(lowering.emit(op), signed)
     if held.signed != signed:
         raise ValueError("its input and its zero point differ in type")

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arithmetic import Grid
+from ..nodes import operand
 
 
 class QuantizedConstant(NamedTuple):
@@ -19,11 +20,6 @@ class QuantizedConstant(NamedTuple):
 
 def is_standard(node: ir.Node) -> bool:
     return node.domain in ("", "ai.onnx")
-
-
-def operand(node: ir.Node, index: int) -> ir.Value | None:
-    value = node.inputs[index] if index < len(node.inputs) else None
-    return value if value is not None and value.name else None
 
 
 def producer(value: ir.Value | None, op_type: str) -> ir.Node | None:

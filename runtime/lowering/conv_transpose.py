@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import attribute, operand
 from ..ops.conv_transpose import ConvTranspose
-from .constants import QuantizedConstant, integers, operand, producer, quantized_constant
+from .constants import QuantizedConstant, integers, producer, quantized_constant
 from .linear import as_weights, lower_linear
 from .pool import window_of
-from .state import Lowering, attribute
+from .state import Lowering
 
 # Every place within a stride gets filters of its own, so an absurd stride would fill memory.
 _MOST_PHASE_WEIGHTS = 1 << 28

@@ -4,9 +4,10 @@ from functools import partial
 
 import onnx_ir as ir
 
+from ..nodes import attribute
 from ..ops.cut import DepthToSpace, Slice, SpaceToDepth, SplitPart
 from .move import lower_move, lower_sized_move
-from .state import Lowering, attribute
+from .state import Lowering
 
 
 def slice_(node: ir.Node, lowering: Lowering) -> None:

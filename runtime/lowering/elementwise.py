@@ -5,17 +5,9 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import name_of, operand
 from ..ops.elementwise import Add
-from .constants import operand
-from .state import (
-    IDENTITY,
-    Codes,
-    Lowering,
-    Sums,
-    clip_bounds,
-    label,
-    target_after,
-)
+from .state import IDENTITY, Codes, Lowering, Sums, clip_bounds, target_after
 
 
 def add(node: ir.Node, lowering: Lowering) -> None:
@@ -41,7 +33,7 @@ def add(node: ir.Node, lowering: Lowering) -> None:
     if not np.isfinite([*a_ratio.flat, b_ratio, offset]).all():
         raise ValueError("its output scale is too small for its input scales")
     rounding = dataclasses.replace(target.rounding, zero=0)
-    common = (label(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
+    common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
     lowering.finish(Add(*common, a_ratio, b_ratio, offset, rounding), target)
 
 

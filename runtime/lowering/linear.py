@@ -8,20 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import attribute, name_of, operand
 from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
-from .constants import QuantizedConstant, constant, operand, quantized_constant
+from .constants import QuantizedConstant, constant, quantized_constant
 from .pool import window_of
-from .state import (
-    Codes,
-    Lowering,
-    Sums,
-    attribute,
-    clips_after,
-    label,
-    only_reader,
-    target_after,
-)
+from .state import Codes, Lowering, Sums, clips_after, only_reader, target_after
 
 
 class Weights(NamedTuple):
@@ -96,7 +88,7 @@ def lower_linear(
     elif bias is not None and not _is_per_channel(constant(bias), channels, 2, -1):
         return
     whole, addend = _split_bias(bias, scale)
-    common = (label(node), (x.tensor,), lowering.fresh(value), weights.codes, whole, x.grid.zero)
+    common = (name_of(node), (x.tensor,), lowering.fresh(value), weights.codes, whole, x.grid.zero)
     lowering.absorbed.update(absorbed)
     if (target := target_after(value)) and not addend.any():
         multiplier = scale / target.grid.scale

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import attribute, name_of, operand
 from ..ops.move import Concat, Flatten, Pad, Reshape, Squeeze, Transpose, Unsqueeze
 from ..program import Op
-from .constants import constant, integers, operand
+from .constants import constant, integers
 from .sizes import with_operands
-from .state import Codes, Lowering, attribute, label, target_after
+from .state import Codes, Lowering, target_after
 
 
 def moved_codes(node: ir.Node, lowering: Lowering) -> Codes | None:
@@ -23,7 +24,7 @@ def moved_codes(node: ir.Node, lowering: Lowering) -> Codes | None:
 
 def lower_move(node: ir.Node, lowering: Lowering, make: Callable[..., Op], *fields: Any) -> None:
     if x := moved_codes(node, lowering):
-        op = make(label(node), (x.tensor,), lowering.fresh(node.outputs[0]), *fields)
+        op = make(name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]), *fields)
         lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
 
 
@@ -36,7 +37,7 @@ def lower_sized_move(
 ) -> None:
     """As `lower_move`, with those operands as the fields. They may be computed from shapes."""
     if x := moved_codes(node, lowering):
-        make = partial(make, label(node), (x.tensor,), lowering.fresh(node.outputs[output]))
+        make = partial(make, name_of(node), (x.tensor,), lowering.fresh(node.outputs[output]))
         if op := with_operands(node, lowering, operands, make):
             lowering.held[node.outputs[output]] = Codes(lowering.emit(op), x.grid)
 
@@ -98,7 +99,7 @@ def concat(node: ir.Node, lowering: Lowering) -> None:
         return
     tensors = [lowering.lookup(node, p.tensor, grid.quantize(p.grid.levels())) for p in parts]
     output = lowering.fresh(node.outputs[0])
-    op = Concat(label(node), tuple(tensors), output, int(attribute(node, "axis")))
+    op = Concat(name_of(node), tuple(tensors), output, int(attribute(node, "axis")))
     lowering.held[node.outputs[0]] = Codes(lowering.emit(op), grid)
 
 

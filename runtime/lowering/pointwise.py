@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
-from .constants import constant, operand
-from .state import Lowering, Tabled, attribute, clip_bounds
+from ..nodes import attribute, operand
+from .constants import constant
+from .state import Lowering, Tabled, clip_bounds
 
 _erf = np.vectorize(math.erf, otypes=[float])
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
+from ..nodes import attribute, name_of, operand
 from ..ops.pool import AveragePool, MaxPool
 from ..ops.reduce import GlobalMaxPool, Mean
 from ..ops.window import Window
 from ..program import Op
-from .constants import integers, operand
-from .state import Codes, Lowering, attribute, label, target_after
+from .constants import integers
+from .state import Codes, Lowering, target_after
 
 
 def window_of(node: ir.Node, kernel: Sequence[int]) -> Window:
@@ -34,7 +35,7 @@ def max_pool(node: ir.Node, lowering: Lowering) -> None:
     wants_indices = any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
     if x and len(kernel) in (1, 2) and not wants_indices:
         output = lowering.fresh(node.outputs[0])
-        op = MaxPool(label(node), (x.tensor,), output, window_of(node, kernel))
+        op = MaxPool(name_of(node), (x.tensor,), output, window_of(node, kernel))
         lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
 
 
@@ -49,7 +50,7 @@ def global_average_pool(node: ir.Node, lowering: Lowering) -> None:
 
 def global_max_pool(node: ir.Node, lowering: Lowering) -> None:
     if x := lowering.codes(operand(node, 0)):
-        op = GlobalMaxPool(label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
+        op = GlobalMaxPool(name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
         lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
 
 
@@ -71,6 +72,6 @@ def _average(
     if x is None or target is None:
         return
     count_padding = bool(attribute(node, "count_include_pad", 0))
-    common = (label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
+    common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
     op = AveragePool(*common, window, count_padding, x.grid, target.grid.scale, target.rounding)
     lowering.finish(wrap(op), target)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import attribute, name_of, operand
 from ..ops.boundary import Dequantize
 from ..ops.resize import (
     ASPECT_POLICIES,
@@ -17,10 +18,10 @@ from ..ops.resize import (
     Sampling,
 )
 from ..program import Op
-from .constants import constant, operand
+from .constants import constant
 from .move import lower_sized_move
 from .sizes import with_operands
-from .state import Codes, Lowering, Sums, attribute, label, only_reader, target_after
+from .state import Codes, Lowering, Sums, only_reader, target_after
 
 _SCALES_AND_SIZES = (2, 3)
 
@@ -60,7 +61,7 @@ def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]
         ratio = np.array([x.grid.scale / target.grid.scale])
         if not np.isfinite(ratio * 512).all():
             raise ValueError("its output scale is too small for its input scale")
-        common = (label(node), (x.tensor,), lowering.fresh(result))
+        common = (name_of(node), (x.tensor,), lowering.fresh(result))
         steps = Dequantize(*common, x.grid.zero, ratio, np.zeros_like(ratio))
         if op := _make_linear(node, lowering, sampling, steps, target.rounding):
             lowering.finish(op, target)
@@ -70,7 +71,7 @@ def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]
         is_transposed = reader is not None and reader.op_type == "Transpose"
         if reader and is_transposed and list(attribute(reader, "perm", ())) == [0, 2, 3, 1]:
             result = reader.outputs[0]
-        real = dataclasses.replace(lowering.export(source), name=label(node), output=result.name)
+        real = dataclasses.replace(lowering.export(source), name=name_of(node), output=result.name)
         if op := _make_linear(node, lowering, sampling, real, None, result is not node.outputs[0]):
             lowering.emit(op)
 

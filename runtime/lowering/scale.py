@@ -3,9 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
+from ..nodes import attribute, name_of, operand
 from ..ops.scale import Multiply, PRelu, Softmax
-from .constants import constant, operand
-from .state import Lowering, attribute, label, target_after
+from .constants import constant
+from .state import Lowering, target_after
 
 
 def mul(node: ir.Node, lowering: Lowering) -> None:
@@ -14,7 +15,7 @@ def mul(node: ir.Node, lowering: Lowering) -> None:
     if target and a and b:
         ratio = a.grid.scale * b.grid.scale / target.grid.scale
         _require_finite(ratio)
-        common = (label(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
+        common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
         zeros = a.grid.zero, b.grid.zero
         lowering.finish(Multiply(*common, zeros, ratio, target.rounding), target)
 
@@ -25,7 +26,7 @@ def prelu(node: ir.Node, lowering: Lowering) -> None:
         above = x.grid.scale / target.grid.scale
         below = slope.astype(np.float32) * above
         _require_finite(below)
-        common = (label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
+        common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
         lowering.finish(PRelu(*common, x.grid.zero, below, above, target.rounding), target)
 
 
@@ -38,7 +39,7 @@ def softmax(node: ir.Node, lowering: Lowering) -> None:
     if lowering.opset >= 13 or axis in (-1, len(lowering.shape(node.inputs[0]) or ()) - 1):
         steps_in_one = 1 / target.grid.scale
         _require_finite(steps_in_one)
-        common = (label(node), (x.tensor,), lowering.fresh(node.outputs[0]))
+        common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
         lowering.finish(Softmax(*common, axis, x.grid, steps_in_one, target.rounding), target)
 
 

@@ -8,10 +8,11 @@ import onnx
 import onnx_ir as ir
 
 from ..encoding import Shape
+from ..nodes import name_of, operand
 from ..ops.deferred import Deferred
 from ..program import Op
-from .constants import constant, is_standard, operand
-from .state import Lowering, name_of
+from .constants import constant, is_standard
+from .state import Lowering
 
 _ARITHMETIC = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Ceil", "Min", "Max", "ReduceProd"),

@@ -2,18 +2,18 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from ..arithmetic import Grid, Rounding
+from ..nodes import attribute, name_of, operand
 from ..ops.boundary import Dequantize
 from ..ops.elementwise import Lookup
 from ..ops.move import Constant
 from ..program import Op
-from .constants import constant, grid_of, is_standard, operand, quantized_constant
+from .constants import constant, grid_of, is_standard, quantized_constant
 
 IDENTITY = np.arange(256, dtype=np.uint8)
 # Shape inference reads small constants, such as a Reshape's target, and never weights.
@@ -68,21 +68,6 @@ class Target:
 
 
 Held = Codes | Sums | Stored
-
-
-def name_of(value: ir.Value | None) -> str:
-    if value is None or not value.name:
-        raise ValueError("an input or output is missing")
-    return value.name
-
-
-def label(node: ir.Node) -> str:
-    return node.name or name_of(node.outputs[0])
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    found = node.attributes.get(name)
-    return default if found is None else found.value
 
 
 def only_reader(value: ir.Value) -> ir.Node | None:
@@ -142,7 +127,8 @@ class Lowering:
 
     def fresh(self, value: ir.Value | None) -> str:
         """A name for an integer tensor that no value of the graph has."""
-        name = name_of(value)
+        if not (name := name_of(value)):
+            raise ValueError("an input or output is missing")
         while name in self.values or name in self.ops:
             name += "'"
         return name
@@ -161,7 +147,7 @@ class Lowering:
         if node is None or stored is None or not (found := grid_of(node)):
             return None
         codes = stored.codes.view(np.uint8) ^ np.uint8(128 * found[1])
-        op = Constant(label(node), (), self.fresh(value), np.asarray(codes))
+        op = Constant(name_of(node), (), self.fresh(value), np.asarray(codes))
         return Codes(self.emit(op), found[0])
 
     def table(self, value: ir.Value | None) -> Tabled | None:
@@ -182,7 +168,7 @@ class Lowering:
         """table[tensor], at no cost if the table changes nothing."""
         if np.array_equal(table, IDENTITY):
             return tensor
-        return self.emit(Lookup(label(node), (tensor,), self.fresh(node.outputs[0]), table))
+        return self.emit(Lookup(name_of(node), (tensor,), self.fresh(node.outputs[0]), table))
 
     def export(self, value: ir.Value) -> Op:
         """The operator that gives a held value its own name and type back."""

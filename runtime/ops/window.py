@@ -33,7 +33,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """ONNX's attributes, for one or two spatial axes."""
+    """ONNX's attributes. `span` takes any number of spatial axes, and the rest one or two."""
 
     kernel: tuple[int, ...]
     strides: tuple[int, ...]
@@ -46,7 +46,7 @@ class Window:
         """Rows and columns. One spatial axis is a single row."""
         if len(shape) != len(self.kernel) + 2:
             raise ValueError(f"it needs {len(self.kernel) + 2} axes")
-        *rows, columns = (self._span(axis, size) for axis, size in enumerate(shape[2:]))
+        *rows, columns = (self.span(axis, size) for axis, size in enumerate(shape[2:]))
         return (rows[0] if rows else Span(1, 1, 1, 0, 0, 1)), columns
 
     def output_size(self, shape: Shape) -> Shape:
@@ -65,16 +65,20 @@ class Window:
     def encode(self, shape: Shape) -> list[int]:
         return [n for s in self.spans(shape) for n in (s.kernel, s.stride, s.dilation, s.before)]
 
-    def _span(self, axis: int, size: int) -> Span:
+    def span(self, axis: int, size: int, outputs: int | None = None) -> Span:
+        """`outputs` is for a ConvTranspose, whose input says how many windows there are."""
         kernel, stride, dilation = self.kernel[axis], self.strides[axis], self.dilations[axis]
         reach = (kernel - 1) * dilation + 1
         before, after = self.pads[axis], self.pads[axis + len(self.kernel)]
         if self.auto_pad == "VALID":
             before = after = 0
         elif self.auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            total = max(0, (size - 1) // stride * stride + reach - size)
+            steps = (size - 1) // stride if outputs is None else outputs - 1
+            total = max(0, steps * stride + reach - size)
             before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
+        if outputs is not None:
+            return Span(kernel, stride, dilation, before, after, outputs)
         room = size + before + after - reach
         outputs = (room + (stride - 1 if self.ceil_mode else 0)) // stride + 1
         if self.ceil_mode and (outputs - 1) * stride >= size + before:
