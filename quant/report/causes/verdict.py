@@ -1,0 +1,15 @@
+"""What one kind of evidence says about the preprocessing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from .scalings import Scaling
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["passed", "warning", "not checked"]
+    finding: str
+    likely: Scaling | None = None
+    possible: Sequence[Scaling] = ()  # others that the evidence does not rule out
