@@ -101,8 +101,9 @@ class Covariance:
         ]
 
     @property
-    def nbytes(self) -> int:
-        return sum(band.nbytes for band in self._bands)
+    def arrays(self) -> list[np.ndarray]:
+        """With `count`, its whole state, as statistics files store it."""
+        return [self.mean, self._weight, *self._bands]
 
     def add(self, mixtures: Mixtures) -> None:
         sums, weights = map(np.ascontiguousarray, mixtures)  # the layout decides the rounding

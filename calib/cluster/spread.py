@@ -33,7 +33,7 @@ _FEWEST_SHARDS, _MOST_SHARDS = 4, 16  # beyond that, the largest layer alone set
 CHUNKS_PER_CHAIN = 32
 
 Shard = dict[str, Covariance]
-sizeof.register(Covariance, operator.attrgetter("nbytes"))
+sizeof.register(Covariance, lambda covariance: sum(a.nbytes for a in covariance.arrays))
 
 
 def collect_on(

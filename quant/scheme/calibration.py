@@ -2,8 +2,10 @@
 
 import glob
 import itertools
+from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import onnx_ir as ir
 from tqdm import tqdm
@@ -24,6 +26,7 @@ from .plan import Plan, Planner
 from .rewrite import rewrite
 from .search import steps_for, with_every_step
 from .shared_grids import fixed_scales, plain_input_grids
+from .stats_file import StatsFile
 from .targets import ANY, Target
 from .watched import before_float_clamps, request_for
 
@@ -42,6 +45,8 @@ class Settings:
     pixel_grids: Mapping[str, PixelGrid] = field(default_factory=dict)
     targets: Target = ANY
     workers: Workers | None = None  # None: this machine's `threads`
+    stats: Path | None = None  # read if it exists, and written if not
+    preprocessing: str = ""  # how images became the samples, for `stats` to name a change
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,11 @@ class Calibrated:
     @property
     def holdout(self) -> Holdout:
         return self._measured.holdout
+
+    @property
+    def reused(self) -> bool:
+        """Whether the statistics came from `Settings.stats`."""
+        return self._measured.reused
 
     def with_float(self, names: Collection[str]) -> "Calibrated":
         """The same statistics, with the nodes of exactly these names in float as well.
@@ -85,6 +95,7 @@ class _Measured:
     statistics: Statistics
     stems: dict[str, Stem]
     holdout: Holdout
+    reused: bool
     _forms: dict[tuple[str, ...], tuple[ir.Model, Statistics, Grids]] = field(default_factory=dict)
 
     def prepared(self, settings: Settings) -> Calibrated:
@@ -123,16 +134,26 @@ def calibrate(
     recipe = with_every_step(steps_for(settings.effort, settings.ranges))
     request = request_for(simplified, parts, recipe, settings.ranges or "minmax")
     holdout = Holdout(count, _SAMPLES_TO_RERUN if settings.effort == "best" else 0)
-    shown = tqdm(samples, "calibrating", count, False, unit="image", disable=not settings.progress)
-    with shown:
-        to_fit = holdout.to_fit(shown)
+    flags = f"--effort {settings.effort}" + (f" --ranges {settings.ranges}" * bool(settings.ranges))
+    file = settings.stats and StatsFile(
+        settings.stats, simplified, request, settings.preprocessing, flags
+    )
+    reused = file is not None and file.exists
+    doing = "checking images" if reused else "calibrating"
+    with tqdm(samples, doing, count, False, unit="image", disable=not settings.progress) as shown:
+        to_fit = holdout.to_fit(shown, file and file.note)
         first = list(itertools.islice(to_fit, 1))
         to_fit = itertools.chain(first, to_fit)
-        statistics = collect(
-            runnable(simplified), to_fit, request, settings.threads, settings.workers
-        )
+        if file and reused:
+            deque(to_fit, maxlen=0)
+            statistics = file.load()
+        else:
+            threads, workers = settings.threads, settings.workers
+            statistics = collect(runnable(simplified), to_fit, request, threads, workers)
+            if file:
+                file.save(statistics)
     stems = find_stems(simplified, settings.pixel_grids, first[0], statistics)
-    return _Measured(simplified, statistics, stems, holdout).prepared(settings)
+    return _Measured(simplified, statistics, stems, holdout, reused).prepared(settings)
 
 
 def _kept(model: ir.Model, settings: Settings) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """Sets samples aside from a stream: some to judge the fit by, and some to run again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ...datasets import Sample
 
@@ -23,8 +23,13 @@ class Holdout:
             self._held_places = {(2 * n + 1) * count // (2 * held) for n in range(held)}
             self._rerun_places = {n * (count - held) // to_rerun for n in range(to_rerun)}
 
-    def to_fit(self, samples: Iterable[Sample]) -> Iterator[Sample]:
+    def to_fit(
+        self, samples: Iterable[Sample], note: Callable[[Sample, bool], None] | None = None
+    ) -> Iterator[Sample]:
+        """`note` is told of every sample, and whether it is held back."""
         for place, sample in enumerate(samples):
+            if note is not None:
+                note(sample, place in self._held_places)
             if place in self._held_places:
                 self.held_back.append(sample)
                 continue

@@ -1,0 +1,192 @@
+"""Statistics that are saved and reused."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from eightfold.calib import CalibrationError
+from eightfold.calib.moments import Covariance
+from eightfold.calib.observer import Observer
+from eightfold.calib.stored import framed
+from eightfold.datasets import Sample
+from eightfold.quant.graph import name_of
+from eightfold.quant.passes import simplify
+from eightfold.quant.scheme import PixelGrid, Settings, quantize_graph
+from eightfold.quant.scheme.calibration import calibrate
+from eightfold.quant.scheme.targets import INTEGER_IO, TARGETS
+from eightfold.runtime import ModelError
+from support import float_networks as networks
+from support.saved_statistics import VERSION_1, small_model, small_samples
+
+MEAN, STD = (124, 116, 104), (58.4, 57.1, 57.4)
+GRIDS = {"x0": PixelGrid(MEAN, STD, axis=1)}
+
+
+def network(family=networks.efficientnet):
+    b = networks.FloatBuilder()
+    return b.model(*family(b))
+
+
+def images(count=26):
+    pixels = np.random.default_rng(0).integers(0, 256, (count, 1, 3, 16, 16))
+    arrays = np.float32((pixels - np.reshape(MEAN, (3, 1, 1))) / np.reshape(STD, (3, 1, 1)))
+    return [Sample(f"{number}.png", {"x0": x}) for number, x in enumerate(arrays)]
+
+
+def quantized(model, samples, **settings):
+    settings = Settings(pixel_grids=GRIDS, **settings)
+    result = quantize_graph(model, iter(samples), len(samples), settings)
+    return ir.to_proto(result.model).SerializeToString()
+
+
+def forbid_a_pass(monkeypatch):
+    observe = Observer.observe
+
+    def only_for_drift(self, *args):
+        assert not self._request.channels
+        return observe(self, *args)
+
+    monkeypatch.setattr(Observer, "observe", only_for_drift)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("saved") / "net.stats"
+    assert quantized(network(), images(), stats=path) == quantized(network(), images())
+    return path
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"targets": TARGETS[".tflite"]},
+        {"targets": TARGETS[".c"], "effort": "fast"},
+        {"targets": INTEGER_IO, "ranges": "minmax"},
+        {"keep_float": ("Conv2", "Sigmoid*")},
+        {"effort": "best"},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+def test_reuse_gives_the_bytes_of_a_run_without_it(saved, settings, monkeypatch):
+    wanted, before = quantized(network(), images(), **settings), saved.read_bytes()
+    forbid_a_pass(monkeypatch)
+    moved = [Sample(f"elsewhere/{sample.name}", sample.inputs, 3) for sample in images()]
+    assert quantized(network(), moved, stats=saved, **settings) == wanted
+    assert saved.read_bytes() == before
+
+
+@pytest.mark.parametrize("family", [networks.u_net, networks.shufflenet])
+def test_every_kind_of_layer_and_histograms_are_stored(family, tmp_path, monkeypatch):
+    settings = {"stats": tmp_path / "s", "ranges": "percentile"}
+    narrow = quantized(network(family), images(4), keep_float=("Conv2",), **settings)
+    wanted = quantized(network(family), images(4), ranges="percentile")
+    forbid_a_pass(monkeypatch)
+    assert quantized(network(family), images(4), **settings) == wanted != narrow
+
+
+def test_what_differs_is_named(saved):
+    model, samples = network(), images()
+    with pytest.raises(CalibrationError, match=r"net\.stats .* from 26 samples, .* has 25"):
+        quantized(model, samples[1:], stats=saved)
+    with pytest.raises(CalibrationError, match=r"preprocessing differs \(it was none, now bgr"):
+        quantized(model, samples, stats=saved, preprocessing="bgr")
+    samples[3].inputs["x0"][0, 0, 0, 0] += 1  # one that is held back
+    with pytest.raises(CalibrationError, match="images differ, in their content"):
+        quantized(model, samples, stats=saved)
+    weights = model.graph[0].inputs[1]
+    weights.const_value = ir.tensor(np.nextafter(weights.const_value.numpy(), 9), name=weights.name)
+    with pytest.raises(CalibrationError, match="the model differs"):
+        quantized(model, images(), stats=saved)
+
+
+def test_what_a_higher_effort_lacks_is_named(tmp_path):
+    quantized(network(), images(2), stats=tmp_path / "s", effort="fast")
+    with pytest.raises(CalibrationError, match=r"--effort fast, and lacks the effects .* covar"):
+        quantized(network(), images(2), stats=tmp_path / "s")
+    with pytest.raises(CalibrationError, match="lacks the histograms"):
+        quantized(network(), images(2), stats=tmp_path / "s", effort="fast", ranges="mse")
+
+
+def reuse_small(path, **settings):
+    samples = small_samples()
+    return calibrate(small_model(), samples, len(samples), Settings(stats=path, **settings))
+
+
+@pytest.mark.parametrize("settings", [{}, {"ranges": "mse"}])
+def test_a_version_1_file_still_opens(settings, tmp_path):
+    stored = reuse_small(Path(shutil.copy(VERSION_1, tmp_path)), **settings)
+    ours, theirs = stored.planner.statistics, reuse_small(None, **settings).planner.statistics
+    assert stored.reused and ours.samples == theirs.samples
+    for name, mean in theirs.means.items():
+        np.testing.assert_allclose(ours.means[name].value, mean.value, atol=1e-5)
+    for name, extremes in theirs.extremes.items():
+        assert ours.extremes[name].range == pytest.approx(extremes.range, abs=1e-5)
+    assert ours.effects.keys() == theirs.effects.keys()
+    assert ours.histograms.keys() == theirs.histograms.keys()
+    assert ours.covariances.keys() == theirs.covariances.keys()
+
+
+def test_version_1_s_bands_of_a_covariance():
+    shapes = [array.shape for array in Covariance(2, 400).arrays]
+    assert shapes == [(2, 400, 1), (2, 1, 1), (2, 384, 384), (2, 16, 400)]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda data: b"", "not a statistics file"),
+        (lambda data: b"my notes\n", "not a statistics file"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+        (lambda data: data[:9], "cut off in its header"),
+        (lambda data: data[:90], "cut off in its header"),
+        (lambda data: data[:-1], "cut off, at"),
+        (lambda data: data + b"\n", "1 bytes too many"),
+        (lambda data: data.replace(b"\n", b"\r\n"), "copying it as text"),
+        (lambda data: data.replace(b" 1\n", b" 2\n", 1), "format version 2"),
+        (lambda data: data.replace(b"origin", b"orifin"), "header does not match its checksum"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "covariances of .* their checksum"),
+        (lambda data: data[:23] + b"\xff" * 8, "over the limit"),
+        (lambda data: framed(b"[" * 10**5), "header is not valid"),
+    ],
+)
+def test_a_bad_file_is_named_and_left_alone(change, message, tmp_path):
+    path, data = tmp_path / "bad.stats", change(VERSION_1.read_bytes())
+    path.write_bytes(data)
+    with pytest.raises((CalibrationError, ModelError), match=rf"bad\.stats.*{message}"):
+        reuse_small(path)
+    assert path.read_bytes() == data
+
+
+def test_a_place_that_cannot_be_written_is_found_before_the_pass(tmp_path, monkeypatch):
+    forbid_a_pass(monkeypatch)
+    with pytest.raises(ModelError, match="cannot write"):
+        reuse_small(tmp_path / "absent" / "s")
+    with pytest.raises(CalibrationError, match="not a statistics file"):
+        reuse_small(tmp_path)
+
+
+def test_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        reuse_small(tmp_path / "s")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_without_the_tensors_that_could_not_be_measured_serves_only_its_own_run(tmp_path):
+    b = networks.FloatBuilder()
+    x = b.node("Log", b.layer(b.image(), 3, 4, then="Relu"))
+    x = b.node("Conv", x, np.ones((4, 4, 1, 1), np.float32))
+    model = simplify(b.model(b.layer(b.node("Exp", x), 4, 2)))
+    settings = {"stats": tmp_path / "s", "effort": "fast"}
+    kept = (name_of(model.graph[3]),)
+    first = quantized(model, images(2), keep_float=kept, **settings)
+    assert quantized(model, images(2), keep_float=kept, **settings) == first
+    with pytest.raises(CalibrationError, match="serves only the same --keep-float"):
+        quantized(model, images(2), **settings)
