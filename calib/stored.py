@@ -160,7 +160,7 @@ class Stored:
         self._file.seek(place.start)
         for array in _arrays(entry):
             data = self._file.read(array.nbytes).ljust(array.nbytes)  # if it has just been cut
-            array.flat = np.frombuffer(data, array.dtype.newbyteorder("<"))
+            array[...] = np.frombuffer(data, array.dtype.newbyteorder("<")).reshape(array.shape)
         if _checksum(entry) != place.checksum:
             raise damaged(f"the {kind} of '{name}' do not match their checksum")
         vars(entry).update(place.numbers)
