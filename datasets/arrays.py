@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .errors import DataError
 from .inputs import InputSpec, batch_size, shape_fits, show_shape
 
 Array = np.ndarray | StoredArray
+MAX_SAMPLES = 2_000_000
 
 
 def stacked_items(
@@ -42,6 +44,10 @@ def stacked_items(
         return f"{name}[{index}]" if count > 1 else name
 
     count = max(counts.values())
+    if count > MAX_SAMPLES:
+        raise DataError(
+            f"{name} holds {count:,} samples, over the limit of {MAX_SAMPLES:,}. Pass a part of it."
+        )
     return [
         Item(title(index), partial(load, index), identity=identity and (identity, index))
         for index in range(count)
@@ -79,9 +85,10 @@ def _bound(data: Any, name: str, inputs: Sequence[InputSpec]) -> dict[str, Array
         data = {inputs[0].name: data}
     missing = [str(spec) for spec in inputs if spec.name not in data]
     if missing:
+        keys = ", ".join(map(repr, islice(data, 20))) or "none"
         raise DataError(
-            f"{name} has no array for input {', '.join(missing)}; it has "
-            f"{', '.join(map(repr, data)) or 'none'}. Key each array by its input's name."
+            f"{name} has no array for input {', '.join(missing)}; it has {keys}. "
+            "Key each array by its input's name."
         )
     return {spec.name: _numbers(data[spec.name], name) for spec in inputs}
 

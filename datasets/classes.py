@@ -1,5 +1,6 @@
 """A classifier's outputs, and the file that names them."""
 
+import csv
 import json
 import re
 from collections.abc import Sequence
@@ -13,9 +14,9 @@ from .text_files import SEPARATORS, read_text, split_lines, unquoted
 MAX_FILE_BYTES = 2**24
 _ADVICE = "List one class a line, in the order of the model's outputs."
 _HEADER = re.compile(
-    r"(?:(?:class|label|categor|name|id|synset|species)(?:es|s|y|ies)?[ _]?)+", re.I
+    r"(?:(?:class|label|categor|name|id|synset|wnid|species)(?:es|s|y|ies)?[ _]?)+", re.I
 )
-_NUMBER = r"""["']?(?P<number>\d{1,9})["']?"""
+_NUMBER = r"""["']?(?P<number>\d{1,9})(?:\.0)?["']?"""
 _NUMBERED = (
     re.compile(rf"\{{?{_NUMBER}(?: *(?P<mark>[{SEPARATORS}:=])|[.)]? )(?P<name>.+)"),
     re.compile(rf"(?P<name>.+)(?:(?P<mark>[{SEPARATORS}:=]) ?| ){_NUMBER}"),
@@ -84,7 +85,9 @@ def _numbered(
             strays.append(line)
     if len(rows) < 2 or 2 * len(rows) < len(entries):
         return None
-    pairs = [(int(row["number"]), _bare(row["name"].removesuffix("}"))) for row in rows.values()]
+    first = min(rows)
+    header = next((entries[line] for line in reversed(entries) if line < first), "")
+    pairs = [(int(row["number"]), _name(row, header)) for row in rows.values()]
     marked = all(row["mark"] for row in rows.values())
     # Without a separator, the number may be part of the name, as in "2 stars" and "3 stars".
     repeats = len({name for _, name in pairs}) < 0.9 * len(pairs)
@@ -103,6 +106,20 @@ def _numbered(
                 "Number each class once."
             )
     return None
+
+
+def _name(row: re.Match[str], header: str) -> str:
+    """Under a header of three or more columns, only those that hold names."""
+    mark = row["mark"] or ","
+    titles = header.split(mark)
+    if len(titles) > 2:
+        cells = next(csv.reader([row.string], delimiter=mark, skipinitialspace=True))
+        named = (cell for cell, title in zip(cells, titles, strict=False) if _HEADER.search(title))
+        if name := " ".join(
+            cell.strip() for cell in named if not re.fullmatch(_NUMBER, cell.strip())
+        ):
+            return name
+    return _bare(row["name"].removesuffix("}"))
 
 
 def _count_up(pairs: Sequence[tuple[int, str]]) -> bool:

@@ -12,6 +12,7 @@ from .folders import find_images
 from .images import is_image_name
 
 _Parts = tuple[str, ...]
+_DEEPEST = 32
 
 
 class Finder:
@@ -30,7 +31,7 @@ class Finder:
         """The images whose path ends in `name`, or in which a longer `name` ends."""
         if direct := self.beside(name):
             return direct
-        wanted = _folded(name)
+        wanted = _folded(name)[-_DEEPEST:]
         found = self._by_ending.get(wanted, [])
         for start in range(1, len(wanted)):  # such as a full path from another machine
             ending = wanted[start:]

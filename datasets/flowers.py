@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from .errors import DataError
+from .matlab import read_variable
 
 SPLITS = {"train": "trnid", "val": "valid", "test": "tstid"}
 _LABELS, _IDS = "imagelabels.mat", "setid.mat"
@@ -20,19 +21,16 @@ def flowers_split(folder: Path, split: str) -> list[tuple[Path, int]]:
         raise DataError(f"{folder} has no split '{split}'. Choose one of {', '.join(SPLITS)}.")
     labels = _numbers(folder / _LABELS, "labels")
     ids = _numbers(folder / _IDS, SPLITS[split])
-    if not all(1 <= number <= len(labels) for number in ids):
+    if max(ids) > len(labels):
         raise DataError(f"{folder / _IDS} lists images that {_LABELS} lacks. Download both again.")
     ids.sort(key=lambda number: (labels[number - 1], number))
     return [(folder / "jpg" / f"image_{number:05}.jpg", labels[number - 1] - 1) for number in ids]
 
 
 def _numbers(path: Path, variable: str) -> list[int]:
-    import scipy.io  # slow to import, and needed for nothing else
-
-    with path.open("rb") as file:
-        try:
-            return np.ravel(scipy.io.loadmat(file)[variable]).astype(int).tolist()
-        except Exception as error:  # scipy raises many types on damaged files
-            raise DataError(
-                f"{path} is damaged or has no '{variable}'. Download it again."
-            ) from error
+    values = read_variable(path, variable)
+    with np.errstate(invalid="ignore"):
+        numbers = values.astype(np.int32)
+        if not len(values) or (numbers != values).any() or numbers.min() < 1:
+            raise DataError(f"{path}: '{variable}' is not whole numbers from 1. Download it again.")
+    return numbers.tolist()

@@ -133,8 +133,10 @@ def _located(
 ) -> dict[Path, list[Row]]:
     """Each image with the rows that name it."""
     rows: dict[Path, list[Row]] = {}
-    for row, found in zip(table.rows, finder.locate([r.image for r in table.rows]), strict=True):
-        place = f"{path}, line {row.line}"
+    names = list(dict.fromkeys(row.image for row in table.rows))
+    candidates = dict(zip(names, finder.locate(names), strict=True))
+    for row in table.rows:
+        found, place = candidates[row.image], f"{path}, line {row.line}"
         if len(found) > 1:
             raise DataError(
                 f"{place}: '{row.image}' could be {found[0]} or {found[1]}. Add the folder to each "

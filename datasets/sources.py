@@ -52,7 +52,8 @@ class Feeder:
             return self._images(path, split, labels)
         if path.suffix.lower() not in (".npy", ".npz") or not path.is_file():
             raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
-        items = stacked_items(open_arrays(path), str(path), self.inputs, path.resolve())
+        arrays = open_arrays(path, [spec.name for spec in self.inputs])
+        items = stacked_items(arrays, str(path), self.inputs, path.resolve())
         return Listed(name=str(path), items=items, batch=batch)
 
     def _images(self, root: Path, split: str, wanted: Labels) -> Dataset:

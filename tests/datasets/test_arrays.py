@@ -26,7 +26,7 @@ def read(source, *inputs):
 @pytest.mark.parametrize("form", ["npy", "npz", "compressed", "array", "dict", "batches"])
 def test_every_form_of_the_same_samples_reads_alike(tmp_path, stored, form):
     np.save(tmp_path / "a.npy", stored)
-    np.savez(tmp_path / "a.npz", x=stored, unused=np.zeros(3))
+    np.savez(tmp_path / "a.npz", x=stored, unused=np.array([{}]))
     np.savez_compressed(tmp_path / "b.npz", x=stored)
     sources = {
         "npy": tmp_path / "a.npy",
@@ -106,12 +106,12 @@ def test_unfit_arrays_are_refused(tmp_path, data, dtype, message):
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.npz"])
-@pytest.mark.parametrize("kept", [0, 20, 200])
+@pytest.mark.parametrize("kept", [4, 20, 200])
 def test_cut_off_files_are_named(tmp_path, name, kept):
     np.save(tmp_path / "a.npy", DATA)
     np.savez(tmp_path / "a.npz", x=DATA)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:kept])
-    with pytest.raises(DataError, match=f"{name} is damaged"):
+    with pytest.raises(DataError, match=f"{name}: it is cut off"):
         read(tmp_path / name)
 
 

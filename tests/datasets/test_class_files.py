@@ -20,6 +20,7 @@ def read(tmp_path, text, count=3, name="classes.txt"):
         "0 tench\n1 sea lion, seal\n2 zèbre",
         "1. tench\n2. sea lion, seal\n3. zèbre",
         'id,name\n2,zèbre\n0,tench\n1,"sea lion, seal"',
+        'id,name,notes\n2.0,zèbre,x\n0.0,tench,\n1.0,"sea lion, seal",y',
         "Name;Index\nzèbre;3\ntench;1\nsea lion, seal;2",
         "tench 0\nsea lion, seal 1\nzèbre\t2",
         "{0: 'tench',\n 1: 'sea lion, seal',\n 2: 'zèbre'}",

@@ -1,3 +1,4 @@
+import os
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -28,6 +29,29 @@ def test_nested_images_come_in_name_order_without_litter(tmp_path):
     found = [str(Path(sample.name).relative_to(tmp_path)) for sample in dataset]
     assert found == ["a.png", "b/c.jpg", "b/deep/z.PNG", "é 模型/x.png"]
     assert dataset.warnings == []
+
+
+def test_a_folder_that_links_reach_counts_once_under_its_own_name(tmp_path):
+    root = write_pictures(tmp_path / "data", ["b/1.png", "c/2.png", "c/@eaDir/2.png/thumb.jpg"])
+    write_pictures(tmp_path / "outside", ["3.png"])
+    links = {"a": "c", "b/c": "../c", "c/b": "../b", "d": "../outside", "self": "self"}
+    for link, target in links.items():
+        (root / link).symlink_to(target)
+    found = [Path(sample.name).relative_to(root).as_posix() for sample in feeder().open(root)]
+    assert found == ["b/1.png", "c/2.png", "d/3.png"]
+
+
+def test_a_folder_that_cannot_be_listed_is_named_and_skipped(tmp_path, monkeypatch):
+    def scandir(folder, real=os.scandir):
+        if Path(folder).name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return real(folder)
+
+    write_pictures(tmp_path, ["a.png", "locked/b.png"])
+    monkeypatch.setattr(os, "scandir", scandir)
+    dataset = feeder().open(tmp_path)
+    assert len(list(dataset)) == 1
+    assert dataset.warnings == [f"skipped {tmp_path / 'locked'}: Permission denied"]
 
 
 def test_unreadable_images_are_named_and_skipped(tmp_path):
@@ -147,5 +171,5 @@ def test_the_original_flowers_layout_agrees_with_its_class_folders(shared, tmp_p
         }
 
     (tmp_path / "setid.mat").write_text("<html>")
-    with pytest.raises(DataError, match=r"setid\.mat is damaged"):
+    with pytest.raises(DataError, match=r"setid\.mat: it is an HTML page"):
         feeder().open(tmp_path)

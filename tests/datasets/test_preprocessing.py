@@ -1,10 +1,12 @@
 import runpy
+import struct
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from eightfold.datasets import DataError
+from eightfold.datasets.images import read_image
 from eightfold.datasets.inputs import InputSpec
 from eightfold.datasets.preprocessing import Preprocessing
 from support.pictures import picture
@@ -87,7 +89,9 @@ def test_a_sliver_is_resized_in_little_memory(tmp_path, resize):
 def save_rotated(image, path):
     exif = Image.Exif()
     exif[0x0112] = 6  # viewers turn it a quarter clockwise
-    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, quality=98, subsampling=0)
+    options = {} if path.suffix == ".tif" else {"quality": 98, "lossless": True}
+    options |= {"subsampling": 0} if path.suffix == ".jpg" else {}
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif, **options)
 
 
 COLOUR_FORMS = {
@@ -97,7 +101,9 @@ COLOUR_FORMS = {
     "upper.JPG": lambda image, path: image.save(path, quality=98, subsampling=0),
     "a.webp": lambda image, path: image.save(path, lossless=True),
     "png-inside.jpg": lambda image, path: image.save(path, "PNG"),
-    "rotated.jpg": save_rotated,
+    "damaged-exif.png": lambda image, path: image.save(path, exif=b"Exif\0\0not a TIFF block"),
+    "frames.gif": lambda image, path: image.save(path, save_all=True, append_images=[picture(1)]),
+    **{f"rotated.{kind}": save_rotated for kind in ("jpg", "png", "tif", "webp", "avif")},
 }
 
 
@@ -116,6 +122,25 @@ def test_grey_files_are_scaled_not_clipped(tmp_path, name, dtype):
     full_scale = grey.astype(np.int64) * (np.iinfo(dtype).max // 255)
     Image.fromarray(full_scale.astype(dtype)).save(tmp_path / name)
     np.testing.assert_array_equal(load(tmp_path / name)[0], [grey] * 3)
+
+
+@pytest.mark.parametrize(
+    ("bits", "white_is_zero", "data"),
+    [(12, False, b"\x00\x0f\xff"), (16, True, b"\xff\xff\x00\x00")],
+)
+def test_a_tiff_s_own_range_is_kept(tmp_path, bits, white_is_zero, data):
+    tags = {256: 2, 257: 1, 258: bits, 262: int(not white_is_zero), 273: 8, 279: len(data)}
+    index = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    start = struct.pack("<4sI4sH", b"II*\0", 12, data, len(tags))
+    (tmp_path / "a.tif").write_bytes(start + index + bytes(4))
+    assert np.asarray(read_image(tmp_path / "a.tif", 1)).tolist() == [[0, 255]]
+
+
+@pytest.mark.parametrize("pixel", [np.float32(0.5), np.int32(-1), np.int32(70000)])
+def test_pixels_of_unknown_range_are_refused(tmp_path, pixel):
+    Image.fromarray(np.full((4, 4), pixel)).save(tmp_path / "a.tif")
+    with pytest.raises(DataError, match="no known range"):
+        load(tmp_path / "a.tif")
 
 
 @pytest.mark.parametrize(
