@@ -5,12 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import quantize
+    from .evaluation import evaluate
     from .formats import load_model, save_model
 
-__all__ = ["load_model", "quantize", "save_model"]
+__all__ = ["evaluate", "load_model", "quantize", "save_model"]
 
 # Imported on first use, so that `quantize --help` does not wait for numpy and onnx.
-_HOMES = {"load_model": ".formats", "quantize": ".api", "save_model": ".formats"}
+_HOMES = {
+    "evaluate": ".evaluation",
+    "load_model": ".formats",
+    "quantize": ".api",
+    "save_model": ".formats",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,31 +1,36 @@
 """`quantize`: a float model and some samples in, an INT8 model and its report out."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from ..calib import RANGE_METHODS
-from ..datasets import DataError, Sample
-from ..datasets.dataset import Dataset
-from ..datasets.sources import Feeder, Source, check_split
+from ..calib.workers import open_workers
+from ..datasets.sources import Source, check_split
 from ..runtime import ModelError
+from .arguments import check_threads, named_files, open_model, paths_of
 from .boundary import InputShapes
-from .defaults import CALIBRATION_LIMIT, SPARE_LIMIT, usable_cpus
-from .destinations import Staging, check_destinations, staging
-from .evaluation import compare, model_file, model_in_memory
+from .defaults import CALIBRATION_LIMIT
+from .destinations import check_destinations, staging
 from .exporting import Export, check_io
 from .feeding import Choice, DataOptions, plan_feeding
 from .feeding.hints import KEY, stored_form
-from .formats import PathLike, describe, load_model, output_files, save_model, source_files
-from .report import Calibration, ModelFile, Report, Scoring
-from .report.comparison import Comparison
+from .formats import PathLike, output_files, save_model
+from .job import Job
+from .pools import Pools
+from .report import Report
+from .report.metric import MetricFunction
 from .report.record import check_report_name
-from .scheme import EFFORTS, PixelGrid, Settings, is_quantized, quantize_graph
+from .report.scorer import Scorer
+from .report.sides import FloatSide
+from .scheme import EFFORTS, PixelGrid, Settings, is_quantized
 from .scheme.targets import targets_of
+
+_REMEMBERED_BYTES = 2**29  # of float outputs, which a repair needs for each model that it tries
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Result:
         """Writes the INT8 model in the format of the path's extension, never over a source."""
         check_destinations(output_files(path), self._sources)
         save_model(self._export.for_file(self.model, Path(path)), path)
+
+    def _repr_html_(self) -> str:
+        return self.report._repr_html_()
 
 
 def quantize(
@@ -63,109 +71,78 @@ def quantize(
     keep_float: str | Sequence[str] = (),
     io: str = "float",
     progress: bool = False,
+    max_drop: float | None = None,
+    metric: MetricFunction | None = None,
+    scheduler: str | None = None,
+    explain: bool = True,
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
 
-    `calib` and `eval` are each a folder of images, an .npy or .npz file, or an iterable of
-    preprocessed arrays, of dicts of them by input name, or of (data, labels) pairs. The other
+    `calib` and `eval` are each a folder or list of images, an .npy or .npz file, or an iterable
+    of preprocessed arrays, of dicts of them by input name, or of (data, labels) pairs. The other
     arguments are the command's flags. Files are written only if `output` or `report` names them;
     the first `output` is then read back and scored.
+
+    `metric(outputs, samples)` scores one model's outputs, higher being better, and is then what
+    `max_drop` bounds. `result.report.budget.met` says whether that budget was met.
     """
-    threads = usable_cpus() if threads is None else threads
-    _check_settings(effort, ranges, limit, threads)
-    outputs = list(dict.fromkeys(_paths(output)))
-    reports = [check_report_name(path) for path in _paths(report)]
+    threads = check_threads(threads)
+    _check_settings(effort, ranges, limit, max_drop, metric)
+    outputs, reports = paths_of(output), list(map(check_report_name, paths_of(report)))
     destinations = [file for path in outputs for file in output_files(path)] + reports
-    float_model, float_file, sources = _open_model(model, weights)
-    named = (calib, eval, weights, classes)
-    sources += [Path(path).resolve() for path in named if isinstance(path, str | os.PathLike)]
+    source = open_model(model, weights)
+    if is_quantized(source.model):
+        raise ModelError(
+            f"{source.name} is already quantized. Pass the float model that it was made from; "
+            "`eightfold run`, `eval` and `convert` take this one as it is."
+        )
+    sources = [*source.sources, *named_files(calib, eval, classes)]
     check_destinations(destinations, sources)
     check_io(io, outputs)
 
     options = DataOptions(mean, std, resize, bgr, input_shape, classes)
-    feeder, choice = plan_feeding(float_model, options, threads)
+    feeder, choice = plan_feeding(source.model, options, threads)
     offered = feeder.open(calib, split or "train", "sure" if eval is None else "none")
     evaluation = None if eval is None else feeder.open(eval, split or "test")
     check_split(split, [offered, evaluation])
-    calibration, spare = offered.take(limit)
+    pools = Pools(offered, evaluation, limit, reread=max_drop is not None)
 
-    patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-    targets = targets_of(outputs, io)
-    settings = Settings(effort, ranges, patterns, threads, progress, _pixel_grids(choice), targets)
-    specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs
-    export = Export(io, {spec.name: spec.shape for spec in specs})
-    export.check(float_model, outputs, settings, Path(float_file.path or "").suffix)
-    first: list[Sample] = []
-    quantized = quantize_graph(float_model, _noted(calibration, first), calibration.count, settings)
+    targets, metadata = targets_of(outputs, io), {}
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
-        quantized.model.metadata_props[KEY] = stored_form(choice.preprocessing)
+        metadata[KEY] = stored_form(choice.preprocessing)
     if classes and feeder.classes and targets.integer_ends:
         names = ("_".join(name.split()) for name in feeder.classes.names)
-        quantized.model.metadata_props["model_info.labels"] = " ".join(names)
-    finished, io_warnings = export.finished(quantized.model)
+        metadata["model_info.labels"] = " ".join(names)
+    specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs
+    export = Export(io, {spec.name: spec.shape for spec in specs}, metadata)
+    patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
+    grids, memory = _pixel_grids(choice), 0 if max_drop is None else _REMEMBERED_BYTES
 
-    with staging() as stage:
-        int8_model, int8_files = _written(finished, export, outputs, stage)
-        pair, kept_out = (float_model, int8_model), quantized.held_back
-        on, comparison = _score(pair, feeder, evaluation, spare, kept_out, progress)
-        scored = evaluation or offered
-        reused = len(scored.seen & calibration.seen)
-        choice = choice if offered.holds_images or scored.holds_images else None
-        latency = comparison.latency(first[0])
-        warnings = [*(choice.warnings if choice else ()), *quantized.warnings, *io_warnings]
-        warnings += [*comparison.warnings(), *latency.warnings()]
-        warnings += [*scored.warnings, *offered.warnings]  # last, as there may be thousands
-        held_back = sum(len(sample.members) or 1 for sample in kept_out)
-        result = Report(
-            float_model=float_file,
-            int8_models=int8_files,
-            preprocessing=choice,
-            scoring=Scoring(on, scored.name, comparison.samples, scored.label_rule, reused),
-            accuracy=comparison.accuracy(),
-            outputs=comparison.fidelity(),
-            latency=latency,
-            float_ops=quantized.float_ops,
-            warnings=list(dict.fromkeys(warnings)),
-            calibration=Calibration(offered.name, calibration.loaded, held_back, effort),
-            steps=quantized.steps,
-            layers=quantized.layers,
-        )
-        stage.commit(dict.fromkeys(reports, result.to_json()))
+    with open_workers(scheduler, threads) as workers, staging() as stage:
+        settings = Settings(effort, ranges, patterns, threads, progress, grids, targets, workers)
+        export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
+        floats, cluster = FloatSide(source.model, threads), workers if scheduler else None
+        scorer = Scorer(floats, feeder, metric, cluster, progress, memory, pools.fingerprints)
+        job = Job(source, choice, pools, settings, export, outputs, scorer)
+        finished, result = job.run(stage, max_drop, explain)
+        stage.commit({path: result.as_file(path) for path in reports})
     return Result(finished, result, sources, export)
 
 
-def _check_settings(effort: str, ranges: str | None, limit: int, threads: int) -> None:
+def _check_settings(
+    effort: str, ranges: str | None, limit: int, max_drop: float | None, metric: object
+) -> None:
     if effort not in EFFORTS:
         raise ValueError(f"effort is {effort!r}. Use one of {', '.join(EFFORTS)}.")
     if ranges not in (None, *RANGE_METHODS):
         raise ValueError(f"ranges is {ranges!r}. Use one of {', '.join(RANGE_METHODS)}.")
-    if min(limit, threads) < 1:
-        raise ValueError(f"limit is {limit} and threads is {threads}. Both must be 1 or more.")
-
-
-def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else list(map(Path, given))
-
-
-def _open_model(
-    model: PathLike | ir.Model, weights: PathLike | Mapping[str, np.ndarray] | None
-) -> tuple[ir.Model, ModelFile, list[Path]]:
-    """The float model, its size, and the files that it came from."""
-    if isinstance(model, ir.Model):
-        if weights is not None:
-            raise ModelError("the model is loaded already. Pass `weights` to load_model.")
-        loaded, file, files = model, model_in_memory(model), []
-    else:
-        loaded, files = load_model(model, weights), source_files(model)
-        bound = [Path(weights)] if isinstance(weights, str | os.PathLike) else []
-        file = model_file(Path(model), files + bound)
-    if is_quantized(loaded):
-        raise ModelError(
-            f"{file.path or 'the model'} is already quantized. Pass the float model that it was "
-            "made from; `eightfold run`, `eval` and `convert` take this one as it is."
-        )
-    return loaded, file, [path.resolve() for path in files]
+    if limit < 1:
+        raise ValueError(f"limit is {limit}. It must be 1 or more.")
+    if max_drop is not None and not 0 <= max_drop < math.inf:
+        raise ValueError(f"max_drop is {max_drop}. Give the points that may be lost, from 0 up.")
+    if metric is not None and not callable(metric):
+        raise ValueError(f"metric is {metric!r}. Pass a function of (outputs, samples).")
 
 
 def _pixel_grids(choice: Choice | None) -> dict[str, PixelGrid]:
@@ -174,48 +151,3 @@ def _pixel_grids(choice: Choice | None) -> dict[str, PixelGrid]:
     chosen = choice.preprocessing
     mean, std = chosen.in_input_order(chosen.mean), chosen.in_input_order(chosen.std)
     return {chosen.input.name: PixelGrid(mean, std, layout.index("C"))}
-
-
-def _noted(dataset: Dataset, first: list[Sample]) -> Iterator[Sample]:
-    """The dataset's samples. It can be read only once, so its first is kept in `first`."""
-    for sample in dataset:
-        first[:] = first or [sample]
-        yield sample
-    if not first:
-        raise DataError(
-            f"none of the images chosen from {dataset.name} can be read "
-            f"({dataset.warnings[-1]}). Remove the damaged ones, or raise --limit."
-        )
-
-
-def _score(
-    pair: tuple[ir.Model, ir.Model],
-    feeder: Feeder,
-    evaluation: Dataset | None,
-    spare: Dataset | None,
-    held_back: Sequence[Sample],
-    progress: bool,
-) -> tuple[str, Comparison]:
-    """Compares the pair on the best samples at hand, and says which those were."""
-    dataset = evaluation or (spare and spare.take(SPARE_LIMIT)[0])
-    comparison = compare(*pair, feeder, dataset or (), dataset and dataset.count, progress)
-    if comparison.samples:
-        return "eval" if evaluation else "beyond limit", comparison
-    for sample in held_back:
-        comparison.add(sample)
-    return "held back" if held_back else "nothing", comparison
-
-
-def _written(
-    model: ir.Model, export: Export, outputs: Iterable[Path], stage: Staging
-) -> tuple[ir.Model, list[ModelFile]]:
-    """The model as it reads back from its first file, and the sizes of all."""
-    forms = {path: export.for_file(model, path) for path in outputs}
-    drafts = {path: stage.save(form, path) for path, form in forms.items()}
-    if not drafts:
-        return model, [model_in_memory(model)]
-    files = [
-        replace(model_file(path, output_files(draft)), notes=describe(forms[path], path))
-        for path, draft in drafts.items()
-    ]
-    return load_model(next(iter(drafts.values()))), files

@@ -1,71 +1,93 @@
-"""Scores a quantized model against its float original."""
+"""`evaluate`: any tool's INT8 model scored against its float original."""
 
 import json
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
-from tqdm import tqdm
 
-from ..datasets import Sample
-from ..datasets.sources import Feeder, check_split
+from ..calib.workers import open_workers
+from ..datasets.sources import Source, check_split
 from ..runtime import ModelError, Session
-from .boundary import moved_to_channels_last, shape_of
+from .arguments import check_threads, named_files, open_model, paths_of
+from .boundary import InputShapes, moved_to_channels_last, shape_of
 from .destinations import check_destinations
 from .feeding import DataOptions, plan_feeding
 from .feeding.hints import KEY
-from .formats import load_model, source_files
+from .formats import PathLike
 from .formats.boundary_forms import stored_preprocessing
 from .formats.files import write_together
-from .report import ModelFile, Report, Scoring
-from .report.comparison import Comparison
+from .report import Report, Scoring
+from .report.assembly import Subject, assemble
+from .report.causes import Check
+from .report.metric import MetricFunction
 from .report.record import check_report_name
+from .report.scorer import Pool, Scorer, class_names
+from .report.sides import FloatSide, Int8Side
 from .scheme import FloatOp, is_quantized
+
+_UNKNOWN_CALIBRATION = Check(
+    "calibration set",
+    "not checked",
+    "an INT8 file does not say which images it was calibrated on.",
+)
 
 
 def evaluate(
-    float_path: Path,
-    int8_path: Path,
-    data: str,
+    float_model: PathLike | ir.Model,
+    int8_model: PathLike | ir.Model,
+    data: Source,
     *,
-    options: DataOptions,
-    weights: Path | None,
-    reports: Sequence[Path],
-    split: str | None,
-    threads: int,
+    report: PathLike | Sequence[PathLike] = (),
+    metric: MetricFunction | None = None,
+    threads: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    resize: str | None = None,
+    bgr: bool | None = None,
+    input_shape: InputShapes | None = None,
+    weights: PathLike | Mapping[str, np.ndarray] | None = None,
+    classes: PathLike | None = None,
+    split: str | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
 ) -> Report:
-    """The report for any tool's INT8 file. It is also written to each of `reports`."""
-    float_model, int8_model = load_model(float_path, weights), load_model(int8_path)
-    float_files = [*source_files(float_path), *filter(None, [weights])]
-    int8_files = source_files(int8_path)
-    sources = [*float_files, *int8_files, *map(Path, filter(None, [options.classes]))]
-    check_destinations([check_report_name(path) for path in reports], sources)
-    if is_quantized(float_model) and not is_quantized(int8_model):
-        raise ModelError(f"{float_path} is the quantized one. Name the float model first.")
-    if KEY in int8_model.metadata_props:
-        float_model.metadata_props[KEY] = _preprocessing_for(float_model, int8_model)
-    feeder, choice = plan_feeding(float_model, options, threads)
+    """Scores `int8_model` on the integer kernels. The arguments mean what they do in `quantize`."""
+    threads, reports = check_threads(threads), list(map(check_report_name, paths_of(report)))
+    floats, int8 = open_model(float_model, weights), open_model(int8_model, None)
+    check_destinations(reports, [*floats.sources, *int8.sources, *named_files(data, classes)])
+    if is_quantized(floats.model) and not is_quantized(int8.model):
+        raise ModelError(f"{floats.name} is the quantized one. Name the float model first.")
+    original = floats.model.clone()
+    if KEY in int8.model.metadata_props:
+        original.metadata_props[KEY] = _preprocessing_for(original, int8.model)
+    options = DataOptions(mean, std, resize, bgr, input_shape, classes)
+    feeder, choice = plan_feeding(original, options, threads)
     dataset = feeder.open(data, split or "test")
     check_split(split, [dataset])
-    comparison = compare(float_model, int8_model, feeder, dataset, dataset.count, progress=True)
     choice = choice if dataset.holds_images else None
-    latency = comparison.latency()
-    warnings = [*(choice.warnings if choice else ()), *comparison.warnings()]
-    if not is_quantized(int8_model):
-        warnings.append(f"{int8_path} is not quantized, so this compares two float models.")
-    report = Report(
-        float_model=model_file(float_path, float_files),
-        int8_models=[model_file(int8_path, int8_files)],
-        preprocessing=choice,
-        scoring=Scoring("eval", dataset.name, comparison.samples, dataset.label_rule),
-        accuracy=comparison.accuracy(),
-        outputs=comparison.fidelity(),
-        latency=latency,
-        float_ops=float_ops_of(comparison.session),
-        warnings=[*warnings, *latency.warnings(), *dataset.warnings],
+
+    float_side = FloatSide(original, threads)
+    int8_side = Int8Side(float_side, int8.model)
+    with open_workers(scheduler, threads) as workers:
+        scorer = Scorer(float_side, feeder, metric, workers if scheduler else None, progress)
+        comparison = scorer.compare(int8_side, Pool.of(dataset))
+    float_ops, names = float_ops_of(int8_side.session), class_names(feeder, dataset)
+    result = assemble(
+        Subject(float_side, int8_side, floats.file, [int8.file], float_ops, choice, names),
+        Scoring("eval", dataset.name, comparison.samples, dataset.label_rule),
+        comparison,
+        fed=(comparison.probes.samples, choice),
+        calibration_checks=[_UNKNOWN_CALIBRATION],
+        explain=True,
     )
-    write_together({path: [report.to_json()] for path in reports})
-    return report
+    warnings = [*result.warnings]
+    if not is_quantized(int8.model):
+        warnings.append(f"{int8.name} is not quantized, so this compares two float models.")
+    result = replace(result, warnings=[*warnings, *workers.warnings, *dataset.warnings])
+    write_together({path: [result.as_file(path)] for path in reports})
+    return result
 
 
 def _preprocessing_for(float_model: ir.Model, int8_model: ir.Model) -> str:
@@ -80,29 +102,3 @@ def _preprocessing_for(float_model: ir.Model, int8_model: ir.Model) -> str:
 def float_ops_of(session: Session) -> list[FloatOp]:
     reason = "not quantized in this file, or has no integer kernel"
     return [FloatOp(node.name, node.op_type, reason) for node in session.float_nodes]
-
-
-def compare(
-    float_model: ir.Model,
-    int8_model: ir.Model,
-    feeder: Feeder,
-    samples: Iterable[Sample],
-    count: int | None,
-    progress: bool,
-) -> Comparison:
-    classes = feeder.classes.count if feeder.classes else None
-    comparison = Comparison(float_model, int8_model, classes, feeder.threads)
-    hidden = None if progress else True  # None shows the bar on a terminal only
-    with tqdm(samples, "scoring", count, leave=False, unit="image", disable=hidden) as bar:
-        for sample in bar:
-            comparison.add(sample)
-    return comparison
-
-
-def model_file(path: Path, files: Sequence[Path]) -> ModelFile:
-    return ModelFile(str(path), sum(file.stat().st_size for file in files))
-
-
-def model_in_memory(model: ir.Model) -> ModelFile:
-    tensors = (value.const_value for value in model.graph.initializers.values())
-    return ModelFile(None, sum(tensor.nbytes for tensor in tensors if tensor is not None))

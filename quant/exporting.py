@@ -1,7 +1,7 @@
 """What `quantize` and `convert` do to a model between the plan and each file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
@@ -35,9 +35,11 @@ class Export:
 
     io: str
     sizes: InputSizes
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     def finished(self, model: ir.Model) -> tuple[ir.Model, list[str]]:
         """With the inputs and outputs that were asked for, and warnings where it cannot be."""
+        model.metadata_props.update(self.metadata)
         return (model, []) if self.io == "float" else with_integer_io(model, self.io)
 
     def for_file(self, model: ir.Model, path: Path) -> ir.Model:

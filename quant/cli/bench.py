@@ -30,8 +30,9 @@ def main(args: argparse.Namespace) -> int:
     from ...datasets.inputs import show_shape
     from ...runtime import Session, available_isas
     from ..formats import load_model, runnable
-    from ..report.text import counted, table
+    from ..report.text import table
     from ..report.timing import time_in_turns
+    from ..report.words import counted
     from ..scheme import is_quantized
 
     model = runnable(load_model(args.model, args.weights))
@@ -55,7 +56,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _layer_table(session: "Session", inputs: "dict[str, np.ndarray]", threads: int) -> str:
     from ...runtime.profile import profile
-    from ..report.text import counted, printable
+    from ..report.words import counted, printable
 
     layers, roofline = profile(session, inputs, _SECONDS)
     if not layers:

@@ -20,12 +20,12 @@ def main(args: argparse.Namespace) -> int:
     from ...runtime import ModelError
     from ..boundary import input_specs
     from ..destinations import check_destinations
-    from ..evaluation import model_file
     from ..exporting import Export, check_io
     from ..formats import describe, load_model, output_files, save_model, source_files
     from ..formats.boundary_forms import pin_shapes
     from ..passes import simplify
-    from ..report.text import byte_size, printable
+    from ..report import ModelFile
+    from ..report.words import byte_size, printable
     from ..scheme import is_quantized
 
     files = output_files(args.output)
@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
         model = pin_shapes(model, {spec.name: spec.shape for spec in input_specs(model, shapes)})
     model, warnings = Export(args.io, {}).finished(model)
     save_model(model, args.output)
-    print(f"Wrote {args.output}, {byte_size(model_file(args.output, files).bytes)}")
+    print(f"Wrote {args.output}, {byte_size(ModelFile.on_disk(args.output, files).bytes)}")
     for line in describe(model, args.output):
         print(f"  {printable(line)}")
     flags.warn(warnings)

@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_report(parser)
     flags.add_weights(parser)
     flags.add_threads(parser)
+    flags.add_scheduler(parser)
     flags.add_data_flags(parser)
 
 
@@ -24,11 +25,13 @@ def main(args: argparse.Namespace) -> int:
         args.float_model,
         args.int8_model,
         args.data,
-        options=flags.data_options(args),
         weights=args.weights,
-        reports=args.report,
+        report=args.report,
         split=args.split,
         threads=args.threads,
+        scheduler=args.scheduler,
+        progress=True,
+        **flags.data_arguments(args),
     )
     print(summary(report))
     flags.warn(report.warnings)

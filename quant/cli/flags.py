@@ -20,7 +20,10 @@ IO_TYPES = ("float", "int8", "uint8")
 SPLITS = ("train", "val", "test")
 
 MAX_THREADS = 1024
-SOURCE_HELP = "a folder of images (class folders give labels), or preprocessed .npy or .npz arrays"
+SOURCE_HELP = (
+    "a folder of images (class folders or a labels.csv give labels), a .csv or .txt list of "
+    "images, or preprocessed .npy or .npz arrays"
+)
 
 
 def add_threads(parser: argparse.ArgumentParser) -> None:
@@ -57,8 +60,16 @@ def add_report(parser: argparse.ArgumentParser) -> None:
         type=Path,
         action="append",
         default=[],
-        metavar="FILE.json",
-        help="also write the full report to this file",
+        metavar="FILE",
+        help="also write the full report to this .html or .json file; may be repeated",
+    )
+
+
+def add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="share the work among the workers of this Dask scheduler, as in tcp://host:8786",
     )
 
 
@@ -91,7 +102,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         "--classes",
         type=Path,
         metavar="FILE",
-        help="class names, one a line, in the order of the model's outputs",
+        help="class names, as text or JSON, in the order of the model's outputs",
     )
     group.add_argument(
         "--split",
@@ -127,6 +138,16 @@ def positive(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
     return int(text)
+
+
+def points(text: str) -> float:
+    try:
+        number = float(text.strip().removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of points from 0 up, as in 0.5")
+    return number
 
 
 def _threads(text: str) -> int:

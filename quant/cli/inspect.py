@@ -16,16 +16,18 @@ def main(args: argparse.Namespace) -> int:
     from ...datasets.inputs import show_shape
     from ...runtime import Session
     from ..boundary import shape_of
-    from ..evaluation import float_ops_of, model_file
+    from ..evaluation import float_ops_of
     from ..feeding import DataOptions, plan_feeding
     from ..formats import load_model, runnable, source_files
-    from ..report.text import byte_size, float_op_lines, preprocessing_lines, table
+    from ..report import ModelFile
+    from ..report.text import float_op_lines, preprocessing_lines, table
+    from ..report.words import byte_size
     from ..scheme import is_quantized, survey
 
     model = load_model(args.model, args.weights)
     quantized = is_quantized(model)
     _, choice = plan_feeding(model, DataOptions(), threads=1)
-    size = byte_size(model_file(args.model, source_files(args.model)).bytes)
+    size = byte_size(ModelFile.on_disk(args.model, source_files(args.model)).bytes)
     operators = Counter(node.op_type for node in model.graph)
     inputs, outputs = (
         [

@@ -32,6 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="more effort takes longer and comes closer to float",
     )
     parser.add_argument(
+        "--max-drop",
+        type=flags.points,
+        metavar="POINTS",
+        help="return the fewest layers to float that keep the loss within this many points of "
+        "top-1 (without labels: of changed answers, IoU or relative error); exit 1 if none do",
+    )
+    parser.add_argument(
         "--limit",
         type=flags.positive,
         default=CALIBRATION_LIMIT,
@@ -53,6 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_io(parser)
     flags.add_weights(parser)
     flags.add_threads(parser)
+    flags.add_scheduler(parser)
     flags.add_data_flags(parser)
 
 
@@ -77,8 +85,11 @@ def main(args: argparse.Namespace) -> int:
         keep_float=args.keep_float,
         io=args.io,
         progress=True,
+        max_drop=args.max_drop,
+        scheduler=args.scheduler,
+        explain=args.effort != "fast" or bool(args.report),
         **flags.data_arguments(args),
     ).report
     print(summary(report))
     flags.warn(report.warnings)
-    return 0
+    return 1 if report.budget and not report.budget.met else 0

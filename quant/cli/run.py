@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> int:
 
 def _check_cases(args: argparse.Namespace) -> int:
     from ..formats.operator_tests import run_cases
-    from ..report.text import printable
+    from ..report.words import printable
 
     passed = failed = 0
     for outcome in run_cases(args.model, args.threads):

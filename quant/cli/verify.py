@@ -31,7 +31,8 @@ def main(args: argparse.Namespace) -> int:
     from ...datasets.sources import check_split
     from ..feeding import plan_feeding
     from ..formats import load_model
-    from ..report.text import counted, table
+    from ..report.text import table
+    from ..report.words import counted
     from ..verify import check_has_runtime, verify
 
     check_has_runtime(args.model)

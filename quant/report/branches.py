@@ -11,6 +11,13 @@ from ..graph import attribute, is_op, name_of
 from .scores import FidelityTally
 
 
+def joined_tensors(output: ir.Value) -> list[ir.Value]:
+    node = output.producer()
+    joined = list(node.inputs) if node is not None and is_op(node, "Concat") else []
+    parts = [part for part in joined if part is not None and part.producer() is not None]
+    return parts if len(parts) == len(joined) > 1 else []
+
+
 class Branches:
     """Beside boxes in pixels, a detector's scores could be lost without moving the whole's SQNR.
 
@@ -18,10 +25,7 @@ class Branches:
     """
 
     def __init__(self, output: ir.Value) -> None:
-        node = output.producer()
-        joined = list(node.inputs) if node is not None and is_op(node, "Concat") else []
-        parts = [part for part in joined if part is not None and part.producer() is not None]
-        parts = parts if len(parts) == len(joined) > 1 else []
+        node, parts = output.producer(), joined_tensors(output)
         self.tensors = list(map(name_of, parts))
         self.tallies = [
             FidelityTally(f"{name_of(output)}, branch {name_of(part)}", final_operator(part), None)

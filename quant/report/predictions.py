@@ -9,8 +9,8 @@ from ...datasets import Sample
 from ...datasets.classes import Classes
 from ...datasets.inputs import show_shape
 from ..boundary import final_operator, real_outputs
-from .scores import are_probabilities, log_softmax
-from .text import printable
+from .scores import class_shares
+from .words import printable
 
 _BEST_CLASSES = 5
 _VALUES_SHOWN = 32
@@ -21,13 +21,12 @@ def prediction_lines(
 ) -> Iterator[str]:
     """A block for each member of the sample: its best classes, and a line per other output."""
     blocks: dict[str, list[str]] = {}
-    # Rounded to 8 bits, a Softmax's many small shares no longer sum to 1.
-    is_softmax = final_operator(model.graph.outputs[0]) == "Softmax"
+    last = final_operator(model.graph.outputs[0])
     for index, (name, output) in enumerate(real_outputs(model, outputs).items()):
         for member, row in sample.rows_of(output):
             lines = blocks.setdefault(member.name, [])
             if classes and index == 0 and row.size == classes.count and np.isfinite(row).all():
-                lines += _best(row, classes, is_softmax)
+                lines += _best(class_shares(row, last), classes)
             else:
                 lines.append(f"{name}: {_values(row)}")
     for name, lines in blocks.items():
@@ -35,11 +34,8 @@ def prediction_lines(
         yield from (f"  {printable(line)}" for line in lines)
 
 
-def _best(row: np.ndarray, classes: Classes, is_softmax: bool) -> Iterator[str]:
-    scores = row.astype(np.float64).ravel()
-    as_they_are = is_softmax or are_probabilities(scores, 0)
-    shares = scores if as_they_are else np.exp(log_softmax(scores, 0))
-    for index in np.argsort(-scores, kind="stable")[:_BEST_CLASSES]:
+def _best(shares: np.ndarray, classes: Classes) -> Iterator[str]:
+    for index in np.argsort(-shares, kind="stable")[:_BEST_CLASSES]:
         name = f"  {classes.names[index]}" if classes.names else ""
         yield f"{shares[index]:7.2%}  class {index}{name}"
 

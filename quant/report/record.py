@@ -1,17 +1,30 @@
 """The report's contents, and their JSON form."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import onnx_ir as ir
 
 from ...datasets import DataError
+from ..destinations import check_destinations
 from ..feeding import Choice
-from ..scheme import FloatOp, Layer, Step
-from .comparison import Latency
-from .scores import Accuracy, Fidelity
+from ..formats import PathLike
+from ..formats.files import write_together
+from ..scheme import FloatOp, Step
+from .accuracy import Accuracy
+from .answers import Change, ClassLoss
+from .causes import Check
+from .dense import DenseView
+from .layers import Layer
+from .metric import Metric
+from .scores import Fidelity
 from .text import summary, warning_lines
+from .timing import Latency
+from .verdict import verdict
 
 FORMAT_VERSION = 1
 
@@ -23,6 +36,15 @@ class ModelFile:
     path: str | None
     bytes: int
     notes: Sequence[str] = ()  # what its format has to say: layouts, scales, memory
+
+    @classmethod
+    def on_disk(cls, path: Path, files: Sequence[Path], notes: Sequence[str] = ()) -> Self:
+        return cls(str(path), sum(file.stat().st_size for file in files), notes)
+
+    @classmethod
+    def in_memory(cls, model: ir.Model) -> Self:
+        tensors = (value.const_value for value in model.graph.initializers.values())
+        return cls(None, sum(tensor.nbytes for tensor in tensors if tensor is not None))
 
 
 @dataclass(frozen=True)
@@ -41,10 +63,27 @@ class Scoring:
     source: str
     samples: int
     labels: str | None = None
-    also_calibrated_on: int = 0
+    also_calibrated_on: int | None = None  # None where the calibration samples are not known
 
 
 @dataclass(frozen=True)
+class Budget:
+    """`drop` is the larger of those on the searched and on the unseen samples."""
+
+    max_drop: float
+    measure: str
+    drop: float
+    met: bool
+    float_nodes: Sequence[str]
+    unseen_samples: int
+    unseen_drop: float
+    searched_samples: int = 0
+    searched_drop: float | None = None
+    trials: int = 1
+    confirmations: int = 1  # how many of the trials were scored on the unseen samples
+
+
+@dataclass(frozen=True, repr=False)
 class Report:
     """`print` gives the summary and the warnings; `to_dict` gives what the JSON file holds."""
 
@@ -59,7 +98,24 @@ class Report:
     warnings: Sequence[str]
     calibration: Calibration | None = None
     steps: Sequence[Step] = ()
-    layers: Sequence[Layer] = ()
+    layers: Sequence[Layer] = ()  # the worst first
+    checks: Sequence[Check] = ()
+    budget: Budget | None = None
+    metric: Metric | None = None
+    class_names: Mapping[int, str] = field(default_factory=dict)
+    classes: Sequence[ClassLoss] = ()
+    changed: int | None = None  # how many of a classifier's answers did
+    changes: Sequence[Change] = ()
+    dense: Sequence[DenseView] = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page and the notebook keep their own styles."""
+        style = "width: 100%; height: 44rem; border: 1px solid #ccc; resize: vertical"
+        page = escape(self.to_html())
+        return f'<iframe sandbox title="Report" style="{style}" srcdoc="{page}"></iframe>'
 
     def __str__(self) -> str:
         return "\n".join([summary(self), *warning_lines(self.warnings)])
@@ -72,6 +128,7 @@ class Report:
         no_labels = dict.fromkeys(field.name for field in fields(Accuracy))
         contents = {
             "format_version": FORMAT_VERSION,
+            "verdict": " ".join(verdict(self)),
             "float_model": asdict(self.float_model),
             "int8_models": _records(self.int8_models),
             "preprocessing": _preprocessing(self.preprocessing),
@@ -82,12 +139,21 @@ class Report:
                 "kl": worst(max, "kl"),
                 "agreement": worst(min, "agreement"),
                 "sqnr_db": worst(min, "sqnr_db"),
+                "iou": worst(min, "iou"),
                 "outputs": _records(self.outputs),
+            },
+            "metric": self.metric and asdict(self.metric),
+            "budget": self.budget and asdict(self.budget),
+            "classes": _records(self.classes),
+            "changed": {
+                "count": self.changed,
+                "worst": [_without(asdict(change), "picture") for change in self.changes],
             },
             "latency": asdict(self.latency),
             "steps": _records(self.steps),
             "layers": _records(self.layers),
             "float_ops": _records(self.float_ops),
+            "checks": _records(self.checks),
             "warnings": list(self.warnings),
         }
         # JSON has no infinity, which is the signal-to-noise ratio of an exact layer.
@@ -96,11 +162,33 @@ class Report:
     def to_json(self) -> bytes:
         return (json.dumps(self.to_dict(), indent=2) + "\n").encode()
 
+    def to_html(self) -> str:
+        from .page import page  # here, since most runs never need its templates
+
+        return page(self)
+
+    def as_file(self, path: Path) -> bytes:
+        is_json = check_report_name(path).suffix.lower() == ".json"
+        # A file name that is not UTF-8 has surrogates, which no page can hold.
+        return self.to_json() if is_json else self.to_html().encode(errors="backslashreplace")
+
+    def save(self, path: PathLike) -> None:
+        """Writes the report as .json or .html, whole or not at all."""
+        contents, float_path = self.as_file(Path(path)), self.float_model.path
+        check_destinations([Path(path)], [Path(float_path)] if float_path else [])
+        write_together({Path(path): [contents]})
+
 
 def check_report_name(path: Path) -> Path:
-    if path.suffix.lower() != ".json":
-        raise DataError(f"cannot write a report to {path}. Name a file that ends in .json.")
+    if path.suffix.lower() not in (".json", ".html", ".htm"):
+        raise DataError(
+            f"cannot write a report to {path}. Name a file that ends in .json or .html."
+        )
     return path
+
+
+def _without(record: dict[str, Any], key: str) -> dict[str, Any]:
+    return {name: value for name, value in record.items() if name != key}
 
 
 def _records(items: Iterable[Any]) -> list[dict[str, Any]]:

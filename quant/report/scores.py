@@ -1,35 +1,26 @@
 """Running totals that compare a quantized model's outputs with the float model's."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 PROBABILITY_FLOOR = 1 / 512  # half a step of an 8-bit probability, which may have rounded to 0
-_Z_95 = 1.959964
+_SMALLEST_MAP = 4  # pixels a side
 _TINY = 1e-30
 
 
 @dataclass(frozen=True)
 class Fidelity:
-    """One output. `agreement` is in percent; a figure that means nothing for its kind is None."""
+    """One output. `agreement` and `iou` are in percent. What means nothing for its kind is None."""
 
     name: str
     kind: str
     kl: float | None
     agreement: float | None
     sqnr_db: float | None
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """In percent. `drop` is positive where INT8 is worse."""
-
-    labelled: int
-    float_top1: float
-    int8_top1: float
-    drop: float
-    drop_ci95: tuple[float, float]
+    iou: float | None = None
 
 
 class FidelityTally:
@@ -49,6 +40,7 @@ class FidelityTally:
         self._kind, self._axis = "", -1
         self._signal = self._noise = self._kl = 0.0
         self._answers = self._agreed = 0
+        self._shared, self._covered = Counter[int](), Counter[int]()  # pixels by class
 
     def add(self, wanted: np.ndarray, got: np.ndarray) -> None:
         if wanted.shape != got.shape:  # as after non-maximum suppression
@@ -59,8 +51,9 @@ class FidelityTally:
         if self._classes:
             wanted, got = wanted.reshape(-1, self._classes), got.reshape(-1, self._classes)
         self._kind = self._kind or self._settle_kind(wanted)
+        is_map = as_planes(wanted) is not None
         if self._kind == "integers":
-            self._count(wanted == got)
+            self._count(wanted, got, is_map)
             return
         wanted, got = wanted.astype(np.float64), got.astype(np.float64)
         self._signal += float(np.square(wanted).sum())
@@ -68,7 +61,8 @@ class FidelityTally:
         if self._kind == "mask":
             wanted, got = np.stack([1 - wanted, wanted], -1), np.stack([1 - got, got], -1)
         if self._kind != "values":
-            self._count(wanted.argmax(self._axis) == got.argmax(self._axis))
+            is_map = self._kind == "mask" or (is_map and wanted.ndim == 4)
+            self._count(wanted.argmax(self._axis), got.argmax(self._axis), is_map)
             p, q = self._log_probabilities(wanted), self._log_probabilities(got)
             self._kl += float((np.exp(p) * (p - q)).sum())
 
@@ -81,7 +75,16 @@ class FidelityTally:
             kl=max(self._kl / answers, 0.0) if answers and kind != "integers" else None,
             agreement=100 * self._agreed / answers if answers else None,
             sqnr_db=10 * math.log10(ratio) if self._signal or self._noise else None,
+            iou=self._iou(),
         )
+
+    def _iou(self) -> float | None:
+        """Of a mask's foreground, or the mean over the classes that either model found."""
+        if not self._covered:
+            return None
+        found = [n for n in self._covered if n or self._kind != "mask"]
+        each = [self._shared[n] / (self._covered[n] - self._shared[n]) for n in found]
+        return 100 * float(np.mean(each)) if each else None
 
     def _settle_kind(self, wanted: np.ndarray) -> str:
         if wanted.dtype.kind in "biu":
@@ -100,43 +103,36 @@ class FidelityTally:
             values = np.log(np.maximum(values, PROBABILITY_FLOOR))
         return log_softmax(values, self._axis)
 
-    def _count(self, same: np.ndarray) -> None:
+    def _count(self, wanted: np.ndarray, got: np.ndarray, is_map: bool) -> None:
+        same = wanted == got
         self._answers += same.size
         self._agreed += int(same.sum())
+        if is_map:
+            for total, part in ((self._shared, got[same]), (self._covered, [wanted, got])):
+                values, counts = np.unique(part, return_counts=True)
+                total.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-class AccuracyTally:
-    def __init__(self) -> None:
-        self._count = self._both_right = self._lost = self._gained = 0
-
-    def add(self, label: int, wanted: np.ndarray, got: np.ndarray) -> None:
-        float_right, int8_right = int(wanted.argmax()) == label, int(got.argmax()) == label
-        self._count += 1
-        self._both_right += float_right and int8_right
-        self._lost += float_right and not int8_right
-        self._gained += int8_right and not float_right
-
-    def result(self) -> Accuracy | None:
-        if not self._count:
-            return None
-        return Accuracy(
-            self._count,
-            float_top1=100 * (self._both_right + self._lost) / self._count,
-            int8_top1=100 * (self._both_right + self._gained) / self._count,
-            drop=100 * (self._lost - self._gained) / self._count,
-            drop_ci95=paired_interval(self._lost, self._gained, self._count),
-        )
+def as_planes(output: np.ndarray) -> np.ndarray | None:
+    """One sample's output as [channel, height, width], if it is a map. Its layout is a guess."""
+    if output.ndim not in (3, 4) or len(output) != 1:
+        return None
+    planes = output if output.ndim == 3 else output[0]
+    first, middle, last = planes.shape
+    is_square = first == middle != last
+    if output.ndim == 4 and (last < min(first, middle) or (is_square and first >= _SMALLEST_MAP)):
+        planes = np.moveaxis(planes, 2, 0)
+    shorter, longer = sorted(planes.shape[1:])
+    # A detector's [1, boxes, figures] is a list, and much longer than it is wide.
+    is_map = shorter >= _SMALLEST_MAP and (output.ndim == 4 or longer <= 4 * shorter)
+    return planes if is_map and planes.size else None
 
 
-def paired_interval(lost: int, gained: int, count: int) -> tuple[float, float]:
-    """Bonett and Price's 95% interval for a difference of paired proportions, in points.
-
-    It adds one to each count of changed answers, so it has width even when none changed.
-    """
-    worse, better = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
-    centre = worse - better
-    margin = _Z_95 * math.sqrt((worse + better - centre**2) / (count + 2))
-    return 100 * max(centre - margin, -1), 100 * min(centre + margin, 1)
+def class_shares(scores: np.ndarray, final_operator: str) -> np.ndarray:
+    """Rounded to 8 bits, a Softmax's many small shares no longer sum to 1."""
+    scores = scores.astype(np.float64).ravel()
+    as_they_are = final_operator == "Softmax" or are_probabilities(scores, 0)
+    return scores if as_they_are else np.exp(log_softmax(scores, 0))
 
 
 def are_probabilities(values: np.ndarray, axis: int) -> bool:

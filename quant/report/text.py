@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING
 from ...datasets.preprocessing import OPEN_SIZE_STEP
 from ..feeding import Choice
 from ..scheme import FloatOp
-from .scores import Accuracy, Fidelity
+from .accuracy import Accuracy
+from .scores import Fidelity
+from .verdict import verdict
+from .words import byte_size, counted, printable
 
 if TYPE_CHECKING:
-    from .record import ModelFile, Report, Scoring
+    from .record import Budget, ModelFile, Report, Scoring
 
 _NAMES_SHOWN = 3
 _WARNINGS_SHOWN = 30
@@ -26,25 +29,66 @@ def table(rows: Iterable[tuple[str, Iterable[str]]]) -> str:
 
 
 def summary(report: "Report") -> str:
+    return table(
+        [
+            ("Verdict", verdict(report)),
+            ("Top-1", _accuracy(report.accuracy)),
+            ("Top-5", _top5(report.accuracy)),
+            ("Fidelity", map(fidelity_line, report.outputs)),
+            ("Scored on", scoring_lines(report.scoring)),
+            ("Budget", budget_lines(report.budget)),
+            ("Latency", [latency_line(report)]),
+            *set_up_rows(report),
+            ("Left in float", float_op_lines(report.float_ops)),
+            ("Worst layers", _worst_layers(report)),
+            ("Not checked", _not_checked(report)),
+        ]
+    )
+
+
+def set_up_rows(report: "Report") -> list[tuple[str, list[str]]]:
+    return [
+        ("Float model", [_file(report.float_model)]),
+        ("INT8 model", list(_int8_files(report))),
+        ("Preprocessing", preprocessing_lines(report.preprocessing)),
+        ("Calibration", list(_calibration(report))),
+    ]
+
+
+def latency_line(report: "Report") -> str:
     latency = report.latency
-    speed = (
+    return (
         f"FP32 {latency.float_ms:.2f} ms, INT8 {latency.int8_ms:.2f} ms, "
         f"{latency.float_ms / latency.int8_ms:.2f} times as fast, "
         f"on {counted(latency.threads, 'thread')}"
     )
-    return table(
-        [
-            ("Float model", [_file(report.float_model)]),
-            ("INT8 model", _int8_files(report)),
-            ("Preprocessing", preprocessing_lines(report.preprocessing)),
-            ("Calibration", _calibration(report)),
-            ("Left in float", float_op_lines(report.float_ops)),
-            ("Latency", [speed]),
-            ("Scored on", _scoring(report.scoring)),
-            ("Fidelity", map(fidelity_line, report.outputs)),
-            ("Top-1", _accuracy(report.accuracy)),
-        ]
+
+
+def budget_lines(budget: "Budget | None") -> Iterator[str]:
+    if budget is None:
+        return
+    unseen = f"{budget.unseen_drop:.3g} on {counted(budget.unseen_samples, 'sample')}"
+    yield f"at most {budget.max_drop:g} ({budget.measure})"
+    if budget.searched_drop is None:
+        yield f"{unseen}, with no need to search"
+        return
+    yield (
+        f"{budget.searched_drop:.3g} on the {counted(budget.searched_samples, 'sample')} that "
+        f"{counted(budget.trials, 'model')} were tried on"
     )
+    yield f"{unseen} that the search did not see, scored for {budget.confirmations} of them"
+
+
+def _worst_layers(report: "Report") -> Iterator[str]:
+    for layer in report.layers[:_NAMES_SHOWN]:
+        if layer.error_share:
+            part = "weights" if 2 * (layer.weight_share or 0) > layer.error_share else "activations"
+            yield f"{layer.error_share:4.1f}% of the error: {layer.name}, mostly its {part}"
+
+
+def _not_checked(report: "Report") -> Iterator[str]:
+    if names := [check.name for check in report.checks if check.status == "not checked"]:
+        yield f"{', '.join(names)} (a --report says why)"
 
 
 def preprocessing_lines(choice: Choice | None) -> list[str]:
@@ -81,19 +125,6 @@ def warning_lines(warnings: Sequence[str]) -> Iterator[str]:
         yield f"warning: and {len(warnings) - _WARNINGS_SHOWN:,} more"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def byte_size(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
-
-
-def printable(line: str) -> str:
-    """Names come from files, and must not move the cursor or start a line of their own."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-
-
 def _numbers(values: Sequence[float]) -> str:
     return ",".join(f"{value:g}" for value in (values if len(set(values)) > 1 else values[:1]))
 
@@ -125,12 +156,14 @@ def _calibration(report: "Report") -> Iterator[str]:
             yield f"{title}: {', '.join(names)}"
 
 
-def _scoring(scoring: "Scoring") -> Iterator[str]:
+def scoring_lines(scoring: "Scoring") -> Iterator[str]:
     samples = f"{counted(scoring.samples, 'sample')} of {scoring.source}"
     reused = scoring.also_calibrated_on
+    overlap = f"{reused:,} of them also calibrated on" if reused else "none of them calibrated on"
+    overlap = "which may or may not have been calibrated on" if reused is None else overlap
     yield {
-        "eval": samples + (f", {reused:,} of them also calibrated on" if reused else ""),
-        "beyond limit": f"{samples} that were beyond the limit, so not calibrated on",
+        "eval": f"{samples}, {overlap}",
+        "beyond limit": f"{samples} that were beyond the limit, {overlap}",
         "held back": f"the {samples} that were held back from the fit",
         "nothing": "nothing: every sample went into the fit. Pass --eval, or more samples",
     }[scoring.on]
@@ -143,6 +176,7 @@ def fidelity_line(output: Fidelity) -> str:
         form.format(value)
         for form, value in (
             ("agreement {:.2f}%", output.agreement),
+            ("IoU {:.2f}%", output.iou),
             ("KL {:.3g}", output.kl),
             ("SQNR {:.1f} dB", output.sqnr_db),
         )
@@ -156,3 +190,8 @@ def _accuracy(accuracy: Accuracy | None) -> Iterator[str]:
         low, high = accuracy.drop_ci95
         yield f"FP32 {accuracy.float_top1:.2f}%, INT8 {accuracy.int8_top1:.2f}%"
         yield f"drop {accuracy.drop:.2f} points (paired 95% interval {low:.2f} to {high:.2f})"
+
+
+def _top5(accuracy: Accuracy | None) -> Iterator[str]:
+    if accuracy is not None and accuracy.float_top5 is not None:
+        yield f"FP32 {accuracy.float_top5:.2f}%, INT8 {accuracy.int8_top5:.2f}%"

@@ -2,9 +2,9 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -49,6 +49,8 @@ class Planner:
     fixed_grids: Mapping[str, Grid]
     method: str = "minmax"
     threads: int = 1
+    # By layer, the last weights and what they depend on. A repair changes that for only a few.
+    rounded: dict[str, tuple[Hashable, RoundedWeights]] = field(default_factory=dict)
 
     @functools.cached_property
     def _costs(self) -> dict[str, SiteCost]:
@@ -71,7 +73,13 @@ class Planner:
 
         def rounded(layer: ir.Node) -> RoundedWeights:
             input_scale = grids[self.parts.site_of[_source(layer)]].scale
-            return self._round(layer, float(input_scale), factors, recipe)
+            ends = (factors.get(value) for value in (_source(layer), self.parts.result_of(layer)))
+            given = (recipe, input_scale, *(None if end is None else end.tobytes() for end in ends))
+            known = self.rounded.get(name_of(layer))
+            if known is None or known[0] != given:
+                known = given, self._round(layer, float(input_scale), factors, recipe)
+            self.rounded[name_of(layer)] = known
+            return known[1]
 
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
             layers = self.parts.layers

@@ -1,8 +1,8 @@
 """The whole job on a graph: simplify, calibrate, try each step, keep those that help."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +13,8 @@ from ...datasets import Sample
 from ..formats.finishing import RANGES_KEY
 from ..graph import name_of
 from ..passes import simplify
-from .calibration import Settings, calibrate, checked_partition
+from .calibration import Calibrated, Settings, calibrate, checked_partition
+from .channel_maps import stored_maps
 from .equalise import equalised_weights
 from .grid import TOP, Grid
 from .holdout import FEWEST_SAMPLES
@@ -22,19 +23,18 @@ from .partition import FloatOp, Partition, partition
 from .plan import Plan
 from .rewrite import rewrite
 from .rounding import RoundedWeights
-from .search import Step, search, steps_for
+from .search import DRIFT, Step, search, steps_for, with_every_step
 from .shared_grids import fixed_scales
-from .summary import Layer, describe, listed_float_ops
+from .summary import dead_channels, listed_float_ops
 
 
 @dataclass(frozen=True)
 class Quantized:
     model: ir.Model
-    fitted: int
     held_back: list[Sample]
     steps: list[Step]
     float_ops: list[FloatOp]
-    layers: list[Layer]
+    dead_channels: dict[str, int]  # by layer
     warnings: list[str]
 
 
@@ -69,40 +69,76 @@ def sketch(model: ir.Model, settings: Settings) -> ir.Model:
     return rewrite(model, parts, Plan(grids | fixed_scales(parts, settings.targets), layers, {}))
 
 
+class Quantizer:
+    """Calibrates once, and then gives any number of INT8 models."""
+
+    def __init__(
+        self, model: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
+    ) -> None:
+        self.simplified, self._settings = simplify(model), settings
+        self._steps = steps_for(settings.effort, settings.ranges)
+        with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
+            self._calibrated = calibrate(self.simplified, samples, count, settings)
+            plan, self._taken = self._search()
+        self.best = self._finished(self._calibrated, plan)
+
+    @property
+    def parts(self) -> Partition:
+        return self._calibrated.planner.parts
+
+    def with_float(self, names: Collection[str]) -> Quantized:
+        """With these nodes in float too. Every step is taken, as the layers that spoke against
+        one may be among them."""
+        calibrated, taken = self._calibrated.with_float(names), self._taken
+        planner = replace(calibrated.planner, rounded=self._calibrated.planner.rounded)
+        with threadpool_limits(1):
+            plan = planner.plan(with_every_step(self._steps))
+            if any(step.kept and step.name == DRIFT for step in taken):
+                plan = calibrated.correct_drift(plan)
+        steps = [Step(step.name, True, None) for step in taken if step.kept or step.name != DRIFT]
+        return replace(self._finished(calibrated, plan), steps=steps)
+
+    def _search(self) -> tuple[Plan, list[Step]]:
+        calibrated, held_back = self._calibrated, self._calibrated.holdout.held_back
+        can_judge = held_back and self._steps
+        judge = Judge(self.simplified, held_back, self._settings.threads) if can_judge else None
+        return search(
+            f"{calibrated.planner.method} ranges and bias correction",
+            self._steps,
+            calibrated.planner.plan,
+            calibrated.correct_drift if calibrated.holdout.rerun else None,
+            judge and (lambda plan: judge.divergence(calibrated.candidate(plan))),
+            self._settings.progress,
+        )
+
+    def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
+        parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
+        result, held_back = calibrated.rewrite(plan), calibrated.holdout.held_back
+        result.metadata_props[RANGES_KEY] = _unrounded_ranges(parts, statistics)
+        result.metadata_props.update(stored_maps(parts, plan.factors))
+        warnings = []
+        if self._steps and not held_back:
+            warnings.append(
+                f"with {statistics.samples} samples there are too few to hold any back, so every "
+                f"step was taken unchecked. Give at least {FEWEST_SAMPLES}."
+            )
+        return Quantized(
+            model=result,
+            held_back=held_back,
+            steps=self._taken,
+            float_ops=listed_float_ops(calibrated, self._settings.targets),
+            dead_channels={
+                name_of(layer): dead_channels(layer, parts, plan, statistics)
+                for layer in parts.layers
+            },
+            warnings=warnings,
+        )
+
+
 def quantize_graph(
     model: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
 ) -> Quantized:
-    model = simplify(model)
-    with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
-        calibrated = calibrate(model, samples, count, settings)
-        planner, held_back = calibrated.planner, calibrated.holdout.held_back
-        steps = steps_for(settings.effort, settings.ranges)
-        judge = Judge(model, held_back, settings.threads) if held_back and steps else None
-        plan, taken = search(
-            f"{planner.method} ranges and bias correction",
-            steps,
-            planner.plan,
-            calibrated.correct_drift if calibrated.holdout.rerun else None,
-            judge and (lambda plan: judge.divergence(calibrated.candidate(plan))),
-            settings.progress,
-        )
-    result, parts, statistics = calibrated.rewrite(plan), planner.parts, planner.statistics
-    result.metadata_props[RANGES_KEY] = _unrounded_ranges(parts, statistics)
-    warnings = []
-    if steps and judge is None:
-        warnings.append(
-            f"with {statistics.samples} samples there are too few to hold any back, so every step "
-            f"was taken unchecked. Give at least {FEWEST_SAMPLES}."
-        )
-    return Quantized(
-        model=result,
-        fitted=statistics.samples,
-        held_back=held_back,
-        steps=taken,
-        float_ops=listed_float_ops(calibrated, settings.targets),
-        layers=[describe(layer, parts, plan, statistics) for layer in parts.layers],
-        warnings=warnings,
-    )
+    return Quantizer(model, samples, count, settings).best
 
 
 def _unrounded_ranges(parts: Partition, statistics: Statistics) -> str:

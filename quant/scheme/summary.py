@@ -1,7 +1,5 @@
 """What the report says of a plan."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import onnx_ir as ir
 
@@ -9,18 +7,9 @@ from ...calib.statistics import Statistics
 from ..formats.boundary_forms import leading_steps
 from ..graph import name_of
 from .calibration import Calibrated
-from .equalise import equalised_weights
 from .partition import FloatOp, Partition
 from .plan import Plan
 from .targets import Target
-
-
-@dataclass(frozen=True)
-class Layer:
-    name: str
-    op_type: str
-    weight_sqnr_db: float
-    dead_channels: int  # outputs that were the same on every sample
 
 
 def listed_float_ops(calibrated: Calibrated, target: Target) -> list[FloatOp]:
@@ -38,17 +27,11 @@ def listed_float_ops(calibrated: Calibrated, target: Target) -> list[FloatOp]:
     return [op for op in parts.float_ops if op.name not in leading]
 
 
-def describe(layer: ir.Node, parts: Partition, plan: Plan, statistics: Statistics) -> Layer:
-    rows = equalised_weights(layer, parts, plan.factors).rows
+def dead_channels(layer: ir.Node, parts: Partition, plan: Plan, statistics: Statistics) -> int:
+    """How many of a layer's outputs were the same on every sample."""
     rounded = plan.layers[layer]
-    signal, noise = (
-        np.square(part).sum(dtype=np.float64) + 1e-60
-        for part in (rows, rows - rounded.dequantized())
-    )
     dead = np.count_nonzero(rounded.codes.reshape(len(rounded.scales), -1), axis=1) == 0
     seen = statistics.extremes[name_of(parts.result_of(layer))]
     if len(seen.high) == len(dead):
         dead |= seen.high == seen.low
-    return Layer(
-        name_of(layer), layer.op_type, float(10 * np.log10(signal / noise)), int(dead.sum())
-    )
+    return int(dead.sum())

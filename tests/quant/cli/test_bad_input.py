@@ -22,7 +22,7 @@ def refusal(cli, project):
 
 @pytest.fixture
 def no_calibration(monkeypatch):
-    monkeypatch.setattr("eightfold.quant.api.quantize_graph", lambda *_: pytest.fail("too late"))
+    monkeypatch.setattr("eightfold.quant.job.Quantizer", lambda *_: pytest.fail("too late"))
 
 
 @pytest.mark.parametrize(

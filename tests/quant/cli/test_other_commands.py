@@ -110,7 +110,7 @@ def test_ctrl_c_while_scoring_leaves_nothing(cli, project, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("eightfold.quant.api.compare", interrupt)
+    monkeypatch.setattr("eightfold.quant.report.scorer.Scorer.compare", interrupt)
     before = contents(project)
     assert "interrupted" in cli(*QUANTIZE, "-o", "a.xml", status=130).err
     assert contents(project) == before

@@ -99,7 +99,7 @@ def test_what_stays_in_float_is_listed(cli, report_of, project):
 
 @pytest.mark.parametrize(("int8_ms", "warned"), [(2.0, True), (0.5, False)])
 def test_a_slower_result_draws_a_warning(cli, project, monkeypatch, int8_ms, warned):
-    timer = "eightfold.quant.report.comparison.time_in_turns"
+    timer = "eightfold.quant.report.timing.time_in_turns"
     monkeypatch.setattr(timer, lambda *_, **__: [[1.0], [int8_ms]])
     printed = cli(*QUANTIZE, "--effort", "fast")
     assert ("slower than float" in printed.err) == warned and "warning" not in printed.out

@@ -147,7 +147,7 @@ def test_fitting_biases_in_order_removes_the_error_of_a_resting_channel():
 def test_the_result_is_the_best_plan_measured_and_the_first_is_the_fast_one(effort):
     b, model = residual_network(blocks=1)
     result = quantized(model, b.samples(36), effort=effort)
-    assert (result.fitted, len(result.held_back)) == (30, 6)
+    assert len(result.held_back) == 6
     figures = [step.divergence for step in result.steps]
     held = [sample.inputs for sample in result.held_back]
     measured, fast = (
@@ -177,7 +177,7 @@ def test_a_step_is_kept_only_where_it_measures_better(figures, kept, winner):
 def test_too_few_samples_to_hold_any_back_are_called_out():
     b, model = residual_network(blocks=1)
     result = quantized(model, b.samples(16))
-    assert (result.fitted, result.held_back) == (16, [])
+    assert result.held_back == []
     assert "too few to hold any back" in result.warnings[0]
 
 
@@ -235,4 +235,4 @@ def test_tiny_and_dead_filters_give_their_bias(effort):
     assert all(np.finfo(f32).tiny < s < np.inf for v in scales for s in constant_of(v).ravel())
     got = outputs_of(Session(result.model), b.samples(2, seed=1))[:, 0, :4]
     assert np.abs(got - f32([3, -3, 1, -2])[:, None, None]).max() < 0.1
-    assert [layer.dead_channels for layer in result.layers][:2] == [4, 8]
+    assert list(result.dead_channels.values())[:2] == [4, 8]

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from eightfold.quant.report.scores import AccuracyTally, FidelityTally, paired_interval
+from eightfold.quant.report.accuracy import AccuracyTally, paired_interval
+from eightfold.quant.report.scores import FidelityTally
 
 RANDOM = np.random.default_rng(0)
 WANTED = RANDOM.normal(0, 3, (40, 1, 6))
@@ -55,6 +56,34 @@ def test_coordinates_have_no_kl(final_operator):
 def test_integers_only_agree_or_not():
     result = fidelity(np.array([[1, 2], [3, 4]]), np.array([[1, 2], [3, 5]]))
     assert (result.agreement, result.kl, result.sqnr_db) == (75, None, None)
+
+
+def test_iou_is_of_a_masks_foreground_or_the_mean_over_classes():
+    p, q = (special.expit(values).reshape(4, 1, 1, 6, 10) for values in (WANTED, GOT))
+    shared, covered = np.sum((p > 0.5) & (q > 0.5)), np.sum((p > 0.5) | (q > 0.5))
+    assert fidelity(p, q, "Sigmoid").iou == pytest.approx(100 * shared / covered)
+
+    p, q = (special.softmax(values.reshape(4, 1, 3, 4, 5), 2) for values in (WANTED, GOT))
+    a, b = p.argmax(2), q.argmax(2)
+    each = [np.sum((a == n) & (b == n)) / np.sum((a == n) | (b == n)) for n in range(3)]
+    assert fidelity(p, q).iou == fidelity(a, b).iou == pytest.approx(100 * np.mean(each))
+    assert fidelity(WANTED, GOT, classes=6).iou is None
+
+
+def test_top_5_counts_the_labels_among_the_five_highest():
+    tally, labels = AccuracyTally(), np.arange(40) % 6
+    for label, wanted, got in zip(labels, WANTED, GOT, strict=True):
+        tally.add(label, wanted, got)
+    expected = [100 * np.mean(scores.argmin(-1).ravel() != labels) for scores in (WANTED, GOT)]
+    assert [tally.result().float_top5, tally.result().int8_top5] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("lost", "distinguishable"), [(3, False), (12, True)])
+def test_a_drop_is_distinguishable_if_its_interval_leaves_out_zero(lost, distinguishable):
+    tally, one_hot = AccuracyTally(), np.eye(2)
+    for index in range(500):
+        tally.add(0, one_hot[0], one_hot[int(index < lost)])
+    assert tally.result().distinguishable is distinguishable
 
 
 def test_the_drop_is_lost_minus_gained_answers():

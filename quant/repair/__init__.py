@@ -1,0 +1,1 @@
+"""Meets a budget of accuracy by returning layers to float."""

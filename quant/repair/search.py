@@ -1,0 +1,92 @@
+"""Finds few repairs that meet a budget, in a number of trials that grows as their logarithm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from .ranking import Repair
+
+_MOST_SPARED = 6  # trials without one of the chosen repairs
+_MOST_CONFIRMATIONS = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`looks` is how many models were scored on the unseen samples."""
+
+    nodes: Repair
+    met: bool
+    searched_drop: float
+    unseen_drop: float
+    trials: int
+    looks: int
+
+
+def search_repairs(
+    ranked: Sequence[Repair],
+    budget: float,
+    on_searched: Callable[[Repair], float],
+    on_unseen: Callable[[Repair], float],
+) -> Outcome:
+    """Each function gives the drop with some nodes in float. The unseen samples choose no node:
+    they can only refuse a model, upon which the next repairs in the ranking are added."""
+    searched: dict[Repair, float] = {}
+    unseen: dict[Repair, float] = {}
+
+    def passes(repairs: Sequence[Repair]) -> bool:
+        nodes = _joined(repairs)
+        if nodes not in searched:
+            searched[nodes] = on_searched(nodes)
+        return searched[nodes] <= budget
+
+    def outcome(nodes: Repair) -> Outcome:
+        if nodes not in unseen:
+            unseen[nodes] = on_unseen(nodes)
+        met = max(searched[nodes], unseen[nodes]) <= budget
+        return Outcome(nodes, met, searched[nodes], unseen[nodes], len(searched), len(unseen))
+
+    fewest = 0
+    while len(unseen) < _MOST_CONFIRMATIONS:
+        count = _shortest(ranked, fewest, passes)
+        if count is None:
+            break
+        chosen = (
+            ranked[:count] if unseen.keys() - {_joined([])} else _pruned(ranked[:count], passes)
+        )
+        if (found := outcome(_joined(chosen))).met:
+            return found
+        if count == len(ranked) and len(chosen) == count:
+            break
+        fewest = min(max(2 * count, 1), len(ranked))
+
+    outcome(min(searched, key=lambda nodes: (searched[nodes], len(nodes))))
+    return outcome(min(unseen, key=lambda n: (max(searched[n], unseen[n]), len(n))))
+
+
+def _shortest(
+    ranked: Sequence[Repair], fewest: int, passes: Callable[[Sequence[Repair]], bool]
+) -> int | None:
+    """How many of the first repairs pass, by doubling and then halving. None if all do not."""
+    failed, count = fewest - 1, fewest
+    while not passes(ranked[:count]):
+        if count == len(ranked):
+            return None
+        failed, count = count, min(max(2 * count, 1), len(ranked))
+    while count - failed > 1:
+        middle = (failed + count) // 2
+        failed, count = (failed, middle) if passes(ranked[:middle]) else (middle, count)
+    return count
+
+
+def _pruned(repairs: Sequence[Repair], passes: Callable[[Sequence[Repair]], bool]) -> list[Repair]:
+    """A cheap repair may rank ahead of the one that mattered. The last is known to be needed."""
+    if len(repairs) > 2 and passes(repairs[-1:]):
+        return list(repairs[-1:])
+    chosen = list(repairs)
+    for repair in reversed(repairs[:-1][-_MOST_SPARED:]):
+        without = [other for other in chosen if other != repair]
+        chosen = without if passes(without) else chosen
+    return chosen
+
+
+def _joined(repairs: Sequence[Repair]) -> Repair:
+    return frozenset[str]().union(*repairs)

@@ -1,0 +1,132 @@
+"""The causes of a loss that show in the scores, the layers and the timing."""
+
+from collections.abc import Sequence
+
+from ...runtime.native_runner import LayerTime
+from ..scheme import FloatOp
+from .causes import Check
+from .comparison import Comparison
+from .layers import Attribution, Layer
+from .layers.table import rescaled_layers
+from .timing import Latency
+from .words import counted, listed
+
+NOT_EXAMINED = "the layers were not examined. Pass --report, or an effort above fast."
+_NEAR_CHANCE = 2  # times the share of right answers that guessing gets, and within 10 points of it
+_ENOUGH_TO_JUDGE = 20
+# With one channel this wide, the median one has under 4 of its 8 bits, and with this share of the
+# error the model feels it.
+_OUTLIER_SPREAD, _LARGE_SHARE = 16, 25
+_NOTICEABLE_DB = 20  # at the outputs: an error of a tenth of their size
+_MOSTLY_DEAD = 0.9
+_MUCH_FLOAT_TIME = 0.5
+
+
+def check_labels(comparison: Comparison) -> Check:
+    accuracy, classes = comparison.accuracy.result(), comparison.classes
+    if accuracy is None or classes is None or accuracy.labelled < _ENOUGH_TO_JUDGE:
+        return Check("labels", "not checked", f"under {_ENOUGH_TO_JUDGE} samples have a label.")
+    chance, top1 = 100 / classes, f"the float model's top-1 is {accuracy.float_top1:.1f}%"
+    shift, count = comparison.accuracy.shifts.most_common(1)[0]
+    is_shifted = abs(shift) == 1 and classes > 2 and count > accuracy.labelled / 2
+    if not is_shifted and accuracy.float_top1 >= min(_NEAR_CHANCE * chance, chance + 10):
+        return Check("labels", "passed", f"{top1}, and chance is {chance:.3g}%.")
+    finding = f"{top1}, near chance."
+    if is_shifted:
+        side = "above" if shift > 0 else "below"
+        finding += f" {100 * count / accuracy.labelled:.0f}% of its answers are 1 {side} the label."
+    advice = "Check the order of the classes (--classes) and the preprocessing (--mean, --std)."
+    return Check("labels", "warning", finding, advice)
+
+
+def check_layers(found: Attribution, layers: Sequence[Layer], sqnr_db: float | None) -> list[Check]:
+    """`sqnr_db` is that of the worst output. While it is high, no layer is a cause of anything."""
+    names = ("worst layer", "outlier channels")
+    if not layers or layers[0].error_share is None:
+        return [Check(name, "not checked", _why_no_shares(found)) for name in names]
+    worst, is_noticeable = layers[0], sqnr_db is not None and sqnr_db < _NOTICEABLE_DB
+    stands_out = (worst.error_share or 0) > max(50, 200 / len(layers)) and is_noticeable
+    finding = (
+        f"'{worst.name}' causes {worst.error_share:.0f}% of the error: {worst.weight_share:.0f}% "
+        f"by its weights and {worst.activation_share:.0f}% by rounding what follows."
+    )
+    if found.unpaired:
+        finding += f" No float layer has the shape of {listed(found.unpaired)}."
+    advice = "Quantize with --max-drop, or --keep-float for that layer."
+    check = Check(names[0], "warning", finding, advice) if stands_out else None
+    return [check or Check(names[0], "passed", finding), _check_outliers(layers, is_noticeable)]
+
+
+def _why_no_shares(found: Attribution) -> str:
+    if rescaled := rescaled_layers(found.matches):
+        return f"the weights of {rescaled} layers were rescaled, and the file does not say how."
+    if not found.matches:
+        return "no integer layer has the shape of a float one."
+    return "no error reaches the outputs." if found.samples else NOT_EXAMINED
+
+
+def _check_outliers(layers: Sequence[Layer], is_noticeable: bool) -> Check:
+    name = "outlier channels"
+    spreads = [
+        (layer.activation.channel_spread, layer)
+        for layer in layers
+        if layer.activation and layer.activation.channel_spread
+    ]
+    if not spreads:
+        return Check(name, "not checked", "no rounded tensor has several channels.")
+    wide = [(spread, layer) for spread, layer in spreads if spread > _OUTLIER_SPREAD]
+    share = sum(layer.activation_share or 0 for _, layer in wide)
+    spread, layer = wide[0] if wide else max(spreads, key=lambda entry: entry[0])
+    finding = f"after '{layer.name}', one channel is {spread:.0f} times as wide as the median one"
+    if not wide:
+        return Check(name, "passed", f"{finding}, and no tensor has a wider.")
+    finding += f". Rounding {counted(len(wide), 'such tensor')} causes {share:.0f}% of the error."
+    if share < _LARGE_SHARE or not is_noticeable:
+        return Check(name, "passed", finding)
+    advice = (
+        "Quantize at the default effort and without --ranges, which evens channels out where it "
+        "can; if that was done, use --max-drop."
+    )
+    return Check(name, "warning", finding, advice)
+
+
+def check_dead_channels(layers: Sequence[Layer], calibrated: bool) -> Check:
+    """Without calibration, only filters that are all zero are known to be dead."""
+    name, dead = "dead channels", sum(layer.dead_channels for layer in layers)
+    if not layers:
+        return Check(name, "not checked", "there is no integer layer to look at.")
+    what = "never changed in calibration" if calibrated else "have only zero weights"
+    finding = f"{dead:,} of {sum(layer.channels for layer in layers):,} channels {what}"
+    silent = [row.name for row in layers if row.dead_channels > _MOSTLY_DEAD * row.channels]
+    if not silent:
+        return Check(name, "passed", f"{finding}. Each gives its constant, which does no harm.")
+    advice = "Check the model's weights, the preprocessing, and that the images differ."
+    return Check(name, "warning", f"{finding}, nearly all of those of {listed(silent)}.", advice)
+
+
+def check_float_ops(float_ops: Sequence[FloatOp], times: Sequence[LayerTime]) -> Check:
+    name = "operators in float"
+    if not float_ops:
+        return Check(name, "passed", "every operator runs on integers.")
+    finding = f"{counted(len(float_ops), 'operator')} in float"
+    if not times:
+        return Check(name, "not checked", f"{finding}, not timed: {NOT_EXAMINED}")
+    # Float at either end is a model's own preparation and decoding, which no flag changes.
+    between = sum(step.seconds for step in times[1:-1] if step.kernel == "float")
+    total = sum(step.seconds for step in times) or 1
+    share = sum(step.seconds for step in times if step.kernel == "float") / total
+    finding += f", taking {share:.0%} of the time here."
+    if between / total < _MUCH_FLOAT_TIME:
+        return Check(name, "passed", finding)
+    advice = "`eightfold bench --layers` shows which; replace them, or keep fewer in float."
+    return Check(name, "warning", finding, advice)
+
+
+def check_speed(latency: Latency) -> Check:
+    times = f"({latency.int8_ms:.2f} ms against {latency.float_ms:.2f} ms)."
+    if latency.int8_ms <= latency.float_ms:
+        return Check("speed", "passed", f"INT8 is faster than float here {times}")
+    advice = (
+        "Look at what was left in float, and confirm with `eightfold bench` on an idle machine."
+    )
+    return Check("speed", "warning", f"INT8 is slower than float here {times}", advice)

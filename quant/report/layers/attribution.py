@@ -1,0 +1,120 @@
+"""Measures how much each rounding in an INT8 file adds to the error of the model's outputs.
+
+Each error is made alone, on the float model's tensors, and carried to the outputs by a gradient.
+One forward and one backward pass thus serve all layers.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import onnx_ir as ir
+from threadpoolctl import threadpool_limits
+
+from ....calib.backward import backpropagate, tensors_for_backward
+from ....datasets import Sample
+from ....runtime import FloatExecutor
+from ...formats import runnable
+from ...graph import Builder, is_op, name_of
+from .matching import Match, match_layers
+from .sites import Rounding, Site, find_sites
+
+_MOST_AT_ONCE = 4  # each sample in flight holds all of its tensors
+
+
+@dataclass
+class Costs:
+    """Squared errors at the outputs, by the float graph's names."""
+
+    weights: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by layer
+    tensors: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    roundings: dict[str, Rounding] = field(default_factory=dict)
+    macs: dict[str, int] = field(default_factory=dict)
+
+    def merge(self, other: Self) -> None:
+        for ours, theirs in ((self.weights, other.weights), (self.tensors, other.tensors)):
+            for name, cost in theirs.items():
+                ours[name] += cost
+        self.macs = other.macs | self.macs
+        for name, rounding in other.roundings.items():
+            if self.roundings.setdefault(name, rounding) is not rounding:
+                self.roundings[name].merge(rounding)
+
+    @property
+    def total(self) -> float:
+        return sum(self.weights.values()) + sum(self.tensors.values())
+
+
+@dataclass(frozen=True)
+class Attribution:
+    matches: list[Match]
+    unpaired: list[str]
+    sites: list[Site]
+    costs: Costs
+    samples: int
+
+
+def attribute_error(
+    simplified: ir.Model, int8_model: ir.Model, samples: Sequence[Sample], threads: int
+) -> Attribution:
+    """`simplified` is the float model. With no samples, layers are only paired."""
+    model = runnable(simplified)
+    matches, unpaired = match_layers(model, int8_model)
+    sites, costs = find_sites(model, matches), Costs()
+    if matches and samples:
+        probe = _Probe(model, matches, sites)
+        with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_AT_ONCE)) as pool:
+            for found in pool.map(probe.costs, range(len(samples)), samples):
+                costs.merge(found)
+    return Attribution(matches, unpaired, sites, costs, len(samples))
+
+
+class _Probe:
+    def __init__(self, model: ir.Model, matches: Sequence[Match], sites: Sequence[Site]) -> None:
+        self._model, self._sites = model, {site.tensor: site for site in sites}
+        self._matches = {name_of(match.node.outputs[0]): match for match in matches}
+        extended = model.clone()
+        builder = Builder(extended.graph)
+        copy_of = dict(zip(model.graph, extended.graph, strict=True))
+        self._errors = {
+            name: _add_error_layer(builder, copy_of[match.node], match)
+            for name, match in self._matches.items()
+        }
+        inputs = set(map(name_of, model.graph.inputs))
+        wanted = [*tensors_for_backward(model), *self._sites, *self._errors.values()]
+        computed = [name for name in dict.fromkeys(wanted) if name not in inputs]
+        self._executor = FloatExecutor(extended, outputs=computed)
+
+    def costs(self, index: int, sample: Sample) -> Costs:
+        tensors, costs = dict(sample.inputs) | self._executor.run(sample.inputs), Costs()
+        with np.errstate(all="ignore"):
+            for name, gradient in backpropagate(self._model, tensors, np.random.default_rng(index)):
+                if match := self._matches.get(name):
+                    error, layer = tensors.pop(self._errors[name]), name_of(match.node)
+                    costs.macs[layer] = error.size * match.weights.rows.shape[2]
+                    if is_op(match.node, "MatMul"):
+                        costs.weights[layer] = _cost(gradient.T[None], error.T[None])
+                    else:
+                        costs.weights[layer] = _cost(gradient, error)
+                if name in self._sites and np.isfinite(tensors[name]).all():
+                    costs.roundings[name], error = Rounding.of(self._sites[name], tensors[name])
+                    costs.tensors[name] = _cost(gradient, error)
+        return costs
+
+
+def _add_error_layer(builder: Builder, layer: ir.Node, match: Match) -> str:
+    """A twin of `layer` whose weights are the errors of the stored ones. Returns its output."""
+    twin = builder.node(layer.op_type, layer.inputs[:2], f"{name_of(layer)}.error")
+    twin.attributes.update(layer.attributes)
+    match.weight_error.store(twin, builder)
+    return name_of(twin.outputs[0])
+
+
+def _cost(gradient: np.ndarray, error: np.ndarray) -> float:
+    """Errors may add up within a channel. Those of different channels are taken as unrelated."""
+    product = np.atleast_2d(gradient * error)
+    sums = product.reshape(*product.shape[:2], -1).sum(axis=2, dtype=np.float64)
+    return float(np.nan_to_num(np.square(sums).sum(), posinf=1e200))

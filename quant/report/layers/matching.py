@@ -1,0 +1,108 @@
+"""Pairs an INT8 file's layers with the float model's. Converters rename and reorder them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+from scipy.optimize import linear_sum_assignment
+
+from ...formats.finishing import LAYERS, RESHAPES
+from ...graph import is_op, name_of
+from ...scheme.channel_maps import ChannelMap, read_maps
+from ...weights import Weights
+from .stored import StoredLayer, stored_layers
+
+_SIGNS_COMPARED = 1024
+# Beside a likeness of up to 1. They decide only where damage has left none.
+_SAME_NAME, _SAME_PLACE = 0.2, 0.1
+
+
+@dataclass(frozen=True)
+class Match:
+    node: ir.Node  # of the float graph
+    weights: Weights
+    stored: StoredLayer
+    channels: ChannelMap
+
+    @property
+    def weights_as_stored(self) -> Weights:
+        """What the stored layer's weights would be if they were not rounded."""
+        reads, offset, writes = self.channels.reads, self.channels.offset, self.channels.writes
+        weights = self.weights
+        if offset is not None:
+            weights = weights.with_bias(weights.bias + weights.scaled(offset).rows.sum(2).ravel())
+        return weights.scaled(reads, None if writes is None else 1 / writes)
+
+    @property
+    def weight_error(self) -> Weights:
+        """The layer that gives the error which rounding adds to the float layer's output."""
+        reads, offset, writes = self.channels.reads, self.channels.offset, self.channels.writes
+        real = self.stored.weights.scaled(None if reads is None else 1 / reads, writes)
+        if offset is not None:
+            real = real.with_bias(real.bias - real.scaled(offset).rows.sum(2).ravel())
+        return Weights(real.filters - self.weights.filters, real.bias - self.weights.bias)
+
+
+def match_layers(simplified: ir.Model, int8_model: ir.Model) -> tuple[list[Match], list[str]]:
+    """In the float graph's order, and the names of the integer layers that have no partner.
+
+    Layers of one shape are paired by the signs of their weights, which survive any rescaling.
+    """
+    floats = {n: w for n in simplified.graph if is_op(n, *LAYERS) and (w := Weights.of(n))}
+    stored, maps = stored_layers(int8_model), read_maps(int8_model.metadata_props)
+    groups: dict[tuple[int, ...], tuple[list[ir.Node], list[StoredLayer]]]
+    groups = defaultdict(lambda: ([], []))
+    for node, weights in floats.items():
+        groups[weights.rows.shape][0].append(node)
+    for layer in stored:
+        groups[layer.weights.rows.shape][1].append(layer)
+
+    found: dict[ir.Node, Match] = {}
+    for nodes, layers in filter(all, groups.values()):
+        score = _likeness([floats[node] for node in nodes], [layer.weights for layer in layers])
+        names = list(map(name_of, nodes)), [layer.name for layer in layers]
+        score += _SAME_NAME * np.equal.outer(*(np.array(side, object) for side in names))
+        places = (np.linspace(0, 1, len(side)) for side in names)
+        score -= _SAME_PLACE * np.abs(np.subtract.outer(*places))
+        for row, column in zip(*linear_sum_assignment(score, maximize=True), strict=True):
+            node, layer = nodes[row], layers[column]
+            layer = replace(layer, weights=_arranged_like(node, floats[node], layer.weights))
+            channels = _fitting(maps.get(layer.name, ChannelMap()), floats[node])
+            found[node] = Match(node, floats[node], layer, channels)
+    paired = {match.stored.name for match in found.values()}
+    unpaired = [layer.name for layer in stored if layer.name not in paired]
+    return [found[node] for node in floats if node in found], unpaired
+
+
+def _likeness(ours: Sequence[Weights], theirs: Sequence[Weights]) -> np.ndarray:
+    """From -1 to 1, for each pair."""
+    size = ours[0].filters.size
+    places = np.linspace(0, size - 1, min(size, _SIGNS_COMPARED)).astype(np.intp)
+    left, right = (np.sign([w.filters.flat[places] for w in side]) for side in (ours, theirs))
+    return np.nan_to_num(left @ right.T) / np.maximum(np.count_nonzero(right, axis=1), 1)
+
+
+def _arranged_like(node: ir.Node, ours: Weights, theirs: Weights) -> Weights:
+    """A dense layer after a feature map reads it channels first or last, as its format does."""
+    filters, source = theirs.filters.reshape(ours.filters.shape), node.inputs[0]
+    choices = [filters]
+    while source is not None and (maker := source.producer()) and is_op(maker, *RESHAPES):
+        source = maker.inputs[0]
+    sizes = list(source.shape or ())[1:] if source is not None else []
+    if filters.ndim == 3 and len(sizes) == 3:
+        for lead in (sizes[0], sizes[-1]):
+            if isinstance(lead, int) and lead > 1 and filters.shape[2] % lead == 0:
+                for split in ((lead, -1), (-1, lead)):
+                    swapped = filters.reshape(*filters.shape[:2], *split).swapaxes(2, 3)
+                    choices.append(swapped.reshape(filters.shape))
+    options = [replace(theirs, filters=choice) for choice in choices]
+    return options[int(_likeness([ours], options).argmax())]
+
+
+def _fitting(channels: ChannelMap, weights: Weights) -> ChannelMap:
+    """The map, unless the file was edited after it was made."""
+    groups, outputs, inputs = weights.filters.shape[:3]
+    ends = ((channels.reads, groups * inputs), (channels.writes, groups * outputs))
+    return channels if all(end is None or len(end) == n for end, n in ends) else ChannelMap()

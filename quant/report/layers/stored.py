@@ -1,0 +1,110 @@
+"""The integer layers of any tool's INT8 model, as real weights and the grids around them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from ....runtime.lowering.constants import constant
+from ...formats import runnable
+from ...formats.finishing import LAYERS, RESHAPES, encoding_in, has_integer_weights
+from ...graph import Builder, is_op, name_of, operand
+from ...passes import simplify
+from ...passes.activations import clamp_of
+from ...scheme.grid import Grid
+from ...weights import Weights
+
+_MOVES = (*RESHAPES, "Transpose", "Pad")
+_ROUNDINGS = ("QuantizeLinear", "DequantizeLinear")
+
+
+@dataclass(frozen=True)
+class StoredLayer:
+    name: str
+    weights: Weights
+    input_grid: Grid | None
+    output_grid: Grid | None
+
+
+def stored_layers(int8_model: ir.Model) -> list[StoredLayer]:
+    """In the arrangement that `simplify` gives a float model's, whatever the file's layout."""
+    model = runnable(int8_model)
+    grids = {
+        name_of(node): (_grid_before(node), _grid_after(node))
+        for node in model.graph
+        if is_op(node, *LAYERS) and _is_integer(node)
+    }
+    _dequantize(model)
+    layers = (node for node in simplify(model).graph if is_op(node, *LAYERS))
+    return [
+        StoredLayer(name_of(node), weights, *grids[name_of(node)])
+        for node in layers
+        if name_of(node) in grids and (weights := Weights.of(node))
+    ]
+
+
+def _is_integer(layer: ir.Node) -> bool:
+    """Some tools store float weights, with the rounding left to the graph."""
+    weights = operand(layer, 1)
+    maker = weights and weights.producer()
+    return has_integer_weights(layer) or (
+        is_op(maker, "DequantizeLinear") and constant(weights) is not None
+    )
+
+
+def _grid_before(layer: ir.Node) -> Grid | None:
+    node: ir.Node | None = layer
+    while node is not None and (node is layer or is_op(node, *_MOVES)):
+        source = operand(node, 0)
+        node = source and source.producer()
+    return _grid_of(node) if node is not None and is_op(node, "DequantizeLinear") else None
+
+
+def _grid_after(layer: ir.Node) -> Grid | None:
+    """None if a BatchNorm follows the rounding: the float layer's output is then another tensor."""
+    node = _next(layer)
+    while node is not None and (is_op(node, *_MOVES) or clamp_of(node) or _adds_a_bias(node)):
+        node = _next(node)
+    if node is None or not is_op(node, "QuantizeLinear"):
+        return None
+    reader = node
+    while reader is not None and is_op(reader, *_ROUNDINGS):
+        reader = _next(reader)
+    is_unfolded = reader is not None and (
+        is_op(reader, "BatchNormalization") or _adds_a_bias(reader)
+    )
+    return None if is_unfolded else _grid_of(node)
+
+
+def _next(node: ir.Node) -> ir.Node | None:
+    """Tools may give each reader a QuantizeLinear of its own."""
+    readers = node.successors()
+    is_one = len(readers) == 1 or (readers and all(is_op(r, "QuantizeLinear") for r in readers))
+    return readers[0] if is_one else None
+
+
+def _adds_a_bias(node: ir.Node) -> bool:
+    return is_op(node, "Add") and any(constant(value) is not None for value in node.inputs)
+
+
+def _grid_of(node: ir.Node) -> Grid | None:
+    encoding = encoding_in(node)
+    return Grid(np.float32(encoding[0]), encoding[1]) if encoding and encoding[0] > 0 else None
+
+
+def _dequantize(model: ir.Model) -> None:
+    """Makes quantized constants real, and takes out the rounding of everything else."""
+    builder = Builder(model.graph)
+    for node in [node for node in model.graph if is_op(node, "DequantizeLinear")]:
+        result, codes = node.outputs[0], node.inputs[0]
+        maker = codes and codes.producer()
+        if (array := constant(result)) is not None:
+            real = builder.constant(array, name_of(result))
+        elif maker is not None and is_op(maker, "QuantizeLinear"):
+            real = maker.inputs[0]
+        else:
+            continue
+        for reader, index in tuple(result.uses()):
+            reader.replace_input_with(index, real)
+    common.RemoveUnusedNodesPass()(model)

@@ -1,0 +1,137 @@
+"""One row for each integer layer, the worst first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....runtime.native_runner import LayerTime
+from ...graph import name_of
+from ...scheme.grid import TOP
+from .attribution import Attribution
+from .matching import Match
+from .sites import Rounding, Site
+
+# Weights this far from the float ones were rescaled if a factor per channel brings them this near.
+_FAR_DB, _NEAR_DB = 22, 26
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A rounded tensor, with each channel divided by its factor as the file stores it."""
+
+    tensor: str
+    sqnr_db: float | None
+    clipped: float  # percent of its values
+    range: tuple[float, float]  # of the grid
+    observed: tuple[float, float]
+    channel_spread: float | None  # how many times as far as the median channel the widest reaches
+    histogram_range: tuple[float, float]
+    histogram: Sequence[int]  # without exact zeros; the outer bins hold all that lies beyond
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Shares are percent of the error at the model's outputs. None was not measured."""
+
+    name: str
+    op_type: str
+    position: int
+    weight_sqnr_db: float | None
+    channels: int
+    dead_channels: int
+    error_share: float | None
+    weight_share: float | None
+    activation_share: float | None
+    activation: Activation | None  # of the tensors that count towards it, the costliest
+    macs: int | None
+    time_ms: float | None
+
+
+def layer_table(
+    found: Attribution, times: Sequence[LayerTime], dead_channels: Mapping[str, int]
+) -> list[Layer]:
+    """`dead_channels` are those that calibration counted, for the layers that it names."""
+    costs, seconds, owned = found.costs, defaultdict(float), defaultdict(list)
+    for step in times:
+        seconds[step.name] += step.seconds
+    for site in found.sites:
+        if site.tensor in costs.roundings:
+            owned[site.owner].append(site)
+    comparable, total = not rescaled_layers(found.matches), costs.total
+
+    def share(cost: float) -> float | None:
+        return 100 * cost / total if comparable and total else None
+
+    def row(position: int, match: Match) -> Layer:
+        name, sites, filters = name_of(match.node), owned[match.node], match.stored.weights.rows
+        of_tensors = sum(costs.tensors[site.tensor] for site in sites)
+        worst = max(sites, key=lambda site: costs.tensors[site.tensor], default=None)
+        shown = worst if comparable else None
+        time = seconds.get(match.stored.name)
+        return Layer(
+            name=name,
+            op_type=match.node.op_type,
+            position=position,
+            weight_sqnr_db=_sqnr(match.weights_as_stored.filters, match.stored.weights.filters),
+            channels=len(match.weights.bias),
+            dead_channels=dead_channels.get(name, int((~filters.any(axis=2)).sum())),
+            error_share=share(costs.weights[name] + of_tensors),
+            weight_share=share(costs.weights[name]),
+            activation_share=share(of_tensors),
+            activation=shown and _activation(shown, costs.roundings[shown.tensor]),
+            macs=costs.macs.get(name),
+            time_ms=None if time is None else 1000 * time,
+        )
+
+    rows = [row(position, match) for position, match in enumerate(found.matches)]
+    return sorted(rows, key=lambda layer: -(layer.error_share or 0))
+
+
+def rescaled_layers(matches: Sequence[Match]) -> int:
+    """How many layers another tool has equalised, if so many that no layer can be judged."""
+    pairs = ((match.weights_as_stored.filters, match.stored.weights.filters) for match in matches)
+    count = sum(
+        (_sqnr(exact, stored) or math.inf) < _FAR_DB
+        and (_sqnr(_rescaled(exact, stored), stored) or math.inf) > _NEAR_DB
+        for exact, stored in pairs
+    )
+    return count if count >= max(2, len(matches) / 4) else 0
+
+
+def _rescaled(exact: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """`exact`, with the factor on each output and on each input that brings it nearest."""
+    taps = tuple(range(3, exact.ndim))
+    for across in (1, 2) * 4:
+        parts = (exact * stored, exact * exact)
+        shared, own = (part.sum((across, *taps), keepdims=True) for part in parts)
+        exact = exact * (shared / (own + 1e-30))
+    return exact
+
+
+def _sqnr(exact: np.ndarray, stored: np.ndarray) -> float | None:
+    parts = (exact, exact - stored)
+    return _decibels(*(float(np.square(part).sum(dtype=np.float64)) for part in parts))
+
+
+def _activation(site: Site, rounding: Rounding) -> Activation:
+    scale, zero_point = float(site.grid.scale), site.grid.zero_point
+    reaches = np.maximum(-rounding.low, rounding.high)
+    reaches = reaches[reaches > 0]
+    return Activation(
+        tensor=site.tensor,
+        sqnr_db=_decibels(rounding.signal, rounding.noise),
+        clipped=100 * rounding.clipped / rounding.values,
+        range=(scale * -zero_point, scale * (TOP - zero_point)),
+        observed=(float(rounding.low.min()), float(rounding.high.max())),
+        channel_spread=float(reaches.max() / np.median(reaches)) if len(reaches) > 1 else None,
+        histogram_range=site.bin_edges,
+        histogram=rounding.counts.tolist(),
+    )
+
+
+def _decibels(signal: float, noise: float) -> float | None:
+    """None where nothing was lost, or nothing was there to lose."""
+    return 10 * math.log10(signal / noise) if 0 < signal < math.inf > noise > 0 else None

@@ -1,0 +1,76 @@
+"""The report as one HTML file that needs nothing else."""
+
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from . import plots, text, words
+from .verdict import verdict
+
+if TYPE_CHECKING:
+    from .record import Report
+
+_STATUS_ORDER = ("warning", "not checked", "passed")
+_WARNINGS_SHOWN = 100
+
+
+def page(report: "Report") -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__ or ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: words.printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(
+        figure=_figure,
+        size=words.byte_size,
+        counted=words.counted,
+        file_name=_file_name,
+        class_name=_namer(report),
+        sentence=lambda line: line[:1].upper() + line[1:],
+    )
+    checks = sorted(report.checks, key=lambda check: _STATUS_ORDER.index(check.status))
+    explained = {f"{check.finding} {check.next_step}" for check in checks}
+    others = [warning for warning in report.warnings if warning not in explained]
+    return environment.get_template("report.html").render(
+        report=report,
+        verdict=list(verdict(report)),
+        tone=_tone(report),
+        checks=checks,
+        warnings=others[:_WARNINGS_SHOWN],
+        more_warnings=max(len(others) - _WARNINGS_SHOWN, 0),
+        scoring=list(text.scoring_lines(report.scoring)),
+        budget=list(text.budget_lines(report.budget)),
+        set_up=[
+            *text.set_up_rows(report),
+            ("Left in float", text.float_op_lines(report.float_ops)),
+        ],
+        plots=plots,
+    )
+
+
+def _tone(report: "Report") -> str:
+    """Whether a loss is acceptable is for the reader to say, unless they gave a budget."""
+    if report.budget:
+        return "good" if report.budget.met else "bad"
+    accuracy = report.accuracy
+    if accuracy and accuracy.distinguishable and accuracy.drop > 0:
+        return "bad"
+    is_warned = any(check.status == "warning" for check in report.checks)
+    return "good" if accuracy and not is_warned else "plain"
+
+
+def _figure(value: float | None, form: str, unit: str = "") -> str:
+    return "\N{EN DASH}" if value is None else f"{value:{form}}{unit}"
+
+
+def _file_name(path: str | None) -> str:
+    return PurePath(path).name if path else "the model"
+
+
+def _namer(report: "Report") -> Callable[[int], str]:
+    return lambda index: report.class_names.get(index, f"class {index}")

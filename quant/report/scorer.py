@@ -1,0 +1,98 @@
+"""Runs samples through the float model and any number of quantized ones."""
+
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+from tqdm import tqdm
+
+from ...calib.workers import Portable, Workers
+from ...datasets import Sample
+from ...datasets.dataset import Dataset
+from ...datasets.sources import Feeder
+from ...runtime import available_isas
+from .comparison import Comparison
+from .metric import MetricFunction
+from .pictures import Camera
+from .sides import Arrays, FloatSide, Int8Side
+
+_Task = tuple[Sample, Arrays | None]  # with the float outputs, if they are known
+_Outputs = tuple[Arrays, Arrays]
+
+
+@dataclass(frozen=True)
+class Pool:
+    samples: Iterable[Sample]
+    count: int | None
+    are_images: bool
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        return cls(dataset, dataset.count, dataset.holds_images)
+
+
+def class_names(feeder: Feeder, dataset: Dataset) -> dict[int, str]:
+    """Those of the model or of --classes, or else the data's own words for its labels."""
+    listed = feeder.classes.names if feeder.classes else ()
+    return dict(enumerate(listed)) or dataset.class_names
+
+
+@dataclass
+class Scorer:
+    """Without a `cluster`, samples run here, one at a time on all of `floats.threads`.
+
+    Float outputs of up to `memory` bytes in all are kept, for the next model's turn.
+    """
+
+    floats: FloatSide
+    feeder: Feeder
+    metric: MetricFunction | None = None
+    cluster: Workers | None = None
+    progress: bool = False
+    memory: int = 0
+    calibrated_on: Container[bytes] | None = None  # fingerprints, where they are known
+    _known: dict[str, Arrays] = field(default_factory=dict)
+
+    def compare(self, int8: Int8Side, pool: Pool) -> Comparison:
+        classes = self.feeder.classes.count if self.feeder.classes else None
+        camera = Camera(self.feeder.preprocessing if pool.are_images else None)
+        comparison = Comparison(self.floats.model, classes, camera, self.metric, self.calibrated_on)
+        waiting: deque[Sample] = deque()
+
+        def task(sample: Sample) -> _Task:
+            waiting.append(sample)
+            return sample, self._known.get(sample.name)
+
+        results = self._run(int8, map(task, pool.samples))
+        hidden = None if self.progress else True  # None shows the bar on a terminal only
+        with tqdm(results, "scoring", pool.count, False, unit="image", disable=hidden) as bar:
+            for wanted, got in bar:
+                sample = waiting.popleft()
+                self._remember(sample, wanted)
+                comparison.add(sample, wanted, got)
+        return comparison
+
+    def _run(self, int8: Int8Side, tasks: Iterable[_Task]) -> Iterator[_Outputs]:
+        if self.cluster is None:
+            return map(partial(_run_both, self.floats, int8), tasks)
+        isa = None if int8.session.isa in available_isas() else int8.session.isa
+        job = partial(_runner, Portable(self.floats.model), Portable(int8.model), isa)
+        return self.cluster.map(job, tasks)
+
+    def _remember(self, sample: Sample, wanted: Arrays) -> None:
+        size = sum(array.nbytes for array in wanted.values())
+        if size < self.memory and sample.name not in self._known:
+            self._known[sample.name] = wanted
+            self.memory -= size
+
+
+def _runner(floats: Portable, int8: Portable, isa: str | None) -> Callable[[_Task], _Outputs]:
+    side = FloatSide(floats.model, threads=1)
+    return partial(_run_both, side, Int8Side(side, int8.model, isa))
+
+
+def _run_both(floats: FloatSide, int8: Int8Side, task: _Task) -> _Outputs:
+    sample, known = task
+    return known or floats.run(sample), int8.run(sample)

@@ -1,0 +1,93 @@
+"""How each written layer's channels relate to the float model's, as kept in a file's metadata.
+
+Equalisation and the pixel grid rescale channels. From the weights alone, a report could not tell
+that from damage.
+"""
+
+import base64
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...runtime import ModelError
+from ..graph import name_of
+from .equalise import Factors
+from .partition import Partition
+from .pixel_grid import PIXELS_KEY
+from .site_cost import STEPS_PER_OCTAVE
+
+MAPS_KEY = "eightfold.channel_maps"
+_MOST_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class ChannelMap:
+    """float input = reads * stored input + offset, and float output = writes * stored output.
+
+    Each is per channel, or None for no change. Only a layer that reads pixels has an offset.
+    """
+
+    reads: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    writes: np.ndarray | None = None
+
+
+def stored_maps(parts: Partition, factors: Factors) -> dict[str, str]:
+    """The metadata for a plan's factors, which is empty if nothing was rescaled."""
+    layers = {}
+    for layer in parts.layers:
+        ends = {"reads": layer.inputs[0], "writes": parts.result_of(layer)}
+        entry: dict[str, Any] = {
+            end: np.rint(np.log2(factors[value]) * STEPS_PER_OCTAVE).astype(int).tolist()
+            for end, value in ends.items()
+            if value in factors
+        }
+        if PIXELS_KEY in layer.meta:
+            entry["pixels"] = [np.float32(part).tolist() for part in layer.meta[PIXELS_KEY]]
+        if entry:
+            layers[name_of(layer)] = entry
+    text = json.dumps(
+        {"steps_per_octave": STEPS_PER_OCTAVE, "layers": layers}, separators=(",", ":")
+    )
+    return {MAPS_KEY: base64.b64encode(zlib.compress(text.encode(), 9)).decode()} if layers else {}
+
+
+def read_maps(metadata: Mapping[str, str]) -> dict[str, ChannelMap]:
+    """By layer name. Other tools' files have none."""
+    if MAPS_KEY not in metadata:
+        return {}
+    try:
+        packed = base64.b64decode(metadata[MAPS_KEY])
+        stored = json.loads(zlib.decompressobj().decompress(packed, _MOST_BYTES))
+        steps = float(stored["steps_per_octave"])
+        with np.errstate(all="raise"):
+            return {name: _map_of(entry, steps) for name, entry in stored["layers"].items()}
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+        zlib.error,
+    ) as error:
+        raise ModelError(
+            f"the model's metadata '{MAPS_KEY}' is damaged. Quantize it again."
+        ) from error
+
+
+def _map_of(entry: Mapping[str, Any], steps_per_octave: float) -> ChannelMap:
+    reads, writes = (
+        np.exp2(np.array(entry[end], np.float32).ravel() / steps_per_octave)
+        if end in entry
+        else None
+        for end in ("reads", "writes")
+    )
+    if "pixels" not in entry:
+        return ChannelMap(reads, None, writes)
+    level, offset = np.array(entry["pixels"], np.float32).reshape(2, -1)
+    return ChannelMap(level, offset, writes)

@@ -1,0 +1,133 @@
+"""`max_drop`, from the samples to the file."""
+
+import json
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from eightfold.datasets import DataError
+from eightfold.quant import load_model, quantize, save_model
+from eightfold.quant.cli import main
+from eightfold.runtime import FloatExecutor, Session
+from support import damage
+from support.float_networks import FloatBuilder
+
+WHOLE, samples = damage.classifier()
+MODEL = damage.with_outlier_weights(WHOLE, "fourth", feeder="third")
+CALIBRATION, TEST = samples(30), samples(120, seed=1)
+
+
+def answers(runner):
+    return np.array([next(iter(runner.run(x).values())).argmax() for x in TEST])
+
+
+LABELS = answers(FloatExecutor(MODEL))
+
+
+def float_layers(model):
+    return [node.name for node in Session(model).float_nodes if node.name in damage.LAYERS]
+
+
+@pytest.mark.parametrize(("effort", "output"), [("fast", "net.xml"), ("default", "net.onnx")])
+def test_the_damaged_layer_comes_first_and_is_repaired_alone(tmp_path, effort, output):
+    before = quantize(MODEL, CALIBRATION, zip(TEST, LABELS, strict=True), effort=effort).report
+    assert before.layers[0].name == "fourth" and before.accuracy.drop > 20
+
+    labelled, path = zip(TEST, LABELS, strict=True), tmp_path / output
+    report = quantize(MODEL, CALIBRATION, labelled, effort=effort, output=path, max_drop=15).report
+    budget = report.budget
+    assert (budget.met, budget.float_nodes, budget.measure) == (True, ["fourth"], "points of top-1")
+    assert (budget.searched_samples, budget.unseen_samples, budget.confirmations) == (60, 60, 1)
+    assert report.accuracy.drop == pytest.approx((budget.searched_drop + budget.unseen_drop) / 2)
+    assert float_layers(load_model(path)) == ["fourth"]
+    assert "budget" in next(op.reason for op in report.float_ops if op.name == "fourth")
+
+
+def test_without_labels_or_eval_changed_answers_are_confirmed_on_samples_held_back():
+    result = quantize(MODEL, samples(96), effort="fast", max_drop=15)
+    budget = result.report.budget
+    assert (budget.measure, budget.float_nodes) == ("percent of answers changed", ["fourth"])
+    assert budget.searched_samples + budget.unseen_samples == 96
+    assert budget.unseen_samples == result.report.calibration.held_back
+    assert np.mean(answers(Session(result.model)) != LABELS) < 0.15
+
+
+def test_a_tensor_with_an_outlier_channel_takes_the_layers_on_both_sides():
+    model = damage.with_outlier_channel(WHOLE, "third", "fourth")
+    result = quantize(model, CALIBRATION, TEST, effort="fast", max_drop=8)
+    assert float_layers(result.model) == ["third", "fourth"]
+
+
+def test_a_model_within_its_budget_is_the_one_made_without_any():
+    plain, bounded = (quantize(WHOLE, CALIBRATION, TEST, max_drop=d) for d in (None, 20))
+    assert ir.to_proto(plain.model) == ir.to_proto(bounded.model)
+    assert (bounded.report.budget.met, bounded.report.budget.unseen_samples) == (True, 120)
+
+
+@pytest.mark.parametrize(
+    ("ending", "measure"),
+    [("Sigmoid", "points of IoU with the float model"), (None, "percent of relative RMS error")],
+)
+def test_masks_and_other_outputs_have_measures_of_their_own(ending, measure):
+    b = FloatBuilder()
+    x = b.layer(b.layer(b.image(), 3, 16, 3, then="Relu"), 16, 16, 3, then="Relu")
+    model = b.model(b.layer(x, 16, 1, then=ending))
+    layers = [node for node in model.graph if node.op_type == "Conv"]
+    layers[0].name, layers[1].name = "before", "damaged"
+    model = damage.with_outlier_weights(model, "damaged", feeder="before")
+    test = b.samples(10, seed=1)
+    result = quantize(model, b.samples(20), test, effort="fast", max_drop=6)
+    budget = result.report.budget
+    assert (budget.measure, budget.met, budget.float_nodes) == (measure, True, ["damaged"])
+    wanted, got = (
+        np.array([next(iter(runner.run(x).values())) for x in test[1::2]])
+        for runner in (FloatExecutor(model), Session(result.model))
+    )
+    iou = np.sum((wanted > 0.5) & (got > 0.5)) / max(np.sum((wanted > 0.5) | (got > 0.5)), 1)
+    lost = 1 - iou if ending else np.linalg.norm(wanted - got) / np.linalg.norm(wanted)
+    assert budget.unseen_drop == pytest.approx(100 * lost, rel=1e-3)
+
+
+def test_the_users_metric_is_what_the_budget_counts():
+    def right_answers(outputs, samples):
+        scores = (next(iter(found.values())) for found in outputs)
+        return np.mean([y.argmax() == s.label for y, s in zip(scores, samples, strict=True)])
+
+    labelled = zip(TEST, LABELS, strict=True)
+    report = quantize(
+        MODEL, CALIBRATION, labelled, effort="fast", max_drop=0.08, metric=right_answers
+    ).report
+    assert (report.budget.measure, report.budget.float_nodes) == (
+        "loss of right_answers",
+        ["fourth"],
+    )
+    assert report.metric.float_score == 1
+    assert report.metric.drop == pytest.approx(report.accuracy.drop / 100)
+
+
+@pytest.mark.parametrize("score", [None, float("nan"), "high", np.ones(3)])
+def test_a_metric_must_give_one_number(score):
+    with pytest.raises(DataError, match="Return one finite number"):
+        quantize(WHOLE, CALIBRATION[:2], TEST[:2], effort="fast", metric=lambda *_: score)
+
+
+def test_too_few_samples_to_confirm_on_are_refused():
+    with pytest.raises(DataError, match="too few samples to confirm"):
+        quantize(WHOLE, CALIBRATION[:10], effort="fast", max_drop=1)
+
+
+def test_a_budget_out_of_reach_keeps_the_best_model_states_the_gap_and_exits_1(tmp_path, capsys):
+    model = MODEL.clone()
+    model.graph.outputs.append(damage.node_named(model, "fourth").outputs[0])
+    save_model(model, tmp_path / "net.onnx")
+    np.save(tmp_path / "x.npy", np.concatenate([next(iter(x.values())) for x in CALIBRATION]))
+    arguments = [tmp_path / "net.onnx", "--calib", tmp_path / "x.npy", "--effort", "fast"]
+    arguments += ["--max-drop", "0", "--report", tmp_path / "report.json"]
+    assert main(["quantize", *map(str, arguments)]) == 1
+
+    budget = json.loads((tmp_path / "report.json").read_text())["budget"]
+    assert not budget["met"] and 0 < budget["drop"] < 3 and budget["trials"] <= 6
+    assert f"missed by {budget['drop']:.3g}" in capsys.readouterr().out
+    kept = float_layers(load_model(tmp_path / "net.int8.onnx"))
+    assert "fourth" in kept and len(kept) < len(damage.LAYERS)
