@@ -8,13 +8,12 @@ import argparse
 import functools
 import os
 import shutil
-import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
+from processes import cost_of
 from threadpoolctl import threadpool_limits
 
 from eightfold.datasets import Sample
@@ -55,16 +54,6 @@ def calibration_images(count: int) -> list[Path]:
     return [paths[number * len(paths) // count] for number in range(count)]
 
 
-def seconds_and_megabytes(command: Sequence[object]) -> tuple[float, float]:
-    start = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(list(map(str, command)), **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
-
-
 class Bench:
     """One model's files, each made when it is first asked for."""
 
@@ -91,7 +80,7 @@ class Bench:
     def ours(self, effort: str = "default", images: int = IMAGES, suffix: str = ".xml") -> Path:
         written = self.work / f"{self.name}.{effort}{images}.xml"
         if not written.exists():
-            seconds_and_megabytes(self.our_command(written, effort, images))
+            cost_of(self.our_command(written, effort, images))
         if not written.with_suffix(suffix).exists():
             save_model(load_model(written), written.with_suffix(suffix))
         return written.with_suffix(suffix)
@@ -99,7 +88,7 @@ class Bench:
     def peer(self, peer: str) -> Path:
         path = self.work / f"{self.name}.{peer}.{'xml' if 'nncf' in peer else 'onnx'}"
         if not path.exists():
-            seconds_and_megabytes(self.peer_command(peer))
+            cost_of(self.peer_command(peer))
         return path
 
     def ablated(self, step: str) -> Path:
@@ -188,7 +177,7 @@ def cost_table() -> Rows:
         command = (
             bench.our_command(target, effort, IMAGES) if effort else bench.peer_command("nncf")
         )
-        return "{:.1f} s, {:.0f} MB".format(*seconds_and_megabytes(command))
+        return "{:.1f} s, {:.0f} MB".format(*cost_of(command))
 
     runs = {"NNCF": None, "`fast`": "fast", "`default`": "default"}
     runs |= {"NNCF again": None, "`fast` again": "fast"}
