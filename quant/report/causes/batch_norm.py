@@ -10,11 +10,11 @@ from ...graph import constant_of, name_of, operand
 from .sampling import channel_rows, rms
 from .scalings import OTHER_MAGNITUDE, PHOTO_BRIGHTNESS, PHOTO_CONTRAST, Scaling
 from .subject import Feed, Run, Subject
-from .verdict import Verdict
+from .verdict import Verdict, figure
 
 # A distance of 1 is twice the contrast, or a quarter of the way from black to white. The two
 # closest conventions, ImageNet's and -1 to 1, are 1.2 apart.
-_CLOSE, _FAR = 0.7, 3
+_MATCH, _CLOSE, _FAR = 0.5, 0.7, 3
 _QUARTER = 64
 _SAMPLES, _SAMPLES_PER_ALTERNATIVE = 32, 8
 _CHANCE = 0.003  # that made-up statistics pass for measured ones
@@ -39,16 +39,21 @@ class Tone:
 
     brightness: float
     contrast: float
+    leeway: float = 1  # the contrast may be up to this many times as much
 
     def __str__(self) -> str:
-        return f"mean {self.brightness:,.0f} and spread {self.contrast:,.{self.contrast < 10:d}f}"
+        return f"mean {round(self.brightness):,} and spread {figure(self.contrast)}"
 
     def in_pixels(self, scaling: Scaling) -> "Tone":
-        return Tone(scaling.pixel(self.brightness), self.contrast * scaling.step)
+        return Tone(scaling.pixel(self.brightness), self.contrast * scaling.step, self.leeway)
 
     def distance(self, other: "Tone") -> float:
         octaves = math.log2(self.contrast / other.contrast)
         return math.hypot((self.brightness - other.brightness) / _QUARTER, octaves)
+
+    def distance_from_photos(self) -> float:
+        contrast = min(max(self.contrast, PHOTO_CONTRAST), self.contrast * self.leeway)
+        return Tone(self.brightness, contrast).distance(_PHOTOS)
 
 
 _PHOTOS = Tone(PHOTO_BRIGHTNESS, PHOTO_CONTRAST)
@@ -115,11 +120,12 @@ def _tones(subject: Subject, norm: _Norm) -> tuple[Tone, Tone] | None:
     following = np.abs(to_grey[:, 0]) / then
     followers = np.argsort(-following)[: max(len(following) // 4, 2)]
     ratio = np.median(then[followers] / now[followers])
-    # The first overstates it for grainy samples, the second where no filter is a plain blur.
-    contrast = min(ratio * rms(given.spread), 1 / following.max())
-    if not (0 < contrast < np.inf and ratio < np.inf and following.max() * contrast > 0.25):
+    ceiling = 1 / following.max()  # exact if that filter is a plain blur
+    contrast = min(ratio * rms(given.spread), ceiling)  # exact if the samples have the same grain
+    if not (0 < contrast < np.inf and ratio < np.inf and ceiling < 4 * contrast):
         return None  # filters that see only edges say nothing of brightness
-    return Tone(colour.mean(), contrast), Tone(given.mean.mean(), contrast / ratio)
+    trained = Tone(colour.mean(), contrast, ceiling / contrast)
+    return trained, Tone(given.mean.mean(), contrast / ratio)
 
 
 def _solve(slopes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -137,23 +143,31 @@ def _compare_tones(
         f"{implied}, out of 255. The samples have {samples}."
     )
     if implied.distance(samples) < _CLOSE:
-        covered = "That rules out the other usual scalings, but not a small error in mean or std."
+        covered = "They agree, though an error below 45 in mean or 60% in std may not show."
         return Verdict("passed", f"{figures} {covered}")
 
     def misfit(other: Scaling) -> float:
-        return min(map(trained.in_pixels(other).distance, (samples, _PHOTOS)))
+        tone = trained.in_pixels(other)
+        return min(tone.distance(samples), tone.distance_from_photos())
+
+    def matches(other: Scaling) -> bool:
+        tone = trained.in_pixels(other)
+        if tone.distance(samples) < _MATCH:
+            return True
+        # No pixels have a spread above 128, so then the samples need not bear it out.
+        ceiling = Tone(tone.brightness, tone.contrast * tone.leeway)
+        return implied.contrast > 128 and ceiling.distance(_PHOTOS) < _MATCH
 
     # Dark or faded samples differ from the training set too, but leave what is implied ordinary.
-    if misfit(scaling) >= _CLOSE:
-        fitting = [
-            s for s in subject.alternatives if trained.in_pixels(s).distance(samples) < _CLOSE
-        ]
-        if fitting and misfit(fitting[0]) < misfit(scaling) / 2:
-            return Verdict("warning", figures, fitting[0], fitting[1:])
-        if misfit(scaling) > _FAR or not -_QUARTER / 4 < implied.brightness < 255 + _QUARTER / 4:
-            nearest = min(subject.alternatives, key=misfit)
-            solved = _solved(scaling, trained, samples)
-            return Verdict("warning", figures, nearest if misfit(nearest) < 2 * _CLOSE else solved)
+    stated = any(other.stated and other.flags == scaling.flags for other in subject.alternatives)
+    fitting = list(filter(matches, subject.alternatives))
+    if fitting and not stated and misfit(scaling) > max(_CLOSE, 2 * misfit(fitting[0])):
+        return Verdict("warning", figures, fitting[0], fitting[1:])
+    beyond_black_or_white = max(-implied.brightness, implied.brightness - 255) > _QUARTER / 4
+    if misfit(scaling) > _FAR or (beyond_black_or_white and misfit(scaling) > _CLOSE):
+        nearest = min(subject.alternatives, key=misfit)
+        solved = _solved(scaling, trained, samples)
+        return Verdict("warning", figures, nearest if misfit(nearest) < 2 * _CLOSE else solved)
     unsure = "Samples unlike the training images would explain that as well as a wrong mean or std."
     return Verdict("not checked", f"{figures} {unsure}")
 
@@ -174,7 +188,7 @@ def _compare_directly(subject: Subject, norm: _Norm) -> Verdict | None:
         return float(np.median(np.hypot(shift, np.log2(moments.spread / stored.spread))))
 
     ratio = float(np.median(seen.spread / stored.spread))
-    figures = f"The input of BatchNorm '{norm.name}' has {ratio:,.3g} times its spread in training."
+    figures = f"BatchNorm '{norm.name}' sees {figure(ratio)} times the spread of its training."
     if misfit(seen) < _CLOSE / 2 and _spreads_follow(stored.spread, seen.spread):
         return Verdict("passed", f"{figures} A small error in mean or std would not show.")
     if 1 / OTHER_MAGNITUDE < ratio < OTHER_MAGNITUDE:

@@ -15,7 +15,7 @@ from .layers import evens_out_scale, last_layers, logits_of
 from .sampling import rms
 from .scalings import Scaling
 from .subject import Run, Subject
-from .verdict import Verdict
+from .verdict import Verdict, figure
 
 _SAMPLES_TO_CONFIRM, _SAMPLES_TO_RANK = 2, 8
 _OVERBLOWN = 24  # as a difference of logits, odds of 10^10
@@ -45,15 +45,15 @@ class Ending:
             return rms([rms(y - rest) for y, rest in zip(scores, at_rest, strict=True)])
 
         moved = movement(1)
-        figure = f"The samples move the final scores by {moved:.3g}"
+        said = f"The samples move the final scores by {figure(moved)}"
         # Scores that are rightly large, such as coordinates, are large for an input of 0 too.
         if moved > max(_OVERBLOWN, 4 * max(map(rms, at_rest))) and not self._may_make_images():
-            return f"{figure}, where a few units are usual."
+            return f"{said}, where a few units are usual."
         # A network that is right for pixels all but ignores unit-sized input.
         if not evens_out_scale(self._scores) and (
             (lessened := movement(_TO_UNIT_SIZE)) > max(moved / 4, _SLIGHT)
         ):
-            return f"{figure}, and still by {lessened:.3g} when divided by {_TO_UNIT_SIZE}."
+            return f"{said}, and still by {figure(lessened)} when divided by {_TO_UNIT_SIZE}."
         return None
 
     def warning(self, finding: str, candidates: Sequence[Scaling]) -> Verdict:
@@ -85,7 +85,7 @@ class Ending:
 def _may_be_image(output: ir.Value) -> bool:
     spec = InputSpec("", shape_of(output), np.dtype(np.float32))
     bounded = final_operator(output) in ("Sigmoid", "Softmax")
-    return not bounded and (spec.shape is None or spec.layout is not None)
+    return not bounded and (spec.shape is None or len(spec.layout or "") == 4)
 
 
 def _entropy(shares: np.ndarray) -> np.ndarray:

@@ -21,6 +21,7 @@ from .verdict import Verdict
 
 _NAME = "preprocessing"
 _LEAST_CONTRAST = 2  # in pixel values
+_SAMPLES = 8
 
 
 def check_preprocessing(
@@ -33,7 +34,7 @@ def check_preprocessing(
     try:
         with np.errstate(all="ignore"):
             verdict = _judge(subject)
-    except ModelError as error:
+    except (ModelError, np.linalg.LinAlgError) as error:  # the second for values not finite
         reason = str(error).splitlines()[0]
         return Check(_NAME, "not checked", f"The model could not be examined: {reason}")
     finding = verdict.finding
@@ -88,12 +89,10 @@ def _stated(model: ir.Model, spec: InputSpec, used: Scaling) -> list[Scaling]:
 
 
 def _judge(subject: Subject) -> Verdict:
-    rows = [channel_rows(x.reshape(1, -1), 0) for _, x in subject.feeds(len(subject.samples))]
-    least = _LEAST_CONTRAST / subject.scaling.step if subject.scaling else 0
-    if not max(row.std() for row in rows) > least:
-        return Verdict(
-            "not checked", "The samples are blank, so the responses to them say nothing."
-        )
+    if subject.scaling:
+        rows = (channel_rows(x, subject.channel_axis) for _, x in subject.feeds(_SAMPLES))
+        if max(row.std(axis=1).max() for row in rows) * subject.scaling.step < _LEAST_CONTRAST:
+            return Verdict("not checked", "The samples are blank, so they show nothing.")
     start = next(value for value in subject.model.graph.inputs if value.name == subject.input)
     opening = opening_of(subject.model, start)
     verdict = opening.norm and judge_by_batch_norm(subject, opening.norm, opening.norm_is_linear)

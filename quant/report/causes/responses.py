@@ -11,7 +11,7 @@ from .layers import Opening
 from .sampling import channel_rows, rms
 from .scalings import OTHER_MAGNITUDE, PHOTO_CONTRAST, Scaling
 from .subject import Subject
-from .verdict import Verdict
+from .verdict import Verdict, figure
 
 _SAMPLES = 8
 _SATURATED = 24  # four times the whole range of a Relu6
@@ -31,7 +31,8 @@ def judge_by_responses(subject: Subject, scaling: Scaling, opening: Opening) -> 
         contrasts.append(rms(feed[1] - plain[1]) * scaling.step)
     response = rms(responses)
     figures = (
-        f"The first layer's response to the samples is {response:.3g}, beside biases of {bias:.3g}."
+        f"The first layer's response to the samples is {figure(response)}, "
+        f"beside biases of {figure(bias)}."
     )
     smaller = [s for s in subject.alternatives if s.step > OTHER_MAGNITUDE * scaling.step]
     larger = [s for s in subject.alternatives if s.step * OTHER_MAGNITUDE < scaling.step]

@@ -13,3 +13,8 @@ class Verdict:
     finding: str
     likely: Scaling | None = None
     possible: Sequence[Scaling] = ()  # others that the evidence does not rule out
+
+
+def figure(value: float) -> str:
+    """Two digits, or all the whole ones."""
+    return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.2g}"

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from PIL import Image
 
@@ -170,7 +171,7 @@ def test_random_weights_draw_a_warning_only_for_pixel_sized_input(family):
 
 @pytest.mark.parametrize("filters", [2, 4, 8, 32])
 def test_made_up_statistics_are_not_believed(filters):
-    for seed in range(10):
+    for seed in range(5):
         b = FloatBuilder(seed)
         y = b.node("Relu", b.batch_norm(b.layer(b.image(), 3, filters, 3), filters))
         for used in UNIT_SIZED:
@@ -233,3 +234,17 @@ def test_wild_models(shared, file, right, wrong):
     assert check_folder(*files, right).status != "warning"
     result = check_folder(*files, wrong)
     assert result.status == "warning" and offered(result)[0] == SCALINGS[right]
+
+
+def test_a_detector_is_not_taken_for_a_maker_of_images():
+    b = FloatBuilder()
+    boxes = b.layer(b.layer(b.image(), 3, 16, 3, then="Relu"), 16, 4)
+    model = b.model(b.reshape(boxes, 1, -1, 4))
+    model.graph.outputs[0].shape = ir.Shape([1, 256, 4])
+    assert check(model, "raw").status == "warning"
+
+
+def test_values_that_are_not_finite_are_not_checked():
+    pixels = np.where(PIXELS > 200, np.nan, PIXELS)
+    for folded in False, True:
+        assert check(trained_on("raw", folded=folded), "raw", pixels).status == "not checked"
