@@ -1,6 +1,7 @@
 # The native core, which needs no Python. tests/runtime/native builds it on its own.
-if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  message(FATAL_ERROR "eightfold's kernels use vector extensions: build with gcc or clang.")
+# clang-cl would ignore the flags below, and then round differently.
+if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(FATAL_ERROR "eightfold's kernels use vector extensions: build with g++ or clang++.")
 endif()
 option(EIGHTFOLD_AVXVNNI_AS_EVEX "Test the AVX-VNNI kernels on a CPU with AVX-512 VNNI" OFF)
 
@@ -23,8 +24,14 @@ function(add_isa name)
   set_source_files_properties(isa/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN};${quiet}")
 endfunction()
 
+# The compiler is asked, as isa/registry.cpp does. CMAKE_SYSTEM_PROCESSOR would be wrong for a 32-bit
+# system on a 64-bit kernel, and for a Mac that builds for the other architecture.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" EIGHTFOLD_FOR_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" EIGHTFOLD_FOR_ARM64)
+
 add_isa(portable)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+if(EIGHTFOLD_FOR_X86_64)
   set(avx2 -mavx2 -mfma)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_isa(avx2 ${avx2})
@@ -37,7 +44,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   else()
     add_isa(avxvnni ${avx2})
   endif()
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+elseif(EIGHTFOLD_FOR_ARM64)
   add_isa(neon)
   add_isa(dotprod -march=armv8.2-a+dotprod)
   add_isa(i8mm -march=armv8.2-a+dotprod+i8mm)
