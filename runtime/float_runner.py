@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from .errors import ModelError
 from .float_executor import FloatExecutor
 from .lowering.state import Lowering
 from .partition import FloatSegment, reads
@@ -26,7 +28,7 @@ class FloatRunner:
             ir_version=max(source.ir_version, 4),  # from 4 on, initializers need not be inputs
             functions=list(source.functions.values()),
         )
-        self._nodes = [ir.serde.serialize_node(node) for node in segment.nodes]
+        self._nodes = list(map(_serialized, segment.nodes))
         used = {name for node in segment.nodes for name in reads(node)}.union(segment.outputs)
         for name, value in source.graph.initializers.items():
             if name in used:
@@ -48,3 +50,13 @@ class FloatRunner:
             value = ir.val(name, ir.DataType.from_numpy(array.dtype), shape)
             proto.graph.input.append(ir.serde.serialize_value(value))
         return FloatExecutor(ir.from_proto(proto), self._threads, self._outputs)
+
+
+def _serialized(node: ir.Node) -> onnx.NodeProto:
+    try:
+        return ir.serde.serialize_node(node)
+    except ir.serde.SerdeError as error:
+        raise ModelError(
+            f"{node.op_type} node '{node.name}' has a malformed attribute.\n"
+            "Check the model, or export it again."
+        ) from error

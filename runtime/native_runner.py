@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _native
 from .encoding import Encoded, Shape, from_stored, native_type, to_stored
-from .errors import ModelError
+from .errors import MALFORMED, ModelError
 from .program import Inputs, Program
 
 # Each plan holds its own packed weights, so only the most recent few are kept.
@@ -70,7 +70,7 @@ class NativeRunner:
             )
         except ModelError:
             raise
-        except ValueError as error:
+        except (*MALFORMED, MemoryError) as error:
             raise ModelError(
                 f"{error}.\nCheck the model, or use a smaller input or batch."
             ) from error

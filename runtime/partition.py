@@ -94,7 +94,7 @@ def _in_order(
     stack: list[str | Unit] = list(reversed(wanted))
     while stack:
         item = stack.pop()
-        if not isinstance(item, str):
+        if isinstance(item, Unit):
             order.append(item)
             done.update(_writes(item))
         elif item not in done and (unit := _maker(lowering, item, lowered)) is not None:

@@ -1,5 +1,7 @@
 """An integer program: plain data that the numpy reference and the C++ kernels both run."""
 
+import math
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from .encoding import Encoded, Encoder, Shape, Slot
-from .errors import ModelError
+from .errors import MALFORMED, ModelError
+
+MOST_ELEMENTS = 2**30  # in one tensor, as in the native core
+
+
+def require_fit(shape: Shape, what: str = "a tensor") -> None:
+    """Raises ValueError for an absurd size, before anything of that size is made."""
+    if math.prod(map(operator.index, shape)) > MOST_ELEMENTS:
+        raise ValueError(f"{what} would not fit in 1 GiB")
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +69,9 @@ class Program:
                 shapes[op.output] = op.shape(*given)
                 if any(size < 1 for shape in (*given, shapes[op.output]) for size in shape):
                     raise ValueError("a tensor would be empty")
-            except (ValueError, IndexError) as error:
+                for shape in (*given, shapes[op.output]):
+                    require_fit(shape)
+            except MALFORMED as error:
                 raise ModelError(
                     f"node '{op.name}' cannot take {' and '.join(str(list(s)) for s in given)}: "
                     f"{error}.\nCheck the input's shape against `eightfold inspect`."

@@ -59,6 +59,9 @@ class Session:
             for value in model.graph.inputs
             if not value.is_initializer()
         }
+        for name, (dtype, _) in self._inputs.items():
+            if dtype == ir.DataType.UNDEFINED:
+                raise ModelError(f"input '{name}' has no type.\nExport the model again.")
         self.input_names = list(self._inputs)
         self.output_names = [value.name or "" for value in model.graph.outputs]
         self.float_nodes: list[FloatNode] = []

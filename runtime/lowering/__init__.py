@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ..errors import ModelError
+from ..errors import MALFORMED, ModelError
+from ..nodes import name_of
 from . import (
     boundary,
     conv_transpose,
@@ -60,16 +61,30 @@ RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
 def lower(model: ir.Model) -> Lowering:
     """Reads the model and leaves it as it is."""
     lowering = Lowering(model)
+    for name in (*lowering.values, *(node.name for node in model.graph)):
+        if isinstance(name, bytes):  # as protobuf gives it
+            raise ModelError(f"the name {name} is not UTF-8.\nExport the model again.")
     for node in model.graph:
+        _check_wiring(node, lowering)
         if is_standard(node) and node not in lowering.absorbed:
             try:
                 _lower_node(node, lowering)
-            except (ValueError, IndexError, TypeError) as error:
+            except (*MALFORMED, ir.serde.SerdeError) as error:
                 raise ModelError(
                     f"{node.op_type} node '{node.name}' is malformed: {error}.\n"
                     "Check the model, or export it again."
                 ) from error
     return lowering
+
+
+def _check_wiring(node: ir.Node, lowering: Lowering) -> None:
+    if not node.outputs:
+        raise ModelError(
+            f"{node.op_type} node '{node.name}' has no output.\nExport the model again."
+        )
+    for name in filter(None, map(name_of, node.inputs)):
+        if name not in lowering.values:
+            raise ModelError(f"nothing in the graph computes '{name}'.\nExport the model again.")
 
 
 def _lower_node(node: ir.Node, lowering: Lowering) -> None:

@@ -15,6 +15,7 @@ from .state import Lowering
 
 # Every place within a stride gets filters of its own, so an absurd stride would fill memory.
 _MOST_PHASE_WEIGHTS = 1 << 28
+_MOST_PHASES = 1 << 14  # with groups, each is a layer of its own
 
 
 def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
@@ -40,7 +41,8 @@ def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
     if len(padding) != len(kernel) or len(size or kernel) != len(kernel) or min(padding) < 0:
         raise ValueError(f"its output_padding or output_shape does not suit {len(kernel)} axes")
     window = window_of(node, kernel)
-    if math.prod(window.strides) * math.prod(codes.shape[:2]) > _MOST_PHASE_WEIGHTS:
+    phases = math.prod(window.strides)
+    if phases > _MOST_PHASES or phases * math.prod(codes.shape[:2]) > _MOST_PHASE_WEIGHTS:
         return
     make = partial(
         ConvTranspose, window=window, groups=groups, output_padding=padding, output_size=size

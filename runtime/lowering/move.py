@@ -73,7 +73,10 @@ def unsqueeze(node: ir.Node, lowering: Lowering) -> None:
 
 
 def transpose(node: ir.Node, lowering: Lowering) -> None:
-    lower_move(node, lowering, Transpose, tuple(attribute(node, "perm", ())) or None)
+    order = tuple(attribute(node, "perm", ()))
+    if sorted(order) != list(range(len(order))):
+        raise ValueError(f"{list(order)} is no order of axes")
+    lower_move(node, lowering, Transpose, order or None)
 
 
 def pad(node: ir.Node, lowering: Lowering) -> None:

@@ -214,5 +214,8 @@ class Lowering:
             else:
                 info = onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy())
                 proto.graph.input.append(info)
-        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
+        try:
+            inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            raise ValueError(f"the shapes around it cannot be inferred: {error}") from error
         return {info.name: info.type.tensor_type for info in inferred.value_info}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..encoding import Encoder, Shape, Slot
+from ..program import require_fit
 from .conv import Linear
 from .window import Window
 
@@ -56,6 +57,8 @@ class ConvTranspose(Linear):
         spreads = self._spreads(x)[-len(self.window.kernel) :]
         if x[1] != self.weights.shape[1] * self.groups:
             raise ValueError(f"it needs {self.weights.shape[1] * self.groups} channels")
+        reaches = (s.kernel * s.dilation + s.stride for s in spreads)
+        require_fit((*self.weights.shape[:2], *reaches), "its spread weights")
         return (x[0], len(self.weights), *(spread.outputs for spread in spreads))
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:

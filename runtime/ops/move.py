@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..encoding import Encoder, Shape, Slot, to_stored
-from ..program import Op
+from ..program import Op, require_fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +105,7 @@ class Pad(Move):
         widths[list(self.axes or range(x.ndim))] = np.reshape(self.pads, (2, -1)).T
         crops = zip((-widths).clip(min=0), x.shape, strict=True)
         x = x[tuple(slice(start, max(size - end, 0)) for (start, end), size in crops)]
+        require_fit(tuple(map(sum, zip(x.shape, *widths.clip(min=0).T.tolist(), strict=True))))
         options = {"constant_values": fill} if self.mode == "constant" else {}
         return np.pad(x, widths.clip(min=0), self.mode, **options)  # type: ignore[call-overload]
 

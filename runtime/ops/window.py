@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..encoding import Shape
+from ..program import require_fit
 
 
 class Span(NamedTuple):
@@ -25,10 +26,12 @@ class Span(NamedTuple):
 
     def taps_inside(self, size: int, with_padding: bool) -> np.ndarray:
         """For each output, the taps that lie inside the input, or inside its stated padding."""
-        starts = np.arange(self.outputs)[:, None] * self.stride - self.before
-        places = starts + np.arange(self.kernel) * self.dilation
+        starts = np.arange(self.outputs) * self.stride - self.before
         low, high = (-self.before, size + self.after) if with_padding else (0, size)
-        return ((places >= low) & (places < high)).sum(axis=1)
+        first, end = (
+            (-((starts - at) // self.dilation)).clip(0, self.kernel) for at in (low, high)
+        )
+        return end - first
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Window:
         if len(shape) != len(self.kernel) + 2:
             raise ValueError(f"it needs {len(self.kernel) + 2} axes")
         *rows, columns = (self.span(axis, size) for axis, size in enumerate(shape[2:]))
+        spans = zip(shape[2:], (*rows, columns), strict=True)
+        require_fit(tuple(size + s.before + s.after for size, s in spans), "its padded input")
         return (rows[0] if rows else Span(1, 1, 1, 0, 0, 1)), columns
 
     def output_size(self, shape: Shape) -> Shape:

@@ -7,8 +7,13 @@
 
 #include "kernels.h"
 
+#ifdef EIGHTFOLD_FOR_FUZZING  // with a check at every step, unrolled kernels take minutes to build
+#define EIGHTFOLD_INLINE inline
+#define EIGHTFOLD_UNROLL
+#else
 #define EIGHTFOLD_INLINE inline __attribute__((always_inline))
 #define EIGHTFOLD_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace eightfold {
 namespace {
