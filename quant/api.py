@@ -73,6 +73,7 @@ def quantize(
     progress: bool = False,
     max_drop: float | None = None,
     metric: MetricFunction | None = None,
+    stats: PathLike | None = None,
     scheduler: str | None = None,
     explain: bool = True,
 ) -> Result:
@@ -96,9 +97,11 @@ def quantize(
             f"{source.name} is already quantized. Pass the float model that it was made from; "
             "`eightfold run`, `eval` and `convert` take this one as it is."
         )
-    sources = [*source.sources, *named_files(calib, eval, classes)]
+    sources = [*source.sources, *named_files(calib, eval, classes, stats)]
     check_destinations(destinations, sources)
     check_io(io, outputs)
+    if stats is not None and Path(stats).resolve() in named_files(*destinations):
+        raise ModelError(f"{stats} is both --stats and an output. Choose another name for one.")
 
     options = DataOptions(mean, std, resize, bgr, input_shape, classes)
     feeder, choice = plan_feeding(source.model, options, threads)
@@ -120,7 +123,18 @@ def quantize(
     grids, memory = _pixel_grids(choice), 0 if max_drop is None else _REMEMBERED_BYTES
 
     with open_workers(scheduler, threads) as workers, staging() as stage:
-        settings = Settings(effort, ranges, patterns, threads, progress, grids, targets, workers)
+        settings = Settings(
+            effort,
+            ranges,
+            patterns,
+            threads,
+            progress,
+            grids,
+            targets,
+            workers,
+            stats=None if stats is None else Path(stats),
+            preprocessing=metadata[KEY] if choice and offered.holds_images else "",
+        )
         export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
         floats, cluster = FloatSide(source.model, threads), workers if scheduler else None
         scorer = Scorer(floats, feeder, metric, cluster, progress, memory, pools.fingerprints)

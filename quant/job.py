@@ -132,5 +132,6 @@ class Job:
             explain=explain,
         )
         held_back = sum(len(sample.members) or 1 for sample in quantized.held_back)
-        used = Calibration(offered.name, calibration.loaded, held_back, self.settings.effort)
+        effort, from_file = self.settings.effort, quantized.reused_statistics
+        used = Calibration(offered.name, calibration.loaded, held_back, effort, from_file)
         return replace(report, calibration=used, steps=quantized.steps)

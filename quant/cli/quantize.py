@@ -57,6 +57,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATTERN",
         help="leave nodes whose names match this glob in float; may be repeated",
     )
+    parser.add_argument(
+        "--stats",
+        type=Path,
+        metavar="FILE",
+        help="save the calibration statistics here, or reuse them if the file exists",
+    )
     flags.add_io(parser)
     flags.add_weights(parser)
     flags.add_threads(parser)
@@ -86,6 +92,7 @@ def main(args: argparse.Namespace) -> int:
         io=args.io,
         progress=True,
         max_drop=args.max_drop,
+        stats=args.stats,
         scheduler=args.scheduler,
         explain=args.effort != "fast" or bool(args.report),
         **flags.data_arguments(args),

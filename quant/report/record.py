@@ -53,6 +53,7 @@ class Calibration:
     samples: int
     held_back: int
     effort: str
+    reused_statistics: bool
 
 
 @dataclass(frozen=True)

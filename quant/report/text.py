@@ -151,6 +151,8 @@ def _calibration(report: "Report") -> Iterator[str]:
         f"{counted(calibration.samples, 'sample')} of {calibration.source}, "
         f"{calibration.held_back or 'none'} held back, at {calibration.effort} effort"
     )
+    if calibration.reused_statistics:
+        yield "statistics read from --stats, with no float pass"
     for title, kept in (("steps kept", True), ("tried, not kept", False)):
         if names := [step.name for step in report.steps if step.kept == kept]:
             yield f"{title}: {', '.join(names)}"

@@ -36,6 +36,7 @@ class Quantized:
     float_ops: list[FloatOp]
     dead_channels: dict[str, int]  # by layer
     warnings: list[str]
+    reused_statistics: bool
 
 
 def is_quantized(model: ir.Model) -> bool:
@@ -132,6 +133,7 @@ class Quantizer:
                 for layer in parts.layers
             },
             warnings=warnings,
+            reused_statistics=self._calibrated.reused,
         )
 
 

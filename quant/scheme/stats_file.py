@@ -144,7 +144,9 @@ def _check_holds(stored: Stored, request: Request) -> None:
 
 
 def _sizes(model: ir.Model, request: Request) -> dict[str, dict[str, Sizes]]:
-    of_tensors: dict[str, Sizes] = {name: (channels,) for name, channels in request.channels.items()}
+    of_tensors: dict[str, Sizes] = {
+        name: (channels,) for name, channels in request.channels.items()
+    }
     sizes = dict.fromkeys(request.names(), of_tensors) | {"means": {}, "covariances": {}}
     layers = {name_of(node.outputs[0]): node for node in model.graph}
     for name in request.layers:

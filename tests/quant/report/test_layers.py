@@ -77,7 +77,8 @@ def test_the_shares_of_weights_are_those_that_onnxruntime_measures(tmp_path, for
     for index, node in enumerate(proto.graph.node):
         node.name = f"renamed{index}"
     onnx.save(proto, tmp_path / "float.onnx")
-    reader = type("Reader", (), {"get_next": lambda _, left=iter(CALIBRATION): next(left, None)})
+    left = iter(CALIBRATION)
+    reader = type("Reader", (), {"get_next": lambda _: next(left, None)})
     quantization.quantize_static(
         tmp_path / "float.onnx",
         tmp_path / "int8.onnx",
