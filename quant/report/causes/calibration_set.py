@@ -45,7 +45,7 @@ def check_calibration_set(samples: Sequence[Sample], count: int) -> list[Check]:
 
 
 def _check_count(count: int) -> Check:
-    name, counted = "calibration_count", f"{count} calibration sample{'s' * (count != 1)}"
+    name, counted = "calibration count", f"{count} calibration sample{'s' * (count != 1)}"
     if count < _FEWEST:
         finding = f"Only {counted}: with fewer than {_FEWEST}, ranges and rounding fit those alone."
         return Check(name, "warning", finding, _ADVICE)
@@ -53,7 +53,7 @@ def _check_count(count: int) -> Check:
 
 
 def _check_variety(samples: Sequence[Sample]) -> Check:
-    name = "calibration_variety"
+    name = "calibration variety"
     if len(samples) < 2:
         return Check(name, "not checked", "It takes two samples to compare.")
     inputs = [list(map(_Input.of, sample.inputs.values())) for sample in samples]

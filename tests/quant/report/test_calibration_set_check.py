@@ -31,7 +31,7 @@ def page(seed):
 @pytest.mark.parametrize(("count", "status"), [(1, "warning"), (15, "warning"), (16, "passed")])
 def test_too_few(count, status):
     result = check_calibration_set(samples_of([picture()]), count)[0]
-    assert (result.name, result.status) == ("calibration_count", status)
+    assert (result.name, result.status) == ("calibration count", status)
     assert str(count) in result.finding
 
 
