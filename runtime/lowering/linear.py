@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from ..arithmetic import Grid
 from ..nodes import attribute, name_of, operand
 from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
+from .channel_grids import channel_target_after
 from .constants import QuantizedConstant, constant, quantized_constant
 from .pool import window_of
-from .state import Codes, Lowering, Sums, clips_after, only_reader, target_after
+from .state import ChannelCodes, Codes, Lowering, Sums, clips_after, only_reader, target_after
 
 
 class Weights(NamedTuple):
@@ -24,12 +26,19 @@ class Weights(NamedTuple):
 
 
 def conv(node: ir.Node, lowering: Lowering) -> None:
-    x, weights = lowering.codes(operand(node, 0)), weights_of(operand(node, 1), axis=0)
-    if x is None or weights is None or weights.codes.ndim not in (3, 4):
+    source, weights = operand(node, 0), weights_of(operand(node, 1), axis=0)
+    x = lowering.codes(source) or (source and lowering.held.get(source))
+    if not isinstance(x, Codes | ChannelCodes) or not weights or weights.codes.ndim not in (3, 4):
         return
     groups = attribute(node, "group", 1)
     if groups < 1 or len(weights.codes) % groups:
         raise ValueError(f"{len(weights.codes)} filters cannot form {groups} groups")
+    if isinstance(x, ChannelCodes):
+        if groups != len(x.scales):
+            return
+        # Each filter reads one channel, so it can take over that channel's scale.
+        scale = weights.scale * x.scales.repeat(len(weights.codes) // groups)
+        x, weights = Codes(x.tensor, Grid(np.float32(1), x.zero)), Weights(weights.codes, scale)
     make = partial(Conv, window=window_of(node, weights.codes.shape[2:]), groups=groups)
     lower_linear(node, lowering, x, weights, make, rank=weights.codes.ndim)
 
@@ -91,16 +100,25 @@ def lower_linear(
     common = (name_of(node), (x.tensor,), lowering.fresh(value), weights.codes, whole, x.grid.zero)
     lowering.absorbed.update(absorbed)
     if (target := target_after(value)) and not addend.any():
-        multiplier = scale / target.grid.scale
-        if not np.isfinite(multiplier).all():
-            raise ValueError("its output scale is too small for its input scales")
-        lowering.finish(make(*common, multiplier, target.rounding), target)
+        lowering.finish(make(*common, _ratio(scale, target.grid.scale), target.rounding), target)
+        return
+    if axis == 1 and not addend.any() and (found := channel_target_after(value, channels)):
+        tensor = lowering.emit(make(*common, _ratio(scale, found.scales), found.rounding))
+        lowering.absorbed.update(found.nodes)
+        held = ChannelCodes(tensor, found.scales, found.rounding.zero)
+        lowering.held[found.nodes[-1].outputs[0]] = held
         return
     tensor = lowering.emit(make(*common, scale, None))
     clips, low, high = clips_after(value)
     lowering.absorbed.update(clips)
     value = clips[-1].outputs[0] if clips else value
     lowering.held[value] = Sums(tensor, scale, addend, axis, rank, low, high)
+
+
+def _ratio(scale: np.ndarray, output_scale: np.ndarray | np.float32) -> np.ndarray:
+    if not np.isfinite(ratio := scale / output_scale).all():
+        raise ValueError("its output scale is too small for its input scales")
+    return ratio
 
 
 def _is_per_channel(array: np.ndarray | None, channels: int, rank: int | None, axis: int) -> bool:

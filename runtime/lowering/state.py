@@ -29,6 +29,15 @@ class Codes:
 
 
 @dataclass(frozen=True, eq=False)
+class ChannelCodes:
+    """As Codes, with a scale for each index along axis 1."""
+
+    tensor: str
+    scales: np.ndarray
+    zero: int
+
+
+@dataclass(frozen=True, eq=False)
 class Sums:
     """A float value that is held as an int32 tensor. The fields are those of Dequantize."""
 
@@ -67,7 +76,7 @@ class Target:
     nodes: tuple[ir.Node, ...]
 
 
-Held = Codes | Sums | Stored
+Held = Codes | ChannelCodes | Sums | Stored
 
 
 def only_reader(value: ir.Value) -> ir.Node | None:
@@ -179,6 +188,8 @@ class Lowering:
         if isinstance(held, Codes):
             scale = np.array([held.grid.scale])
             return Dequantize(*common, held.grid.zero, scale, np.zeros_like(scale))
+        if isinstance(held, ChannelCodes):
+            return Dequantize(*common, held.zero, held.scales, np.zeros_like(held.scales))
         return Dequantize(*common, 0, held.scale, held.addend, held.axis, held.low, held.high)
 
     def shape(self, value: ir.Value | None) -> list[int | None] | None:

@@ -215,3 +215,26 @@ def test_unusable_scale_is_refused(scale):
     y = b.round(b.sums(b.input((1, 4, 2, 2)), 4), scale)
     with pytest.raises(ModelError, match="has a scale of"):
         Session(b.model(y))
+
+
+@pytest.mark.parametrize(
+    ("zeros", "top", "groups", "float_ops"),
+    [
+        (np.uint8(0), 6, 8, []),
+        (np.int8(-20), None, 8, []),
+        (np.uint8(0), 6, 1, ["Conv"]),
+        (np.uint8(0), 1, 8, ["QuantizeLinear", "DequantizeLinear", "Conv"]),
+        (np.arange(8, dtype=np.uint8), None, 8, ["QuantizeLinear", "DequantizeLinear", "Conv"]),
+    ],
+)
+def test_a_scale_for_each_channel_before_a_depthwise_convolution(zeros, top, groups, float_ops):
+    b = QdqBuilder()
+    x = b.sums(b.input((2, 5, 9, 9)), 8)
+    x = b.node("Clip", x, np.float32(0), np.float32(top)) if top else x
+    channel_grid = np.linspace(0.003, 0.02, 8, dtype=np.float32), np.broadcast_to(zeros, 8)
+    x = b.node("DequantizeLinear", b.node("QuantizeLinear", x, *channel_grid), *channel_grid)
+    codes = b.rng.integers(-60, 60, (16, 8 // groups, 3, 3), np.int8)
+    weights = b.node("DequantizeLinear", codes, np.float32(0.004), np.int8(0))
+    bias = b.rng.normal(size=16).astype(np.float32)
+    y = b.round(b.node("Conv", x, weights, bias, group=groups, pads=PAD1), 0.03)
+    check_against_onnxruntime(b, y, float_ops=float_ops, differing=0.02)
