@@ -26,9 +26,13 @@ from model_mutations import BIN_MARK, Mutate, Seeds
 
 from eightfold.quant import api  # noqa: F401  # the commands import it all later
 from eightfold.quant.cli import convert, inspect
+from eightfold.quant.formats import limits
 from eightfold.quant.formats.operator_tests import run_cases
 from eightfold.runtime import ModelError
 from support.onnx_text import saved, text_model
+
+# A model just within the real limits may need more time and memory than an input gets here.
+limits.MAX_MADE_BYTES = limits.MAX_TENSOR_BYTES = 2**24
 
 
 def _command(module: ModuleType, *words: object) -> None:

@@ -1,5 +1,6 @@
 """Checks outputs before the work starts, and puts them in place only when all of it is done."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,20 +10,21 @@ import onnx_ir as ir
 
 from ..runtime import ModelError
 from .formats import output_files, save_model
-from .formats.files import write_together
+from .formats.drafts import scratch_folder, write_together
 
 
 def check_destinations(files: Sequence[Path], sources: Iterable[Path]) -> None:
     """Refuses a file that cannot be written, or that is one of `sources` under any name."""
-    existing = [file for file in files if file.exists()]
+    existing = [file for file in files if os.path.exists(file)]  # noqa: PTH110  # never raises
     for source in filter(Path.exists, sources):
         for file in filter(source.samefile, existing):
             raise ModelError(f"writing {file} would overwrite {source}. Choose another name.")
     for file in files:
-        if file.exists() and not file.is_file():
+        if file in existing and not file.is_file():
             raise ModelError(f"cannot write {file}: it is not a file. Choose another name.")
         try:
-            tempfile.TemporaryFile(dir=file.parent).close()
+            with scratch_folder(file.parent) as folder:
+                (folder / file.name).touch()
         except OSError as error:
             raise ModelError(
                 f"cannot write {file}: {error.strerror}. Choose a folder that exists and that "
@@ -43,16 +45,27 @@ class Staging:
             save_model(model, draft)
         except ModelError as error:
             raise ModelError(str(error).replace(str(draft), str(destination))) from error
+        except OSError as error:
+            raise ModelError(
+                f"cannot write a draft of {destination} in {tempfile.gettempdir()}: "
+                f"{error.strerror}. Make room there, or name another folder in TMPDIR."
+            ) from error
         self._drafts.update(zip(output_files(destination), output_files(draft), strict=True))
         return draft
 
     def commit(self, others: dict[Path, bytes]) -> None:
         """Writes the models and `others`, all or none."""
-        models = {destination: draft.read_bytes() for destination, draft in self._drafts.items()}
-        write_together({path: [data] for path, data in (models | others).items()})
+        models = {destination: _pieces(draft) for destination, draft in self._drafts.items()}
+        write_together(models | {path: [data] for path, data in others.items()})
+
+
+def _pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(2**20):
+            yield piece
 
 
 @contextmanager
 def staging() -> Iterator[Staging]:
-    with tempfile.TemporaryDirectory(prefix="eightfold-") as folder:
-        yield Staging(Path(folder))
+    with scratch_folder() as folder:
+        yield Staging(folder)

@@ -5,10 +5,12 @@ so that `--help` answers at once.
 """
 
 import argparse
+import contextlib
 import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -26,6 +28,7 @@ _COMMANDS = {
 _BAD_INPUT = 2
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it
 _SIGPIPE = 13
+_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,36 +59,64 @@ def _register(parser: argparse.ArgumentParser, module: ModuleType) -> None:
 def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = parser.parse_args(argv)
-    # Exiting by exception, unlike the default, removes temporary files.
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file; ours do
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        """An exception, unlike the default, removes temporary files. A second signal kills."""
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, stop) for number in heeded}
     try:
-        return _guarded(parser.prog, args)
-    except KeyboardInterrupt:
-        print(f"{parser.prog}: interrupted", file=sys.stderr)
-        return _SIGNALLED + signal.SIGINT
+        return _guarded(parser, argv, received)
+    except BrokenPipeError:
+        return _SIGNALLED + _SIGPIPE
+    except BaseException as error:
+        # A library may have turned the interrupt into an error of its own.
+        if not (received or isinstance(error, KeyboardInterrupt)):
+            raise
+        with contextlib.suppress(OSError):
+            print(f"{parser.prog}: interrupted", file=sys.stderr)
+        return _SIGNALLED + (received or [signal.SIGINT])[0]
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        _drop_unwritable_output()
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
-def _guarded(program: str, args: argparse.Namespace) -> int:
+def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops: list[int]) -> int:
+    args = parser.parse_args(argv)
+
     from ...calib import CalibrationError
     from ...datasets import DataError
     from ...runtime import ModelError
 
     try:
         status = args.command(args)
-        sys.stdout.flush()
+        print(end="", flush=True)
         return status
-    except BrokenPipeError:
-        # Python flushes stdout again as it exits, and would complain there.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _SIGNALLED + _SIGPIPE
-    except (CalibrationError, DataError, ModelError) as error:
-        message = str(error)
-    except OSError as error:
-        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-    except MemoryError:
-        message = "out of memory. Use a smaller --input-shape or model."
-    print(f"{program}: error: {message}", file=sys.stderr)
-    return _BAD_INPUT
+    except (CalibrationError, DataError, ModelError, OSError, MemoryError) as error:
+        if stops or isinstance(error, BrokenPipeError):
+            raise
+        print(f"{parser.prog}: error: {_message(error)}", file=sys.stderr)
+        return _BAD_INPUT
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory. Use a smaller --input-shape or model."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes both streams again as it exits, and would complain there."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

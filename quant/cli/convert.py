@@ -23,6 +23,7 @@ def main(args: argparse.Namespace) -> int:
     from ..exporting import Export, check_io
     from ..formats import describe, load_model, output_files, save_model, source_files
     from ..formats.boundary_forms import pin_shapes
+    from ..formats.files import naming
     from ..passes import simplify
     from ..report import ModelFile
     from ..report.words import byte_size, printable
@@ -32,16 +33,18 @@ def main(args: argparse.Namespace) -> int:
     check_io(args.io, [args.output])
     model = load_model(args.source, args.weights)
     check_destinations(files, [*source_files(args.source), *filter(None, [args.weights])])
-    if not is_quantized(model):
-        if args.io != "float":
-            raise ModelError(
-                f"--io {args.io} needs an INT8 model, and {args.source} is float. "
-                "Pass it to `quantize` instead."
-            )
-        model = simplify(model)
-    if shapes := flags.input_shapes(args):
-        model = pin_shapes(model, {spec.name: spec.shape for spec in input_specs(model, shapes)})
-    model, warnings = Export(args.io, {}).finished(model)
+    quantized = is_quantized(model)
+    if not quantized and args.io != "float":
+        raise ModelError(
+            f"--io {args.io} needs an INT8 model, and {args.source} is float. "
+            "Pass it to `quantize` instead."
+        )
+    with naming(args.source):
+        model = model if quantized else simplify(model)
+        if shapes := flags.input_shapes(args):
+            specs = input_specs(model, shapes)
+            model = pin_shapes(model, {spec.name: spec.shape for spec in specs})
+        model, warnings = Export(args.io, {}).finished(model)
     save_model(model, args.output)
     print(f"Wrote {args.output}, {byte_size(ModelFile.on_disk(args.output, files).bytes)}")
     for line in describe(model, args.output):

@@ -19,14 +19,17 @@ def main(args: argparse.Namespace) -> int:
     from ..evaluation import float_ops_of
     from ..feeding import DataOptions, plan_feeding
     from ..formats import load_model, runnable, source_files
+    from ..formats.files import naming
     from ..report import ModelFile
     from ..report.text import float_op_lines, preprocessing_lines, table
     from ..report.words import byte_size
     from ..scheme import is_quantized, survey
 
     model = load_model(args.model, args.weights)
-    quantized = is_quantized(model)
-    _, choice = plan_feeding(model, DataOptions(), threads=1)
+    with naming(args.model):
+        quantized = is_quantized(model)
+        _, choice = plan_feeding(model, DataOptions(), threads=1)
+        float_ops = float_ops_of(Session(runnable(model))) if quantized else survey(model)
     size = byte_size(ModelFile.on_disk(args.model, source_files(args.model)).bytes)
     operators = Counter(node.op_type for node in model.graph)
     inputs, outputs = (
@@ -36,7 +39,6 @@ def main(args: argparse.Namespace) -> int:
         ]
         for values in (model.graph.inputs, model.graph.outputs)
     )
-    float_ops = float_ops_of(Session(runnable(model))) if quantized else survey(model)
     rows = [
         ("Model", [f"{args.model}, {size}, {'quantized' if quantized else 'float'}"]),
         ("Inputs", inputs),

@@ -10,11 +10,13 @@ import onnx_ir as ir
 
 from ...runtime import ModelError
 from . import c, ngraph, onnx_file, openvino, operator_tests, recipe
-from .files import Contents, check_is_model_file, write_together
+from .bound_weights import bind_weights
+from .drafts import Contents, write_together
+from .files import check_is_model_file, naming
 from .foreign import runnable
 from .tflite import reader as tflite_reader
 from .tflite import writer as tflite_writer
-from .tidy import bind_weights, tidy
+from .tidy import tidy
 
 __all__ = [
     "check_writable",
@@ -85,7 +87,7 @@ def load_model(
     path = Path(path)
     form = _format_of(path, "read")
     assert form.read is not None
-    try:
+    with naming(path):
         check_is_model_file(path)
         model = form.read(path)
         _check_version(model.metadata_props.pop(_VERSION_KEY, "1"))
@@ -94,8 +96,6 @@ def load_model(
         if form.check_bound is not None:
             form.check_bound(model)
         tidy(model)
-    except ModelError as error:
-        raise ModelError(f"{path}: {error}") from error
     return model
 
 

@@ -25,6 +25,7 @@ from .finishing import (
     round_ends,
     round_value,
 )
+from .validity import check_graph
 
 PREPROCESSING_KEY = "eightfold.preprocessing"  # versioned by eightfold.format_version
 IO_TYPES = ("float", "int8", "uint8")
@@ -54,6 +55,7 @@ def pin_shapes(model: ir.Model, shapes: Mapping[str, Shape | None] | None = None
         for value in (value for node in model.graph for value in node.outputs):
             if value.shape is not None and not value.shape.is_static():
                 value.shape = None
+        check_graph(model)
     return simplify(model)
 
 

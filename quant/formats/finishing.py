@@ -7,8 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from ..graph import Builder, constant_of, is_op, name_of, operand
+from ..graph import Builder, constant_of, is_op, name_of, operand, sole_consumer
 from ..passes.activations import clamp_of
+from ..passes.shapes import rank_of
 
 RANGES_KEY = "eightfold.unrounded_ranges"
 # As uint8 scale and zero point. TFLite's kernels give no others.
@@ -40,7 +41,9 @@ def round_ends(model: ir.Model) -> ir.Model:
             continue
         if node in tail:
             round_value(builder, result, FIXED_GRIDS.get(node.op_type, source))
-        elif is_op(node, *LAYERS) and has_integer_weights(node) and not quantizer_after(result):
+        elif is_op(node, *LAYERS) and has_integer_weights(node):
+            if quantizer_after(result) or rounded_bias_add(node):
+                continue
             if name_of(result) not in ranges:
                 raise ModelError(
                     f"the output '{name_of(result)}' of layer '{name_of(node)}' must be rounded "
@@ -88,6 +91,20 @@ def quantizer_after(value: ir.Value) -> ir.Node | None:
         return quantizer_after(readers[0].outputs[0])
     found = {encoding_in(node) if is_op(node, "QuantizeLinear") else None for node in readers}
     return readers[0] if len(found) == 1 and None not in found else None
+
+
+def rounded_bias_add(layer: ir.Node) -> ir.Node | None:
+    """A MatMul has no bias input. This is the Add that gives it one, if the sum is rounded."""
+    result = layer.outputs[0]
+    add = sole_consumer(result) if is_op(layer, "MatMul") else None
+    maker = layer.inputs[1] and layer.inputs[1].producer()
+    if add is None or maker is None or not (is_op(add, "Add") and is_op(maker, "DequantizeLinear")):
+        return None
+    weights, bias = constant_of(maker.inputs[0]), constant_of(add.inputs[add.inputs[0] is result])
+    if weights is None or bias is None or weights.ndim != 2 or bias.ndim > (rank_of(result) or 1):
+        return None
+    is_per_column = bias.size == 1 or bias.size == bias.shape[-1] == weights.shape[1]
+    return add if is_per_column and quantizer_after(add.outputs[0]) else None
 
 
 def through_grid(builder: Builder, value: ir.Value, encoding: Encoding, name: str) -> ir.Value:

@@ -11,8 +11,9 @@ from onnx_ir.passes import common
 from ...runtime import ModelError
 from ..graph import empty_model, is_op, name_of
 from .files import read_text
+from .limits import MAX_OPERATORS, check_count
 from .ngraph_operators import OPERATORS, Op
-from .shaped_builder import MAX_OPERATORS, ShapedBuilder, blaming, check_count
+from .shaped_builder import ShapedBuilder, blaming
 
 _WEIGHT_INPUTS = {
     "BatchNormalization": slice(1, None),

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from ...runtime import ModelError
 from ..graph import constant_of
-from .files import check_size
-from .shaped_builder import MAX_RANK, ShapedBuilder, check_count, sizes
+from .limits import MAX_RANK, check_count, check_size
+from .shaped_builder import ShapedBuilder, sizes
 
 _INTEGERS = {f"{u}int{bits}_t": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 _TYPES = {
@@ -57,7 +57,6 @@ class Op:
         return value if same else self.builder.reshape(value, shape, self.fields["name"])
 
     def expanded(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
-        check_size(math.prod(shape), "its result")
         result = self.emit("Expand", value, self.builder.ints(shape, "shape"))
         self.unexpanded[result] = value
         return result

@@ -3,28 +3,35 @@
 from collections.abc import Iterator
 
 import onnx
-import onnx.inliner
 import onnx_ir as ir
+from onnx.checker import ValidationError
+from onnx.shape_inference import InferenceError
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
 from ..graph import name_of
 from . import onnx_fused, onnx_legacy, onnx_qoperators
 from .foreign import TFLITE_DOMAIN
+from .inference import check_signature
+from .limits import MAX_OPERATORS, check_count
+from .onnx_functions import inline_functions
 from .onnx_opset import settle_opset
 from .rewriting import rewrite
 from .tidy import put_in_order
+from .validity import WITH_BODIES
 
 EXPANDED = {**onnx_legacy.RULES, **onnx_fused.RULES, **onnx_qoperators.RULES}
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
+    check_count(len(proto.graph.node), "operators", MAX_OPERATORS)
     model = _deserialize(proto)
+    _decode_tensors(model)
     put_in_order(model)
     rewrite(model, onnx_legacy.RULES)
     _check_operators(model)
     model = settle_opset(model)
-    _decode_initializers(model.graph)
+    _decode_tensors(model)  # an upgrade has been through protobuf again
     if rewrite(model, onnx_fused.RULES):
         rewrite(model, onnx_legacy.RULES)
     if rewrite(model, onnx_qoperators.RULES):
@@ -36,9 +43,11 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
         if proto.functions:
-            proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+            proto = inline_functions(proto)
         model = ir.from_proto(proto)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+    except ModelError:
+        raise
+    except (RuntimeError, TypeError, ValueError, ValidationError, InferenceError) as error:
         raise ModelError(
             f"the graph is not valid ONNX: {_first_cause(error)}\nExport it again."
         ) from error
@@ -73,8 +82,6 @@ def _check_operators(model: ir.Model) -> None:
             f"it has opset {version}, and the installed onnx package knows 1 to {newest}. "
             "Upgrade onnx and onnxruntime, or export the model with an older opset."
         )
-    context = onnx.checker.C.CheckerContext()  # pyright: ignore[reportAttributeAccessIssue]
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": version}
     for node in model.graph.all_nodes():
         is_known = (
             onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in EXPANDED
@@ -85,29 +92,42 @@ def _check_operators(model: ir.Model) -> None:
                 f"node '{name_of(node)}' has the unknown operator '{operator}'. "
                 "Export the model with standard ONNX operators."
             )
-        has_body = any(found.type == ir.AttributeType.GRAPH for found in node.attributes.values())
-        if node.domain or has_body:  # a body reads outer names, which one node's check cannot see
+        # A body reads outer names, which one node's check cannot see.
+        if node.domain or node.op_type in WITH_BODIES:
             continue
         try:
-            onnx.checker.check_node(ir.serde.serialize_node(node), context)
-        except (onnx.checker.ValidationError, ir.serde.SerdeError) as error:
+            check_signature(node, version)
+        except (ValidationError, ir.serde.SerdeError) as error:
             raise ModelError(
                 f"node '{name_of(node)}' is not a valid {node.op_type} of opset {version}: "
                 f"{_first_cause(error)}\nExport the model again."
             ) from error
 
 
-def _decode_initializers(graph: ir.Graph) -> None:
+def _decode_tensors(model: ir.Model) -> None:
     """Decodes each tensor once: a protobuf-backed one would copy its bytes at every look."""
-    for value in graph.initializers.values():
-        tensor = value.const_value
-        if tensor is None or tensor.dtype == ir.DataType.STRING:
-            continue
-        try:
-            value.const_value = ir.Tensor(tensor.numpy(), tensor.dtype, name=value.name)
-        except (ValueError, TypeError, AssertionError) as error:
-            raise ModelError(
-                f"the data of tensor '{name_of(value)}' does not fit its shape and type. "
-                "Export the model again."
-            ) from error
-        value.shape, value.dtype = ir.Shape(tensor.shape.numpy()), tensor.dtype
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        assert value.const_value is not None
+        value.const_value = tensor = _decoded(value.const_value, name_of(value))
+        value.shape, value.type = ir.Shape(tensor.shape.numpy()), ir.TensorType(tensor.dtype)
+    for node in model.graph.all_nodes():
+        for name, found in list(node.attributes.items()):
+            if found.is_ref() or found.value is None:
+                raise ModelError(
+                    f"the attribute {name} of node '{node.name}' has no value. Export it again."
+                )
+            if found.type == ir.AttributeType.TENSOR:
+                node.attributes.add(ir.AttrTensor(name, _decoded(found.value, node.name or name)))
+
+
+def _decoded(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
+    try:
+        if min(tensor.shape.numpy(), default=0) < 0:
+            raise ValueError(tensor.shape)
+        array = tensor.numpy()
+        is_text = tensor.dtype == ir.DataType.STRING
+        return tensor if is_text else ir.Tensor(array, tensor.dtype, name=tensor.name)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise ModelError(
+            f"the data of tensor '{name}' does not fit its shape and type. Export the model again."
+        ) from error

@@ -8,8 +8,8 @@ from onnx_ir.passes import common
 from ...runtime import ModelError
 from ..graph import OPSET, attribute, constant_of, is_op, name_of, sole_consumer
 from ..passes.editing import replace
-from ..passes.shapes import rank_of
-from .inference import infer_graph
+from ..passes.shapes import infer_shapes, rank_of
+from .validity import check_graph
 
 WORKING_OPSET = 13
 _SETTLED_OPSET = 21  # the newest that every onnxruntime we work with runs
@@ -32,6 +32,7 @@ def settle_opset(model: ir.Model) -> ir.Model:
 
 
 def _upgrade(old: ir.Model, version: int) -> ir.Model:
+    check_graph(old)  # the converter crashes on some faults
     old.ir_version = max(old.ir_version, 4)  # from then on, weights need not be listed as inputs
     try:
         proto = onnx.version_converter.convert_version(ir.to_proto(old), WORKING_OPSET)
@@ -63,7 +64,7 @@ def _unwrap_softmaxes(model: ir.Model) -> None:
     """Where it knows no rank, the converter flattens around a Softmax, even on the last axis."""
     nodes = [node for node in model.graph if is_op(node, "Softmax", "LogSoftmax")]
     if nodes:
-        infer_graph(model)
+        infer_shapes(model, follow_computed=True)
     for node in nodes:
         flatten = node.inputs[0] and node.inputs[0].producer()
         reshape = sole_consumer(node.outputs[0])

@@ -12,7 +12,8 @@ import pyjson5
 
 from ...runtime import ModelError, Session
 from ..graph import IR_VERSION, OPSET
-from .files import check_is_model_file, read_text
+from .files import check_is_model_file, naming, read_text
+from .limits import MAX_DEPTH
 from .onnx_graph import from_proto
 from .shaped_builder import blaming
 from .tidy import tidy
@@ -21,7 +22,6 @@ from .tidy import tidy
 ABSOLUTE_TOLERANCE = 1e-4
 RATIO_TOLERANCE = 1.000001
 
-_MAX_DEPTH = 32
 _ELEMENTS = {"int": int, "float": float, "string": str}
 _TYPES = ("bool", "float16", "float32", "float64", "int8", "int16", "int32", "int64")
 
@@ -50,7 +50,7 @@ class Outcome:
 
 def run_cases(path: Path, threads: int = 1) -> Iterator[Outcome]:
     """A case that cannot be run fails, and the others go on. A bad file is a ModelError."""
-    with blaming(str(path)):
+    with naming(path):
         check_is_model_file(path)
         cases = read_cases(path)
     for case in cases:
@@ -74,7 +74,7 @@ def read(path: Path) -> ir.Model:
 
 def read_cases(path: Path) -> list[Case]:
     try:
-        tests = pyjson5.decode(read_text(path), maxdepth=_MAX_DEPTH)
+        tests = pyjson5.decode(read_text(path), maxdepth=MAX_DEPTH)
     except pyjson5.Json5DecoderException as error:
         raise ModelError(
             f"it is incomplete or not JSON with comments: {error.message}. Mend that place."

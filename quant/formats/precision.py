@@ -14,8 +14,8 @@ def widened(dtype: ir.DataType) -> ir.DataType:
     return ir.DataType.FLOAT if dtype in _HALVES else dtype
 
 
-def widen(model: ir.Model) -> None:
-    """Rewrites `model` in place. One that already has this form stays as it is."""
+def widen(model: ir.Model) -> bool:
+    """Rewrites `model` in place, and says whether there was anything to do."""
     graph = model.graph
     narrow_outputs = {value: value.dtype for value in graph.outputs if value.dtype in _HALVES}
     final_casts = {v.producer() for v in narrow_outputs if _is_final_cast(v)}
@@ -27,7 +27,7 @@ def widen(model: ir.Model) -> None:
             changed += [_widen_attributes(node), *map(_widen_value, node.outputs)]
     narrow_inputs = [value for value in graph.inputs if value.dtype in _HALVES]
     if not (any(changed) or narrow_inputs or narrow_outputs):
-        return
+        return False
     builder = Builder(graph)
     builder.before = next(iter(graph), None)
     for value in narrow_inputs:
@@ -48,7 +48,7 @@ def widen(model: ir.Model) -> None:
             narrow = builder.op("Cast", value, to=int(dtype))
             narrow.name, narrow.dtype, narrow.shape = name, dtype, value.shape
             graph.outputs[index] = narrow
-    _drop_idle_casts(model)
+    return True
 
 
 def _is_final_cast(value: ir.Value) -> bool:
@@ -84,7 +84,7 @@ def _widen_attributes(node: ir.Node) -> bool:
     return bool(wide)
 
 
-def _drop_idle_casts(model: ir.Model) -> None:
+def drop_idle_casts(model: ir.Model) -> None:
     for node in model.graph:
         source = node.inputs[0] if is_op(node, "Cast") else None
         if source is not None and source.dtype == node.attributes.get_int("to"):

@@ -12,8 +12,9 @@ import onnx_ir as ir
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from ...runtime import ModelError
-from .files import check_size, read_text
-from .shaped_builder import MAX_OPERATORS, blaming, check_count
+from .files import read_text
+from .limits import MAX_OPERATORS, check_count, check_made
+from .shaped_builder import blaming
 from .tflite.network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
 from .tflite.schema import BUILTINS, ENUMS, OPTION_FIELDS
 from .tflite.translate import refuse_unsupported, translate
@@ -73,7 +74,7 @@ def read_network(path: Path) -> Network:
     recipe = _parse(read_text(path))
     check_count(len(recipe.operation), "operations", MAX_OPERATORS)
     filled = (math.prod(operand.shape.dim) for operand in recipe.operand if operand.filler.tag)
-    check_size(4 * sum(map(abs, filled)), "what its fillers make")
+    check_made(4 * sum(map(abs, filled)), "what its fillers make")
     tensors: dict[str, Tensor] = {}
     for operand in recipe.operand:
         with blaming(f"operand '{operand.name}'"):

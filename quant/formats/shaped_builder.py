@@ -12,9 +12,6 @@ from ...runtime import ModelError
 from ..graph import Builder, constant_of
 from .inference import infer_outputs
 
-MAX_RANK = 16
-MAX_OPERATORS = 100_000
-
 # What reading a field that is missing, out of range or of the wrong kind raises.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
@@ -29,11 +26,6 @@ def blaming(subject: str) -> Iterator[None]:
     except _MALFORMED as error:
         detail = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ModelError(f"{subject} is malformed ({detail}). Export the model again.") from error
-
-
-def check_count(count: int, things: str, limit: int) -> None:
-    if count > limit:
-        raise ModelError(f"it has {count:,} {things}, over the limit of {limit:,}. Use fewer.")
 
 
 def sizes(value: ir.Value) -> list[int]:

@@ -1,24 +1,23 @@
 """Brings a freshly read graph to the form that the rest of the toolkit counts on."""
 
-import os
-import zipfile
-from collections.abc import Mapping
-from pathlib import Path
-
-import numpy as np
 import onnx_ir as ir
-from numpy.lib.npyio import NpzFile
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
-from ..graph import name_of
-from .files import check_size
-from .precision import widen
+from ..graph import is_op, name_of
+from .finishing import LAYERS
+from .precision import drop_idle_casts, widen
+from .validity import check_graph
+
+_CONSTANT_KINDS = ("tensor", "float", "floats", "int", "ints", "string", "strings")
 
 
 def tidy(model: ir.Model) -> None:
     put_in_order(model)
-    widen(model)
+    was_narrow = widen(model)
+    check_graph(model)
+    if was_narrow:
+        drop_idle_casts(model)
 
 
 def put_in_order(model: ir.Model) -> None:
@@ -27,6 +26,8 @@ def put_in_order(model: ir.Model) -> None:
         if not node.outputs:
             raise ModelError(f"a {node.op_type} node has no outputs. Export the model again.")
         node.name = name_of(node)
+        if node.op_type == "Constant" and not _is_whole_constant(node):
+            raise ModelError(f"node '{node.name}' is not a valid Constant. Export the model again.")
         for value in node.inputs:
             if value is not None and not _is_defined(value):
                 raise ModelError(
@@ -35,60 +36,28 @@ def put_in_order(model: ir.Model) -> None:
                 )
     if not model.graph.outputs:
         raise ModelError("the graph has no outputs. Export the model again.")
-    for value in model.graph.outputs:
-        if not _is_defined(value):
-            raise ModelError(f"nothing produces the output '{value.name}'. Export it again.")
+    for graph in model.graphs():
+        for value in graph.outputs:
+            if not _is_defined(value):
+                raise ModelError(f"nothing produces the output '{value.name}'. Export it again.")
     try:
         model.graph.sort()
     except ValueError as error:
         raise ModelError("the graph has a cycle. Export the model again.") from error
     common.RemoveInitializersFromInputsPass()(model)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    layers = {node.name for node in model.graph if is_op(node, *LAYERS)}
+    for node in model.graph:  # reports find a layer by its name, so any other node gives way
+        if node.name in layers and not is_op(node, *LAYERS):
+            node.name = f"{node.name}/{node.op_type}"
     common.NameFixPass()(model)
+
+
+def _is_whole_constant(node: ir.Node) -> bool:
+    forms = [(name, found.type.name.lower()) for name, found in node.attributes.items()]
+    fits = [name == ("value" if kind == "tensor" else f"value_{kind}") for name, kind in forms]
+    return fits == [True] and forms[0][1] in _CONSTANT_KINDS and len(node.outputs) == 1
 
 
 def _is_defined(value: ir.Value) -> bool:
     return value.producer() is not None or value.is_graph_input() or value.is_initializer()
-
-
-def bind_weights(
-    model: ir.Model, weights: str | os.PathLike[str] | Mapping[str, np.ndarray]
-) -> None:
-    """Turns each input that `weights` names into an initializer."""
-    arrays = weights if isinstance(weights, Mapping) else _read_arrays(weights)
-    inputs = {name_of(value): value for value in model.graph.inputs}
-    for name, array in arrays.items():
-        if name not in inputs:
-            raise ModelError(
-                f"the weights hold '{name}', but the model has no such input. "
-                f"Name each array after one of: {', '.join(inputs)}."
-            )
-        value, array = inputs[name], np.asarray(array)
-        if not _fits(array.shape, value.shape) or array.dtype.kind not in "biuf":
-            raise ModelError(
-                f"the weights give '{name}' as {array.dtype} {list(array.shape)}, but the model "
-                f"takes {value.dtype} {value.shape}. Save that array again."
-            )
-        dtype = array.dtype if value.dtype is None else value.dtype.numpy()
-        value.const_value = ir.Tensor(np.asarray(array, dtype, order="C"), name=name)
-        value.shape = ir.Shape(array.shape)
-        model.graph.inputs.remove(value)
-        model.graph.register_initializer(value)
-
-
-def _fits(actual: tuple[int, ...], declared: ir.Shape | None) -> bool:
-    return declared is None or (
-        len(actual) == len(declared)
-        and all(not isinstance(d, int) or d == a for a, d in zip(actual, declared, strict=True))
-    )
-
-
-def _read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    try:
-        with Path(path).open("rb") as file, NpzFile(file) as archive:  # refuses pickles
-            check_size(sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()), "it")
-            return dict(archive)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise ModelError(
-            f"cannot read weights from {path}: {error}. Save them with numpy.savez."
-        ) from error

@@ -4,9 +4,14 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 
-def infer_shapes(model: ir.Model) -> None:
+def infer_shapes(model: ir.Model, follow_computed: bool = False) -> None:
+    """`follow_computed` is for a graph in which nothing has folded the computed shapes yet."""
     declared = [(value, value.shape) for value in model.graph.outputs]
-    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    opset = model.opset_imports[""]
+    if follow_computed:
+        model.opset_imports[""] = max(opset, 14)  # whose Reshape means the same, and follows them
+    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=follow_computed)(model)
+    model.opset_imports[""] = opset
     for value, shape in declared:
         if shape is not None:
             value.shape = shape

@@ -15,8 +15,9 @@ from ...calib import CalibrationError
 from ...calib.statistics import Request, Statistics
 from ...calib.stored import NotOursError, Sizes, Stored, damaged, encode
 from ...datasets import Sample
+from ...datasets.downloads import failed_download
 from ..destinations import check_destinations
-from ..formats.files import refuse_stand_in, write_together
+from ..formats.drafts import write_together
 from ..graph import name_of
 from ..weights import Weights
 
@@ -94,9 +95,9 @@ class StatsFile:
         )
         if not path.is_file():
             raise not_ours
+        if path.stat().st_size and (fault := failed_download(path)):
+            raise CalibrationError(f"{path}: {fault}")
         with path.open("rb") as file:
-            refuse_stand_in(file.read(256), str(path))
-            file.seek(0)
             try:
                 stored = Stored(file)
                 _check_origin(stored.origin, self._origin)

@@ -2,17 +2,20 @@
 
 import importlib
 import sys
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import onnx
 
 from ...runtime import ModelError
 from ..formats.c.host import HostBuild
+from ..formats.drafts import scratch_folder
+from ..formats.tflite.operators import WEIGHTED
+from ..formats.tflite.reader import read_network
 
 Inputs = Mapping[str, np.ndarray]
 
@@ -49,8 +52,8 @@ def _onnxruntime(path: Path, example: Inputs, threads: int) -> Loaded:
             options.optimized_model_filepath = optimized_file
         return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
-    with tempfile.TemporaryDirectory(prefix="eightfold-") as folder:
-        session(optimized := str(Path(folder, "optimized.onnx")))
+    with scratch_folder() as folder:
+        session(optimized := str(folder / "optimized.onnx"))
         nodes = onnx.load(optimized, load_external_data=False).graph.node
     kinds = ("Conv", "ConvTranspose", "Gemm", "MatMul")
     layers = [node for node in nodes if node.op_type.removeprefix("Fused") in kinds]
@@ -104,23 +107,27 @@ def _litert(path: Path, example: Inputs, threads: int) -> Loaded:
         interpreter.invoke()
         return [interpreter.get_tensor(index) for index in results]
 
-    # A delegate's node reads the weights of every layer that it took.
-    operators = interpreter._get_ops_details()
-    tensors = {detail["index"]: detail for detail in interpreter.get_tensor_details()}
-    kinds = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED")
-    layers = [op for op in operators if op["op_name"] in kinds]
-    taken = {at for op in operators if op["op_name"] == "DELEGATE" for at in op["inputs"]}
-    results_of = [tensors[op["outputs"][0]] for op in layers]
-    left = [
-        y["name"] for op, y in zip(layers, results_of, strict=True) if op["inputs"][1] not in taken
-    ]
-    note = f"XNNPACK took {len(layers) - len(left)} of {len(layers)} layers"
+    layers = [operator for operator in read_network(path).operators if operator.kind in WEIGHTED]
     return Loaded(
         f"LiteRT {importlib.import_module('ai_edge_litert').__version__}",
         run,
-        [[y["name"]] for y in results_of if y["dtype"] == np.float32],
-        [f"{note}, but not {', '.join(left)}" if left else note],
+        [[o.name or o.outputs[0].name] for o in layers if o.outputs[0].dtype == np.float32],
+        _xnnpack_share(interpreter),
     )
+
+
+def _xnnpack_share(interpreter: Any) -> list[str]:
+    """Only a private method shows what a delegate took. A LiteRT without it gets no note."""
+    if not hasattr(interpreter, "_get_ops_details"):
+        return []
+    operators = interpreter._get_ops_details()
+    names = {detail["index"]: detail["name"] for detail in interpreter.get_tensor_details()}
+    layers = [op for op in operators if op["op_name"] in WEIGHTED]
+    # A delegate's node reads the weights of every layer that it took.
+    taken = {at for op in operators if op["op_name"] == "DELEGATE" for at in op["inputs"]}
+    left = [names[op["outputs"][0]] for op in layers if op["inputs"][1] not in taken]
+    note = f"XNNPACK took {len(layers) - len(left)} of {len(layers)} layers"
+    return [f"{note}, but not {', '.join(left)}" if left else note]
 
 
 def _c(path: Path, example: Inputs, threads: int) -> Loaded:

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ..boundary_forms import PREPROCESSING_KEY, pin_shapes
-from ..files import Contents
+from ..drafts import Contents
 from ..finishing import RANGES_KEY, round_ends
 from ..foreign import refuse_foreign
 from .arena import plan_arena

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from ....runtime import ModelError
 from ....runtime.session import DEFAULT_ISA_KEY, FIXED_POINT
 from .. import onnx_file
+from ..onnx_external import external_tensors
 from ..onnx_graph import from_proto
 
 _OPENING = b"/* eightfold-model-1"
@@ -30,10 +31,11 @@ def read(path: Path) -> ir.Model:
         proto = onnx.ModelProto.FromString(base64.b64decode(encoded if closing else b""))
     except (binascii.Error, DecodeError):
         proto = None
-    if proto is None or not proto.opset_import:
+    if proto is None or not proto.opset_import or any(external_tensors(proto)):
         raise ModelError(
-            "it does not end in the comment that holds its model, or that is damaged. Only a "
-            "whole .c file from this version of eightfold can be read; write it again."
+            "it does not end in the comment that holds its model, or that is incomplete or "
+            "damaged. Only a whole .c file from this version of eightfold can be read; write it "
+            "again."
         )
     model = from_proto(proto)
     model.graph.meta[DEFAULT_ISA_KEY] = FIXED_POINT

@@ -6,7 +6,6 @@ import re
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from ....runtime import ModelError
 from ....runtime.encoding import Shape
+from ..drafts import scratch_folder
 from ..files import read_text
 
 _ENTRY = re.compile(r"^void (\w+)_run(|_int8)\((.*)\);$", re.MULTILINE)
@@ -34,8 +34,8 @@ class HostBuild:
             )
         self._entries = _entries(path.with_suffix(".h"))
         self.compiler = _output_of([command[0], "--version"], path).partition("\n")[0]
-        with tempfile.TemporaryDirectory(prefix="eightfold-") as folder:
-            library = Path(folder) / "net.so"
+        with scratch_folder() as folder:
+            library = folder / "net.so"
             flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[1:], "-o", str(library)]
             _output_of([command[0], *flags, "-x", "c", str(path.absolute())], path)
             self._library = ctypes.CDLL(str(library))

@@ -13,7 +13,8 @@ import defusedxml.ElementTree
 import numpy as np
 
 from ....runtime import ModelError
-from ..files import MAX_TEXT_BYTES, check_size, read_weights
+from ..files import is_beside, read_weights
+from ..limits import MAX_OPERATORS, MAX_TEXT_BYTES, check_count, check_size
 from ..precision import widened
 from .net import DTYPES, NOTES, Layer, Net, Port
 from .rt_info import flatten
@@ -43,8 +44,9 @@ def parse(path: Path) -> Net:
             f"it is IR version {root.get('version')}, and only {' and '.join(VERSIONS)} are read. "
             "Convert the original model with a current OpenVINO."
         )
+    check_count(len(root.findall("layers/layer")), "layers", MAX_OPERATORS)
     layers = _connect(root)
-    _load_constants([layer for layer in layers if layer.type == "Const"], weights_path(path))
+    _load_constants([layer for layer in layers if layer.type == "Const"], path)
     if root.get("version") == "10":
         _present_as_openvino_does(layers)
     sections = [*root.iterfind("meta_data"), *root.iterfind("rt_info")]
@@ -173,7 +175,12 @@ def _load_constants(layers: list[Layer], path: Path) -> None:
     if not spans:
         return
     check_size(sum(span.stop - span.start for span in spans.values()), "the sum of its constants")
-    data = read_weights(path, max(span.stop for span in spans.values()))
+    if not is_beside(weights := weights_path(path), path):
+        raise ModelError(
+            f"its weights file {weights.name} is a link that leads outside the model's folder. "
+            "Put the file itself there."
+        )
+    data = read_weights(weights, max(span.stop for span in spans.values()))
     for layer, span in spans.items():
         with blaming(layer):
             array = data[span].view(layer.dtype("element_type").numpy())

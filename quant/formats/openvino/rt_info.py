@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from xml.etree.ElementTree import Element, SubElement
 
 from ....runtime import ModelError
+from ..limits import MAX_DEPTH
 
-MAX_DEPTH = 32
 _TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 
 

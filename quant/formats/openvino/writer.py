@@ -8,9 +8,10 @@ from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ...graph import Builder, name_of
+from ...passes.shapes import infer_shapes
 from ..foreign import OPENVINO_DOMAIN, refuse_foreign
-from ..inference import infer_graph
 from . import (
+    read_linear,
     write_linear,
     write_movement,
     write_pointwise,
@@ -38,7 +39,7 @@ def to_net(model: ir.Model) -> Net:
     refuse_foreign(model, OPENVINO_DOMAIN)
     model = model.clone()
     common.RemoveUnusedNodesPass()(model)
-    infer_graph(model)
+    infer_shapes(model, follow_computed=True)
     graph, metadata = model.graph, dict(model.metadata_props)
     w = Writing(graph.opset_imports.get("", 0))
     parameters = [_parameter(w, value) for value in graph.inputs if not value.is_initializer()]
@@ -48,7 +49,8 @@ def to_net(model: ir.Model) -> Net:
     _name_boundary(parameters, results, metadata)
     layers = [*parameters, *_needed(w.layers, results), *results]
     names = Builder(ir.Graph([], [], nodes=[]))
-    for layer in layers:
+    # Those that stand for a Conv or a product choose first, as reports find them by name.
+    for layer in sorted(layers, key=lambda layer: layer.type not in read_linear.READERS):
         layer.name = names.unique(layer.name)
     return Net(graph.name or "model", layers, metadata)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ....runtime import ModelError
-from ..files import check_size
+from ..limits import check_size
 from .metadata import metadata_entries, packed_labels
 from .network import TYPES, Network, Operator, Tensor
 from .schema import BUILTINS, MODEL_IDENTIFIER, MODEL_VERSION, TABLES

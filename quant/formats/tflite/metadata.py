@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..files import check_size
+from ..limits import check_size
 from .network import Network
-from .schema import METADATA_NAME, PROPERTIES_NAME
+from .schema import LAYER_NAMES, METADATA_NAME, PROPERTIES_NAME
 from .tables import Table, damaged, pack
 
 _CREDITS = ("name", "description", "version", "author", "license")
@@ -50,10 +50,10 @@ def _packed_file(whole_file: bytes, name: str) -> bytes:
         raise damaged(f"{name}, packed at its end, cannot be read") from error
 
 
-def read_properties(data: bytes) -> dict[str, str]:
+def read_texts(data: bytes, entry: str) -> dict[str, str]:
     found = json.loads(data)
     if not isinstance(found, dict) or not all(isinstance(text, str) for text in found.values()):
-        raise damaged(f"the entry {PROPERTIES_NAME} is not a table of texts")
+        raise damaged(f"the entry {entry} is not a table of texts")
     return found
 
 
@@ -70,7 +70,9 @@ def metadata_entries(network: Network) -> dict[str, bytes]:
         key: known[f"tflite.{key}"] for key in _CREDITS if f"tflite.{key}" in known
     }
     root |= {"subgraphs": [{"inputs": inputs, "outputs": outputs}], "min_parser_version": "1.0.0"}
+    names = {at: operator.name for at, operator in enumerate(network.operators) if operator.name}
     return {
+        LAYER_NAMES: json.dumps(names, separators=(",", ":")).encode(),
         METADATA_NAME: pack("ModelMetadata", root, b"M001"),
         PROPERTIES_NAME: json.dumps(known, sort_keys=True).encode(),
     }

@@ -1,6 +1,5 @@
 """A TFLite graph as plain data, whether it came from a FlatBuffer or from a recipe."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..files import check_size
-from ..shaped_builder import MAX_RANK, check_count
+from ..limits import MAX_RANK, check_count, check_shape
 
 TYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
 
@@ -44,6 +42,7 @@ class Operator:
     outputs: Sequence[Tensor]
     options: Mapping[str, Any]
     custom_options: bytes | None = None  # None for a builtin
+    name: str = ""  # of the layer that it was written from
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def checked_shape(shape: Sequence[int] | np.ndarray, dtype: np.dtype) -> list[in
     dims = [int(dim) for dim in shape]
     if min(dims, default=0) < -1:
         raise ValueError(f"its shape is {dims}")
-    check_size(abs(math.prod(dims)) * dtype.itemsize, "it")
+    check_shape(dims, dtype.itemsize, "it")
     return dims
 
 

@@ -3,21 +3,27 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..files import check_size
-from ..shaped_builder import MAX_OPERATORS, blaming, check_count
-from .metadata import read_metadata, read_properties
+from ..limits import MAX_OPERANDS, MAX_OPERATORS, check_count, check_made, check_size
+from ..shaped_builder import blaming
+from .metadata import read_metadata, read_texts
 from .network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
-from .schema import BUILTINS, METADATA_NAME, MODEL_IDENTIFIER, MODEL_VERSION, PROPERTIES_NAME
+from .schema import (
+    BUILTINS,
+    LAYER_NAMES,
+    METADATA_NAME,
+    MODEL_IDENTIFIER,
+    MODEL_VERSION,
+    PROPERTIES_NAME,
+)
 from .tables import Table, damaged
 from .translate import translate
-
-_MAX_OPERANDS = 4096
 
 
 def read(path: Path) -> ir.Model:
@@ -37,7 +43,7 @@ def read_network(path: Path) -> Network:
         raise damaged("it holds no graph")
     graph, codes = model.subgraphs[0], model.operator_codes
     buffers = [_contents(buffer, data) for buffer in model.buffers]
-    tensor_at = _tensor_reader(graph.tensors, buffers)
+    tensor_at = _tensor_reader(graph.tensors, buffers, len(data))
     check_count(len(graph.operators), "operators", MAX_OPERATORS)
     operators = []
     for number, operator in enumerate(graph.operators):
@@ -51,7 +57,10 @@ def read_network(path: Path) -> Network:
         if METADATA_NAME in entries:
             metadata |= read_metadata(buffers[entries[METADATA_NAME]].tobytes(), data)
         if PROPERTIES_NAME in entries:
-            metadata |= read_properties(buffers[entries[PROPERTIES_NAME]].tobytes())
+            metadata |= read_texts(buffers[entries[PROPERTIES_NAME]].tobytes(), PROPERTIES_NAME)
+        if LAYER_NAMES in entries:
+            names = read_texts(buffers[entries[LAYER_NAMES]].tobytes(), LAYER_NAMES)
+            operators = [replace(o, name=names.get(str(at), "")) for at, o in enumerate(operators)]
     return Network(graph.name or "main", inputs, outputs, operators, metadata)
 
 
@@ -64,7 +73,7 @@ def _contents(buffer: Table, data: bytes) -> np.ndarray:
 
 
 def _indices(vector: np.ndarray) -> list[int]:
-    check_count(len(vector), "operands", _MAX_OPERANDS)
+    check_count(len(vector), "operands", MAX_OPERANDS)
     return vector.tolist()
 
 
@@ -81,7 +90,7 @@ def _operator(operator: Table, code: Table, tensor_at: Callable[[int], Tensor]) 
 
 
 def _tensor_reader(
-    tables: Sequence[Table], buffers: Sequence[np.ndarray]
+    tables: Sequence[Table], buffers: Sequence[np.ndarray], file_bytes: int
 ) -> Callable[[int], Tensor]:
     total_bytes = 0  # tensors may share a buffer, so the file's size is no bound
 
@@ -95,6 +104,7 @@ def _tensor_reader(
             tensor = _tensor(name, tables[index], buffers)
         total_bytes += 0 if tensor.data is None else tensor.data.nbytes
         check_size(total_bytes, "its weights")
+        check_made(total_bytes, "its weights, unpacked,", file_bytes)
         return tensor
 
     return tensor_at
@@ -121,6 +131,7 @@ def _tensor(name: str, table: Table, buffers: Sequence[np.ndarray]) -> Tensor:
 
 def _densified(values: np.ndarray, sparsity: Table, shape: Sequence[int]) -> np.ndarray:
     """Each level of the traversal is dense or compressed; the last ones may be inside blocks."""
+    check_made(math.prod(shape) * values.itemsize, "its dense form")
     order, rank = sparsity.traversal_order.tolist(), len(shape)
     positions = np.zeros(1, np.int64)  # in the flattened result, of each entry of this level
     strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]

@@ -11,6 +11,7 @@ MODEL_IDENTIFIER = b"TFL3"
 MODEL_VERSION = 3
 METADATA_NAME = "TFLITE_METADATA"
 PROPERTIES_NAME = "eightfold"  # the entry that holds a graph's `metadata_props`, as JSON
+LAYER_NAMES = "eightfold.layers"  # by operator number, since TFLite names only tensors
 
 _BUILTINS = """
 ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from ....runtime import ModelError
 from ...graph import constant_of
-from ..shaped_builder import ShapedBuilder, check_count
+from ..finishing import LAYERS
+from ..limits import MAX_OPERANDS, check_count
+from ..shaped_builder import ShapedBuilder
 from .network import Grid, Operator, Tensor
 from .schema import ENUMS, OPTION_FIELDS
-
-_MAX_PARAMETERS = 4096
 
 
 class Values:
@@ -116,7 +116,7 @@ class Step:
                 f"its input '{self.tensor(index).name}' is supported only as a constant. "
                 "Export the model with fixed shapes."
             )
-        check_count(array.size, f"numbers in its input {index}", _MAX_PARAMETERS)
+        check_count(array.size, f"numbers in its input {index}", MAX_OPERANDS)
         return [int(number) for number in array.flat]
 
     def int64(self, index: int) -> ir.Value:
@@ -145,7 +145,10 @@ class Step:
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         """The node that does the operator's work, which takes the name of its result."""
         given = inputs[:-1] if inputs[-1] is None else inputs
-        return self.builder.op(op_type, *given, name=self.result.name, **attributes)
+        node = self.builder.node(op_type, given, self.result.name, **attributes)
+        if op_type in LAYERS:
+            node.name = self.operator.name or node.name
+        return node.outputs[0]
 
     def channels_first(self, index: int) -> ir.Value:
         return self.builder.transpose(self[index], (0, 3, 1, 2))

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ....calib.window import Window
 from ...graph import attribute, name_of, operand
-from ..finishing import Encoding, covering
+from ..finishing import Encoding, covering, rounded_bias_add
 from .network import Grid, Tensor
 from .writing import (
     FLOAT,
@@ -83,14 +83,17 @@ class _Layer:
     def __init__(self, w: Writing, node: ir.Node) -> None:
         self._w, self._node = w, node
         codes = w.codes.get(node.inputs[1]) if node.inputs[1] else None
-        self.encoding = codes and w.encoding_after(node)
+        add = rounded_bias_add(node)
+        self._bias = add.inputs[add.inputs[0] is node.outputs[0]] if add else operand(node, 2)
+        self.encoding = codes and w.encoding_after(node, last=add)
         self.source = w.source(node, self.encoding)
         self.arrays = list(codes) if codes and self.encoding else [w.required(node.inputs[1])]
-        self.result, self.activation = w.fuse_activation(node)
+        self.result, self.activation = w.fuse_activation(add or node)
+        w.fused.add(add)
 
     def operands(self, x: Tensor, arrays: Sequence[np.ndarray], axis: int = 0) -> list[Tensor]:
         weights = Codes(*arrays) if self.encoding else arrays[0]
-        bias = operand(self._node, 2) and self._w.required(self._node.inputs[2])
+        bias = self._bias and self._w.required(self._bias)
         return layer_operands(x, weights, bias, axis, name_of(self._node))
 
 

@@ -13,12 +13,13 @@ from ....runtime import ModelError
 from ...boundary import CHANNELS_LAST_KEY, channels_last_names, input_specs
 from ...graph import attribute, constant_of, is_op, name_of, operand
 from ..boundary_forms import PREPROCESSING_KEY, pin_shapes, quantize_inputs, stored_preprocessing
-from ..files import Contents
-from ..finishing import RESHAPES, encoding_in, round_ends
+from ..drafts import Contents
+from ..finishing import LAYERS, RESHAPES, encoding_in, round_ends
 from ..foreign import TFLITE_DOMAIN, refuse_foreign
 from . import curves, write_layers, write_math, write_moves
 from .encode import encode
 from .network import Network, Operator, Tensor
+from .operators import WEIGHTED
 from .writing import (
     FLOAT,
     INT8,
@@ -37,6 +38,7 @@ from .writing import (
 
 WRITERS: dict[str, NodeWriter] = write_layers.WRITERS | write_math.WRITERS | write_moves.WRITERS
 _REFUSED = ""  # the kind of an operator that stands for a node with no TFLite form
+_LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _FAULTS_SHOWN = 5
 _SPATIAL = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "LRN")
 _SPATIAL += ("GlobalMaxPool", "DepthToSpace", "SpaceToDepth", "BatchNormalization")
@@ -102,8 +104,13 @@ def _network(model: ir.Model) -> tuple[Network, list[str]]:
         inputs.append(Tensor(spec.name, spec.dtype, [dims(value)[a] for a in perm], None, grid))
         w.placed[value] = Placed(w.converted(inputs[-1], encoding), perm)
     for node in model.graph:
-        if node.outputs[0] not in w.placed:  # or it was fused
+        if node not in w.fused and node.outputs[0] not in w.placed:
+            first = len(w.operators)
             _write_node(w, node, followed)
+            w.operators[first:] = [
+                replace(o, name=name_of(node)) if is_op(node, *LAYERS) and o.kind in _LAYERS else o
+                for o in w.operators[first:]
+            ]
         _follow(w, node, followed)
     for value in model.graph.outputs:
         outputs.append(_output(w, value, [*inputs, *outputs]))

@@ -76,6 +76,7 @@ class Writing:
         self.placed: dict[ir.Value, Placed] = {}
         self.codes: dict[ir.Value, Codes] = {}
         self.feature_orders: dict[ir.Node, np.ndarray] = {}  # of dense layers that read NHWC
+        self.fused: set[ir.Node | None] = set()  # into the operator before them
         self.refused: set[ir.Value] = set()
         self.name = ""  # of the value being written
         self._conversions: dict[tuple[Any, ...], Tensor] = {}
@@ -155,10 +156,12 @@ class Writing:
             raise UnwritableError("it computes on quantized codes as plain integers")
         return Placed(self.converted(x, None), perm)
 
-    def encoding_after(self, node: ir.Node, operands: int | None = 1) -> Encoding | None:
+    def encoding_after(
+        self, node: ir.Node, operands: int | None = 1, last: ir.Node | None = None
+    ) -> Encoding | None:
         """The grid of the node's result if it can run on integers: its leading operands are
-        quantized, and its result is rounded."""
-        quantizer = quantizer_after(node.outputs[0])
+        quantized, and its result is rounded, or else that of `last`, which is fused into it."""
+        quantizer = quantizer_after((last or node).outputs[0])
         for value in node.inputs[:operands]:
             if value not in self.codes and self.stored(value).tensor.grid is None:
                 return None
@@ -174,6 +177,7 @@ class Writing:
         if clamp is None or (bounds := clamp_of(clamp)) not in _FUSED or bounds is None:
             return node.outputs[0], "NONE"
         self.name = name_of(clamp.outputs[0])
+        self.fused.add(clamp)
         return clamp.outputs[0], _FUSED[bounds]
 
 

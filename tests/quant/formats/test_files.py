@@ -25,7 +25,7 @@ WRITTEN = ["m.onnx", "m.xml"]
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def test_paths():
@@ -102,11 +102,12 @@ def test_a_failure_at_any_step_leaves_what_was_there(fault, has_old, tmp_path, m
 
     for name in "fsync", "replace":
         monkeypatch.setattr(os, name, failing(getattr(os, name)))
-    for healthy_steps in range(6 if has_old else 4):
+    for healthy_steps in range(7 if has_old else 5):
         countdown[:] = [True] + [False] * healthy_steps
         with pytest.raises(type(fault)):
             save_model(new, path)
         assert contents(tmp_path) == before
+        assert len(list(tmp_path.iterdir())) == len(before)
     save_model(new, path)
     assert sorted(contents(tmp_path)) == ["m.bin", "m.xml"]
     # Each of these is what a kill would have left.

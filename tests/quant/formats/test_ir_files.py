@@ -160,15 +160,15 @@ def test_a_damaged_xml_is_named(xml, pattern, replacement, cause):
     [
         (None, "is missing"),
         (bytes(100), "is too short: it has 100 bytes and the model needs 296"),
-        (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
-        (b"<!DOCTYPE html>" + b" " * 400, "is an HTML page"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "it is a Git LFS pointer"),
+        (b"<!DOCTYPE html>" + b" " * 400, "it is an HTML page"),
     ],
 )
 def test_a_damaged_bin_is_named(xml, content, cause):
     xml.with_suffix(".bin").unlink()
     if content is not None:
         xml.with_suffix(".bin").write_bytes(content)
-    with pytest.raises(ModelError, match=f"m.bin {cause}"):
+    with pytest.raises(ModelError, match=f"m.bin:? {cause}"):
         load_model(xml)
 
 

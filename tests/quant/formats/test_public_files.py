@@ -80,11 +80,8 @@ def test_onnx_text_files(shared, tmp_path, subtests):
     for path in paths:
         with subtests.test(path.name):
             if path.stem == "upsample_nearest_scale":  # has two scales for four axes
-                model = load_model(path)
                 with pytest.raises(ModelError, match="scales"):
-                    run_float(model, random_inputs(model))
-                with pytest.raises(ModelError, match="Resize"):
-                    save_model(model, tmp_path / "out.xml")
+                    load_model(path)
                 continue
             inputs = random_inputs(load_model(path))
             expected = run_onnxruntime(onnx.load(path, "textproto"), inputs)

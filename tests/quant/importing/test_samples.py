@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from eightfold.quant import load_model, quantize
+from eightfold.quant.formats.bound_weights import bind_weights
 from eightfold.quant.formats.operator_tests import read_cases
-from eightfold.quant.formats.tidy import bind_weights
 from eightfold.quant.graph import Builder, attribute, constant_of
 from eightfold.quant.passes import simplify
 from eightfold.runtime import FloatExecutor, Session

@@ -1,0 +1,181 @@
+"""Outputs are whole or absent, in real processes that are signalled or run out of room."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+
+from eightfold.quant import load_model, save_model
+from eightfold.quant.cli import main
+from eightfold.quant.destinations import check_destinations
+from eightfold.quant.formats.drafts import recover, scratch_folder, write_together
+from eightfold.runtime import ModelError
+from support.commands import command_line, write_cnn
+from support.random_graphs import random_graph
+
+resource = pytest.importorskip("resource")
+NAMES = ["m.xml", "m.bin", "m.c", "m.h", "report.json"]
+STEPS = ("fsync", "replace", "unlink", "rmdir", "mkdir")
+
+
+def in_process(function):
+    process = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(function()))
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def signal_at(step, number, functions=STEPS):
+    """Makes this process signal itself before its `step`th change to the disk."""
+    count = itertools.count()
+
+    def hooked(function):
+        def call(*arguments, **options):
+            if next(count) == step:
+                os.kill(os.getpid(), number)
+            return function(*arguments, **options)
+
+        return call
+
+    for name in functions:
+        setattr(os, name, hooked(getattr(os, name)))
+
+
+def killed_at(step, function, functions=STEPS):
+    def run():
+        signal_at(step, signal.SIGKILL, functions)
+        function()
+
+    return in_process(run) == -signal.SIGKILL
+
+
+def state(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+
+def write(folder, version):
+    write_together({folder / name: [version] for name in NAMES})
+
+
+def assert_pairs_match(folder):
+    found = state(folder)
+    for first, second in ("m.xml", "m.bin"), ("m.c", "m.h"):
+        assert first not in found or found[first] == found[second]
+
+
+@pytest.mark.parametrize("old", [{}, dict.fromkeys(NAMES, b"old")], ids=["first", "again"])
+def test_a_kill_at_any_step_is_undone_by_the_next_command(old, tmp_path, monkeypatch):
+    monkeypatch.setattr("eightfold.quant.formats.drafts._SECONDS_TO_LOCK", -1)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    outcomes = []
+    for step in itertools.count():
+        (folder := tmp_path / str(step)).mkdir()
+        for name, content in old.items():
+            (folder / name).write_bytes(content)
+        if not killed_at(step, lambda folder=folder: write(folder, b"new")):
+            break
+        assert_pairs_match(folder)
+        killed_at(step % 7, lambda folder=folder: recover(folder))
+        assert_pairs_match(folder)
+        check_destinations([folder / "other.onnx"], [])
+        outcomes.append(state(folder))
+    new = dict.fromkeys(NAMES, b"new")
+    assert outcomes == [old] * outcomes.count(old) + [new] * outcomes.count(new)
+    assert outcomes.count(old) > 2 * len(NAMES)
+
+
+def test_a_model_that_a_kill_set_aside_is_found_by_reading_it(tmp_path):
+    save_model(random_graph(0), tmp_path / "m.xml")
+    before = state(tmp_path)
+    assert killed_at(3, lambda: save_model(random_graph(1), tmp_path / "m.xml"), ["replace"])
+    assert "m.xml" not in state(tmp_path)
+    assert state(tmp_path)["m.bin"] != before["m.bin"]
+    load_model(tmp_path / "m.xml")
+    assert state(tmp_path) == before
+
+
+def test_files_put_there_since_the_kill_stay(tmp_path):
+    write(tmp_path, b"old")
+    assert killed_at(len(NAMES) + 2, lambda: write(tmp_path, b"new"), ["replace"])
+    for name in NAMES:
+        (tmp_path / name).write_bytes(b"the user's")
+    recover(tmp_path)
+    assert state(tmp_path) == dict.fromkeys(NAMES, b"the user's")
+
+
+def test_the_drafts_of_a_living_process_are_left_alone(tmp_path):
+    with scratch_folder(tmp_path) as folder:
+        assert in_process(lambda: recover(tmp_path)) == 0
+        assert folder.is_dir()
+    assert not state(tmp_path)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    for name in "out", "tmp":
+        (tmp_path / name).mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
+    write_cnn(tmp_path / "model.onnx")
+    np.save("x.npy", np.random.default_rng(0).normal(size=(4, 3, 16, 16)).astype("f4"))
+    write(tmp_path / "out", b"old")
+    return tmp_path
+
+
+CONVERT = ["convert", "model.onnx", "out/m.xml"]
+QUANTIZE = "quantize model.onnx --calib x.npy --effort fast --threads 1 -o out/m.xml -o out/m.c"
+QUANTIZE = [*QUANTIZE.split(), "--report", "out/report.json"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_between_the_renames_leaves_the_old_files(number, project, capfd):
+    def run():
+        signal.signal(number, signal.SIG_DFL)  # a background job ignores some
+        signal_at(3, number, ["replace"])
+        return main(CONVERT)
+
+    assert in_process(run) == 128 + number
+    assert capfd.readouterr().err == "eightfold: interrupted\n"
+    assert state(project / "out") == dict.fromkeys(NAMES, b"old")
+
+
+@pytest.mark.parametrize("command", [CONVERT, QUANTIZE], ids=["convert", "quantize"])
+def test_a_full_disk_is_named_and_leaves_the_old_files(command, project, capfd):
+    def run():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        return main(command)
+
+    assert in_process(run) == 2
+    error = capfd.readouterr().err
+    assert "out/m.xml" in error
+    assert "File too large" in error
+    assert state(project / "out") == dict.fromkeys(NAMES, b"old")
+    assert not state(project / "tmp")
+
+
+def test_the_drafts_of_a_killed_quantize_go_with_the_next(project):
+    assert killed_at(2, lambda: main(QUANTIZE), ["fsync"])
+    assert state(project / "tmp")
+    assert main(QUANTIZE) == 0
+    assert sorted(state(project / "out")) == sorted(NAMES)
+    assert not state(project / "tmp")
+
+
+def test_a_name_that_the_folder_cannot_hold_is_found_early(tmp_path):
+    with pytest.raises(ModelError, match="too long"):
+        check_destinations([tmp_path / f"{'m' * 300}.onnx"], [])
+
+
+@pytest.mark.parametrize(("words", "status"), [(["--help"], 0), (["inspect", "model.onnx"], 141)])
+def test_a_closed_pipe_gives_no_traceback(words, status, project):
+    reading, writing = os.pipe()
+    os.close(reading)
+    done = subprocess.run(command_line(*words), stdout=writing, stderr=subprocess.PIPE)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (status, b"")

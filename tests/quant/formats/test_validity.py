@@ -1,0 +1,92 @@
+"""A graph that no runtime would run is refused as it is read. Fuzzing found most of these."""
+
+import numpy as np
+import onnx
+import pytest
+
+from eightfold.quant import load_model, save_model
+from eightfold.runtime import ModelError
+from support.onnx_text import saved, text_model
+
+W = (4, 4, 3, 3)
+BRANCH = "g () => (float[1,4,6,7] a) { b = Relu(x) }"
+
+
+def case(body, cause, **options):
+    return pytest.param(body, options, cause, id=f"{body} {cause}")
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "cause"),
+    [
+        case("y = Conv<strides=[0,1]>(x, w)", "0 in its strides", w=W),
+        case("y = Conv<dilations=[1]>(x, w)", "2 dilations", w=W),
+        case("y = Conv<pads=[0,0,0,-1]>(x, w)", "-1 in its pads", w=W),
+        case('y = Conv<auto_pad="same">(x, w)', "auto_pad is 'same'", w=W),
+        case("y = Conv<kernel_shape=[2,2]>(x, w)", "kernel_shape", w=W),
+        case("y = Conv(x, w)", "take 3 channels", w=(4, 3, 3, 3)),
+        case("y = Conv(x, w)", "larger than its padded input", w=(4, 4, 7, 7)),
+        case("y = Conv(x, w, b)", "bias must have 4", w=W, b=(3,)),
+        case("y = ConvTranspose(x, w)", "take 3 channels", w=(3, 4, 3, 3)),
+        case("y = com.microsoft.FusedConv<strides=1.0>(x, w)", "Mismatched attribute", w=W),
+        case("y = Gemm(x, w, b)", "bias does not fit", x="float[1,4]", w=(4, 3), b=(4,)),
+        case("y = Add(x, c)", "Incompatible dimensions", c=(5,)),
+        case("y = Add(x, c)", "inconsistent type", c=[1]),
+        case("y = PRelu(x, c)", "slopes", c=(4,)),
+        case("y = BatchNormalization(x, c, c, c, c)", "each channel", c=(3,)),
+        case("y = QuantizeLinear(x, s)", "scales do not fit axis 1", s=(3,)),
+        case("y = Transpose<perm=[0,1,2]>(x)", "not an order"),
+        case("y = Reshape(x, s)", "cannot become", s=[5, -1]),
+        case("s = Shape(x) t = Add(s, s) y = Reshape(x, t)", r"cannot become \[2, 8, 12, 14\]"),
+        case("y = Slice(x, a, a, b)", "4 in its axes", a=[1], b=[4]),
+        case("y = Gather(x, i)", "1 in its indices", i=[1]),
+        case('y = Pad<mode="">(x, p)', "mode is ''", p=[0] * 8),
+        case('y = Resize(x, "", s)', "resizes by", s=[1.0, 1, 1, np.nan]),
+        case("y = ArgMax(x)", "axes", x="float"),
+        case("y = Softmax<axis: int = @other>(x)", "has no value"),
+        case("y = Relu(x)", "gives FLOAT, but 'y' is INT64", outputs="int64[1,4,6,7] y"),
+        case("y = Relu<body=g () => (float a) { a = Relu(x) }>(x)", "not a valid Relu"),
+        case("c = Constant<int=1>() y = Add(x, c)", "not a valid Constant"),
+        case(f"y = If<then_branch={BRANCH}, else_branch={BRANCH}>(c)", "output 'a'", c=True),
+    ],
+)
+def test_a_fault_is_named_with_its_file(body, options, cause, tmp_path):
+    with pytest.raises(ModelError, match=f"source.onnx: .*{cause}"):
+        load_model(saved(text_model(body, **options), tmp_path))
+
+
+def test_an_input_needs_a_type(tmp_path):
+    proto = text_model("y = Relu(x)")
+    proto.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UNDEFINED
+    with pytest.raises(ModelError, match="input 'x' has no type"):
+        load_model(saved(proto, tmp_path))
+
+
+def test_the_data_of_a_constant_node_must_fit_its_shape(tmp_path):
+    proto = text_model("y = Constant<value=float[2] {1, 2}>()")
+    proto.graph.node[0].attribute[0].t.dims[0] = 3
+    with pytest.raises(ModelError, match="does not fit its shape"):
+        load_model(saved(proto, tmp_path))
+
+
+@pytest.mark.parametrize("dtype", ["float", "float16"])
+def test_a_stale_declared_shape_is_corrected(dtype, tmp_path):
+    body = "a = Identity(x) y = ReduceMax<keepdims=0>(a, axes)"
+    proto = text_model(body, f"{dtype}[1,4,6,7]", outputs=f"{dtype}[8,4,1] y", axes=[2, 3])
+    element = proto.graph.input[0].type.tensor_type.elem_type
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("a", element, [8, 4]))
+    model = load_model(saved(proto, tmp_path))
+    assert model.graph.outputs[0].shape == [1, 4]
+    save_model(model, tmp_path / "m.tflite")
+
+
+def test_a_pool_with_ceil_mode_has_the_size_that_runtimes_give_it(tmp_path):
+    pool = "p = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)"
+    proto = text_model(f"{pool} y = Reshape(p, s)", "float[1,1,5,5]", outputs="float[9] y", s=[9])
+    assert load_model(saved(proto, tmp_path)).graph.outputs[0].shape == [9]
+
+
+def test_sizes_that_are_filled_in_later_are_checked_too(tmp_path):
+    model = load_model(saved(text_model("y = Reshape(x, s)", "float[n,3]", s=[2, 3]), tmp_path))
+    with pytest.raises(ModelError, match=r"m.tflite: .*cannot become \[2, 3\]"):
+        save_model(model, tmp_path / "m.tflite")
