@@ -20,6 +20,9 @@ from .statistics import Request
 from .window import Window
 
 _KEEP_THE_LAYOUT = ("Relu", "Clip", "Add", "MaxPool", "AveragePool")
+# onnxruntime's optimiser takes time quadratic in the nodes that we add. Later maps are the
+# smaller ones, and numpy reduces those.
+_MOST_MAPS = 512
 
 
 class Summaries:
@@ -141,4 +144,4 @@ def _feature_maps(graph: ir.Graph) -> list[ir.Value]:
             value = node.outputs[0]
             if value.dtype == ir.DataType.FLOAT and len(_sizes(value)) == 4 and _sizes(value)[1]:
                 maps[value] = None
-    return list(maps)
+    return list(maps)[:_MOST_MAPS]

@@ -4,19 +4,39 @@ import json
 import random
 import struct
 import sys
+import tempfile
 from pathlib import Path
 
 from harness import Target, main
 from mutations import Trees
 
 from eightfold.calib import CalibrationError
+from eightfold.calib.collect import collect
 from eightfold.calib.stored import framed
-from eightfold.quant.scheme import Settings
-from eightfold.quant.scheme.calibration import calibrate
+from eightfold.quant.scheme.partition import partition
+from eightfold.quant.scheme.plan import Recipe
+from eightfold.quant.scheme.stats_file import StatsFile
+from eightfold.quant.scheme.watched import request_for
 from eightfold.runtime import ModelError
 from support.saved_statistics import VERSION_1, small_model, small_samples
 
 MODEL, SAMPLES = small_model(), small_samples()
+EVERY_KIND = request_for(MODEL, partition(MODEL), Recipe(True, True, True), "mse")
+REQUEST = EVERY_KIND.narrowed({"x"}, {"y"})  # two histograms would pass the limit on an input
+
+
+def opened(path: Path) -> StatsFile:
+    file = StatsFile(path, MODEL, REQUEST, preprocessing="", flags="")
+    for sample in SAMPLES:
+        file.note(sample, is_held_back=False)
+    return file
+
+
+def seeds() -> list[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "seed.stats"
+        opened(path).save(collect(MODEL, SAMPLES, REQUEST))
+        return [path.read_bytes()]
 
 
 def split(data: bytes) -> tuple[object, bytes]:
@@ -39,12 +59,11 @@ def mutate(data: bytes, rng: random.Random) -> bytes | None:
 
 
 def reuse(path: Path) -> None:
-    for ranges in None, "mse":
-        try:
-            calibrate(MODEL, SAMPLES, len(SAMPLES), Settings(ranges=ranges, stats=path))
-        except CalibrationError as error:
-            raise ModelError(str(error)) from error
+    try:
+        opened(path).load()
+    except CalibrationError as error:
+        raise ModelError(str(error)) from error
 
 
 if __name__ == "__main__":
-    sys.exit(main({"stats": Target("net.stats", lambda: [VERSION_1.read_bytes()], reuse, mutate)}))
+    sys.exit(main({"stats": Target("net.stats", seeds, reuse, mutate)}))
