@@ -1,7 +1,7 @@
 """Cuts arrays that are already preprocessed into samples, and binds them to inputs by name."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -19,9 +19,7 @@ Array = np.ndarray | StoredArray
 MAX_SAMPLES = 2_000_000
 
 
-def stacked_items(
-    data: Any, name: str, inputs: Sequence[InputSpec], identity: Hashable = None
-) -> list[Item]:
+def stacked_items(data: Any, name: str, inputs: Sequence[InputSpec]) -> list[Item]:
     """The samples in an array, or in arrays by input name, stacked along the batch axis."""
     arrays = _bound(data, name, inputs)
     joined_later = batch_size(inputs) > 1
@@ -48,26 +46,42 @@ def stacked_items(
         raise DataError(
             f"{name} holds {count:,} samples, over the limit of {MAX_SAMPLES:,}. Pass a part of it."
         )
-    return [
-        Item(title(index), partial(load, index), identity=identity and (identity, index))
-        for index in range(count)
-    ]
+    return [Item(title(index), partial(load, index)) for index in range(count)]
 
 
-def streamed_items(entries: Iterable[Any], inputs: Sequence[InputSpec]) -> Iterator[Item]:
-    """Each entry is a sample or a batch: an array or a dict of them, alone or with its labels."""
+def streamed_items(
+    entries: Iterable[Any], inputs: Sequence[InputSpec], needs_classes: bool
+) -> Iterator[Item]:
+    """Each entry is a sample or a batch: an array or a dict of them, alone or with its labels.
+
+    Unless it `needs_classes`, other labels, such as masks or boxes, are passed over.
+    """
     for index, entry in enumerate(entries):
         name = f"sample {index}"
-        paired = isinstance(entry, tuple | list) and len(entry) == 2 and _is_data(entry[0])
-        items = stacked_items(entry[0] if paired else entry, name, inputs)
-        labels = np.ravel(entry[1]) if paired else None
-        if labels is not None and (labels.dtype.kind not in "iu" or len(labels) != len(items)):
+        wrapped = isinstance(entry, tuple | list) and len(entry) in (1, 2) and _is_data(entry[0])
+        data, *targets = entry if wrapped else [entry]
+        items = stacked_items(data, name, inputs)
+        labels = _class_numbers(targets[0], len(items)) if targets else None
+        if targets and labels is None and (needs_classes or _is_like(targets[0], data)):
             raise DataError(
                 f"{name} is a pair, but its second part is not {len(items)} whole class numbers. "
                 "Pass (data, labels), or a dict by input name for several inputs."
             )
         for row, item in enumerate(items):
             yield item if labels is None else replace(item, label=int(labels[row]))
+
+
+def _class_numbers(target: Any, count: int) -> np.ndarray | None:
+    try:
+        labels = np.ravel(target)
+    except ValueError:  # ragged
+        return None
+    return labels if labels.dtype.kind in "iu" and len(labels) == count else None
+
+
+def _is_like(target: Any, data: Any) -> bool:
+    """Then it may be a second sample, which must not be dropped in silence."""
+    return getattr(target, "shape", None) == getattr(data, "shape", ())
 
 
 def _is_data(entry: Any) -> bool:

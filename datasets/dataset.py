@@ -24,7 +24,6 @@ class Item:
     load: Callable[[], dict[str, np.ndarray]]
     label: int | None = None
     group: Hashable = None  # its class or top folder, which a limit draws from evenly
-    identity: Hashable = None  # equal for the same data, by whichever path it was reached
 
 
 @dataclass(kw_only=True)
@@ -43,7 +42,6 @@ class Dataset(ABC):
     class_names: dict[int, str] = field(default_factory=dict)  # by label, unless only a number
     warnings: list[str] = field(default_factory=list)
     loaded: int = 0  # samples read so far, before they are joined into batches
-    seen: set[Hashable] = field(default_factory=set)  # their identities
 
     @property
     @abstractmethod
@@ -70,8 +68,6 @@ class Dataset(ABC):
                 self.warnings.append(f"skipped {error}")
                 continue
             self.loaded += 1
-            if item.identity is not None:
-                self.seen.add(item.identity)
             yield Sample(item.name, inputs, item.label)
 
 
@@ -89,8 +85,8 @@ class Listed(Dataset):
         chosen = _even_choice([item.group for item in self.items], limit)
         taken = [item for index, item in enumerate(self.items) if index in chosen]
         others = [item for index, item in enumerate(self.items) if index not in chosen]
-        rest = replace(self, items=others, seen=set()) if others else None
-        return replace(self, items=taken, seen=set()), rest
+        rest = replace(self, items=others) if others else None
+        return replace(self, items=taken), rest
 
     def _items(self) -> Iterable[Item]:
         return self.items

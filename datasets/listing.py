@@ -16,6 +16,7 @@ from .labels import Labelling, label_cells, label_folders, plain
 from .tables import SUFFIXES, Row, Table, read_table
 
 _LABELS_NAME = re.compile(r"label|annotation|truth|(?<![a-z])gt(?![a-z])", re.I)
+_LIST_NAME = re.compile(r"val|test|train|list|image|map|\.[ct]sv$", re.I)
 _RESULTS_NAME = re.compile(r"pred|result|output|submission|score|readme", re.I)
 _MOST_LISTS = 20  # more text files than this are one for each image, such as boxes or captions
 
@@ -104,14 +105,14 @@ def _list_inside(
     texts = [path for path in texts if path.is_file() and not _RESULTS_NAME.search(path.stem)]
     named = [path for path in texts if _LABELS_NAME.search(path.stem)]
     # Class folders give way only to a file whose name says that it holds labels.
-    others = [path for path in texts if path not in named[:_MOST_LISTS]]
+    others = [path for path in texts if path not in named and _LIST_NAME.search(path.name)]
     for paths in (named, others if len(subfolders(root)) < 2 else []):
         usable = {}
         for path in paths if len(paths) <= _MOST_LISTS else []:
             finder, skipped = Finder(path), []
             try:
                 table = read_table(path, finder)
-                if table.fault or any(row.label for row in table.rows):
+                if any(row.label or table.fault for row in table.rows):
                     rows = _located(path, table, finder, skipped)
                     keys = {image: row.label for image, (row, *_) in rows.items()}
                     usable[path] = _labelling(path, table, rows, classes), keys, skipped

@@ -43,7 +43,8 @@ class Feeder:
             items = stacked_items(source, "the array", self.inputs)
             return Listed(name="the array", items=items, batch=batch)
         if not isinstance(source, str | os.PathLike):
-            stream = peeked(streamed_items(source, self.inputs), "the iterable")
+            needs_classes = self.classes is not None and labels == "any"
+            stream = peeked(streamed_items(source, self.inputs, needs_classes), "the iterable")
             return Streamed(name="the iterable", items=stream, batch=batch)
         path = Path(source)
         if not os.fspath(source) or not path.exists():
@@ -53,7 +54,7 @@ class Feeder:
         if path.suffix.lower() not in (".npy", ".npz") or not path.is_file():
             raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
         arrays = open_arrays(path, [spec.name for spec in self.inputs])
-        items = stacked_items(arrays, str(path), self.inputs, path.resolve())
+        items = stacked_items(arrays, str(path), self.inputs)
         return Listed(name=str(path), items=items, batch=batch)
 
     def _images(self, root: Path, split: str, wanted: Labels) -> Dataset:
@@ -69,8 +70,7 @@ class Feeder:
 
         def item(entry: Entry) -> Item:
             name, (path, label, group) = preprocessing.input.name, entry
-            identity = os.path.realpath(path)
-            return Item(str(path), lambda: {name: preprocessing.load(path)}, label, group, identity)
+            return Item(str(path), lambda: {name: preprocessing.load(path)}, label, group)
 
         listing = list_images(root, split, classes, only_if_sure=wanted == "sure")
         return Listed(

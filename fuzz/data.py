@@ -17,6 +17,7 @@ import scipy.io
 from harness import Target
 from mutations import Texts, packed_number
 
+import eightfold.runtime  # noqa: F401  # or each worker would import it for the harness
 from eightfold.datasets import DataError
 from eightfold.datasets.classes import Classes, read_classes
 from eightfold.datasets.flowers import flowers_split

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from eightfold.datasets import DataError
+from eightfold.datasets.classes import Classes
 from eightfold.datasets.inputs import InputSpec
 from eightfold.datasets.sources import Feeder
 from support.pictures import picture
@@ -77,6 +78,14 @@ def test_an_endless_generator_that_reuses_its_buffer():
     taken, rest = Feeder([spec()]).open(endless()).take(3)
     samples = [*taken, *rest.take(2)[0]]
     assert [(s.inputs["x"].max(), s.label) for s in samples] == [(i, i) for i in range(5)]
+
+
+@pytest.mark.parametrize("rest", [[], [np.ones((6, 9), int)], [[{"boxes": 0}] * 6], [[[1], []]]])
+def test_a_loader_s_other_targets_are_passed_over_unless_classes_are_scored(rest):
+    np.testing.assert_array_equal([row["x"][0] for row in read([[DATA, *rest]])], DATA)
+    if rest:
+        with pytest.raises(DataError, match="not 6 whole class numbers"):
+            Feeder([spec()], classes=Classes(3)).open([[DATA, *rest]])
 
 
 def test_a_large_file_is_read_a_sample_at_a_time(tmp_path):

@@ -175,6 +175,8 @@ def test_a_name_that_the_class_file_lacks_is_refused(folder):
 def test_a_folder_takes_its_labels_from_a_list_in_it(folder, name):
     (folder / name).write_text(CLEAN, "utf-8")
     (folder / "predictions.csv").write_text(f"{A},0")
+    (folder / "notes.txt").write_text(f"see {A}")
+    (folder / "labels_old.csv").write_text("id,breed,age\n#1,a,2")
     (folder / "label_names.txt").write_text("ant\nbee\ncow")
     dataset = feeder(ANIMALS).open(folder)
     assert labels(dataset) == WANTED and dataset.warnings == []
