@@ -30,7 +30,7 @@ def depth_to_space(node: ir.Node, lowering: Lowering) -> None:
 
 
 def space_to_depth(node: ir.Node, lowering: Lowering) -> None:
-    lower_move(node, lowering, SpaceToDepth, _block(node))
+    lower_move(node, lowering, SpaceToDepth, _block(node), attribute(node, "mode") == "CRD")
 
 
 def _block(node: ir.Node) -> int:

@@ -17,6 +17,8 @@ from .constants import QuantizedConstant, constant, quantized_constant
 from .pool import window_of
 from .state import ChannelCodes, Codes, Lowering, Sums, clips_after, only_reader, target_after
 
+_ANY_RANK_GEMM = 29  # the first opset
+
 
 class Weights(NamedTuple):
     """Output channels first, without a zero point, and with one scale for each."""
@@ -48,7 +50,9 @@ def gemm(node: ir.Node, lowering: Lowering) -> None:
     weights = weights_of(operand(node, 1), axis=0 if attribute(node, "transB", 0) else 1)
     plain = attribute(node, "alpha", 1) == attribute(node, "beta", 1) == 1
     if x and weights and weights.codes.ndim == 2 and plain and not attribute(node, "transA", 0):
-        lower_linear(node, lowering, x, weights, Dense, rank=2)
+        shape = lowering.shape(operand(node, 0)) if lowering.opset >= _ANY_RANK_GEMM else [None] * 2
+        rank = len(shape) if shape else None
+        lower_linear(node, lowering, x, weights, Dense, rank, axis=1 if rank == 2 else -1)
 
 
 def matmul(node: ir.Node, lowering: Lowering) -> None:

@@ -46,12 +46,14 @@ class SplitPart(Move):
 @dataclass(frozen=True, eq=False)
 class SpaceToDepth(Move):
     block: int
+    channels_first: bool  # ONNX's mode CRD
 
     def arrange(self, *arrays: np.ndarray) -> np.ndarray:
         (x,), block = arrays, self.block
         images, channels, height, width = x.shape
         x = x.reshape(images, channels, height // block, block, width // block, block)
-        return x.transpose(0, 3, 5, 1, 2, 4).reshape(images, -1, height // block, width // block)
+        order = (0, 1, 3, 5, 2, 4) if self.channels_first else (0, 3, 5, 1, 2, 4)
+        return x.transpose(order).reshape(images, -1, height // block, width // block)
 
 
 @dataclass(frozen=True, eq=False)

@@ -238,3 +238,20 @@ def test_a_scale_for_each_channel_before_a_depthwise_convolution(zeros, top, gro
     bias = b.rng.normal(size=16).astype(np.float32)
     y = b.round(b.node("Conv", x, weights, bias, group=groups, pads=PAD1), 0.03)
     check_against_onnxruntime(b, y, float_ops=float_ops, differing=0.02)
+
+
+def test_space_to_depth_undoes_depth_to_space_in_mode_crd():
+    b = QdqBuilder(opset=28)
+    x = b.input((1, 12, 3, 5))
+    spread = b.same("DepthToSpace", x, blocksize=2, mode="CRD")
+    before, after = b.check(x, b.same("SpaceToDepth", spread, blocksize=2, mode="CRD"))
+    np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 4, 6), (2, 3, 4, 6)])
+def test_gemm_of_any_rank_acts_on_the_last_axis(shape):
+    b = QdqBuilder(opset=29)
+    x, codes = b.input(shape, declared=list(shape)), b.rng.integers(-99, 99, (6, 4))
+    y = b.node("Gemm", x, b.weights(x, codes, axis=1, scale=[1, 2, 3, 4], bias=0)[0])
+    real, found = b.check(x, y)
+    np.testing.assert_allclose(found, real @ (codes * [1, 2, 3, 4]), atol=1e-3)
