@@ -49,6 +49,13 @@ def read_text(path: Path) -> str:
         raise ModelError(f"byte {error.start} is not UTF-8 text. Save it as UTF-8.") from error
 
 
+def parser_message(error: Exception) -> str:
+    """Parsers put the place first and the fault last, and may quote a very long line between."""
+    told = error.args[0] if error.args else ""  # ONNX's own gives bytes
+    text = " ".join((told.decode(errors="replace") if isinstance(told, bytes) else told).split())
+    return text if len(text) < 300 else f"{text[:120]} ... {text[-180:]}"
+
+
 def read_weights(path: Path, needed: int) -> np.ndarray:
     """The first `needed` bytes of a model's weights file, read-only, for tensors to be views of."""
     subject = f"its weights file {path.name}"

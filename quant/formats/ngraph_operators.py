@@ -228,7 +228,9 @@ def _softmax(op: Op) -> ir.Value:
 
 def _clamp(op: Op) -> ir.Value:
     (x,) = op.inputs
-    return op.emit("Clip", x, *(op.builder.like(x, op.fields[key]) for key in ("min", "max")))
+    return op.emit(
+        "Clip", x, *(op.builder.like(x, float(op.fields[key])) for key in ("min", "max"))
+    )
 
 
 def _convert(op: Op) -> ir.Value:

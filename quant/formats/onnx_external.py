@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from ...runtime import ModelError
 from .files import is_beside, read_weights
-from .limits import check_size
+from .limits import check_made, check_size
 
 
 def external_tensors(part: Message) -> Iterator[onnx.TensorProto]:
@@ -51,8 +51,10 @@ def load_external_data(proto: onnx.ModelProto, path: Path) -> None:
         spans.setdefault(file, []).append((tensor, start, start + length))
     total = sum(end - start for tensors in spans.values() for _, start, end in tensors)
     check_size(total, "its external data")
+    needed = {file: max(end for _, _, end in tensors) for file, tensors in spans.items()}
+    check_made(total, "its external data", sum(needed.values()))  # tensors may overlap
     for file, tensors in spans.items():
-        data = read_weights(file, max(end for _, _, end in tensors))
+        data = read_weights(file, needed[file])
         for tensor, start, end in tensors:
             tensor.raw_data = data[start:end].tobytes()
             tensor.ClearField("data_location")

@@ -11,7 +11,7 @@ from google.protobuf import message, text_format
 
 from ...runtime import ModelError
 from .drafts import Contents
-from .files import naming, read_text
+from .files import naming, parser_message, read_text
 from .foreign import TFLITE_DOMAIN, refuse_foreign
 from .limits import MAX_DEPTH, check_count, check_size
 from .onnx_external import data_file, external_tensors, load_external_data
@@ -49,7 +49,7 @@ def _parse(path: Path) -> onnx.ModelProto:
             proto = onnx.ModelProto.FromString(path.read_bytes())
     except (text_format.ParseError, onnx.parser.ParseError, RecursionError) as error:
         raise ModelError(
-            f"it is not a whole ONNX model in text form: {str(error)[:300]}\n"
+            f"it is incomplete or not an ONNX model in text form: {parser_message(error)}\n"
             "Mend that place, or export the model again."
         ) from error
     except message.DecodeError as error:

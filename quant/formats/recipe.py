@@ -12,7 +12,7 @@ import onnx_ir as ir
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
 from ...runtime import ModelError
-from .files import read_text
+from .files import parser_message, read_text
 from .limits import MAX_OPERATORS, check_count, check_made
 from .shaped_builder import blaming
 from .tflite.network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
@@ -96,6 +96,8 @@ def read_network(path: Path) -> Network:
         )
         for operation in recipe.operation
     ]
+    if not recipe.output:
+        raise ModelError("it lists no outputs, so it is incomplete. Add them, or copy it again.")
     # Older recipes list their filled weights among the inputs.
     inputs = [tensor for tensor in map(named, recipe.input) if tensor.data is None]
     return Network(recipe.name or "main", inputs, [*map(named, recipe.output)], operators)
@@ -112,7 +114,7 @@ def _parse(text: str) -> Any:
         return text_format.Parse(text, recipe_type())
     except (text_format.ParseError, RecursionError) as error:
         raise ModelError(
-            f"it is incomplete or not a recipe: {str(error)[:300]}\nMend that place."
+            f"it is incomplete or not a recipe: {parser_message(error)}\nMend that place."
         ) from error
 
 

@@ -27,6 +27,7 @@ _MODES = {
     "DepthToSpace": ("DCR", "CRD"),
     "Pad": ("constant", "reflect", "edge", "wrap"),
     "Resize": ("nearest", "linear", "cubic"),
+    "SpaceToDepth": ("DCR", "CRD"),
 }
 _POSITIVE = ("blocksize", "dilations", "group", "kernel_shape", "num_groups", "num_outputs")
 _LEAST = dict.fromkeys((*_POSITIVE, "size", "strides"), 1) | {

@@ -1,16 +1,17 @@
 """Builds a graph whose every value has its type and shape, for formats that we translate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ...runtime import ModelError
 from ..graph import Builder, constant_of
 from .inference import infer_outputs
+from .limits import check_made
 
 # What reading a field that is missing, out of range or of the wrong kind raises.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -35,7 +36,26 @@ def sizes(value: ir.Value) -> list[int]:
     return [dim if isinstance(dim, int) else -1 for dim in value.shape]
 
 
-class ShapedBuilder(Builder):
+class BoundedBuilder(Builder):
+    """Many layers may each make their own copy of the `stored` bytes of weights, so it counts."""
+
+    def __init__(self, graph: ir.Graph, reserved: Iterable[str] = (), stored: int = 0) -> None:
+        super().__init__(graph, reserved)
+        self._stored, self._made = stored, 0
+
+    def check_room(self, size: int) -> None:
+        check_made(self._made + size, "what it makes of its constants", self._stored)
+
+    def constant(
+        self, array: ArrayLike, name: str = "const", dtype: DTypeLike | None = None
+    ) -> ir.Value:
+        size = np.asarray(array).nbytes
+        self.check_room(size)
+        self._made += size
+        return super().constant(array, name, dtype)
+
+
+class ShapedBuilder(BoundedBuilder):
     """Infers the outputs of each node as it is added, which also checks the node."""
 
     def node(

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import re
 from pathlib import Path
 
 import onnx
@@ -26,7 +27,7 @@ def attachment(model: ir.Model, path: Path) -> list[bytes]:
 def read(path: Path) -> ir.Model:
     """Sessions run it in the C code's own arithmetic."""
     _, _, comment = path.read_bytes().partition(_OPENING + b":")
-    encoded, closing, _ = comment.partition(b"\n")[2].partition(b"*/")
+    encoded, closing, _ = re.sub(rb"\A[^\r\n]*", b"", comment).partition(b"*/")
     try:
         proto = onnx.ModelProto.FromString(base64.b64decode(encoded if closing else b""))
     except (binascii.Error, DecodeError):

@@ -19,7 +19,7 @@ def read(path: Path) -> ir.Model:
 
 def write(model: ir.Model, path: Path) -> Contents:
     xml, constants = serialize(to_net(model))
-    return {path: [xml], weights_path(path): constants}
+    return {path: [xml], path.with_suffix(".bin"): constants}
 
 
 def weights_files(path: Path) -> list[Path]:

@@ -94,3 +94,4 @@ class Net:
     name: str
     layers: list[Layer]  # Parameters first and Results last, in the model's order; else sorted
     metadata: dict[str, str]
+    stored_bytes: int = 0  # of the .bin file that it was read from

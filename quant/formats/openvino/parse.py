@@ -14,7 +14,7 @@ import numpy as np
 
 from ....runtime import ModelError
 from ..files import is_beside, read_weights
-from ..limits import MAX_OPERATORS, MAX_TEXT_BYTES, check_count, check_size
+from ..limits import MAX_OPERATORS, MAX_TEXT_BYTES, check_count, check_made, check_size
 from ..precision import widened
 from .net import DTYPES, NOTES, Layer, Net, Port
 from .rt_info import flatten
@@ -32,7 +32,9 @@ _ENDS_EARLY = {
 
 
 def weights_path(path: Path) -> Path:
-    return path.with_suffix(".bin")
+    """NET.XML may come with NET.BIN."""
+    usual, capitals = path.with_suffix(".bin"), path.with_suffix(".BIN")
+    return capitals if capitals.exists() and not usual.exists() else usual
 
 
 def parse(path: Path) -> Net:
@@ -46,12 +48,12 @@ def parse(path: Path) -> Net:
         )
     check_count(len(root.findall("layers/layer")), "layers", MAX_OPERATORS)
     layers = _connect(root)
-    _load_constants([layer for layer in layers if layer.type == "Const"], path)
+    stored = _load_constants([layer for layer in layers if layer.type == "Const"], path)
     if root.get("version") == "10":
         _present_as_openvino_does(layers)
     sections = [*root.iterfind("meta_data"), *root.iterfind("rt_info")]
     metadata = {key: value for section in sections for key, value in flatten(section)}
-    return Net(root.get("name", ""), layers, metadata)
+    return Net(root.get("name", ""), layers, metadata, stored)
 
 
 @contextmanager
@@ -163,7 +165,8 @@ def _sorted(layers: list[Layer]) -> list[Layer]:
     ]
 
 
-def _load_constants(layers: list[Layer], path: Path) -> None:
+def _load_constants(layers: list[Layer], path: Path) -> int:
+    """Returns how many bytes of the weights file they span."""
     spans: dict[Layer, slice] = {}
     for layer in layers:
         with blaming(layer):
@@ -173,18 +176,21 @@ def _load_constants(layers: list[Layer], path: Path) -> None:
                 raise ValueError(f"its offset and size do not hold the shape {shape}")
             spans[layer] = slice(start, start + size)
     if not spans:
-        return
-    check_size(sum(span.stop - span.start for span in spans.values()), "the sum of its constants")
+        return 0
+    total = sum(span.stop - span.start for span in spans.values())
+    check_size(total, "the sum of its constants")
     if not is_beside(weights := weights_path(path), path):
         raise ModelError(
             f"its weights file {weights.name} is a link that leads outside the model's folder. "
             "Put the file itself there."
         )
     data = read_weights(weights, max(span.stop for span in spans.values()))
+    check_made(total, "the sum of its constants", len(data))  # they may overlap
     for layer, span in spans.items():
         with blaming(layer):
             array = data[span].view(layer.dtype("element_type").numpy())
             layer.array = np.require(array, requirements="A").reshape(layer.integers("shape"))
+    return len(data)
 
 
 def _present_as_openvino_does(layers: list[Layer]) -> None:

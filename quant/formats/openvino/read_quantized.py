@@ -21,8 +21,8 @@ def read_fake_quantize(r: Reading, x: ir.Value, *limits: ir.Value) -> ir.Value:
         raise ValueError("it needs five inputs and two levels or more")
     arrays = [array for array in map(known, limits) if array is not None]
     if len(arrays) == 4 and levels <= 256 and x.dtype == ir.DataType.FLOAT:
+        r.check_broadcast(weights := known(x), *arrays)
         arrays = np.broadcast_arrays(*arrays)
-        weights = known(x)
         if weights is not None:
             value = _quantize_weights(r, weights, levels, *arrays)
         else:
@@ -137,6 +137,7 @@ def as_dequantize(r: Reading, x: ir.Value, factor: ir.Value) -> ir.Value | None:
     scale, zero = known(factor), np.zeros(()) if subtract is None else known(subtract.inputs[1])
     if scale is None or zero is None or x.shape != source.shape:
         return None
+    r.check_broadcast(scale, zero)
     ends = np.iinfo(source.dtype.numpy())
     if not np.array_equal(zero, np.clip(np.rint(zero), ends.min, ends.max)):
         return None

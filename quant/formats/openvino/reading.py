@@ -1,13 +1,15 @@
 """The state of one translation from IR, and the tools that each layer's reader builds with."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import Builder, constant_of, is_op
+from ...graph import constant_of, is_op
 from ..inference import infer_outputs
+from ..shaped_builder import BoundedBuilder
 from .grids import Grid, QuantizedArray
 from .net import Layer
 from .operators import UntranslatableError
@@ -21,7 +23,7 @@ LayerReader = Callable[..., ir.Value | Sequence[ir.Value]]
 class Reading:
     layer: Layer
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: BoundedBuilder) -> None:
         self.builder = builder
         self.quantized: dict[ir.Value, QuantizedArray] = {}
         self.grids: dict[ir.Node, Grid] = {}  # of each QuantizeLinear
@@ -45,6 +47,11 @@ class Reading:
     def const(self, array: np.ndarray | list[int], name: str = "") -> ir.Value:
         array = np.array(array, np.int64) if isinstance(array, list) else array
         return self.builder.constant(array, name or f"{self.layer.name}/const")
+
+    def check_broadcast(self, *arrays: np.ndarray | None) -> None:
+        """Before arithmetic on constants: a row and a column can make a huge table."""
+        shape = np.broadcast_shapes(*(array.shape for array in arrays if array is not None))
+        self.builder.check_room(4 * math.prod(shape))
 
     def cast(self, x: ir.Value, dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
         if x.dtype == dtype:

@@ -51,7 +51,10 @@ def _packed_file(whole_file: bytes, name: str) -> bytes:
 
 
 def read_texts(data: bytes, entry: str) -> dict[str, str]:
-    found = json.loads(data)
+    try:
+        found = json.loads(data)
+    except RecursionError:
+        found = None
     if not isinstance(found, dict) or not all(isinstance(text, str) for text in found.values()):
         raise damaged(f"the entry {entry} is not a table of texts")
     return found

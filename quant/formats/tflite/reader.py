@@ -10,7 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..limits import MAX_OPERANDS, MAX_OPERATORS, check_count, check_made, check_size
+from ..limits import (
+    MAX_OPERANDS,
+    MAX_OPERATORS,
+    MAX_TEXT_BYTES,
+    check_count,
+    check_made,
+    check_size,
+)
 from ..shaped_builder import blaming
 from .metadata import read_metadata, read_texts
 from .network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
@@ -42,24 +49,34 @@ def read_network(path: Path) -> Network:
     if not model.subgraphs:
         raise damaged("it holds no graph")
     graph, codes = model.subgraphs[0], model.operator_codes
-    buffers = [_contents(buffer, data) for buffer in model.buffers]
-    tensor_at = _tensor_reader(graph.tensors, buffers, len(data))
+    buffers = model.buffers
+
+    def buffer_at(index: int) -> np.ndarray:
+        return _contents(buffers[index], data)
+
+    tensor_at = _tensor_reader(graph.tensors, buffer_at, len(data))
     check_count(len(graph.operators), "operators", MAX_OPERATORS)
-    operators = []
+    operators, operands, custom_bytes = [], 0, 0
     for number, operator in enumerate(graph.operators):
         with blaming(f"operator {number}"):
             operators.append(_operator(operator, codes[operator.opcode_index], tensor_at))
+        # Operators may share their lists and options, so the file's size is no bound.
+        operands += len(operators[-1].inputs) + len(operators[-1].outputs)
+        custom_bytes += len(operators[-1].custom_options or b"") + len(operators[-1].kind)
+        check_count(operands, "operands in all", 10 * MAX_OPERATORS)
+        check_size(custom_bytes, "its custom options", MAX_TEXT_BYTES)
     with blaming("its list of inputs and outputs"):
         inputs, outputs = ([*map(tensor_at, _indices(i))] for i in (graph.inputs, graph.outputs))
     with blaming("its metadata"):
+        check_count(len(model.metadata), "entries", MAX_OPERANDS)
         entries = {entry.name: entry.buffer for entry in reversed(model.metadata)}
         metadata = {}
         if METADATA_NAME in entries:
-            metadata |= read_metadata(buffers[entries[METADATA_NAME]].tobytes(), data)
+            metadata |= read_metadata(buffer_at(entries[METADATA_NAME]).tobytes(), data)
         if PROPERTIES_NAME in entries:
-            metadata |= read_texts(buffers[entries[PROPERTIES_NAME]].tobytes(), PROPERTIES_NAME)
+            metadata |= read_texts(buffer_at(entries[PROPERTIES_NAME]).tobytes(), PROPERTIES_NAME)
         if LAYER_NAMES in entries:
-            names = read_texts(buffers[entries[LAYER_NAMES]].tobytes(), LAYER_NAMES)
+            names = read_texts(buffer_at(entries[LAYER_NAMES]).tobytes(), LAYER_NAMES)
             operators = [replace(o, name=names.get(str(at), "")) for at, o in enumerate(operators)]
     return Network(graph.name or "main", inputs, outputs, operators, metadata)
 
@@ -90,7 +107,7 @@ def _operator(operator: Table, code: Table, tensor_at: Callable[[int], Tensor]) 
 
 
 def _tensor_reader(
-    tables: Sequence[Table], buffers: Sequence[np.ndarray], file_bytes: int
+    tables: Sequence[Table], buffer_at: Callable[[int], np.ndarray], file_bytes: int
 ) -> Callable[[int], Tensor]:
     total_bytes = 0  # tensors may share a buffer, so the file's size is no bound
 
@@ -101,8 +118,8 @@ def _tensor_reader(
             raise damaged(f"there is no tensor {index}")
         name = tables[index].name or f"tensor_{index}"
         with blaming(f"tensor '{name}'"):
-            tensor = _tensor(name, tables[index], buffers)
-        total_bytes += 0 if tensor.data is None else tensor.data.nbytes
+            tensor = _tensor(name, tables[index], buffer_at)
+        total_bytes += len(name) + (0 if tensor.data is None else tensor.data.nbytes)
         check_size(total_bytes, "its weights")
         check_made(total_bytes, "its weights, unpacked,", file_bytes)
         return tensor
@@ -110,7 +127,7 @@ def _tensor_reader(
     return tensor_at
 
 
-def _tensor(name: str, table: Table, buffers: Sequence[np.ndarray]) -> Tensor:
+def _tensor(name: str, table: Table, buffer_at: Callable[[int], np.ndarray]) -> Tensor:
     dtype = dtype_of(table.type)
     shape = checked_shape(table.shape, dtype)
     if table.quantization and table.quantization.details_type:
@@ -118,7 +135,7 @@ def _tensor(name: str, table: Table, buffers: Sequence[np.ndarray]) -> Tensor:
             "blockwise and custom quantization are not supported. Use the float model."
         )
     grid = grid_of(table.quantization, dtype, shape)
-    stored = buffers[table.buffer] if table.buffer else np.empty(0, np.uint8)
+    stored = buffer_at(table.buffer) if table.buffer else np.empty(0, np.uint8)
     if stored.size or 0 in shape:
         values = stored.view(dtype)
         data = (

@@ -22,7 +22,9 @@ def translate(network: Network) -> ir.Model:
     model = empty_model(network.name)
     model.metadata_props.update(network.metadata)
     names = {tensor.name for tensor in (*network.inputs, *network.outputs)}
-    values = Values(ShapedBuilder(model.graph, reserved=names))
+    used = {tensor for operator in network.operators for tensor in operator.inputs if tensor}
+    stored = sum(t.data.nbytes for t in {*used, *network.outputs} if t.data is not None)
+    values = Values(ShapedBuilder(model.graph, names, stored))
 
     def claim(tensor: Tensor) -> str:
         """TFLite finds tensors by number, so names may repeat; ONNX's must not."""

@@ -53,6 +53,8 @@ def _broadcasting(w: Writing, node: ir.Node) -> None:
     for at, x in enumerate(operands):
         if encoding and x.data is not None:
             operands[at] = rounded_constant(x.data, covering(x.data.min(), x.data.max()))
+    if kind == "POW" and (power := operands[1]).dtype != (dtype := operands[0].dtype):
+        operands[1] = w.op("CAST", [power], power.shape, None, dtype)  # only ONNX lets them differ
     result, options = node.outputs[0], {}
     if node.op_type in _WITH_ACTIVATION:
         result, options["activation"] = w.fuse_activation(node)

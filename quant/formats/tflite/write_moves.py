@@ -44,7 +44,7 @@ def _reshape(w: Writing, node: ir.Node) -> None:
     x, held = w.stored(source)
     perm = _order_after_reshape(before, held, after)
     layers = list(_readers(result))
-    flattens = len(after) == 2 and after[0] == before[0] and held[0] == 0
+    flattens = len(after) == 2 and after[:1] == before[:1] and held[0] == 0
     if perm is None and flattens and all(_takes_any_order(w, layer) for layer in layers):
         order = np.arange(after[1]).reshape(1, *before[1:]).transpose(held).ravel()
         w.feature_orders |= dict.fromkeys(filter(None, layers), order)
@@ -200,11 +200,14 @@ def _repeat(w: Writing, node: ir.Node) -> None:
 
 def _move_blocks(w: Writing, node: ir.Node) -> None:
     x, size = w.arranged(w.stored(node.inputs[0]), NHWC), attribute(node, "blocksize")
-    if attribute(node, "mode") == "CRD":
+    is_crd, to_space = attribute(node, "mode") == "CRD", node.op_type == "DepthToSpace"
+    if is_crd and to_space:
         x = w.gather(x, np.arange(x.shape[3]).reshape(-1, size**2).T.ravel(), 3)
-    kind = "DEPTH_TO_SPACE" if node.op_type == "DepthToSpace" else "SPACE_TO_DEPTH"
     shape = [dims(node.outputs[0])[axis] for axis in NHWC]
-    w.placed[node.outputs[0]] = Placed(w.move(kind, x, shape, block_size=size), NHWC)
+    y = w.move("DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH", x, shape, block_size=size)
+    if is_crd and not to_space:
+        y = w.gather(y, np.arange(shape[3]).reshape(size**2, -1).T.ravel(), 3)
+    w.placed[node.outputs[0]] = Placed(y, NHWC)
 
 
 WRITERS: dict[str, NodeWriter] = {

@@ -1,6 +1,7 @@
 """Written .tflite files, checked in LiteRT with its reference kernels and with XNNPACK."""
 
 import numpy as np
+import onnx
 import pytest
 
 from eightfold.quant import load_model, quantize, save_model
@@ -8,6 +9,7 @@ from eightfold.runtime import ModelError, Session
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
 from support.litert import Net, full_range_inputs, run_litert, unpack
+from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_float
 from support.random_graphs import random_graph
 from support.tflite_export import KERNELS, float_tensors, operator_kinds, run_as_source
@@ -39,6 +41,23 @@ def test_a_random_float_graph_keeps_its_function(seed, path):
     x = random_inputs(model)
     for kernels in (*KERNELS, None):
         assert_close(run_as_source(path, x, kernels), run_float(model, x))
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [
+        ("y = Pow(x, two)", 19),
+        ("m = ReduceMax<keepdims=0>(x) y = Flatten<axis=0>(m)", 19),
+        ('y = SpaceToDepth<blocksize=2, mode="CRD">(x)', 28),
+    ],
+)
+def test_rare_spellings_keep_their_function(body, opset, path):
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip("needs a newer onnx")
+    model = load_model(saved(text_model(body, "float[1,3,4,6]", opset, two=2), path.parent))
+    save_model(model, path)
+    x = random_inputs(model)
+    assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
 
 
 def hard_swish(b, x):

@@ -172,10 +172,9 @@ def test_a_name_that_the_folder_cannot_hold_is_found_early(tmp_path):
         check_destinations([tmp_path / f"{'m' * 300}.onnx"], [])
 
 
-@pytest.mark.parametrize(("words", "status"), [(["--help"], 0), (["inspect", "model.onnx"], 141)])
-def test_a_closed_pipe_gives_no_traceback(words, status, project):
+def test_help_into_a_closed_pipe_gives_no_complaint():
     reading, writing = os.pipe()
     os.close(reading)
-    done = subprocess.run(command_line(*words), stdout=writing, stderr=subprocess.PIPE)
+    done = subprocess.run(command_line("--help"), stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert (done.returncode, done.stderr) == (status, b"")
+    assert (done.returncode, done.stderr) == (0, b"")

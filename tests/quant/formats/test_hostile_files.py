@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import openvino
 import pytest
+from openvino import opset13
 
 from eightfold.quant import load_model, save_model
 from eightfold.quant.formats.c.attachment import attachment
@@ -95,7 +97,7 @@ def operator_test(shape):
 DEEP = 100_000
 TEXTS = {
     "deep.onnxtxt": ("g (" + "seq(" * DEEP, "levels of brackets"),
-    "deep.pbtxt": ("graph { " + "node { attribute { g { " * DEEP, "not a whole ONNX model"),
+    "deep.pbtxt": ("graph { " + "node { attribute { g { " * DEEP, "not an ONNX model"),
     "deep.recipe": ("a { " * DEEP, "not a recipe"),
     "deep.json": ("[" * DEEP, "not JSON"),
     "deep.jsonc": ("[" * DEEP, "not JSON"),
@@ -136,6 +138,14 @@ def test_a_broadcast_over_the_limit_in_ir_and_tflite(tmp_path):
     net = Net()
     net.save(tmp_path / "m.tflite", net.op("BROADCAST_TO", np.ones(1, "f4"), HUGE))
     assert "over the limit" in refusal(tmp_path / "m.tflite")
+
+
+def test_limits_of_a_fake_quantize_may_not_broadcast_to_a_huge_table(tmp_path):
+    x = opset13.parameter([1], np.float32)
+    low, high = np.zeros((2**15, 1), "f4"), np.ones(2**15, "f4")
+    rounded = opset13.fake_quantize(x, low, high, low, high, 256)
+    openvino.save_model(openvino.Model(rounded, [x]), tmp_path / "m.xml", compress_to_fp16=False)
+    assert "over the limit" in refusal(tmp_path / "m.xml")
 
 
 @pytest.mark.parametrize(

@@ -193,7 +193,7 @@ def test_text_forms(name, form, tmp_path):
     inputs = random_inputs(load_model(path))
     assert_close(run_float(load_model(path), inputs), run_onnxruntime(proto, inputs))
     path.write_text(text[: len(text) // 2])
-    with pytest.raises(ModelError, match="not a whole ONNX model in text form"):
+    with pytest.raises(ModelError, match="not an ONNX model in text form"):
         load_model(path)
 
 

@@ -124,6 +124,7 @@ def test_operators_agree_with_numpy(tmp_path, op, shapes, fields):
         ("Convolution", [IMAGE, [4, 2, 3, 3]], CONVOLUTION, "do not fit"),
         ("MaxPool", [IMAGE], WINDOW, "'y' .*lacks 'window_shape'"),
         ("Relu", [IMAGE], {"inputs": ["later"]}, "'later', which nothing before it gives"),
+        ("Clamp", [IMAGE], {"min": None, "max": 1}, "'y' .*malformed"),
         ("Relu", [[2**20, 2**20]], {}, "over the limit"),
         ("Reshape", [[2, 3]], {"input_order": [0, 1], "output_shape": [7]}, "cannot become"),
     ],
