@@ -1,6 +1,6 @@
 """The native core checks a program for itself, whatever the lowering made of the graph.
 
-.ci/sanitize goes further, with random damage to every kind of node.
+.ci/sanitize and fuzz/native go further, with random damage to every kind of node.
 """
 
 import numpy as np
@@ -59,6 +59,22 @@ def test_damaged_convolution_is_refused(change, message):
 def test_arrays_of_the_wrong_size_or_type_are_refused():
     encoded = encode(NETWORKS[0])
     plan, (x,) = make_plan(encoded), buffers(encoded, encoded.inputs)
-    for inputs in ([], [x[:, 1:]], [x.astype(np.uint8)]):
+    unaligned = np.frombuffer(bytes(x.nbytes + 1), x.dtype, offset=1)
+    for inputs in ([], [x[:, 1:]], [x.astype(np.uint8)], [unaligned]):
         with pytest.raises(ValueError, match="array"):
             plan.run(inputs, buffers(encoded, encoded.outputs), False)
+
+
+def test_outputs_that_cannot_be_written_in_place_are_refused():
+    encoded = encode(NETWORKS[0])
+    plan, (y, *others) = make_plan(encoded), buffers(encoded, encoded.outputs)
+    for output in (np.frombuffer(y.tobytes(), y.dtype), np.zeros(2 * y.size, y.dtype)[::2], None):
+        with pytest.raises(TypeError):
+            plan.run(buffers(encoded, encoded.inputs), [output, *others], False)
+
+
+def test_a_tensor_of_an_unknown_type_is_refused():
+    encoded = encode(NETWORKS[0])
+    encoded.tensors[1] = (7, *encoded.tensors[1][1:])
+    with pytest.raises(ValueError, match="known types"):
+        make_plan(encoded)
