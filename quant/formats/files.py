@@ -1,5 +1,6 @@
 """What every format asks of a file before reading it."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from ...datasets.downloads import failed_download
 from ...runtime import ModelError
 from .drafts import recover
 from .drafts import write_together as write_together
-from .limits import MAX_TEXT_BYTES, check_size
+from .limits import MAX_BRACKETS, MAX_TEXT_BYTES, check_count, check_size
 
 
 @contextmanager
@@ -41,10 +42,17 @@ def is_beside(file: Path, model_path: Path) -> bool:
     return "\0" not in str(file) and any(map(Path(os.path.realpath(file)).is_relative_to, folders))
 
 
-def read_text(path: Path) -> str:
+def read_markup(path: Path) -> bytes:
+    """Each opening bracket costs a parser about a hundred bytes, so those have a limit too."""
     check_size(path.stat().st_size, "the text", MAX_TEXT_BYTES)
+    content = path.read_bytes()
+    check_count(sum(map(content.count, b"<[{")), "opening brackets", MAX_BRACKETS)
+    return content
+
+
+def read_text(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_markup(path)), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise ModelError(f"byte {error.start} is not UTF-8 text. Save it as UTF-8.") from error
 

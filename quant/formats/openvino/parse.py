@@ -13,8 +13,8 @@ import defusedxml.ElementTree
 import numpy as np
 
 from ....runtime import ModelError
-from ..files import is_beside, read_weights
-from ..limits import MAX_OPERATORS, MAX_TEXT_BYTES, check_count, check_made, check_size
+from ..files import is_beside, read_markup, read_weights
+from ..limits import MAX_OPERATORS, check_count, check_made, check_size
 from ..precision import widened
 from .net import DTYPES, NOTES, Layer, Net, Port
 from .rt_info import flatten
@@ -68,8 +68,7 @@ def blaming(layer: Layer) -> Iterator[None]:
 
 
 def _read_xml(path: Path) -> Element:
-    check_size(path.stat().st_size, "the XML", MAX_TEXT_BYTES)
-    content = path.read_bytes()
+    content = read_markup(path)
     try:
         return defusedxml.ElementTree.fromstring(content, forbid_dtd=True)
     except defusedxml.DefusedXmlException as error:

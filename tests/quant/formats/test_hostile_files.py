@@ -105,6 +105,7 @@ TEXTS = {
         f'<net version="11"><rt_info>{"<a>" * 5000}{"</a>" * 5000}</rt_info></net>',
         "nested over 32",
     ),
+    "wide.json": ("[" + "[]," * 5_000_000 + "[]]", "opening brackets"),
     "entities.xml": ('<!DOCTYPE n [<!ENTITY e SYSTEM "m.bin">]><net>&e;</net>', "XML entities"),
     "filler.recipe": (
         'operand { name: "c" shape { dim: 32768 dim: 16000 } filler { tag: "constant" arg: "1" } }',
