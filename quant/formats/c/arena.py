@@ -1,5 +1,6 @@
 """Places the buffers in one block of memory. Those that are never alive together may overlap."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -16,8 +17,10 @@ class Arena(NamedTuple):
 def plan_arena(listing: Listing) -> Arena:
     """The smallest of a few first-fit layouts."""
     lives = _lifetimes(listing)
-    steps = range(len(listing.calls))
-    load = [sum(buffer.bytes for buffer, life in lives.items() if step in life) for step in steps]
+    load = [0] * len(listing.calls)
+    for buffer, life in lives.items():
+        for step in life:
+            load[step] += buffer.bytes
     orders = (
         lambda buffer: -buffer.bytes,
         lambda buffer: -buffer.bytes * len(lives[buffer]),
@@ -40,17 +43,15 @@ def _lifetimes(listing: Listing) -> dict[Buffer, range]:
 
 def _first_fit(buffers: Iterable[Buffer], lives: Mapping[Buffer, range]) -> Arena:
     places: dict[Buffer, tuple[int, int]] = {}
+    taken_at: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for buffer in buffers:
         life, size, offset = lives[buffer], buffer.bytes + -buffer.bytes % ALIGNMENT, 0
-        taken = (
-            place
-            for other, place in places.items()
-            if lives[other].start < life.stop and life.start < lives[other].stop
-        )
-        for start, end in sorted(taken):
+        for start, end in sorted({place for step in life for place in taken_at[step]}):
             if offset + size <= start:
                 break
             offset = max(offset, end)
         places[buffer] = offset, offset + size
+        for step in life:
+            taken_at[step].append(places[buffer])
     offsets = {buffer: start for buffer, (start, _) in places.items()}
     return Arena(offsets, max(end for _, end in places.values()))
