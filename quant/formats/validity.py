@@ -43,6 +43,10 @@ def check_graph(model: ir.Model) -> None:
 
 
 def _reconcile(declared: ir.Value, found: ir.Value) -> None:
+    if found.type is None:
+        found.type = declared.type
+    elif declared.dtype == ir.DataType.UNDEFINED:
+        declared.type = found.type
     if declared.dtype not in (None, found.dtype):
         raise ValueError(f"it gives {found.dtype}, but '{declared.name}' is {declared.dtype}")
     if declared.shape is None:
@@ -64,6 +68,9 @@ class _Walk:
 
     def __init__(self, model: ir.Model) -> None:
         self.model = model
+        for value in model.graph.inputs:
+            if value.shape is not None:  # some exporters write an open size as 0
+                value.shape = ir.Shape([None if size == 0 else size for size in value.shape])
         weights = model.graph.initializers.values()
         self._fixed = set(weights)  # what does not depend on the input
         self._stored = sum(map(_bytes, weights))

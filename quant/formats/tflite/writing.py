@@ -162,6 +162,8 @@ class Writing:
         """The grid of the node's result if it can run on integers: its leading operands are
         quantized, and its result is rounded, or else that of `last`, which is fused into it."""
         quantizer = quantizer_after((last or node).outputs[0])
+        if all(value in self.codes for value in node.inputs[:operands]):
+            return None  # constants are held as floats, until they meet a quantized tensor
         for value in node.inputs[:operands]:
             if value not in self.codes and self.stored(value).tensor.grid is None:
                 return None

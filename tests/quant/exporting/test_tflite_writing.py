@@ -60,6 +60,17 @@ def test_rare_spellings_keep_their_function(body, opset, path):
     assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
 
 
+def test_a_layer_may_read_a_quantized_constant(path):
+    body = """c = DequantizeLinear(k, s) m = MatMul(c, c) q = QuantizeLinear(m, s)
+        d = DequantizeLinear(q, s) y = Add(x, d)"""
+    model = load_model(
+        saved(text_model(body, "float[2,2]", k=np.eye(2, dtype="i1"), s=1.0), path.parent)
+    )
+    save_model(model, path)
+    x = random_inputs(model)
+    assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
+
+
 def hard_swish(b, x):
     gate = b.node("Clip", b.node("Add", x, f32(3)), f32(0), f32(6))
     return b.node("Div", b.node("Mul", x, gate), f32(6))

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from eightfold.quant import load_model, save_model
+from eightfold.quant.cli import main
 from eightfold.runtime import ModelError
 from support.onnx_text import saved, text_model
 
@@ -84,6 +85,12 @@ def test_a_pool_with_ceil_mode_has_the_size_that_runtimes_give_it(tmp_path):
     pool = "p = MaxPool<kernel_shape=[2,2], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(x)"
     proto = text_model(f"{pool} y = Reshape(p, s)", "float[1,1,5,5]", outputs="float[9] y", s=[9])
     assert load_model(saved(proto, tmp_path)).graph.outputs[0].shape == [9]
+
+
+def test_a_size_of_zero_in_an_input_may_be_filled_in(tmp_path):
+    source = saved(text_model("y = Conv(x, w)", "float[0,4,0,0]", w=W), tmp_path)
+    assert main(["convert", str(source), str(tmp_path / "m.tflite"), "--input-shape=1,4,5,5"]) == 0
+    assert load_model(tmp_path / "m.tflite").graph.outputs[0].shape == [1, 3, 3, 4]
 
 
 def test_sizes_that_are_filled_in_later_are_checked_too(tmp_path):
