@@ -12,6 +12,7 @@ from .errors import DataError
 from .text_files import SEPARATORS, read_text, split_lines, unquoted
 
 MAX_FILE_BYTES = 2**24
+_MOST_SPARE_LINES = 1000  # past this, it is some other file and not worth parsing
 _ADVICE = "List one class a line, in the order of the model's outputs."
 _HEADER = re.compile(
     r"(?:(?:class|label|categor|name|id|synset|wnid|species)(?:es|s|y|ies)?[ _]?)+", re.I
@@ -44,7 +45,7 @@ def read_classes(path: Path, count: int) -> Classes:
     else:
         classes = _from_lines(split_lines(text, path), path, count)
     if classes.count != count:
-        ends = f" ('{classes.names[0]}' to '{classes.names[-1]}')" if classes.names else ""
+        ends = f" ('{classes.names[0]:.60}' to '{classes.names[-1]:.60}')" if classes.names else ""
         raise DataError(
             f"{path} lists {classes.count} classes{ends}, and the model has {count}. {_ADVICE}"
         )
@@ -57,6 +58,8 @@ def _from_lines(lines: Sequence[str], path: Path, count: int) -> Classes:
     entries = {number: line for number, line in enumerate(stripped, 1) if line}
     if len(entries) > count:
         entries = {n: line for n, line in entries.items() if _bare(line) and line[0] != "#"}
+    if len(entries) > count + _MOST_SPARE_LINES:
+        raise DataError(f"{path} has {len(entries):,} lines, for {count} classes. {_ADVICE}")
     for pattern in _NUMBERED:
         if classes := _numbered(entries, pattern, path, count):
             return classes

@@ -100,6 +100,7 @@ REFUSED = {
     "cells.mat": (lambda: mat({"a": 1}), "no numbers called 'x'"),
     "lines.txt": (lambda: b"\n" * (text_files.MAX_LINES + 1), "2,000,000 lines"),
     "line.csv": (lambda: b"a.png\n" + b"," * 10_001, "line 2: it is over the limit"),
+    "classes.txt": (lambda: b"0,a\n" * 20_000, "20,000 lines, for 3 classes"),
     "classes.json": (lambda: b"[" * 100_000, "not valid JSON"),
 }
 

@@ -136,3 +136,21 @@ def test_a_quantized_file_runs_but_is_not_quantized_again(normalised, tmp_path, 
     (feed,) = b.samples(1)
     read, made = (Session(model).run(feed)[output] for model in (load_model(path), result.model))
     np.testing.assert_array_equal(read, made)
+
+
+@pytest.mark.parametrize("effort", ["fast", "default", "best"])
+def test_tiny_filters_and_a_zero_gamma_give_their_bias_within_a_step(effort):
+    b = FloatBuilder()
+    weights = b.normal(4, 3, 3, 3, spread=0.2) * f32([1e-8, 1e-8, 1, 1])[:, None, None, None]
+    y = b.node("Conv", b.image(), weights, f32([3, -3, 0, 0]))
+    gamma, beta = f32([1, 1, 0, 1]), f32([0, 0, 2, 0])
+    y = b.node("BatchNormalization", y, gamma, beta, np.zeros(4, f32), np.ones(4, f32))
+    y = b.node("Conv", y, np.eye(4, dtype=f32)[..., None, None])
+    result = quantize(b.model(y), b.samples(12), threads=1, effort=effort)
+    first, last = (node for node in result.model.graph if node.op_type == "Conv")
+    codes, bias = (constant_of(x.producer().inputs[0]).astype(np.int64) for x in first.inputs[1:])
+    assert (np.abs(bias) + 255 * np.abs(codes).sum((1, 2, 3)) < 2**31).all()
+    step = constant_of(last.inputs[0].producer().inputs[1])
+    got = Session(result.model).run(b.samples(1, seed=1)[0])[y][0, :3]
+    assert np.abs(got - f32([3, -3, 2])[:, None, None]).max() <= step
+    assert result.report.layers[0].dead_channels == 3
