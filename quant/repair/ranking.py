@@ -11,7 +11,7 @@ from ..scheme.partition import Partition
 
 Repair = frozenset[str]  # nodes that go to float together
 
-# Any layer in float costs conversions around it: this share of an average layer's work.
+# Any node in float costs conversions around it: this share of an average layer's work.
 _OVERHEAD = 0.25
 
 
@@ -26,7 +26,7 @@ def rank_repairs(parts: Partition, costs: Costs) -> list[Repair]:
     overhead = _OVERHEAD * sum(macs.values()) / len(layers) or 1
     errors: dict[Repair, float] = defaultdict(float)
     for name in layers:
-        errors[frozenset([name])] += costs.weights[name]
+        errors[frozenset([name])] += costs.weights[name].value
     for nodes, cost in _tensor_errors(parts, costs):
         errors[nodes] += cost
     touching: dict[str, list[Repair]] = defaultdict(list)
@@ -40,7 +40,7 @@ def rank_repairs(parts: Partition, costs: Costs) -> list[Repair]:
         new = repair - kept
         near = dict.fromkeys(nodes for name in sorted(new) for nodes in touching[name])
         removed = sum(errors[nodes] for nodes in near if nodes - kept <= new)
-        return removed / (sum(macs[name] + overhead for name in new & macs.keys()) or overhead)
+        return removed / (sum(macs.get(name, 0) + overhead for name in new) or overhead)
 
     worths, ranked = {repair: worth(repair) for repair in errors}, []
     while worths:
@@ -68,6 +68,6 @@ def _tensor_errors(parts: Partition, costs: Costs) -> Iterator[tuple[Repair, flo
         readers = (reader for value in members for reader in value.consumers())
         movers = {value.producer() for value in members[1:]}  # they follow their input to float
         nodes = [node for node in (maker, *readers) if node in parts.integer and node not in movers]
-        cost = sum(costs.tensors[name_of(value)] for value in members)
+        cost = sum(costs.tensors[name_of(value)].value for value in members)
         if nodes and cost:
             yield frozenset(name_of(node) for node in nodes if node is not None), cost

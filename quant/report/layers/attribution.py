@@ -23,21 +23,46 @@ from .matching import Match, match_layers
 from .sites import Rounding, Site, find_sites
 
 _MOST_AT_ONCE = 4  # each sample in flight holds all of its tensors
+_BY_CHANCE = 2.5  # a mean of 12 squared normals is within this factor of 1, 96 times in 100
+
+
+@dataclass
+class Cost:
+    """Two estimates of the squared error at the outputs that one rounding causes.
+
+    `apart` takes the channels' errors as unrelated, and is steady. `together` also sees those
+    that cancel or add up, but is noisy on a few samples.
+    """
+
+    apart: float = 0
+    together: float = 0
+
+    @classmethod
+    def of(cls, gradient: np.ndarray, error: np.ndarray) -> Self:
+        product = np.atleast_2d(gradient * error)
+        sums = product.reshape(*product.shape[:2], -1).sum(axis=2, dtype=np.float64)
+        both = np.square(sums).sum(), np.square(sums.sum(axis=1)).sum()
+        return cls(*np.nan_to_num(both, posinf=1e200).tolist())
+
+    @property
+    def value(self) -> float:
+        return min(max(self.apart, self.together / _BY_CHANCE), self.together * _BY_CHANCE)
 
 
 @dataclass
 class Costs:
-    """Squared errors at the outputs, by the float graph's names."""
+    """By the float graph's names."""
 
-    weights: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # by layer
-    tensors: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    weights: dict[str, Cost] = field(default_factory=lambda: defaultdict(Cost))  # by layer
+    tensors: dict[str, Cost] = field(default_factory=lambda: defaultdict(Cost))
     roundings: dict[str, Rounding] = field(default_factory=dict)
     macs: dict[str, int] = field(default_factory=dict)
 
     def merge(self, other: Self) -> None:
         for ours, theirs in ((self.weights, other.weights), (self.tensors, other.tensors)):
             for name, cost in theirs.items():
-                ours[name] += cost
+                ours[name].apart += cost.apart
+                ours[name].together += cost.together
         self.macs = other.macs | self.macs
         for name, rounding in other.roundings.items():
             if self.roundings.setdefault(name, rounding) is not rounding:
@@ -45,7 +70,7 @@ class Costs:
 
     @property
     def total(self) -> float:
-        return sum(self.weights.values()) + sum(self.tensors.values())
+        return sum(cost.value for cost in (*self.weights.values(), *self.tensors.values()))
 
 
 @dataclass(frozen=True)
@@ -96,12 +121,12 @@ class _Probe:
                     error, layer = tensors.pop(self._errors[name]), name_of(match.node)
                     costs.macs[layer] = error.size * match.weights.rows.shape[2]
                     if is_op(match.node, "MatMul"):
-                        costs.weights[layer] = _cost(gradient.T[None], error.T[None])
+                        costs.weights[layer] = Cost.of(gradient.T[None], error.T[None])
                     else:
-                        costs.weights[layer] = _cost(gradient, error)
+                        costs.weights[layer] = Cost.of(gradient, error)
                 if name in self._sites and np.isfinite(tensors[name]).all():
                     costs.roundings[name], error = Rounding.of(self._sites[name], tensors[name])
-                    costs.tensors[name] = _cost(gradient, error)
+                    costs.tensors[name] = Cost.of(gradient, error)
         return costs
 
 
@@ -111,10 +136,3 @@ def _add_error_layer(builder: Builder, layer: ir.Node, match: Match) -> str:
     twin.attributes.update(layer.attributes)
     match.weight_error.store(twin, builder)
     return name_of(twin.outputs[0])
-
-
-def _cost(gradient: np.ndarray, error: np.ndarray) -> float:
-    """Errors may add up within a channel. Those of different channels are taken as unrelated."""
-    product = np.atleast_2d(gradient * error)
-    sums = product.reshape(*product.shape[:2], -1).sum(axis=2, dtype=np.float64)
-    return float(np.nan_to_num(np.square(sums).sum(), posinf=1e200))

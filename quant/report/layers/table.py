@@ -67,8 +67,8 @@ def layer_table(
 
     def row(position: int, match: Match) -> Layer:
         name, sites, filters = name_of(match.node), owned[match.node], match.stored.weights.rows
-        of_tensors = sum(costs.tensors[site.tensor] for site in sites)
-        worst = max(sites, key=lambda site: costs.tensors[site.tensor], default=None)
+        of_tensors = sum(costs.tensors[site.tensor].value for site in sites)
+        worst = max(sites, key=lambda site: costs.tensors[site.tensor].value, default=None)
         shown = worst if comparable else None
         time = seconds.get(match.stored.name)
         return Layer(
@@ -78,8 +78,8 @@ def layer_table(
             weight_sqnr_db=_sqnr(match.weights_as_stored.filters, match.stored.weights.filters),
             channels=len(match.weights.bias),
             dead_channels=dead_channels.get(name, int((~filters.any(axis=2)).sum())),
-            error_share=share(costs.weights[name] + of_tensors),
-            weight_share=share(costs.weights[name]),
+            error_share=share(costs.weights[name].value + of_tensors),
+            weight_share=share(costs.weights[name].value),
             activation_share=share(of_tensors),
             activation=shown and _activation(shown, costs.roundings[shown.tensor]),
             macs=costs.macs.get(name),

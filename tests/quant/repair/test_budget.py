@@ -44,6 +44,12 @@ def test_the_damaged_layer_comes_first_and_is_repaired_alone(tmp_path, effort, o
     assert "budget" in next(op.reason for op in report.float_ops if op.name == "fourth")
 
 
+def test_a_damaged_layer_ahead_of_a_sum_does_not_take_the_sum_along():
+    model = damage.with_outlier_weights(WHOLE, "second", feeder="first")
+    report = quantize(model, CALIBRATION, TEST, effort="fast", max_drop=15).report
+    assert [op.name for op in report.float_ops] == report.budget.float_nodes == ["second"]
+
+
 def test_without_labels_or_eval_changed_answers_are_confirmed_on_samples_held_back():
     result = quantize(MODEL, samples(96), effort="fast", max_drop=15)
     budget = result.report.budget
