@@ -136,7 +136,12 @@ def _search(target: Target, folder: Path, seconds: int, executions: c_long) -> N
     os.fsync = lambda _: None  # waiting for the disk would take most of the time
     os.dup2(os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
     options = [f"-max_total_time={seconds}", f"-max_len={MAX_INPUT_BYTES}", "-len_control=0"]
-    options += ["-mutate_depth=2", "-timeout=3600", "-rss_limit_mb=0", f"-artifact_prefix={folder}/"]
+    options += [
+        "-mutate_depth=2",
+        "-timeout=3600",
+        "-rss_limit_mb=0",
+        f"-artifact_prefix={folder}/",
+    ]
     options += [f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe")]
     atheris.Setup([sys.argv[0], *options, str(folder / "corpus")], test, custom_mutator=mutate)
     atheris.Fuzz()

@@ -29,7 +29,9 @@ def float_layers(model):
     return [node.name for node in Session(model).float_nodes if node.name in damage.LAYERS]
 
 
-@pytest.mark.parametrize(("effort", "output"), [("fast", "net.xml"), ("default", "net.onnx")])
+@pytest.mark.parametrize(
+    ("effort", "output"), [("fast", "net.xml"), ("default", "net.onnx"), ("fast", "net.tflite")]
+)
 def test_the_damaged_layer_comes_first_and_is_repaired_alone(tmp_path, effort, output):
     before = quantize(MODEL, CALIBRATION, zip(TEST, LABELS, strict=True), effort=effort).report
     assert before.layers[0].name == "fourth" and before.accuracy.drop > 20

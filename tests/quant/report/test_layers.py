@@ -47,7 +47,7 @@ def test_a_layer_that_stands_out_is_a_warning_and_the_others_are_not(equalised):
     assert "% of the error: second, mostly its weights" in str(report)
 
 
-@pytest.mark.parametrize("extension", [".onnx", ".xml", ".c"])
+@pytest.mark.parametrize("extension", [".onnx", ".xml", ".tflite", ".c"])
 def test_every_format_gives_the_same_layers(equalised, tmp_path, extension):
     save_model(equalised, tmp_path / f"net{extension}")
     wanted, got = (
@@ -62,7 +62,7 @@ def test_every_format_gives_the_same_layers(equalised, tmp_path, extension):
         assert theirs.activation is None or theirs.activation.sqnr_db > 25
 
 
-@pytest.mark.parametrize("output", ["net.onnx"])
+@pytest.mark.parametrize("output", ["net.onnx", "net.tflite"])
 def test_a_stem_that_reads_pixels_is_not_blamed_for_it(tmp_path, output):
     images = write_pictures(tmp_path / "images", [f"{n}.png" for n in range(20)])
     report = quantize(write_cnn(tmp_path / "float.onnx"), images, output=tmp_path / output).report
