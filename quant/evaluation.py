@@ -17,7 +17,7 @@ from .feeding import DataOptions, plan_feeding
 from .feeding.hints import KEY
 from .formats import PathLike
 from .formats.boundary_forms import stored_preprocessing
-from .formats.files import write_together
+from .formats.drafts import write_together
 from .report import Report, Scoring
 from .report.assembly import Subject, assemble
 from .report.causes import Check

@@ -50,8 +50,10 @@ class Job:
         quantized, simplified, budget, notes = quantizer.best, quantizer.simplified, None, []
         if max_drop is None:
             quantizer = None  # its statistics are most of the memory in use
-        written = self._write(quantized, self.outputs, stage)
-        on, pool, comparison = self._score(written, quantized)
+        choices = list(pools.to_score(quantized.held_back))
+        with self.scorer.working_ahead(choices[0][1]):
+            written = self._write(quantized, self.outputs, stage)
+        on, pool, comparison = self._score(written, choices)
         if quantizer is not None and max_drop is not None:
             drop = drop_of(comparison)
             if pools.evaluation and drop.points <= max_drop:
@@ -92,9 +94,11 @@ class Job:
         with staging() as scratch:
             return self._write(quantized, self.outputs, scratch).read_back
 
-    def _score(self, written: _Written, quantized: Quantized) -> tuple[str, Pool, Comparison]:
+    def _score(
+        self, written: _Written, choices: Sequence[tuple[str, Pool]]
+    ) -> tuple[str, Pool, Comparison]:
         """On the first pool that has a readable sample."""
-        *better, last = self.pools.to_score(quantized.held_back)
+        *better, last = choices
         for on, pool in better:
             if (comparison := self.scorer.compare(written.read_back, pool)).samples:
                 return on, pool, comparison

@@ -11,7 +11,6 @@ import numpy as np
 from ...datasets.downloads import failed_download
 from ...runtime import ModelError
 from .drafts import recover
-from .drafts import write_together as write_together
 from .limits import MAX_BRACKETS, MAX_TEXT_BYTES, check_count, check_size
 
 

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 import numpy as np
 import onnx_ir as ir
+import scipy
 from onnx_ir.passes import common
-from scipy.cluster.hierarchy import DisjointSet
 
 from ..graph import Builder, attribute, constant_of, is_op, name_of, sole_consumer
 from .layout_rules import Movable, Slot, movable
@@ -132,7 +132,7 @@ def _merge_transposes(builder: Builder, source: ir.Value) -> bool:
 
 def _regions(graph: ir.Graph) -> list[list[Movable]]:
     members = [found for node in graph if (found := movable(node))]
-    joined = DisjointSet(range(len(members)))
+    joined = scipy.cluster.hierarchy.DisjointSet(range(len(members)))
     first_seen: dict[ir.Value | None, int] = {}
     for number, member in enumerate(members):
         for value in (*(node.inputs[index] for node, index in member.inputs), *member.outputs):

@@ -33,7 +33,7 @@ class Subject:
     preprocessing: Choice | None
     class_names: Mapping[int, str]
     simplified: ir.Model | None = None  # the float model, if that was done already
-    dead_channels: Mapping[str, int] = field(default_factory=dict)
+    dead_channels: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
 def assemble(
@@ -47,24 +47,24 @@ def assemble(
 ) -> Report:
     """`fed` are the samples whose preprocessing is to be checked, and how they were made.
 
-    Without `explain`, the layers' errors and times are not measured.
+    Without `explain`, the layers are not examined.
     """
     floats, int8, outputs = subject.floats, subject.int8, comparison.fidelity()
     probes, threads = comparison.probes.samples or fed[0], floats.threads
     latency = measure_latency(floats, int8, probes[0].inputs)
-    times = []
+    found, times, layers = None, [], []
     if explain:
         times = profile(int8.native_session, int8.feed(probes[0].inputs), _PROFILE_SECONDS).layers
-    simplified = subject.simplified or simplify(floats.model)
-    found = attribute_error(simplified, int8.model, probes if explain else (), threads)
-    layers = layer_table(found, times, subject.dead_channels)
+        simplified = subject.simplified or simplify(floats.model)
+        found = attribute_error(simplified, int8.model, probes, threads)
+        layers = layer_table(found, times, subject.dead_channels)
     sqnr_db = min((o.sqnr_db for o in outputs if o.sqnr_db is not None), default=None)
     made = [
         check_preprocessing(floats.model, *fed, threads),
         checks.check_labels(comparison),
         *calibration_checks,
         *checks.check_layers(found, layers, sqnr_db),
-        checks.check_dead_channels(layers, bool(subject.dead_channels)),
+        checks.check_dead_channels(subject.dead_channels, layers),
         checks.check_float_ops(subject.float_ops, times),
         checks.check_speed(latency),
         check_saturation(int8.model),

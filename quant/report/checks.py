@@ -1,6 +1,6 @@
 """The causes of a loss that show in the scores, the layers and the timing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...runtime.native_runner import LayerTime
 from ..scheme import FloatOp
@@ -11,7 +11,7 @@ from .layers.table import rescaled_layers
 from .timing import Latency
 from .words import counted, listed
 
-NOT_EXAMINED = "the layers were not examined. Pass --report, or an effort above fast."
+_NOT_EXAMINED = "the layers were not examined. Pass --report, or an effort above fast."
 _NEAR_CHANCE = 2  # times the share of right answers that guessing gets, and within 10 points of it
 _ENOUGH_TO_JUDGE = 20
 # With one channel this wide, the median one has under 4 of its 8 bits, and with this share of the
@@ -39,10 +39,12 @@ def check_labels(comparison: Comparison) -> Check:
     return Check("labels", "warning", finding, advice)
 
 
-def check_layers(found: Attribution, layers: Sequence[Layer], sqnr_db: float | None) -> list[Check]:
+def check_layers(
+    found: Attribution | None, layers: Sequence[Layer], sqnr_db: float | None
+) -> list[Check]:
     """`sqnr_db` is that of the worst output. While it is high, no layer is a cause of anything."""
     names = ("worst layer", "outlier channels")
-    if not layers or layers[0].error_share is None:
+    if found is None or not layers or layers[0].error_share is None:
         return [Check(name, "not checked", _why_no_shares(found)) for name in names]
     worst, is_noticeable = layers[0], sqnr_db is not None and sqnr_db < _NOTICEABLE_DB
     stands_out = (worst.error_share or 0) > max(50, 200 / len(layers)) and is_noticeable
@@ -57,12 +59,14 @@ def check_layers(found: Attribution, layers: Sequence[Layer], sqnr_db: float | N
     return [check or Check(names[0], "passed", finding), _check_outliers(layers, is_noticeable)]
 
 
-def _why_no_shares(found: Attribution) -> str:
+def _why_no_shares(found: Attribution | None) -> str:
+    if found is None:
+        return _NOT_EXAMINED
     if rescaled := rescaled_layers(found.matches):
         return f"the weights of {rescaled} layers were rescaled, and the file does not say how."
     if not found.matches:
         return "no integer layer has the shape of a float one."
-    return "no error reaches the outputs." if found.samples else NOT_EXAMINED
+    return "no error reaches the outputs."
 
 
 def _check_outliers(layers: Sequence[Layer], is_noticeable: bool) -> Check:
@@ -90,14 +94,17 @@ def _check_outliers(layers: Sequence[Layer], is_noticeable: bool) -> Check:
     return Check(name, "warning", finding, advice)
 
 
-def check_dead_channels(layers: Sequence[Layer], calibrated: bool) -> Check:
-    """Without calibration, only filters that are all zero are known to be dead."""
-    name, dead = "dead channels", sum(layer.dead_channels for layer in layers)
-    if not layers:
+def check_dead_channels(
+    counted_before: Mapping[str, tuple[int, int]], layers: Sequence[Layer]
+) -> Check:
+    """Without calibration's counts, only filters that are all zero are known to be dead."""
+    name = "dead channels"
+    counts = counted_before or {row.name: (row.dead_channels, row.channels) for row in layers}
+    if not counts:
         return Check(name, "not checked", "there is no integer layer to look at.")
-    what = "never changed in calibration" if calibrated else "have only zero weights"
-    finding = f"{dead:,} of {sum(layer.channels for layer in layers):,} channels {what}"
-    silent = [row.name for row in layers if row.dead_channels > _MOSTLY_DEAD * row.channels]
+    what = "never changed in calibration" if counted_before else "have only zero weights"
+    finding = "{:,} of {:,} channels {}".format(*map(sum, zip(*counts.values(), strict=True)), what)
+    silent = [layer for layer, (dead, total) in counts.items() if dead > _MOSTLY_DEAD * total]
     if not silent:
         return Check(name, "passed", f"{finding}. Each gives its constant, which does no harm.")
     advice = "Check the model's weights, the preprocessing, and that the images differ."
@@ -110,7 +117,7 @@ def check_float_ops(float_ops: Sequence[FloatOp], times: Sequence[LayerTime]) ->
         return Check(name, "passed", "every operator runs on integers.")
     finding = f"{counted(len(float_ops), 'operator')} in float"
     if not times:
-        return Check(name, "not checked", f"{finding}, not timed: {NOT_EXAMINED}")
+        return Check(name, "not checked", f"{finding}, not timed: {_NOT_EXAMINED}")
     # Float at either end is a model's own preparation and decoding, which no flag changes.
     between = sum(step.seconds for step in times[1:-1] if step.kernel == "float")
     total = sum(step.seconds for step in times) or 1

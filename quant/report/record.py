@@ -13,7 +13,7 @@ from ...datasets import DataError
 from ..destinations import check_destinations
 from ..feeding import Choice
 from ..formats import PathLike
-from ..formats.files import write_together
+from ..formats.drafts import write_together
 from ..scheme import FloatOp, Step
 from .accuracy import Accuracy
 from .answers import Change, ClassLoss

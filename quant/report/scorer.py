@@ -1,7 +1,11 @@
 """Runs samples through the float model and any number of quantized ones."""
 
+import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -17,6 +21,8 @@ from .comparison import Comparison
 from .metric import MetricFunction
 from .pictures import Camera
 from .sides import Arrays, FloatSide, Int8Side
+
+_MOST_AHEAD = 32
 
 _Task = tuple[Sample, Arrays | None]  # with the float outputs, if they are known
 _Outputs = tuple[Arrays, Arrays]
@@ -73,6 +79,29 @@ class Scorer:
                 self._remember(sample, wanted)
                 comparison.add(sample, wanted, got)
         return comparison
+
+    @contextmanager
+    def working_ahead(self, pool: Pool) -> Iterator[None]:
+        """Meanwhile, starts on the float outputs: writing a file keeps only one core busy.
+
+        A fault here is dropped, since `compare` meets it again.
+        """
+        done = threading.Event()
+
+        def work() -> None:
+            for sample in itertools.islice(pool.samples, _MOST_AHEAD):
+                if done.is_set():
+                    break
+                self._known[sample.name] = self.floats.run(sample)
+
+        with ThreadPoolExecutor(1) as background:
+            can_reread = pool.count is not None
+            if can_reread and self.floats.threads > 1 and self.cluster is None:
+                background.submit(work)
+            try:
+                yield
+            finally:
+                done.set()
 
     def _run(self, int8: Int8Side, tasks: Iterable[_Task]) -> Iterator[_Outputs]:
         if self.cluster is None:

@@ -150,6 +150,9 @@ def _integer_tail(
 
 def _round_ends(found: Partition) -> None:
     for node, spec in found.integer.items():
+        fused = _epilogue(node) if spec.role is Role.LAYER else []
+        if fused and fused[-1].outputs[0] in found.site_of:  # rounded after its bias
+            continue
         result = found.result_of(node)
         must_round = spec.role is Role.LAYER or result.is_graph_output()
         if must_round and result not in found.site_of:

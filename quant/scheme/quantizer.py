@@ -34,7 +34,7 @@ class Quantized:
     held_back: list[Sample]
     steps: list[Step]
     float_ops: list[FloatOp]
-    dead_channels: dict[str, int]  # by layer
+    dead_channels: dict[str, tuple[int, int]]  # by layer, with its number of channels
     warnings: list[str]
     reused_statistics: bool
 

@@ -27,11 +27,13 @@ def listed_float_ops(calibrated: Calibrated, target: Target) -> list[FloatOp]:
     return [op for op in parts.float_ops if op.name not in leading]
 
 
-def dead_channels(layer: ir.Node, parts: Partition, plan: Plan, statistics: Statistics) -> int:
-    """How many of a layer's outputs were the same on every sample."""
+def dead_channels(
+    layer: ir.Node, parts: Partition, plan: Plan, statistics: Statistics
+) -> tuple[int, int]:
+    """How many of a layer's outputs were the same on every sample, and how many it has."""
     rounded = plan.layers[layer]
     dead = np.count_nonzero(rounded.codes.reshape(len(rounded.scales), -1), axis=1) == 0
     seen = statistics.extremes[name_of(parts.result_of(layer))]
     if len(seen.high) == len(dead):
         dead |= seen.high == seen.low
-    return int(dead.sum())
+    return int(dead.sum()), len(dead)

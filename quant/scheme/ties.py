@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from ..graph import attribute, constant_of, operand
 from ..passes.shapes import rank_of, size_of
@@ -45,8 +44,10 @@ class _Links:
 
     def components(self) -> Ties:
         ends = np.concatenate(self._edges, axis=1)
-        links = coo_array((np.ones(ends.shape[1]), (ends[0], ends[1])), (self.count, self.count))
-        count, labels = connected_components(links, directed=False)
+        links = scipy.sparse.coo_array(
+            (np.ones(ends.shape[1]), (ends[0], ends[1])), (self.count, self.count)
+        )
+        count, labels = scipy.sparse.csgraph.connected_components(links, directed=False)
         labels = (labels - labels[FIXED]) % count
         return Ties({value: labels[ids] for value, ids in self.ids.items()}, count)
 

@@ -79,22 +79,21 @@ class Attribution:
     unpaired: list[str]
     sites: list[Site]
     costs: Costs
-    samples: int
 
 
 def attribute_error(
     simplified: ir.Model, int8_model: ir.Model, samples: Sequence[Sample], threads: int
 ) -> Attribution:
-    """`simplified` is the float model. With no samples, layers are only paired."""
+    """`simplified` is the float model."""
     model = runnable(simplified)
     matches, unpaired = match_layers(model, int8_model)
     sites, costs = find_sites(model, matches), Costs()
-    if matches and samples:
+    if matches:
         probe = _Probe(model, matches, sites)
         with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_AT_ONCE)) as pool:
             for found in pool.map(probe.costs, range(len(samples)), samples):
                 costs.merge(found)
-    return Attribution(matches, unpaired, sites, costs, len(samples))
+    return Attribution(matches, unpaired, sites, costs)
 
 
 class _Probe:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from ...formats.finishing import LAYERS, RESHAPES
 from ...graph import is_op, name_of
@@ -66,7 +66,8 @@ def match_layers(simplified: ir.Model, int8_model: ir.Model) -> tuple[list[Match
         score += _SAME_NAME * np.equal.outer(*(np.array(side, object) for side in names))
         places = (np.linspace(0, 1, len(side)) for side in names)
         score -= _SAME_PLACE * np.abs(np.subtract.outer(*places))
-        for row, column in zip(*linear_sum_assignment(score, maximize=True), strict=True):
+        rows, columns = scipy.optimize.linear_sum_assignment(score, maximize=True)
+        for row, column in zip(rows, columns, strict=True):
             node, layer = nodes[row], layers[column]
             layer = replace(layer, weights=_arranged_like(node, floats[node], layer.weights))
             channels = _fitting(maps.get(layer.name, ChannelMap()), floats[node])

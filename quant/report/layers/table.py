@@ -51,7 +51,7 @@ class Layer:
 
 
 def layer_table(
-    found: Attribution, times: Sequence[LayerTime], dead_channels: Mapping[str, int]
+    found: Attribution, times: Sequence[LayerTime], dead_channels: Mapping[str, tuple[int, int]]
 ) -> list[Layer]:
     """`dead_channels` are those that calibration counted, for the layers that it names."""
     costs, seconds, owned = found.costs, defaultdict(float), defaultdict(list)
@@ -77,7 +77,7 @@ def layer_table(
             position=position,
             weight_sqnr_db=_sqnr(match.weights_as_stored.filters, match.stored.weights.filters),
             channels=len(match.weights.bias),
-            dead_channels=dead_channels.get(name, int((~filters.any(axis=2)).sum())),
+            dead_channels=dead_channels.get(name, [int((~filters.any(axis=2)).sum())])[0],
             error_share=share(costs.weights[name].value + of_tensors),
             weight_share=share(costs.weights[name].value),
             activation_share=share(of_tensors),

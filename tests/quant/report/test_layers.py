@@ -21,7 +21,7 @@ CALIBRATION, TEST = samples(20), samples(16, seed=1)
 
 @pytest.fixture(scope="module")
 def equalised():
-    model = quantize(MODEL, CALIBRATION, explain=False).model
+    model = quantize(MODEL, CALIBRATION).model
     assert MAPS_KEY in model.metadata_props
     return model
 

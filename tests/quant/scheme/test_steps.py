@@ -235,4 +235,4 @@ def test_tiny_and_dead_filters_give_their_bias(effort):
     assert all(np.finfo(f32).tiny < s < np.inf for v in scales for s in constant_of(v).ravel())
     got = outputs_of(Session(result.model), b.samples(2, seed=1))[:, 0, :4]
     assert np.abs(got - f32([3, -3, 1, -2])[:, None, None]).max() < 0.1
-    assert list(result.dead_channels.values())[:2] == [4, 8]
+    assert [dead for dead, _ in result.dead_channels.values()][:2] == [4, 8]
