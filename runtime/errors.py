@@ -5,5 +5,13 @@ class ModelError(ValueError):
     """A fault in a model or in what it was fed. The message names the place and the next step."""
 
 
-# What numpy and Python raise when a node's attributes or constants are not what its operator needs.
-MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+# What Python, numpy and onnx_ir raise when a node's attributes or constants are not as needed.
+MALFORMED = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    AssertionError,
+)

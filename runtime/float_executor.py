@@ -6,9 +6,10 @@ import weakref
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-from .errors import ModelError
+from .errors import MALFORMED, ModelError
 
 # onnxruntime reads this when it is imported, and reports usage to its makers without it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -39,9 +40,11 @@ class FloatExecutor:
     ) -> None:
         import onnxruntime  # here, since a model that is all integers never needs it
 
-        model = model.clone()
-        self._weights = _detach_weights(model.graph)  # onnxruntime may go on reading them
-        proto = ir.to_proto(model)
+        try:
+            self._weights = _weights_to_lend(model.graph)  # onnxruntime may go on reading them
+            proto = _serialized(model, self._weights)
+        except MALFORMED as error:
+            raise cannot_run(error) from error
         if outputs is not None:
             del proto.graph.output[:]
             for name in outputs:
@@ -62,9 +65,7 @@ class FloatExecutor:
                 proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # onnxruntime's exceptions share no narrower base
-            raise ModelError(
-                f"the float graph cannot be run: {error}\nCheck the model, or export it again."
-            ) from error
+            raise cannot_run(error) from error
         _sessions.add(self._session)
         self.input_names = [value.name for value in self._session.get_inputs()]
 
@@ -79,16 +80,41 @@ class FloatExecutor:
         return {name: np.asarray(a) for name, a in zip(self.output_names, arrays, strict=True)}
 
 
-def _detach_weights(graph: ir.Graph) -> dict[str, np.ndarray]:
-    """Takes out the large weights, which a trip through protobuf would copy four times."""
+def cannot_run(cause: Exception) -> ModelError:
+    return ModelError(
+        f"the float graph cannot be run: {cause}\nCheck the model, or export it again."
+    )
+
+
+def _weights_to_lend(graph: ir.Graph) -> dict[str, np.ndarray]:
+    """The large ones, which a trip through protobuf would copy four times."""
     weights = {}
     for name, value in graph.initializers.items():
         tensor = value.const_value
         if tensor is None or not value.uses() or value.is_graph_input():
             continue
         if tensor.dtype == ir.DataType.FLOAT and tensor.nbytes >= _WORTH_LENDING_BYTES:
-            weights[name] = array = np.require(tensor.numpy(), requirements=("C", "ALIGNED"))
-            value.const_value = ir.ExternalTensor(
-                "lent", 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(array.shape), name=name
-            )
+            weights[name] = np.require(tensor.numpy(), requirements=("C", "ALIGNED"))
     return weights
+
+
+def _serialized(model: ir.Model, lent: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+    """With the lent weights marked as external. `model` is only read."""
+    graph = model.graph
+    view = ir.GraphView(
+        graph.inputs,
+        graph.outputs,
+        nodes=graph,
+        initializers=[value for name, value in graph.initializers.items() if name not in lent],
+        name=graph.name,
+    )
+    proto = onnx.ModelProto(ir_version=model.ir_version)
+    ir.serde.serialize_graph_into(proto.graph, view)  # type: ignore[arg-type]
+    proto.functions.extend(map(ir.serde.serialize_function, model.functions.values()))
+    for domain, version in model.opset_imports.items():
+        proto.opset_import.add(domain=domain, version=version)
+    for name, array in lent.items():
+        tensor = proto.graph.initializer.add(name=name, dims=array.shape)
+        tensor.data_type, tensor.data_location = tensor.FLOAT, tensor.EXTERNAL
+        tensor.external_data.add(key="location", value="lent")
+    return proto

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from .errors import ModelError
-from .float_executor import FloatExecutor
+from .errors import MALFORMED, ModelError
+from .float_executor import FloatExecutor, cannot_run
 from .lowering.state import Lowering
 from .partition import FloatSegment, reads
 
@@ -38,10 +38,15 @@ class FloatRunner:
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if os.getpid() not in self._executors:
-            self._executors.setdefault(os.getpid(), self._start(inputs))
+            try:
+                model = self._model_for(inputs)
+            except MALFORMED as error:
+                raise cannot_run(error) from error
+            executor = FloatExecutor(model, self._threads, self._outputs)
+            self._executors.setdefault(os.getpid(), executor)
         return self._executors[os.getpid()].run(inputs)
 
-    def _start(self, inputs: Mapping[str, np.ndarray]) -> FloatExecutor:
+    def _model_for(self, inputs: Mapping[str, np.ndarray]) -> ir.Model:
         proto = ir.to_proto(self._model)
         proto.graph.node.extend(self._nodes)
         for name, array in inputs.items():
@@ -49,7 +54,7 @@ class FloatRunner:
             shape = self._declared.get(name)
             value = ir.val(name, ir.DataType.from_numpy(array.dtype), shape)
             proto.graph.input.append(ir.serde.serialize_value(value))
-        return FloatExecutor(ir.from_proto(proto), self._threads, self._outputs)
+        return ir.from_proto(proto)
 
 
 def _serialized(node: ir.Node) -> onnx.NodeProto:

@@ -69,7 +69,7 @@ def lower(model: ir.Model) -> Lowering:
         if is_standard(node) and node not in lowering.absorbed:
             try:
                 _lower_node(node, lowering)
-            except (*MALFORMED, ir.serde.SerdeError) as error:
+            except MALFORMED as error:
                 raise ModelError(
                     f"{node.op_type} node '{node.name}' is malformed: {error}.\n"
                     "Check the model, or export it again."

@@ -31,7 +31,7 @@ def channel_target_after(value: ir.Value, channels: int) -> ChannelTarget | None
         return None
     scales, zeros = grid
     with np.errstate(over="ignore"):
-        bounds = (np.rint(np.float32([[low], [high]]) / scales) + zeros).clip(0, 255)
+        bounds = (np.rint(np.array([[low], [high]], np.float32) / scales) + zeros).clip(0, 255)
     if (zeros != zeros[0]).any() or (bounds != bounds[:, :1]).any():
         return None
     rounding = Rounding(int(zeros[0]), int(bounds[0, 0]), int(bounds[1, 0]))

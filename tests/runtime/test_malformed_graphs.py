@@ -50,6 +50,14 @@ def test_damaged_wiring(tmp_path, damage, message, isa):
     refuses(tmp_path, model.SerializeToString(), b.feeds, isa, message)
 
 
+def test_a_constant_in_the_field_of_another_type(tmp_path):
+    b = QdqBuilder()
+    model = b.proto(b.conv(b.input((1, 4, 6, 6)), 4))
+    model.graph.initializer[0].ClearField("raw_data")
+    model.graph.initializer[0].int64_data.append(1)
+    refuses(tmp_path, model.SerializeToString(), b.feeds, None, "malformed")
+
+
 def test_an_input_of_no_type(tmp_path):
     b = QdqBuilder()
     y = b.conv(b.input((1, 4, 6, 6)), 4)
@@ -100,3 +108,10 @@ def test_absurd_conv_transpose_with_a_small_output(tmp_path):
     weights = b.weights(x, np.ones((4, 4, 2, 2)), axis=1)
     y = b.node("ConvTranspose", x, *weights, dilations=[2**20] * 2, output_shape=[2, 2])
     refuses(tmp_path, b.proto(b.round(y, 0.02)).SerializeToString(), b.feeds, None, "1 GiB")
+
+
+def test_computed_sizes_in_an_opset_that_does_not_exist(tmp_path):
+    b = QdqBuilder(opset=0)
+    x = b.input((1, 4, 6, 6), declared=["n", 4, 6, 6])
+    y = b.same("Reshape", x, b.node("Shape", x))
+    refuses(tmp_path, b.proto(y).SerializeToString(), b.feeds, None, "No implementation")

@@ -197,3 +197,12 @@ def test_an_integer_model_imports_only_what_it_needs_and_sympy_still_works(tmp_p
     """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m"], text=True)
     assert printed.split() == ["10", "True"]
+
+
+def test_float_nodes_may_come_in_any_order():
+    b = FloatBuilder()
+    proto = b.proto(b.layer(b.image(64), 64, 64, then="Relu"))
+    feeds = b.samples(1)[0]
+    wanted = FloatExecutor(ir.from_proto(proto)).run(feeds)
+    proto.graph.node.reverse()
+    assert_same(FloatExecutor(ir.from_proto(proto)).run(feeds), wanted)
