@@ -11,7 +11,8 @@ from eightfold.calib.summaries import Summaries
 from eightfold.datasets import Sample
 from eightfold.quant.passes import simplify
 from eightfold.quant.scheme.partition import partition
-from eightfold.quant.scheme.plan import Recipe, request_for
+from eightfold.quant.scheme.plan import Recipe
+from eightfold.quant.scheme.watched import request_for
 from eightfold.runtime import FloatExecutor
 from support import float_networks
 from support.float_networks import FloatBuilder
@@ -67,7 +68,7 @@ def test_extremes_and_means_do_not_depend_on_what_else_is_measured(family):
     b = FloatBuilder()
     model = simplify(b.model(*getattr(float_networks, family)(b)))
     few, many = (
-        observed(model, request_for(partition(model), recipe, method), b.samples(1)[0])
+        observed(model, request_for(model, partition(model), recipe, method), b.samples(1)[0])
         for recipe, method in ((Recipe(), "minmax"), (Recipe(True, True, True), "mse"))
     )
     for name, found in few.extremes.items():
