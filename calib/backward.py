@@ -13,7 +13,7 @@ from .outputs import float_outputs
 
 def tensors_for_backward(model: ir.Model) -> list[str]:
     """What the forward pass must keep."""
-    names = []
+    names = [name_of(value) for value in model.graph.outputs if value.is_initializer()]
     for node in model.graph:
         for value in node.outputs:
             only_clamped = all(
