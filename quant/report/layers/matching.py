@@ -94,7 +94,7 @@ def _arranged_like(node: ir.Node, ours: Weights, theirs: Weights) -> Weights:
     sizes = list(source.shape or ())[1:] if source is not None else []
     if filters.ndim == 3 and len(sizes) == 3:
         for lead in (sizes[0], sizes[-1]):
-            if isinstance(lead, int) and lead > 1 and filters.shape[2] % lead == 0:
+            if isinstance(lead, int) and lead > 1 and filters.shape[-1] % lead == 0:
                 for split in ((lead, -1), (-1, lead)):
                     swapped = filters.reshape(*filters.shape[:2], *split).swapaxes(2, 3)
                     choices.append(swapped.reshape(filters.shape))
