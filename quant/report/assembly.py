@@ -61,7 +61,7 @@ def assemble(
     sqnr_db = min((o.sqnr_db for o in outputs if o.sqnr_db is not None), default=None)
     made = [
         check_preprocessing(floats.model, *fed, threads),
-        checks.check_labels(comparison),
+        *([checks.check_labels(comparison)] if comparison.classes else []),
         *calibration_checks,
         *checks.check_layers(found, layers, sqnr_db),
         checks.check_dead_channels(subject.dead_channels, layers),

@@ -17,7 +17,7 @@ _ENOUGH_TO_JUDGE = 20
 # With one channel this wide, the median one has under 4 of its 8 bits, and with this share of the
 # error the model feels it.
 _OUTLIER_SPREAD, _LARGE_SHARE = 16, 25
-_NOTICEABLE_DB = 20  # at the outputs: an error of a tenth of their size
+_NOTICEABLE_DB = 12  # at the outputs: an error of a quarter of their size
 _MOSTLY_DEAD = 0.9
 _MUCH_FLOAT_TIME = 0.5
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from . import plots, text, words
-from .verdict import verdict
+from .verdict import next_step, verdict
 
 if TYPE_CHECKING:
     from .record import Report
@@ -39,6 +39,7 @@ def page(report: "Report") -> str:
     return environment.get_template("report.html").render(
         report=report,
         verdict=list(verdict(report)),
+        next_step=next_step(report),
         tone=_tone(report),
         checks=checks,
         warnings=others[:_WARNINGS_SHOWN],

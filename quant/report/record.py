@@ -24,7 +24,7 @@ from .metric import Metric
 from .scores import Fidelity
 from .text import summary, warning_lines
 from .timing import Latency
-from .verdict import verdict
+from .verdict import next_step, verdict
 
 FORMAT_VERSION = 1
 
@@ -130,6 +130,7 @@ class Report:
         contents = {
             "format_version": FORMAT_VERSION,
             "verdict": " ".join(verdict(self)),
+            "next_step": next_step(self),
             "float_model": asdict(self.float_model),
             "int8_models": _records(self.int8_models),
             "preprocessing": _preprocessing(self.preprocessing),

@@ -9,7 +9,7 @@ from ..feeding import Choice
 from ..scheme import FloatOp
 from .accuracy import Accuracy
 from .scores import Fidelity
-from .verdict import verdict
+from .verdict import next_step, verdict
 from .words import byte_size, counted, printable
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ def summary(report: "Report") -> str:
     return table(
         [
             ("Verdict", verdict(report)),
+            ("Next step", filter(None, [next_step(report)])),
             ("Top-1", _accuracy(report.accuracy)),
             ("Top-5", _top5(report.accuracy)),
             ("Fidelity", map(fidelity_line, report.outputs)),

@@ -10,6 +10,8 @@ from .words import counted, listed
 if TYPE_CHECKING:
     from .record import Budget, Report
 
+_CLOSE_PERCENT, _CLOSE_DB = 95, 20
+
 
 def verdict(report: "Report") -> Iterator[str]:
     if report.budget:
@@ -26,6 +28,32 @@ def verdict(report: "Report") -> Iterator[str]:
         yield _of_outputs(min(report.outputs, key=_closeness), len(report.outputs) > 1)
     else:
         yield "The loss was not measured."
+
+
+def next_step(report: "Report") -> str | None:
+    """For a loss that most would want to reduce, unless a budget has settled that."""
+    if report.budget and not report.budget.met:
+        return "Allow more, or calibrate on more images like those in use."
+    if report.budget or not _is_large_loss(report):
+        return None
+    if any(check.status == "warning" and check.name != "saturation" for check in report.checks):
+        return "Start with the warnings."
+    if report.calibration is None:
+        return "Quantize the float model with `eightfold quantize`, adding --max-drop if needed."
+    if report.calibration.effort == "fast":
+        return "Use the default effort, which comes closer to float."
+    return "--max-drop returns the worst layers to float."
+
+
+def _is_large_loss(report: "Report") -> bool:
+    if report.accuracy:
+        return report.accuracy.distinguishable and report.accuracy.drop > 0
+    return any(
+        share < _CLOSE_PERCENT
+        if (share := output.agreement if output.iou is None else output.iou) is not None
+        else _closeness(output) < _CLOSE_DB
+        for output in report.outputs
+    )
 
 
 def _of_budget(budget: "Budget") -> str:
