@@ -1,5 +1,6 @@
 """Calibration and `map` on real Dask processes."""
 
+import json
 import socket
 import sys
 
@@ -12,9 +13,11 @@ from eightfold.calib import CalibrationError
 from eightfold.calib.cluster import spread
 from eightfold.calib.workers import open_workers
 from eightfold.datasets import Sample
+from eightfold.quant.cli import main
 from eightfold.quant.scheme import Settings, quantize_graph
 from support import float_networks
 from support.clusters import Processes, stamping_job, stop, wait_until
+from support.commands import EXAMPLES
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +44,7 @@ def start_workers(processes, onlooker):
     yield start
     for worker in started:
         stop(worker)
-    if processes.scheduler.poll() is None:
-        wait_until(lambda: not onlooker.nthreads())
+    wait_until(lambda: not onlooker.nthreads())
 
 
 def impatient():
@@ -101,6 +103,27 @@ def test_a_client_that_vanishes_leaves_no_job_and_the_last_worker_s_loss_is_name
         stop(worker)
         with pytest.raises(CalibrationError, match=r"every worker of .* was lost"):
             list(results)
+
+
+def test_the_command_gives_the_same_file_and_scores_and_names_a_lost_scheduler(tmp_path):
+    def written(*flags):
+        data = ("--calib", EXAMPLES / "digits/calib", "--eval", EXAMPLES / "digits/test")
+        files = ("-o", tmp_path / "int8.onnx", "--report", tmp_path / "report.json")
+        words = ("quantize", EXAMPLES / "digits.onnx", "--effort", "fast", *data, *files, *flags)
+        assert main(list(map(str, words))) == 0
+        report = json.loads((tmp_path / "report.json").read_text())
+        return (tmp_path / "int8.onnx").read_bytes(), report["accuracy"], report["fidelity"]
+
+    stats = ("--stats", tmp_path / "digits.stats")
+    with Processes(tmp_path) as own:
+        own.worker()
+        assert written("--scheduler", own.address, *stats) == written() == written(*stats)
+        with impatient(), open_workers(own.address, 1) as workers:
+            results = workers.map(stamping_job, range(1000))
+            next(results)
+            stop(own.scheduler)
+            with pytest.raises(CalibrationError, match=r"scheduler at .* was lost"):
+                list(results)
 
 
 def test_a_worker_with_another_version_is_named(processes, start_workers, tmp_path):
