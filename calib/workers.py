@@ -85,7 +85,7 @@ def open_workers(scheduler: str | None, threads: int) -> Iterator[Workers]:
         if importlib.util.find_spec("distributed") is None:
             raise CalibrationError(
                 "--scheduler needs Dask, which is not installed.\n"
-                "Install it with `pip install 'eightfold[dask]'`."
+                "Install it with `pip install 'dask[distributed]'`."
             )
         from .cluster.client import connected
 
