@@ -68,7 +68,7 @@ class Job:
                 comparison = self.scorer.compare(written.read_back, pool)
             if drop.step > max_drop > 0:
                 notes.append(
-                    f"one of {comparison.samples} answers is {drop.step:.2g} points, more than "
+                    f"one answer in {comparison.samples} is {drop.step:.3g} points, more than "
                     "--max-drop allows, so the budget was checked only roughly. Pass more --eval."
                 )
         report = self._report(quantized, written, simplified, (on, comparison), explain)
@@ -97,10 +97,11 @@ class Job:
     def _score(
         self, written: _Written, choices: Sequence[tuple[str, Pool]]
     ) -> tuple[str, Pool, Comparison]:
-        """On the first pool that has a readable sample."""
+        """A few samples beyond the limit tell less than those that were held back."""
         *better, last = choices
         for on, pool in better:
-            if (comparison := self.scorer.compare(written.read_back, pool)).samples:
+            comparison = self.scorer.compare(written.read_back, pool)
+            if on == "eval" or comparison.samples >= max(last[1].count or 0, 1):
                 return on, pool, comparison
         return *last, self.scorer.compare(written.read_back, last[1])
 

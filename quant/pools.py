@@ -63,12 +63,11 @@ class Pools:
         unseen = {s.name for s in scored.samples} if isinstance(scored.samples, list) else set()
         return replace(scored, samples=_Without(fitted, unseen), count=None), scored
 
-    @staticmethod
-    def _check_enough(count: int | None, fewest: int) -> None:
+    def _check_enough(self, count: int | None, fewest: int) -> None:
         if count is not None and count < fewest:
             raise DataError(
                 "--max-drop has too few samples to confirm a repair on. Pass more with --eval, or "
-                f"at least {FEWEST_SAMPLES} with --calib."
+                f"at least {FEWEST_SAMPLES * self.calibration.batch} with --calib."
             )
 
 

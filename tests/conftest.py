@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 # The oracles report usage to their makers unless told not to.
@@ -30,6 +31,8 @@ def shared():
 def reference_models(shared):
     """A folder with NAME.onnx and NAME.xml for each of the three reference models."""
     folder = ROOT / "build" / "reference"
-    if not (folder / "efficientnet-lite0-flowers.xml").exists():
-        subprocess.run([sys.executable, shared / "reference" / "build.py", folder], check=True)
+    folder.parent.mkdir(exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):  # tests run in two processes
+        if not (folder / "efficientnet-lite0-flowers.xml").exists():
+            subprocess.run([sys.executable, shared / "reference" / "build.py", folder], check=True)
     return folder

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tqdm import tqdm
 
+from ...datasets import DataError
 from ...runtime import ModelError
 from ..graph import name_of
 from ..report.comparison import Comparison
@@ -40,7 +41,13 @@ def meet_budget(
         return quantized, as_written(quantized)
 
     def compare(nodes: Repair, pool: Pool) -> Comparison:
-        return scorer.compare(build(nodes)[1], pool)
+        comparison = scorer.compare(build(nodes)[1], pool)
+        if not comparison.samples:
+            raise DataError(
+                "too few of the images can be read for --max-drop to both search and confirm. "
+                "Remove the damaged ones, or pass more."
+            )
+        return comparison
 
     first = compare(frozenset(), pools[0])
     measures = {frozenset[str](): drop_of(first)}
@@ -62,9 +69,8 @@ def meet_budget(
     with bar:
         int8, threads = build(frozenset())[1].model, scorer.floats.threads
         costs = attribute_error(quantizer.simplified, int8, first.probes.samples, threads).costs
-        found = search_repairs(
-            rank_repairs(quantizer.parts, costs), max_drop, on_searched, on_unseen
-        )
+        ranked = rank_repairs(quantizer.parts, costs, quantizer.settings.targets.one_integer_part)
+        found = search_repairs(ranked, max_drop, on_searched, on_unseen)
         quantized = build(found.nodes)[0]
     float_ops = [
         replace(op, reason=REASON) if op.name in found.nodes else op for op in quantized.float_ops

@@ -15,11 +15,12 @@ Repair = frozenset[str]  # nodes that go to float together
 _OVERHEAD = 0.25
 
 
-def rank_repairs(parts: Partition, costs: Costs) -> list[Repair]:
+def rank_repairs(parts: Partition, costs: Costs, only_ends: bool) -> list[Repair]:
     """Each repair is judged with those ahead of it made. One layer always stays integer.
 
     A layer in float loses the error of its weights. A tensor loses its own only once every
-    integer operator that writes or reads it is in float.
+    integer operator that writes or reads it is in float. With `only_ends`, a repair is all that
+    lies ahead of some layer, or all from some layer on.
     """
     layers = list(map(name_of, parts.layers))
     macs = {name: costs.macs.get(name, 0) for name in layers}
@@ -42,7 +43,10 @@ def rank_repairs(parts: Partition, costs: Costs) -> list[Repair]:
         removed = sum(errors[nodes] for nodes in near if nodes - kept <= new)
         return removed / (sum(macs.get(name, 0) + overhead for name in new) or overhead)
 
-    worths, ranked = {repair: worth(repair) for repair in errors}, []
+    worths, ranked = (
+        {repair: worth(repair) for repair in (_ends(parts) if only_ends else errors)},
+        [],
+    )
     while worths:
         best = max(worths, key=worths.__getitem__)
         del worths[best]
@@ -52,8 +56,15 @@ def rank_repairs(parts: Partition, costs: Costs) -> list[Repair]:
         ranked.append(best)
         beside = {name for own in best for nodes in touching[own] for name in nodes}
         stale = {nodes for name in beside for nodes in touching[name]} & worths.keys()
-        worths.update({repair: worth(repair) for repair in stale})
+        worths.update({repair: worth(repair) for repair in (worths if only_ends else stale)})
     return ranked
+
+
+def _ends(parts: Partition) -> Iterator[Repair]:
+    nodes, layers = list(parts.integer), set(parts.layers[1:])
+    for place, node in enumerate(nodes):
+        if node in layers:
+            yield from (frozenset(map(name_of, end)) for end in (nodes[:place], nodes[place:]))
 
 
 def _tensor_errors(parts: Partition, costs: Costs) -> Iterator[tuple[Repair, float]]:

@@ -73,11 +73,9 @@ def budget_lines(budget: "Budget | None") -> Iterator[str]:
     if budget.searched_drop is None:
         yield f"{unseen}, with no need to search"
         return
-    yield (
-        f"{budget.searched_drop:.3g} on the {counted(budget.searched_samples, 'sample')} that "
-        f"{counted(budget.trials, 'model')} were tried on"
-    )
-    yield f"{unseen} that the search did not see, scored for {budget.confirmations} of them"
+    searched, trials = counted(budget.searched_samples, "sample"), counted(budget.trials, "model")
+    yield f"{budget.searched_drop:.3g} on {searched} searched, trying {trials}"
+    yield f"{unseen} that the search did not see, trying {budget.confirmations}"
 
 
 def _worst_layers(report: "Report") -> Iterator[str]:

@@ -76,7 +76,7 @@ class Quantizer:
     def __init__(
         self, model: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
     ) -> None:
-        self.simplified, self._settings = simplify(model), settings
+        self.simplified, self.settings = simplify(model), settings
         self._steps = steps_for(settings.effort, settings.ranges)
         with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
             self._calibrated = calibrate(self.simplified, samples, count, settings)
@@ -102,14 +102,14 @@ class Quantizer:
     def _search(self) -> tuple[Plan, list[Step]]:
         calibrated, held_back = self._calibrated, self._calibrated.holdout.held_back
         can_judge = held_back and self._steps
-        judge = Judge(self.simplified, held_back, self._settings.threads) if can_judge else None
+        judge = Judge(self.simplified, held_back, self.settings.threads) if can_judge else None
         return search(
             f"{calibrated.planner.method} ranges and bias correction",
             self._steps,
             calibrated.planner.plan,
             calibrated.correct_drift if calibrated.holdout.rerun else None,
             judge and (lambda plan: judge.divergence(calibrated.candidate(plan))),
-            self._settings.progress,
+            self.settings.progress,
         )
 
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
@@ -127,7 +127,7 @@ class Quantizer:
             model=result,
             held_back=held_back,
             steps=self._taken,
-            float_ops=listed_float_ops(calibrated, self._settings.targets),
+            float_ops=listed_float_ops(calibrated, self.settings.targets),
             dead_channels={
                 name_of(layer): dead_channels(layer, parts, plan, statistics)
                 for layer in parts.layers

@@ -13,6 +13,7 @@ class Target:
     integer_ends: bool = False  # every layer is rounded, and a tail that can be integer is
     fixed_scales: bool = False  # for every Sigmoid and Tanh, not only those of the tail
     fixed_shapes: bool = False
+    one_integer_part: bool = False  # no float operator between two integer layers
 
     def __or__(self, other: "Target") -> "Target":
         return Target(*map(max, astuple(self), astuple(other)))
@@ -22,7 +23,7 @@ ANY = Target()
 INTEGER_IO = Target(plain_input=True, integer_ends=True)
 TARGETS = {
     ".tflite": Target(plain_input=True, integer_ends=True, fixed_scales=True, fixed_shapes=True),
-    ".c": Target(integer_ends=True, fixed_shapes=True),
+    ".c": Target(integer_ends=True, fixed_shapes=True, one_integer_part=True),
 }
 
 

@@ -52,6 +52,16 @@ def test_a_damaged_layer_ahead_of_a_sum_does_not_take_the_sum_along():
     assert [op.name for op in report.float_ops] == report.budget.float_nodes == ["second"]
 
 
+def test_c_gets_the_cheaper_end_in_float(tmp_path):
+    result = quantize(MODEL, CALIBRATION, TEST, effort="fast", output=tmp_path / "n.c", max_drop=15)
+    assert result.report.budget.met and float_layers(result.model) == ["fourth", "head"]
+
+
+def test_one_sample_beyond_the_limit_does_not_replace_those_held_back():
+    report = quantize(WHOLE, samples(49), limit=48, effort="fast", max_drop=50).report
+    assert (report.scoring.on, report.budget.unseen_samples) == ("held back", 5)
+
+
 def test_without_labels_or_eval_changed_answers_are_confirmed_on_samples_held_back():
     result = quantize(MODEL, samples(96), effort="fast", max_drop=15)
     budget = result.report.budget
