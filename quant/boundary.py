@@ -54,7 +54,7 @@ def channels_last_names(metadata: Mapping[str, str]) -> list[str]:
     """The inputs and outputs that became NHWC when the model was written as TFLite."""
     try:
         return list(map(str, json.loads(metadata.get(CHANNELS_LAST_KEY, "[]"))))
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise ModelError(
             f"the model's metadata '{CHANNELS_LAST_KEY}' is damaged. Write the file again."
         ) from error

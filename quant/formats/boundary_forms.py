@@ -66,10 +66,12 @@ def stored_preprocessing(metadata: Mapping[str, str]) -> dict:
     try:
         stored = json.loads(metadata[PREPROCESSING_KEY])
         mean, std = np.array([stored["mean"], stored["std"]], float)
-        if not (np.isfinite(mean + std).all() and std.min() > 0):
+        shape = [None if size is None else int(size) for size in stored["shape"]]
+        is_usable = mean.ndim == 1 and np.isfinite(mean + std).all() and std.min() > 0
+        if not is_usable or min(filter(None, shape), default=1) < 0:
             raise ValueError(stored)
-        return stored | {"shape": [size and int(size) for size in stored["shape"]]}
-    except (ValueError, TypeError, KeyError) as error:
+        return stored | {"shape": shape}
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise ModelError(
             f"the model's metadata '{PREPROCESSING_KEY}' is damaged. Quantize it again."
         ) from error

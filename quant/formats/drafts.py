@@ -93,7 +93,7 @@ def _clear(home: Path, lock: contextlib.ExitStack) -> None:
     """Takes back any renames, and only then removes the folder, which may hold the old files."""
     try:
         ours = dict(json.loads((home / _JOURNAL).read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):  # so nothing has been renamed yet
+    except (FileNotFoundError, ValueError, TypeError, RecursionError):  # nothing was renamed yet
         ours = {}
     paths = [home.parent / Path(str(name)).name for name in ours]
     for path in paths:

@@ -59,7 +59,9 @@ def read_text(path: Path) -> str:
 def parser_message(error: Exception) -> str:
     """Parsers put the place first and the fault last, and may quote a very long line between."""
     told = error.args[0] if error.args else ""  # ONNX's own gives bytes
-    text = " ".join((told.decode(errors="replace") if isinstance(told, bytes) else told).split())
+    text = " ".join(
+        (told.decode(errors="replace") if isinstance(told, bytes) else str(told)).split()
+    )
     return text if len(text) < 300 else f"{text[:120]} ... {text[-180:]}"
 
 

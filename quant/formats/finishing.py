@@ -147,6 +147,6 @@ def _stored_ranges(model: ir.Model) -> dict[str, tuple[float, float]]:
         ranges = {name: (float(low), float(high)) for name, (low, high) in stored.items()}
         if all(math.isfinite(high - low) for low, high in ranges.values()):
             return ranges
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
     raise ModelError(f"the model's metadata '{RANGES_KEY}' is damaged. Quantize it again.")

@@ -7,6 +7,7 @@ import onnx
 import onnx.inliner
 
 from ...runtime import ModelError
+from .files import parser_message
 from .limits import MAX_DEPTH, MAX_OPERATORS, check_count, check_made
 
 _Key = tuple[str, str, str]
@@ -31,7 +32,12 @@ def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     used = [*_operators(proto.graph.node)]
     check_count(sum(nodes.get(key, 1) for key in used), "operators once inlined", MAX_OPERATORS)
     check_made(sum(sizes.get(key, 0) for key in used), "its functions, once inlined,")
-    return onnx.inliner.inline_local_functions(proto, convert_version=True)
+    try:
+        return onnx.inliner.inline_local_functions(proto, convert_version=True)
+    except Exception as error:  # its checker, inference and converter share no narrower base
+        raise ModelError(
+            f"its functions cannot be inlined: {parser_message(error)}\nExport the model again."
+        ) from error
 
 
 def _operators(nodes: Iterable[onnx.NodeProto]) -> Iterator[_Key]:

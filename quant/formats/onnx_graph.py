@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 from onnx.checker import ValidationError
-from onnx.shape_inference import InferenceError
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
@@ -41,13 +40,11 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
 
 
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:
+    if proto.functions:
+        proto = inline_functions(proto)
     try:
-        if proto.functions:
-            proto = inline_functions(proto)
         model = ir.from_proto(proto)
-    except ModelError:
-        raise
-    except (RuntimeError, TypeError, ValueError, ValidationError, InferenceError) as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise ModelError(
             f"the graph is not valid ONNX: {_first_cause(error)}\nExport it again."
         ) from error

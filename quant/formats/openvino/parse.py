@@ -63,7 +63,7 @@ def blaming(layer: Layer) -> Iterator[None]:
         yield
     except ModelError:
         raise
-    except (ValueError, LookupError, ArithmeticError, TypeError) as error:
+    except (ValueError, LookupError, ArithmeticError, TypeError, RecursionError) as error:
         raise ModelError(f"{layer} cannot be read: {error}. Export the model again.") from error
 
 

@@ -86,7 +86,7 @@ def _name_boundary(parameters: list[Layer], results: list[Layer], metadata: dict
         port.layout = metadata.pop(LAYOUT_KEY + names[0], port.layout)
         try:
             names += map(str, json.loads(metadata.pop(ALIASES_KEY + names[0], "[]")))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             key = ALIASES_KEY + names[0]
             raise ModelError(f"the metadata '{key}' is not a JSON list. Remove it.") from error
         port.names = list(dict.fromkeys(port.names + names))

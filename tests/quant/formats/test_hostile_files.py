@@ -163,6 +163,28 @@ def test_weights_are_neither_unpickled_nor_taken_at_their_word(descr, shape, cau
     assert "w.npz" in message and any(words in message for words in cause.split("|"))
 
 
+PREPROCESSING = '{"mean": [0], "std": [1], "shape": [%s]}'
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("eightfold.preprocessing", "[" * DEEP),
+        ("eightfold.preprocessing", PREPROCESSING % "Infinity"),
+        ("eightfold.preprocessing", PREPROCESSING % "-2"),
+        ("eightfold.unrounded_ranges", "[" * DEEP),
+        ("eightfold.channels_last", "[" * DEEP),
+        ("openvino.aliases.x", "[" * DEEP),
+    ],
+    ids=range(6),
+)
+def test_damaged_metadata_is_named(key, value, tmp_path):
+    model = load_model(saved(text_model("y = Relu(x)", "float[n]"), tmp_path))
+    model.metadata_props[key] = value
+    with pytest.raises(ModelError, match=key):
+        save_model(model, tmp_path / ("m.xml" if "openvino" in key else "m.tflite"))
+
+
 def with_external_tensor(place, location):
     """A model whose constant 'c', of two floats, is kept at `location`."""
     value = "Constant<value=float[2] c {0, 0}>()"

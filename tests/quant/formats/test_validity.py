@@ -56,6 +56,16 @@ def test_a_fault_is_named_with_its_file(body, options, cause, tmp_path):
         load_model(saved(text_model(body, **options), tmp_path))
 
 
+@pytest.mark.parametrize(("opset", "source"), [(18, "absent"), (-2, "a")])
+def test_a_function_that_cannot_be_inlined_is_named(opset, source, tmp_path):
+    proto = text_model("y = own.f(x)", outputs="float[1,4,6,7] y")
+    proto.opset_import.add(domain="own", version=1)
+    head = f'<domain: "own", opset_import: ["": {opset}]> f (a) => (b)'
+    proto.functions.append(onnx.parser.parse_function(f"{head} {{ b = Relu({source}) }}"))
+    with pytest.raises(ModelError, match=r"source\.onnx: its functions cannot be inlined"):
+        load_model(saved(proto, tmp_path))
+
+
 def test_an_input_needs_a_type(tmp_path):
     proto = text_model("y = Relu(x)")
     proto.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UNDEFINED
