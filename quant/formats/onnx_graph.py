@@ -52,7 +52,7 @@ def _deserialize(proto: onnx.ModelProto) -> ir.Model:
         raise ModelError("it is damaged: a name is not UTF-8 text. Download or export it again.")
     if "ai.onnx" in model.opset_imports:
         model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
-    for value in ir.convenience.create_value_mapping(model.graph).values():
+    for value in (*model.graph.inputs, *ir.convenience.create_value_mapping(model.graph).values()):
         if value.shape is not None:  # some exporters write an open size as -1
             value.shape = ir.Shape(None if isinstance(d, int) and d < 0 else d for d in value.shape)
     return model

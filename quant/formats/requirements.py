@@ -34,6 +34,7 @@ _LEAST = dict.fromkeys((*_POSITIVE, "size", "strides"), 1) | {
     "output_padding": 0,
     "output_shape": 0,
 }
+_VARIADIC = ("Concat", "Einsum", "Max", "Mean", "Min", "Sum")
 _FLAGS = ("ceil_mode", "count_include_pad", "keepdims")
 
 
@@ -44,6 +45,8 @@ def check_operands(node: ir.Node) -> None:
         _require(not choices or found.value in choices, f"its {name} is {found.value!r}")
         if name in _LEAST:
             _within(name, np.ravel(found.value), _LEAST[name], MAX_SIZE)
+    if node.op_type in _VARIADIC:  # onnxruntime crashes on a gap among these
+        _require(None not in node.inputs, "one of its inputs is left out")
     if rule := _RULES.get(node.op_type):
         rule(node)
 

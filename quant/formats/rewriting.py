@@ -25,7 +25,7 @@ def rewrite(model: ir.Model, rules: Mapping[tuple[str, str], Rule]) -> bool:
             if value is not None:
                 replace(node, value)
                 changed = True
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
             raise ModelError(
                 f"node '{name}' ({node.op_type}) cannot be read: {error}. Export the model again."
             ) from error

@@ -219,6 +219,9 @@ def _constant_codes(w: Writing, node: ir.Node, array: np.ndarray) -> Codes:
 
 
 def _custom(w: Writing, node: ir.Node) -> None:
+    options = attribute(node, "custom_options")
+    if not isinstance(options, ir.TensorProtocol):
+        raise UnwritableError("it lacks its custom_options")
     placed = [value and w.real(value) for value in node.inputs]
     inputs = [x and w.arranged(x, in_order(len(x.perm))) for x in placed]
     for value in node.outputs:
@@ -226,8 +229,7 @@ def _custom(w: Writing, node: ir.Node) -> None:
         tensor = Tensor(name_of(value), (value.dtype or ir.DataType.FLOAT).numpy(), shape)
         w.placed[value] = Placed(tensor, in_order(len(shape)))
     outputs = [w.placed[value].tensor for value in node.outputs]
-    options = attribute(node, "custom_options").tobytes()
-    w.operators.append(Operator(node.op_type, inputs, outputs, {}, options))
+    w.operators.append(Operator(node.op_type, inputs, outputs, {}, options.tobytes()))
 
 
 def _output(w: Writing, value: ir.Value, taken: Sequence[Tensor]) -> Tensor:

@@ -33,6 +33,8 @@ def case(body, cause, **options):
         case("y = Gemm(x, w, b)", "bias does not fit", x="float[1,4]", w=(4, 3), b=(4,)),
         case("y = Add(x, c)", "Incompatible dimensions", c=(5,)),
         case("y = Add(x, c)", "inconsistent type", c=[1]),
+        case('y = Min(x, "", c)', "left out", c=()),
+        case("y = Affine<beta=inf>(x)", "cannot be read", x="int64[1]", opset=7),
         case("y = PRelu(x, c)", "slopes", c=(4,)),
         case("y = BatchNormalization(x, c, c, c, c)", "each channel", c=(3,)),
         case("y = QuantizeLinear(x, s)", "scales do not fit axis 1", s=(3,)),
@@ -64,6 +66,18 @@ def test_a_function_that_cannot_be_inlined_is_named(opset, source, tmp_path):
     proto.functions.append(onnx.parser.parse_function(f"{head} {{ b = Relu({source}) }}"))
     with pytest.raises(ModelError, match=r"source\.onnx: its functions cannot be inlined"):
         load_model(saved(proto, tmp_path))
+
+
+def test_an_input_that_is_declared_twice_may_have_an_open_size(tmp_path):
+    proto = text_model("y = Relu(x)", "float[1] x, float[-3]")
+    assert not load_model(saved(proto, tmp_path)).graph.inputs[1].shape.is_static()
+
+
+def test_a_custom_operator_needs_its_options_in_tflite(tmp_path):
+    proto = text_model("y = org.tflite.Own(x)", outputs="float[1] y")
+    proto.opset_import.add(domain="org.tflite", version=1)
+    with pytest.raises(ModelError, match="lacks its custom_options"):
+        save_model(load_model(saved(proto, tmp_path)), tmp_path / "m.tflite")
 
 
 def test_an_input_needs_a_type(tmp_path):
