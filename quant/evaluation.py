@@ -85,6 +85,8 @@ def evaluate(
     warnings = [*result.warnings]
     if not is_quantized(int8.model):
         warnings.append(f"{int8.name} is not quantized, so this compares two float models.")
+    if is_quantized(floats.model):
+        warnings.append(f"{floats.name} is quantized too, so this compares two INT8 models.")
     result = replace(result, warnings=[*warnings, *workers.warnings, *dataset.warnings])
     write_together({path: [result.as_file(path)] for path in reports})
     return result

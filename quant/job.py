@@ -13,7 +13,7 @@ from .feeding import Choice
 from .formats import describe, load_model, output_files
 from .pools import Pools
 from .repair.budget import meet_budget
-from .repair.goal import drop_of
+from .repair.goal import blind_spots, drop_of
 from .report import Calibration, ModelFile, Report, Scoring
 from .report.assembly import Subject, assemble
 from .report.causes import check_calibration_set
@@ -66,11 +66,7 @@ class Job:
             if budget.float_nodes:
                 written = self._write(quantized, self.outputs, stage)
                 comparison = self.scorer.compare(written.read_back, pool)
-            if drop.step > max_drop > 0:
-                notes.append(
-                    f"one answer in {comparison.samples} is {drop.step:.3g} points, more than "
-                    "--max-drop allows, so the budget was checked only roughly. Pass more --eval."
-                )
+            notes += blind_spots(comparison, max_drop)
         report = self._report(quantized, written, simplified, (on, comparison), explain)
         scored = pools.evaluation or pools.offered
         warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]

@@ -58,7 +58,7 @@ def _ours(metadata: Mapping[str, str]) -> list[Hints]:
             pad_value=int(stored["pad_value"]),
             shape=tuple(None if size is None else int(size) for size in stored["shape"]),
         )
-    except (ValueError, TypeError, KeyError) as error:
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise ModelError(f"the model's metadata '{KEY}' is damaged. Quantize it again.") from error
     return [hints]
 

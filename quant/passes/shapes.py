@@ -10,7 +10,7 @@ def infer_shapes(model: ir.Model, follow_computed: bool = False) -> None:
     opset = model.opset_imports[""]
     if follow_computed:
         model.opset_imports[""] = max(opset, 14)  # whose Reshape means the same, and follows them
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=follow_computed)(model)
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
     model.opset_imports[""] = opset
     for value, shape in declared:
         if shape is not None:

@@ -1,9 +1,12 @@
 """What a budget counts, for each kind of model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..report.comparison import Comparison
 from ..report.scores import Fidelity
+
+_ONE_ANSWER = 0.9  # the share of samples
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,30 @@ def drop_of(comparison: Comparison) -> Drop:
     if comparison.unlike_shapes:
         drops.append(Drop(each * comparison.unlike_shapes, "percent of outputs resized", each))
     return max(drops, key=lambda drop: drop.points, default=Drop(0, "nothing"))
+
+
+def blind_spots(comparison: Comparison, max_drop: float) -> Iterator[str]:
+    """Warnings of what a budget on a classifier's answers does not see."""
+    if comparison.metric or not comparison.classes:
+        return
+    samples, step = comparison.samples, drop_of(comparison).step
+    advice = "Bound it with `quantize(metric=...)`, or use --keep-float."
+    for output in comparison.fidelity()[1:]:
+        if (drop := _of_output(output, step)).points > max_drop:
+            yield (
+                f"--max-drop counts only the class scores, and '{output.name}' is off by "
+                f"{drop.points:.3g} ({drop.measure}). {advice}"
+            )
+    if not comparison.accuracy.result() and comparison.answers.commonest_share > _ONE_ANSWER:
+        yield (
+            "--max-drop counted changed answers, but the float model gives nearly every sample the "
+            f"same. If the output is not class scores, its loss is not bounded. {advice}"
+        )
+    if step > max_drop > 0:
+        yield (
+            f"one answer in {samples} is {step:.3g} points, more than --max-drop allows, so the "
+            "budget was checked only roughly. Pass more samples with --eval."
+        )
 
 
 def _of_output(output: Fidelity, each: float) -> Drop:

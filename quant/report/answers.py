@@ -66,6 +66,11 @@ class Answers:
             self.changes.insert(place, Change(sample.name, sample.label, *answers, picture))
             del self._gains[_CHANGES_SHOWN:], self.changes[_CHANGES_SHOWN:]
 
+    @property
+    def commonest_share(self) -> float:
+        """Of the class that most samples belong to."""
+        return max(self._samples.values(), default=0) / max(self._samples.total(), 1)
+
     def worst_classes(self, names: Mapping[int, str]) -> list[ClassLoss]:
         lost = self._float_right - self._int8_right
         order = sorted(lost, key=lambda index: (-lost[index], self._samples[index], index))

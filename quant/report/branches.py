@@ -5,17 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
+from ...calib.outputs import joined_tensors
 from ...datasets import Sample
 from ..boundary import final_operator
-from ..graph import attribute, is_op, name_of
+from ..graph import attribute, name_of
 from .scores import FidelityTally
-
-
-def joined_tensors(output: ir.Value) -> list[ir.Value]:
-    node = output.producer()
-    joined = list(node.inputs) if node is not None and is_op(node, "Concat") else []
-    parts = [part for part in joined if part is not None and part.producer() is not None]
-    return parts if len(parts) == len(joined) > 1 else []
 
 
 class Branches:

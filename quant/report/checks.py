@@ -54,7 +54,7 @@ def check_layers(
     )
     if found.unpaired:
         finding += f" No float layer has the shape of {listed(found.unpaired)}."
-    advice = "Quantize with --max-drop, or --keep-float for that layer."
+    advice = "Return it to float, with --max-drop or --keep-float."
     check = Check(names[0], "warning", finding, advice) if stands_out else None
     return [check or Check(names[0], "passed", finding), _check_outliers(layers, is_noticeable)]
 
@@ -125,12 +125,12 @@ def check_float_ops(float_ops: Sequence[FloatOp], times: Sequence[LayerTime]) ->
     finding += f", taking {share:.0%} of the time here."
     if between / total < _MUCH_FLOAT_TIME:
         return Check(name, "passed", finding)
-    advice = "`eightfold bench --layers` shows which; replace them, or keep fewer in float."
+    advice = "`eightfold bench --layers` shows which; to gain speed, replace them in the model."
     return Check(name, "warning", finding, advice)
 
 
 def check_speed(latency: Latency) -> Check:
-    times = f"({latency.int8_ms:.2f} ms against {latency.float_ms:.2f} ms)."
+    times = f"({latency.int8_ms:.3g} ms against {latency.float_ms:.3g} ms)."
     if latency.int8_ms <= latency.float_ms:
         return Check("speed", "passed", f"INT8 is faster than float here {times}")
     advice = (

@@ -2,9 +2,11 @@
 
 from collections.abc import Container, Iterator
 
+import numpy as np
 import onnx_ir as ir
 
 from ...datasets import DataError, Sample
+from ...runtime import ModelError
 from ..boundary import final_operator
 from ..graph import name_of
 from .accuracy import AccuracyTally
@@ -52,6 +54,8 @@ class Comparison:
             self.also_calibrated_on += sum(
                 mark in self._calibrated_on for mark in fingerprints(sample)
             )
+        if self.classes:
+            self._check_classes(wanted[self._tallies[0].name], got[self._tallies[0].name])
         if self.metric:
             self.metric.add(sample, {name: wanted[name] for name in got}, got)
         for tally in self._tallies:
@@ -82,6 +86,13 @@ class Comparison:
                     f"output '{tally.name}' has another shape in INT8 than in float on "
                     f"{tally.unlike_shapes} samples, which its figures leave out."
                 )
+
+    def _check_classes(self, wanted: np.ndarray, got: np.ndarray) -> None:
+        if wanted.size != got.size:
+            raise ModelError(
+                f"the float model gives {wanted.size} class scores, and the INT8 one {got.size}. "
+                "Compare two forms of one model."
+            )
 
     def _check_label(self, sample: Sample) -> None:
         if sample.label is not None and not 0 <= sample.label < (self.classes or 0):

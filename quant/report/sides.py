@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.observer import not_finite
+from ...calib.outputs import joined_tensors
 from ...datasets import Sample
 from ...runtime import FloatExecutor, ModelError, Session, available_isas
 from ..boundary import input_specs, moved_to_channels_last, real_outputs
 from ..formats import runnable
 from ..graph import name_of
-from .branches import joined_tensors
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -69,7 +69,10 @@ class Int8Side:
         return feed | {name: np.moveaxis(feed[name], 1, 3) for name in self._moved & feed.keys()}
 
     def run(self, sample: Sample) -> Arrays:
-        got = real_outputs(self.model, self.session.run(self.feed(sample.inputs)))
+        try:
+            got = real_outputs(self.model, self.session.run(self.feed(sample.inputs)))
+        except ModelError as error:
+            raise ModelError(f"the INT8 model cannot run {sample.name}: {error}") from error
         if not _all_finite(got):
             raise ModelError(
                 f"the INT8 model gives NaN or infinity on {sample.name}, and the float one does "

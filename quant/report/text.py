@@ -164,7 +164,7 @@ def scoring_lines(scoring: "Scoring") -> Iterator[str]:
     overlap = "which may or may not have been calibrated on" if reused is None else overlap
     yield {
         "eval": f"{samples}, {overlap}",
-        "beyond limit": f"{samples} that were beyond the limit, {overlap}",
+        "beyond limit": f"{samples} beyond the limit, {overlap}",
         "held back": f"the {samples} that were held back from the fit",
         "nothing": "nothing: every sample went into the fit. Pass --eval, or more samples",
     }[scoring.on]

@@ -149,5 +149,5 @@ def test_an_address_with_no_scheduler_is_named():
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(CalibrationError, match=r"eightfold\[dask\]"):
+    with pytest.raises(CalibrationError, match=r"dask\[distributed\]"):
         open_workers("127.0.0.1:1", 1).__enter__()

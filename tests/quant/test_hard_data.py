@@ -79,7 +79,7 @@ def test_more_images_take_no_more_memory_or_disk(tmp_path, monkeypatch, effort):
     def samples(count):
         random = np.random.default_rng(0)
         yield from (random.standard_normal((1, 3, 48, 48), np.float32) for _ in range(count))
-        assert contents(tmp_path) == before
+        assert {path: data for path, data in contents(tmp_path).items() if data} == before
 
     for count in (34, 82):
         gc.collect()

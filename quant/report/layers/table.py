@@ -94,7 +94,8 @@ def rescaled_layers(matches: Sequence[Match]) -> int:
     """How many layers another tool has equalised, if so many that no layer can be judged."""
     pairs = ((match.weights_as_stored.filters, match.stored.weights.filters) for match in matches)
     count = sum(
-        (_sqnr(exact, stored) or math.inf) < _FAR_DB
+        exact.size > 2 * len(exact) * sum(exact.shape[1:3])  # else factors would fit anything
+        and (_sqnr(exact, stored) or math.inf) < _FAR_DB
         and (_sqnr(_rescaled(exact, stored), stored) or math.inf) > _NEAR_DB
         for exact, stored in pairs
     )

@@ -107,6 +107,42 @@ def test_masks_and_other_outputs_have_measures_of_their_own(ending, measure):
     assert budget.unseen_drop == pytest.approx(100 * lost, rel=1e-3)
 
 
+def two_heads(join):
+    """Scores beside boxes in pixels. The layer 'damaged' reaches only the second output."""
+    b = FloatBuilder()
+    trunk = b.layer(b.image(size=(8, 8)), 3, 16, 3, then="Relu")
+    own = b.layer(trunk, 16, 16, 3, then="Relu")
+    scores = b.layer(own, 16, 4, then="Sigmoid")
+    boxes = b.node("Mul", b.layer(trunk, 16, 4, then="Sigmoid"), np.float32(640))
+    model = b.model(*join(b, trunk, boxes, scores))
+    _, before, damaged, *_ = (node for node in model.graph if node.op_type == "Conv")
+    before.name, damaged.name = "before", "damaged"
+    return damage.with_outlier_weights(model, "damaged", feeder="before")
+
+
+@pytest.mark.parametrize("effort", ["fast", "default"])
+def test_a_branch_beside_a_much_larger_one_is_ranked_and_repaired(effort):
+    model = two_heads(lambda b, _, boxes, scores: [b.node("Concat", boxes, scores, axis=1)])
+    assert quantize(model, CALIBRATION, effort=effort).report.layers[0].name == "damaged"
+    budget = quantize(model, CALIBRATION, TEST[:20], effort=effort, max_drop=5).report.budget
+    assert (budget.met, budget.float_nodes) == (True, ["damaged"])
+
+
+def test_a_classifiers_other_outputs_are_named_if_they_lose_more_than_the_budget():
+    model = two_heads(lambda b, x, _, scores: [b.node("Softmax", b.classify(x, 16)), scores])
+    report = quantize(model, CALIBRATION, TEST[:20], effort="fast", max_drop=10).report
+    name = model.graph.outputs[1].name
+    assert any(f"counts only the class scores, and '{name}'" in text for text in report.warnings)
+
+
+def test_an_answer_that_never_varies_is_no_proof_of_a_classifier():
+    model = WHOLE.clone()
+    bias = damage.node_named(model, "head").successors()[0].inputs[1]
+    bias.const_value = ir.tensor(np.float32([100] + [0] * 9), name=bias.name)
+    report = quantize(model, CALIBRATION, TEST[:20], effort="fast", max_drop=10).report
+    assert any("If the output is not class scores" in text for text in report.warnings)
+
+
 def test_the_users_metric_is_what_the_budget_counts():
     def right_answers(outputs, samples):
         scores = (next(iter(found.values())) for found in outputs)

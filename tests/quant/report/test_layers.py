@@ -116,6 +116,13 @@ def test_rescaled_channels_that_a_file_does_not_declare_are_not_called_damage(eq
     assert check_named(report, "worst layer").status == "not checked"
 
 
+def test_models_with_other_classes_are_not_compared(tmp_path):
+    images = write_pictures(tmp_path / "images", ["0.png", "1.png"])
+    other = quantize(write_cnn(tmp_path / "three.onnx", classes=3), images, effort="fast").model
+    with pytest.raises(ModelError, match="4 class scores, and the INT8 one 3"):
+        evaluate(write_cnn(tmp_path / "four.onnx"), other, images)
+
+
 def test_damaged_channel_maps_are_named(equalised):
     broken = equalised.clone()
     broken.metadata_props[MAPS_KEY] = broken.metadata_props[MAPS_KEY][:-12]
