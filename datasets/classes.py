@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +28,15 @@ _NUMBERED = (
 class Classes:
     """A classifier's outputs. `file` is where the user listed their `names`, if they did.
 
-    `numbered` has each name with the number that the file gives it, as in "1 tench".
+    `numbered` has each name with the number that the file gives it, as in "1 tench". `lines` are
+    those of a numbered file as they stand, since the number may be part of a name.
     """
 
     count: int
     names: tuple[str, ...] = ()
     file: Path | None = None
     numbered: tuple[str, ...] = ()
+    lines: tuple[str, ...] = ()
 
 
 def read_classes(path: Path, count: int) -> Classes:
@@ -62,7 +64,7 @@ def _from_lines(lines: Sequence[str], path: Path, count: int) -> Classes:
         raise DataError(f"{path} has {len(entries):,} lines, for {count} classes. {_ADVICE}")
     for pattern in _NUMBERED:
         if classes := _numbered(entries, pattern, path, count):
-            return classes
+            return replace(classes, lines=tuple(entries.values()) if len(entries) == count else ())
     names = list(entries.values())
     if len(names) == 1 < count:
         names = [name for name in re.split(f"[{SEPARATORS}]", names[0]) if name.strip()]
@@ -101,6 +103,8 @@ def _numbered(
         return _in_order(pairs, path)
     if marked and strays:
         raise DataError(f"{path}, line {strays[0]}: it lacks a number or a name. Add it.")
+    if max(number for number, _ in pairs) > count:  # names such as "16:9"
+        return None
     first_lines: dict[int, int] = {}
     for line, (number, _) in zip(rows, pairs, strict=True):
         if marked and first_lines.setdefault(number, line) != line:

@@ -141,6 +141,8 @@ def _by_order(
 
 
 def _by_name(keys: Collection[str], classes: Classes) -> dict[str, int]:
+    if keys and set(keys) <= set(classes.lines):
+        return {key: classes.lines.index(key) for key in keys}
     named = _matches(keys, classes.names)
     numbered = _matches(keys, classes.numbered) if len(named) < len(keys) else {}
     return numbered if len(numbered) == len(keys) else named

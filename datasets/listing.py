@@ -17,7 +17,7 @@ from .tables import SUFFIXES, Row, Table, read_table
 
 _LABELS_NAME = re.compile(r"label|annotation|truth|(?<![a-z])gt(?![a-z])", re.I)
 _LIST_NAME = re.compile(r"val|test|train|list|image|map|\.[ct]sv$", re.I)
-_RESULTS_NAME = re.compile(r"pred|result|output|submission|score|readme", re.I)
+_RESULTS_NAME = re.compile(r"preds?(?![a-z])|predict|result|output|submission|score|readme", re.I)
 _MOST_LISTS = 20  # more text files than this are one for each image, such as boxes or captions
 
 
@@ -106,12 +106,15 @@ def _list_inside(
     named = [path for path in texts if _LABELS_NAME.search(path.stem)]
     # Class folders give way only to a file whose name says that it holds labels.
     others = [path for path in texts if path not in named and _LIST_NAME.search(path.name)]
-    for paths in (named, others if len(subfolders(root)) < 2 else []):
+    has_folders = len(subfolders(root)) > 1
+    for paths in (named, [] if has_folders else others):
         usable = {}
         for path in paths if len(paths) <= _MOST_LISTS else []:
             finder, skipped = Finder(path), []
             try:
                 table = read_table(path, finder)
+                if has_folders and table.is_headed_otherwise:
+                    continue
                 if any(row.label or table.fault for row in table.rows):
                     rows = _located(path, table, finder, skipped)
                     keys = {image: row.label for image, (row, *_) in rows.items()}

@@ -43,6 +43,11 @@ class Table:
     column: str = ""
     fault: str | None = None
 
+    @property
+    def is_headed_otherwise(self) -> bool:
+        """Whether the column was taken for the labels only because there is no other."""
+        return bool(self.column) and not _LABEL_HEADER.search(plain(self.column))
+
 
 def read_table(path: Path, finder: Finder) -> Table:
     """It has no rows if the file is some other text."""

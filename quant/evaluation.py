@@ -52,6 +52,7 @@ def evaluate(
     split: str | None = None,
     scheduler: str | None = None,
     progress: bool = False,
+    explain: bool = True,
 ) -> Report:
     """Scores `int8_model` on the integer kernels. The arguments mean what they do in `quantize`."""
     threads, reports = check_threads(threads), list(map(check_report_name, paths_of(report)))
@@ -80,7 +81,7 @@ def evaluate(
         comparison,
         fed=(comparison.probes.samples, choice),
         calibration_checks=[_UNKNOWN_CALIBRATION],
-        explain=True,
+        explain=explain,
     )
     warnings = [*result.warnings]
     if not is_quantized(int8.model):

@@ -57,5 +57,7 @@ def _read_arrays(path: Path) -> dict[str, np.ndarray]:
         sizes = (math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
         check_size(sum(sizes), "it")
         return {name: array.rows(0, array.shape) for name, array in arrays.items()}
-    except (DataError, ModelError) as error:
+    except DataError as error:  # which names the file
+        raise ModelError(f"cannot read weights: {error}") from error
+    except ModelError as error:
         raise ModelError(f"cannot read weights from {path}: {error}") from error

@@ -22,6 +22,7 @@ Contents = Mapping[Path, Iterable[bytes | memoryview]]
 
 _PREFIX = ".eightfold-"
 _JOURNAL = "journal-1.json"  # exists while files are being renamed
+_OURS = ("lock", "old", "new", _JOURNAL)
 _SECONDS_TO_LOCK = 60
 
 
@@ -77,13 +78,13 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 
 def recover(parent: Path) -> None:
     """Undoes what killed processes of this user left half done in a folder."""
-    for home in parent.glob(f"{_PREFIX}*"):
+    for home in parent.glob(f"{_PREFIX}????????"):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             status = home.lstat()
             if home.is_symlink() or (sys.platform != "win32" and status.st_uid != os.geteuid()):
                 continue
-            if any(entry.is_symlink() for entry in home.iterdir()):
-                continue
+            if any(entry.is_symlink() or entry.name not in _OURS for entry in home.iterdir()):
+                continue  # a user's folder with a name like ours
             if (home / "new").exists() or time.time() - status.st_mtime > _SECONDS_TO_LOCK:
                 _lock(stack.enter_context((home / "lock").open("ab")))
                 _clear(home, stack)

@@ -111,7 +111,8 @@ def _window(node: ir.Node, kernel: Sequence[int | None]) -> None:
     _within("pads", pads, 0, MAX_SIZE)
     if node.op_type == "ConvTranspose" or attribute(node, "auto_pad", "").startswith("SAME"):
         return
-    slack = attribute(node, "strides", [1] * count) if attribute(node, "ceil_mode") else [1] * count
+    # onnxruntime runs a pool whose kernel overhangs by less than a stride.
+    slack = attribute(node, "strides", [1] * count) if "Pool" in node.op_type else [1] * count
     for axis, dilation in enumerate(attribute(node, "dilations", [1] * count)):
         size, width = x and x[2 + axis], kernel[axis]
         if isinstance(size, int) and width:

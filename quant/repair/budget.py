@@ -32,7 +32,9 @@ def meet_budget(
 ) -> tuple[Quantized, Budget, list[str]]:
     """The model to write, how it fared, and warnings. `pools` are to search on and to confirm."""
     warnings: list[str] = []
-    bar = tqdm(desc="repairing", unit="model", leave=False, disable=not scorer.progress)
+    bar = tqdm(
+        desc="repairing", unit="model", leave=False, disable=None if scorer.progress else True
+    )
 
     @functools.lru_cache(2)
     def build(nodes: Repair) -> tuple[Quantized, Int8Side]:

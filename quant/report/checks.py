@@ -29,9 +29,10 @@ def check_labels(comparison: Comparison) -> Check:
     chance, top1 = 100 / classes, f"the float model's top-1 is {accuracy.float_top1:.1f}%"
     shift, count = comparison.accuracy.shifts.most_common(1)[0]
     is_shifted = abs(shift) == 1 and classes > 2 and count > accuracy.labelled / 2
-    if not is_shifted and accuracy.float_top1 >= min(_NEAR_CHANCE * chance, chance + 10):
+    is_near_chance = accuracy.float_top1 < min(_NEAR_CHANCE * chance, chance + 10)
+    if not (is_shifted or is_near_chance):
         return Check("labels", "passed", f"{top1}, and chance is {chance:.3g}%.")
-    finding = f"{top1}, near chance."
+    finding = f"{top1}, near chance." if is_near_chance else f"{top1}."
     if is_shifted:
         side = "above" if shift > 0 else "below"
         finding += f" {100 * count / accuracy.labelled:.0f}% of its answers are 1 {side} the label."

@@ -22,7 +22,7 @@ from .metric import MetricFunction
 from .pictures import Camera
 from .sides import Arrays, FloatSide, Int8Side
 
-_MOST_AHEAD = 32
+_MOST_AHEAD, _BYTES_AHEAD = 32, 2**26
 
 _Task = tuple[Sample, Arrays | None]  # with the float outputs, if they are known
 _Outputs = tuple[Arrays, Arrays]
@@ -89,10 +89,12 @@ class Scorer:
         done = threading.Event()
 
         def work() -> None:
+            held = 0
             for sample in itertools.islice(pool.samples, _MOST_AHEAD):
-                if done.is_set():
+                if done.is_set() or held > _BYTES_AHEAD:
                     break
-                self._known[sample.name] = self.floats.run(sample)
+                outputs = self._known[sample.name] = self.floats.run(sample)
+                held += sum(array.nbytes for array in outputs.values())
 
         with ThreadPoolExecutor(1) as background:
             can_reread = pool.count is not None

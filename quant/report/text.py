@@ -10,7 +10,7 @@ from ..scheme import FloatOp
 from .accuracy import Accuracy
 from .scores import Fidelity
 from .verdict import next_step, verdict
-from .words import byte_size, counted, printable
+from .words import byte_size, counted, per_channel, printable
 
 if TYPE_CHECKING:
     from .record import Budget, ModelFile, Report, Scoring
@@ -100,7 +100,7 @@ def preprocessing_lines(choice: Choice | None) -> list[str]:
     size += "" if why["size"] == "the model's" else f" ({why['size']})"
     order = "grey" if len(chosen.mean) == 1 else "BGR" if chosen.bgr else "RGB"
     return [
-        f"mean {_numbers(chosen.mean)}, std {_numbers(chosen.std)} ({why['normalisation']})",
+        f"mean {per_channel(chosen.mean)}, std {per_channel(chosen.std)} ({why['normalisation']})",
         f"{chosen.resize} ({why['resize']}) to {size}",
         f"{order} ({why['channels']})",
     ]
@@ -124,17 +124,13 @@ def warning_lines(warnings: Sequence[str]) -> Iterator[str]:
         yield f"warning: and {len(warnings) - _WARNINGS_SHOWN:,} more"
 
 
-def _numbers(values: Sequence[float]) -> str:
-    return ",".join(f"{value:g}" for value in (values if len(set(values)) > 1 else values[:1]))
-
-
 def _file(file: "ModelFile") -> str:
     return f"{file.path or 'in memory'}, {byte_size(file.bytes)}"
 
 
 def _int8_files(report: "Report") -> Iterator[str]:
     for index, file in enumerate(report.int8_models):
-        scored = ", scored below" if index == 0 and len(report.int8_models) > 1 else ""
+        scored = ", the one scored" if index == 0 and len(report.int8_models) > 1 else ""
         share = file.bytes / max(report.float_model.bytes, 1)
         is_source_code = (file.path or "").lower().endswith(".c")
         size = " of source" if is_source_code else f", {share:.2f} of the float size"

@@ -14,6 +14,11 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(f"'{name}'" for name in names[:_NAMES_LISTED]) + more
 
 
+def per_channel(values: Sequence[float]) -> str:
+    """As --mean and --std take them: one number if all are equal."""
+    return ",".join(f"{value:g}" for value in (values if len(set(values)) > 1 else values[:1]))
+
+
 def byte_size(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
 

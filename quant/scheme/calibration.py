@@ -140,7 +140,9 @@ def calibrate(
     )
     reused = file is not None and file.exists
     doing = "checking images" if reused else "calibrating"
-    with tqdm(samples, doing, count, False, unit="image", disable=not settings.progress) as shown:
+    with tqdm(
+        samples, doing, count, False, unit="image", disable=None if settings.progress else True
+    ) as shown:
         to_fit = holdout.to_fit(shown, file and file.note)
         first = list(itertools.islice(to_fit, 1))
         to_fit = itertools.chain(first, to_fit)

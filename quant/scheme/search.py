@@ -73,7 +73,7 @@ def search(
         return taken[-1].kept
 
     tried = recipe
-    for name in tqdm(steps, "trying steps", leave=False, disable=not progress):
+    for name in tqdm(steps, "trying steps", leave=False, disable=None if progress else True):
         tried = replace(recipe, **steps[name])
         recipe = tried if helps(name, plan_for(tried)) else recipe
     # A step may pay only beside a later one, as equalisation does with better rounded weights.

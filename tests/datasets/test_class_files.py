@@ -80,3 +80,13 @@ def test_folders_match_the_numbers_or_names_of_the_file(tmp_path, text, folders,
 def test_a_faulty_class_file_names_the_cause(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [("01 cat", "02 dog"), ("cat 1", "dog 2"), ("2 wheeler", "1 axle"), ("4:3", "16:9", "16:10")],
+)
+def test_folders_named_as_whole_lines_take_the_lines_order(tmp_path, lines):
+    classes = read(tmp_path, "\n".join(lines), len(lines))
+    labels = label_folders(tmp_path, sorted(lines), classes).labels
+    assert labels == {line: index for index, line in enumerate(lines)}

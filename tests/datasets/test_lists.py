@@ -213,3 +213,9 @@ def test_a_limit_draws_the_same_images_from_a_list_as_from_class_folders(tmp_pat
     sources.append(feeder().open(tmp_path / "val"))
     taken = [list(labels(source.take(4)[0])) for source in sources]
     assert taken == [["00.png", "04.png", "09.png", "10.png"]] * 3
+
+
+def test_class_folders_do_not_give_way_to_a_column_of_something_else(tmp_path):
+    write_pictures(tmp_path, ["cat/a.png", "dog/b.png"])
+    (tmp_path / "annotations.csv").write_text("file,photographer\na.png,y\nb.png,x")
+    assert labels(feeder(Classes(2)).open(tmp_path)) == {"a.png": 0, "b.png": 1}

@@ -83,13 +83,12 @@ class _Layer:
     def __init__(self, w: Writing, node: ir.Node) -> None:
         self._w, self._node = w, node
         codes = w.codes.get(node.inputs[1]) if node.inputs[1] else None
-        add = rounded_bias_add(node)
+        add = self.bias_add = rounded_bias_add(node)
         self._bias = add.inputs[add.inputs[0] is node.outputs[0]] if add else operand(node, 2)
         self.encoding = codes and w.encoding_after(node, last=add)
         self.source = w.source(node, self.encoding)
         self.arrays = list(codes) if codes and self.encoding else [w.required(node.inputs[1])]
         self.result, self.activation = w.fuse_activation(add or node)
-        w.fused.add(add)
 
     def operands(self, x: Tensor, arrays: Sequence[np.ndarray], axis: int = 0) -> list[Tensor]:
         weights = Codes(*arrays) if self.encoding else arrays[0]
@@ -220,6 +219,7 @@ def _dense(w: Writing, node: ir.Node) -> None:
     options = {"activation": layer.activation, "keep_num_dims": len(perm) != 2}
     y = w.op("FULLY_CONNECTED", [x, *operands], dims(layer.result), layer.encoding, **options)
     w.placed[layer.result] = Placed(y, perm)
+    w.fused.add(layer.bias_add)  # only now, since a layer that is refused leaves it to be written
 
 
 def _matrix_product(w: Writing, node: ir.Node) -> None:

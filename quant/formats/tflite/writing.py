@@ -179,7 +179,6 @@ class Writing:
         if clamp is None or (bounds := clamp_of(clamp)) not in _FUSED or bounds is None:
             return node.outputs[0], "NONE"
         self.name = name_of(clamp.outputs[0])
-        self.fused.add(clamp)
         return clamp.outputs[0], _FUSED[bounds]
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from ...formats.finishing import LAYERS
 from ...graph import constant_of, is_op, operand
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _MOVES = ("Cast", "Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LINEAR = (
-    *_LAYERS,
+    *LAYERS,
     *_MOVES,
     *("Add", "Sub", "Mul", "Div", "BatchNormalization", "AveragePool", "Resize", "Pad"),
     *("Gather", "Slice", "Split", "Concat", "SpaceToDepth"),
@@ -51,7 +51,7 @@ def opening_of(model: ir.Model, start: ir.Value) -> Opening:
         linear = is_op(node, *_LINEAR) and (len(reads) == 1 or not is_op(node, "Mul", "Div"))
         if not linear or not bent.isdisjoint(reads):
             bent.update(node.outputs)
-        depths.update(dict.fromkeys(node.outputs, depth + is_op(node, *_LAYERS)))
+        depths.update(dict.fromkeys(node.outputs, depth + is_op(node, *LAYERS)))
         if depth and node.inputs[0] in depths:
             if opening.norm is None and is_op(node, "BatchNormalization"):
                 opening.norm, opening.norm_is_linear = node, node.outputs[0] not in bent
@@ -64,9 +64,9 @@ def last_layers(model: ir.Model) -> list[ir.Value]:
     """The outputs of the layers that no other layer follows."""
     followed: set[ir.Node] = set()
     for node in reversed(model.graph):
-        if node in followed or is_op(node, *_LAYERS):
+        if node in followed or is_op(node, *LAYERS):
             followed.update(node.predecessors())
-    return [n.outputs[0] for n in model.graph if is_op(n, *_LAYERS) and n not in followed]
+    return [n.outputs[0] for n in model.graph if is_op(n, *LAYERS) and n not in followed]
 
 
 def logits_of(output: ir.Value) -> ir.Value:

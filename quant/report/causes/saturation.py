@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.lowering.constants import quantized_constant
+from ...formats.finishing import LAYERS
 from ...graph import attribute, constant_of, is_op, name_of, operand
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
 from ...weights import stores_inputs_first
@@ -57,7 +58,7 @@ def _signed_filters(node: ir.Node) -> np.ndarray | None:
     codes = None
     if is_op(node, "ConvInteger", "MatMulInteger"):
         codes = constant_of(operand(node, 1))
-    elif is_op(node, "Conv", "ConvTranspose", "Gemm", "MatMul") and _is_quantized(node.inputs[0]):
+    elif is_op(node, *LAYERS) and _is_quantized(node.inputs[0]):
         stored = quantized_constant(operand(node, 1))
         codes = stored and stored.codes
     if codes is None or codes.dtype != np.int8 or codes.ndim < 2 or not codes.size:

@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from ...feeding.choice import IMAGENET_MEAN, IMAGENET_STD
+from ..words import per_channel
 
 # Pixel-sized and unit-sized inputs differ by 58 to 255 times, those of one kind by 4.4 at most.
 OTHER_MAGNITUDE = 16
@@ -32,7 +33,9 @@ class Scaling:
 
     @property
     def flags(self) -> str:
-        return f"--mean {_listed(self.mean)} --std {_listed(self.std)}" + " --bgr" * self.bgr
+        return (
+            f"--mean {per_channel(self.mean)} --std {per_channel(self.std)}" + " --bgr" * self.bgr
+        )
 
     def pixel(self, value: float) -> float:
         """The grey that an input of `value` stands for."""
@@ -76,7 +79,3 @@ def apparent_scaling(arrays: Sequence[np.ndarray], channels: int) -> Scaling | N
                 return scaling
             one_ended += [scaling] * ends
     return one_ended[0] if len(one_ended) == 1 else None
-
-
-def _listed(values: Sequence[float]) -> str:
-    return ",".join(f"{value:g}" for value in (values if len(set(values)) > 1 else values[:1]))

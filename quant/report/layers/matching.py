@@ -1,5 +1,6 @@
 """Pairs an INT8 file's layers with the float model's. Converters rename and reorder them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -92,9 +93,10 @@ def _arranged_like(node: ir.Node, ours: Weights, theirs: Weights) -> Weights:
     while source is not None and (maker := source.producer()) and is_op(maker, *RESHAPES):
         source = maker.inputs[0]
     sizes = list(source.shape or ())[1:] if source is not None else []
+    length = math.prod(filters.shape[2:])
     if filters.ndim == 3 and len(sizes) == 3:
         for lead in (sizes[0], sizes[-1]):
-            if isinstance(lead, int) and lead > 1 and filters.shape[-1] % lead == 0:
+            if isinstance(lead, int) and lead > 1 and length % lead == 0:
                 for split in ((lead, -1), (-1, lead)):
                     swapped = filters.reshape(*filters.shape[:2], *split).swapaxes(2, 3)
                     choices.append(swapped.reshape(filters.shape))

@@ -100,6 +100,15 @@ def test_a_model_that_a_kill_set_aside_is_found_by_reading_it(tmp_path):
     assert state(tmp_path) == before
 
 
+@pytest.mark.parametrize("name", [".eightfold-cache", ".eightfold-settings"])
+def test_a_users_folder_with_a_name_like_ours_stays(tmp_path, monkeypatch, name):
+    monkeypatch.setattr("eightfold.quant.formats.drafts._SECONDS_TO_LOCK", -1)
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "net.stats").write_bytes(b"mine")
+    recover(tmp_path)
+    assert [path.read_bytes() for path in (tmp_path / name).iterdir()] == [b"mine"]
+
+
 def test_files_put_there_since_the_kill_stay(tmp_path):
     write(tmp_path, b"old")
     assert killed_at(len(NAMES) + 2, lambda: write(tmp_path, b"new"), ["replace"])

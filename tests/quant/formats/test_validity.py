@@ -6,7 +6,7 @@ import pytest
 
 from eightfold.quant import load_model, save_model
 from eightfold.quant.cli import main
-from eightfold.runtime import ModelError
+from eightfold.runtime import ModelError, Session
 from support.onnx_text import saved, text_model
 
 W = (4, 4, 3, 3)
@@ -121,3 +121,19 @@ def test_sizes_that_are_filled_in_later_are_checked_too(tmp_path):
     model = load_model(saved(text_model("y = Reshape(x, s)", "float[n,3]", s=[2, 3]), tmp_path))
     with pytest.raises(ModelError, match=r"m.tflite: .*cannot become \[2, 3\]"):
         save_model(model, tmp_path / "m.tflite")
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_a_pool_that_overhangs_by_less_than_its_stride_is_read_as_onnxruntime_runs_it(
+    tmp_path, pool
+):
+    body = f"a = Conv(x, w) b = {pool}<kernel_shape=[3,3], strides=[2,2]>(a) y = Conv(b, w)"
+    path = saved(text_model(body, x="float[1,4,2,2]", w=(4, 4, 1, 1)), tmp_path)
+    outputs = Session(load_model(path)).run({"x": np.ones((1, 4, 2, 2), np.float32)})
+    assert outputs["y"].shape == (1, 4, 1, 1)
+
+
+def test_a_layer_that_tflite_refuses_is_named_though_its_activation_could_be_fused(tmp_path):
+    proto = text_model("c = Conv(x, w) y = Relu(c)", x="float[1,2,4,4,4]", w=(2, 2, 1, 1, 1))
+    with pytest.raises(ModelError, match="more than two spatial axes"):
+        save_model(load_model(saved(proto, tmp_path)), tmp_path / "net.tflite")
