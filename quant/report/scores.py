@@ -5,10 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import log_softmax, softmax
 
 PROBABILITY_FLOOR = 1 / 512  # half a step of an 8-bit probability, which may have rounded to 0
 _SMALLEST_MAP = 4  # pixels a side
 _TINY = 1e-30
+_HIGHEST_RATIO = 1e15  # 150 dB, about that of float32 itself, which equal outputs get
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class FidelityTally:
 
     def result(self) -> Fidelity:
         kind, answers = self._kind or "values", self._answers
-        ratio = (self._signal + _TINY) / (self._noise + _TINY)
+        ratio = min((self._signal + _TINY) / (self._noise + _TINY), _HIGHEST_RATIO)
         return Fidelity(
             self.name,
             kind,
@@ -132,13 +134,8 @@ def class_shares(scores: np.ndarray, final_operator: str) -> np.ndarray:
     """Rounded to 8 bits, a Softmax's many small shares no longer sum to 1."""
     scores = scores.astype(np.float64).ravel()
     as_they_are = final_operator == "Softmax" or are_probabilities(scores, 0)
-    return scores if as_they_are else np.exp(log_softmax(scores, 0))
+    return scores if as_they_are else softmax(scores)
 
 
 def are_probabilities(values: np.ndarray, axis: int) -> bool:
     return bool(values.min() >= 0 and np.allclose(values.sum(axis, np.float64), 1, atol=0.01))
-
-
-def log_softmax(values: np.ndarray, axis: int) -> np.ndarray:
-    shifted = values - values.max(axis, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import onnx_ir as ir
+from scipy.special import entr, softmax
 
 from ....datasets.inputs import InputSpec
 from ...boundary import class_count, final_operator, shape_of
@@ -73,10 +74,9 @@ class Ending:
         """The mean entropy of a classifier's answers, or infinity if they are all much the same."""
         runs = [self._run(*feed)[0] for feed in self._subject.feeds(_SAMPLES_TO_RANK, scaling)]
         logits = np.concatenate([y.reshape(-1, self._classes or 1) for y in runs], dtype=np.float64)
-        odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-        shares = odds / odds.sum(axis=1, keepdims=True)
-        doubt = float(_entropy(shares).mean())
-        information = _entropy(shares.mean(axis=0)) - doubt
+        shares = softmax(logits, axis=1)
+        doubt = float(entr(shares).sum(axis=1).mean())
+        information = entr(shares.mean(axis=0)).sum() - doubt
         return (
             doubt if information > _DISCERNING * math.log(max(min(shares.shape), 2)) else math.inf
         )
@@ -86,7 +86,3 @@ def _may_be_image(output: ir.Value) -> bool:
     spec = InputSpec("", shape_of(output), np.dtype(np.float32))
     bounded = final_operator(output) in ("Sigmoid", "Softmax")
     return not bounded and (spec.shape is None or len(spec.layout or "") == 4)
-
-
-def _entropy(shares: np.ndarray) -> np.ndarray:
-    return -(shares * np.log(shares + 1e-30)).sum(axis=-1)

@@ -27,6 +27,7 @@ onload = () => found.textContent = JSON.stringify(frames.map(f => {
   const page = f.contentDocument, all = selector => [...page.querySelectorAll(selector)];
   return {
     width: page.documentElement.scrollWidth,
+    figuresEnd: Math.max(...all("#outputs td").map(cell => cell.getBoundingClientRect().right)),
     sections: all("section").map(section => section.id),
     pictures: all("img").map(picture => picture.naturalWidth),
     bars: all(".shares rect").map(bar => bar.getBoundingClientRect().height),
@@ -71,6 +72,10 @@ def test_every_page_fits_a_phone_needs_no_other_file_and_starts_with_its_verdict
         assert page["sections"][0] == "verdict"
         assert reports[name].to_dict()["verdict"].split(". ")[0] in page["text"]
         assert max(page["bars"]) > 50
+
+
+def test_a_phone_shows_the_figures_of_each_output_without_scrolling(seen):
+    assert all(0 < seen[name]["figuresEnd"] <= PHONE for name in ("classifier", "mask"))
 
 
 def test_names_stay_text(seen):

@@ -31,6 +31,11 @@ def test_logits(shape):
     assert result.sqnr_db == pytest.approx(20 * np.log10(ratio))
 
 
+@pytest.mark.parametrize("size", [1e-3, 1, 1e6])
+def test_equal_outputs_get_one_figure_whatever_their_size(size):
+    assert fidelity(size * WANTED, size * WANTED).sqnr_db == 150
+
+
 @pytest.mark.parametrize(
     ("shape", "axis"), [((40, 1, 6), 2), ((4, 1, 6, 2, 5), 2), ((4, 1, 30, 2), 3)]
 )
