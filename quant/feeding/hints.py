@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ...datasets.inputs import Shape
 from ...datasets.preprocessing import RESIZE_METHODS, Preprocessing
 from ...runtime import ModelError
-from ..formats.boundary_forms import PREPROCESSING_KEY
+from ..formats.boundary_forms import PREPROCESSING_KEY, damaged_preprocessing, stored_preprocessing
 
 KEY = PREPROCESSING_KEY
 _RESIZE_TYPES = {
@@ -45,21 +45,20 @@ def metadata_hints(metadata: Mapping[str, str]) -> list[Hints]:
 
 
 def _ours(metadata: Mapping[str, str]) -> list[Hints]:
-    if KEY not in metadata:
+    stored = stored_preprocessing(metadata)
+    if not stored:
         return []
-    try:
-        stored = json.loads(metadata[KEY])
-        hints = Hints(
-            "stored in the model when it was quantized",
-            mean=tuple(map(float, stored["mean"])),
-            std=tuple(map(float, stored["std"])),
-            resize=RESIZE_METHODS[RESIZE_METHODS.index(stored["resize"])],
-            bgr=bool(stored["bgr"]),
-            pad_value=int(stored["pad_value"]),
-            shape=tuple(None if size is None else int(size) for size in stored["shape"]),
-        )
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise ModelError(f"the model's metadata '{KEY}' is damaged. Quantize it again.") from error
+    if stored.get("resize") not in RESIZE_METHODS or stored.get("pad_value") not in range(256):
+        raise damaged_preprocessing()
+    hints = Hints(
+        "stored in the model when it was quantized",
+        mean=tuple(stored["mean"]),
+        std=tuple(stored["std"]),
+        resize=stored["resize"],
+        bgr=bool(stored.get("bgr")),
+        pad_value=int(stored["pad_value"]),
+        shape=tuple(stored["shape"]),
+    )
     return [hints]
 
 

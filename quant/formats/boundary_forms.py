@@ -70,11 +70,13 @@ def stored_preprocessing(metadata: Mapping[str, str]) -> dict:
         is_usable = mean.ndim == 1 and np.isfinite(mean + std).all() and std.min() > 0
         if not is_usable or min(filter(None, shape), default=1) < 0:
             raise ValueError(stored)
-        return stored | {"shape": shape}
+        return stored | {"mean": mean.tolist(), "std": std.tolist(), "shape": shape}
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise ModelError(
-            f"the model's metadata '{PREPROCESSING_KEY}' is damaged. Quantize it again."
-        ) from error
+        raise damaged_preprocessing() from error
+
+
+def damaged_preprocessing() -> ModelError:
+    return ModelError(f"the model's metadata '{PREPROCESSING_KEY}' is damaged. Quantize it again.")
 
 
 def pixel_encoding(mean: Sequence[float], std: Sequence[float]) -> Encoding:

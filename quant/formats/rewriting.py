@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
-from ...runtime import ModelError
 from ..graph import Builder, name_of
 from ..passes.editing import replace
+from .shaped_builder import blaming
 
 # Takes a builder, the node and its inputs. Returns the new output, or None to leave the node.
 Rule = Callable[..., ir.Value | None]
@@ -19,16 +19,12 @@ def rewrite(model: ir.Model, rules: Mapping[tuple[str, str], Rule]) -> bool:
         return False
     builder, changed = Builder(model.graph), False
     for node in nodes:
-        builder.before, name = node, name_of(node)
-        try:
+        builder.before = node
+        with blaming(f"node '{name_of(node)}' ({node.op_type})"):
             value = rules[node.domain, node.op_type](builder, node, *node.inputs)
             if value is not None:
                 replace(node, value)
                 changed = True
-        except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-            raise ModelError(
-                f"node '{name}' ({node.op_type}) cannot be read: {error}. Export the model again."
-            ) from error
     return changed
 
 

@@ -14,11 +14,11 @@ from .inference import infer_outputs
 from .limits import check_made
 
 # What reading a field that is missing, out of range or of the wrong kind raises.
-_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 @contextmanager
-def blaming(subject: str) -> Iterator[None]:
+def blaming(subject: object) -> Iterator[None]:
     """Turns any fault in translating one part of a file into a ModelError that names the part."""
     try:
         yield

@@ -4,12 +4,21 @@ import math
 
 import numpy as np
 import onnx_ir as ir
+from onnx.checker import ValidationError
 
-from ...runtime import FloatExecutor, ModelError
-from ..graph import attribute, is_op, name_of
-from ..passes.shapes import size_of
-from .inference import LARGEST_SHAPE_OPERAND, check_value, infer_outputs, item_bytes
+from ...runtime import ModelError
+from ..graph import name_of
+from ..passes.constants import evaluate, known_sizes
+from .inference import (
+    LARGEST_SHAPE_OPERAND,
+    check_signature,
+    check_value,
+    infer_outputs,
+    item_bytes,
+)
 from .limits import MAX_OPERATORS, check_count, check_made
+from .requirements import check_operands
+from .shaped_builder import blaming
 
 WITH_BODIES = ("If", "Loop", "Scan", "SequenceMap")
 _SIZE_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
@@ -17,10 +26,7 @@ _TAKE_FLOAT_SIZES = ("OneHot", "Range", "Resize", "Upsample")
 
 
 def check_graph(model: ir.Model) -> None:
-    """Also corrects each declared shape that contradicts the graph, as runtimes ignore those.
-
-    The bodies of If and Loop are left to onnxruntime, which is all that looks inside them.
-    """
+    """Also corrects each declared shape that contradicts the graph, as runtimes ignore those."""
     check_count(len(model.graph), "operators", MAX_OPERATORS)
     walk = _Walk(model.clone())
     for value in model.graph.inputs:
@@ -29,17 +35,36 @@ def check_graph(model: ir.Model) -> None:
         check_value(value)
     for value in model.graph.initializers.values():
         check_value(value)
+    for node in model.graph.all_nodes():
+        if not node.domain and (node.graph is not model.graph or node.op_type in WITH_BODIES):
+            with blaming(f"node '{name_of(node)}' ({node.op_type})"):
+                _check_without_shapes(node, model.opset_imports[""])
     for node, twin in zip(model.graph, walk.model.graph, strict=True):
-        try:
+        with blaming(f"node '{name_of(node)}' ({node.op_type})"):
             walk.visit(twin)
             for declared, found in zip(node.outputs, twin.outputs, strict=True):
                 _reconcile(declared, found)
-        except ModelError as error:
-            raise ModelError(f"node '{name_of(node)}' ({node.op_type}): {error}") from error
-        except ValueError as error:
-            raise ModelError(
-                f"node '{name_of(node)}' is not valid: {error}. Export the model again."
-            ) from error
+
+
+def _check_without_shapes(node: ir.Node, opset: int) -> None:
+    """For a node in a body, or with one. A branch that is never taken need not fit the shapes."""
+    bodies = {k: a.value for k, a in node.attributes.items() if a.type == ir.AttributeType.GRAPH}
+    # A body reads outer names, which one node's check cannot see.
+    emptied = {key: ir.Graph([], [], nodes=[], name=key) for key in bodies}
+    inputs = [value and ir.Value(name=value.name) for value in node.inputs]
+    outputs = [ir.Value(name=value.name) for value in node.outputs]
+    bare = ir.node(node.op_type, inputs, {**node.attributes, **emptied}, outputs=outputs)
+    ir.Graph([], [], nodes=[bare], opset_imports={"": opset})
+    try:
+        check_signature(bare, opset)
+    except (ValidationError, ir.serde.SerdeError) as error:
+        raise ValueError(str(error).partition("\n")[0].rstrip(". ")) from error
+    check_operands(bare)
+    takes = 0 if node.op_type == "If" else len(inputs)
+    gives = len(outputs) + (node.op_type == "Loop")  # whether to go on
+    for key, body in bodies.items():
+        if (len(body.inputs), len(body.outputs)) != (takes, gives):
+            raise ValueError(f"its {key} must have {takes} inputs and {gives} outputs")
 
 
 def _reconcile(declared: ir.Value, found: ir.Value) -> None:
@@ -76,7 +101,7 @@ class _Walk:
         self._stored = sum(map(_bytes, weights))
         self._made = 0
         self._positions = {node: at for at, node in enumerate(model.graph)}
-        self._open_sizes: dict[ir.Value, np.ndarray] = {}  # of a Shape, with -1 where open
+        self._open_sizes: dict[ir.Value, np.ndarray] = {}
 
     def visit(self, node: ir.Node) -> None:
         if node.domain or node.op_type in WITH_BODIES:
@@ -97,25 +122,10 @@ class _Walk:
             check_made(self._made, "what the graph computes from constants", self._stored)
 
     def _gives_known_sizes(self, node: ir.Node) -> bool:
-        """A Shape, or the part of one that a Gather or Slice picks, may be known already."""
-        x, y = node.inputs[0], node.outputs[0]
-        if is_op(node, "Shape") and x is not None and x.shape is not None:
-            whole = [size_of(x, axis) for axis in range(len(x.shape))]
-            part = whole[attribute(node, "start") : attribute(node, "end")]
-            sizes = np.array([-1 if size is None else size for size in part], np.int64)
-        elif is_op(node, "Gather", "Slice") and x in self._open_sizes and len(node.inputs) > 1:
-            picks = [v.const_value.numpy() for v in node.inputs[1:] if v and v.const_value]
-            if len(picks) < len(node.inputs) - 1 or not picks[0].size:
-                return False
-            bounds = [pick.flat[0] for pick in picks[:2] + picks[3:]]
-            sizes = np.asarray(self._open_sizes[x][slice(*bounds) if picks[1:] else picks[0]])
-        else:
-            return False
-        if sizes.min(initial=0) < 0:
-            self._open_sizes[y] = sizes
-        else:
+        sizes, y = known_sizes(node, self._open_sizes), node.outputs[0]
+        if sizes is not None:
             y.const_value = ir.Tensor(sizes, name=y.name)
-        return y.const_value is not None
+        return sizes is not None
 
     def _compute(self, values: list[ir.Value]) -> None:
         wanted = [
@@ -126,27 +136,16 @@ class _Walk:
         ]
         if not wanted:
             return
-        nodes: dict[ir.Node, None] = {}
-        constants: dict[ir.Value, None] = {}
+        nodes: set[ir.Node] = set()
         pending = list(wanted)
         while pending:
             value = pending.pop()
-            if value.const_value is not None:
-                constants[value] = None
-            elif (node := value.producer()) is not None and node not in nodes:
-                nodes[node] = None
+            node = value.producer()
+            if value.const_value is None and node is not None and node not in nodes:
+                nodes.add(node)
                 pending += filter(None, node.inputs)
-        view = ir.GraphView(
-            [],
-            wanted,
-            nodes=sorted(nodes, key=self._positions.__getitem__),
-            initializers=list(constants),
-            opset_imports={"": self.model.opset_imports[""]},
-            name="sizes",
-        )
-        part = ir.Model(view, ir_version=max(self.model.ir_version, 4))  # type: ignore[arg-type]
-        arrays = FloatExecutor(part, outputs=[*map(name_of, wanted)]).run({})
-        for value, array in zip(wanted, arrays.values(), strict=True):
+        arrays = evaluate(self.model, sorted(nodes, key=self._positions.__getitem__), wanted)
+        for value, array in zip(wanted, arrays, strict=True):
             value.const_value, value.shape = ir.Tensor(array), ir.Shape(array.shape)
 
 

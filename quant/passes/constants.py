@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import FloatExecutor
-from ..graph import Builder, attribute, constant_of, is_op, name_of
+from ..graph import Builder, attribute, constant_of, is_op, name_of, operand
 from .shapes import rank_of, size_of
 
 # DequantizeLinear is how a quantized weight is stored; the others differ from run to run.
@@ -23,8 +23,9 @@ def fold_constants(model: ir.Model) -> bool:
     """Replace every tensor that is computed from constants and known sizes by its value."""
     builder = Builder(model.graph)
     changed = False
+    open_sizes: dict[ir.Value, np.ndarray] = {}
     for node in model.graph:
-        sizes = _known_sizes(node)
+        sizes = known_sizes(node, open_sizes)
         if sizes is not None and node.outputs[0].uses():
             _use_constant(builder, node.outputs[0], sizes)
             changed = True
@@ -43,7 +44,7 @@ def fold_constants(model: ir.Model) -> bool:
         if any(use.node not in folded for use in value.uses())
     ]
     if results:
-        for value, array in zip(results, _evaluate(model, list(folded), results), strict=True):
+        for value, array in zip(results, evaluate(model, list(folded), results), strict=True):
             _use_constant(builder, value, array)
     return changed or bool(results)
 
@@ -78,43 +79,50 @@ def _is_foldable(node: ir.Node) -> bool:
     )
 
 
-def _sizes_given_by(node: ir.Node | None) -> np.ndarray | None:
-    """The output of a Shape node, with -1 for each size that is not known."""
-    if node is None or not is_op(node, "Shape") or (rank := rank_of(node.inputs[0])) is None:
+def known_sizes(node: ir.Node, open_sizes: dict[ir.Value, np.ndarray]) -> np.ndarray | None:
+    """The value of a Shape, or of a Gather or Slice of one, if the sizes it picks are known.
+
+    `open_sizes` keeps those that are known in part, with -1 where open, for the nodes after it.
+    """
+    x = operand(node, 0)
+    if is_op(node, "Shape") and (rank := rank_of(x)) is not None:
+        whole = [size_of(x, axis) for axis in range(rank)]
+        part = whole[attribute(node, "start") : attribute(node, "end")]
+        sizes = np.array([-1 if size is None else size for size in part], np.int64)
+    elif is_op(node, "Gather", "Slice") and x in open_sizes and open_sizes[x].ndim == 1:
+        sizes = _picked(node, open_sizes[x])
+    else:
         return None
-    sizes = [size_of(node.inputs[0], axis) for axis in range(rank)]
-    part = slice(attribute(node, "start"), attribute(node, "end"))
-    return np.array([-1 if size is None else size for size in sizes], np.int64)[part]
+    if sizes is None or sizes.min(initial=0) >= 0:
+        return sizes
+    open_sizes[node.outputs[0]] = sizes
+    return None
 
 
-def _known_sizes(node: ir.Node) -> np.ndarray | None:
-    """The value of a Shape, or of a Gather or Slice of one, if the sizes it picks are known."""
-    sizes = _sizes_given_by(node)
-    if is_op(node, "Gather", "Slice") and node.inputs[0] is not None:
-        whole = _sizes_given_by(node.inputs[0].producer())
-        picks = [pick for pick in map(constant_of, node.inputs[1:]) if pick is not None]
-        if whole is None or len(picks) != len(node.inputs) - 1:
-            return None
-        if node.op_type == "Slice":
-            step = picks[3].item() if len(picks) > 3 else 1
-            sizes = whole[picks[0].item() : picks[1].item() : step]
-        elif np.all((-len(whole) <= picks[0]) & (picks[0] < len(whole))):
-            sizes = np.asarray(whole[picks[0]])
-    return sizes if sizes is not None and np.all(sizes >= 0) else None
+def _picked(node: ir.Node, sizes: np.ndarray) -> np.ndarray | None:
+    picks = [pick for pick in map(constant_of, node.inputs[1:]) if pick is not None]
+    if len(picks) != len(node.inputs) - 1 or not picks[0].size:
+        return None
+    if node.op_type == "Slice":
+        return sizes[slice(*(pick.flat[0] for pick in picks[:2] + picks[3:]))]
+    is_inside = np.all((-len(sizes) <= picks[0]) & (picks[0] < len(sizes)))
+    return np.asarray(sizes[picks[0]]) if is_inside else None
 
 
-def _evaluate(model: ir.Model, nodes: list[ir.Node], results: list[ir.Value]) -> list[np.ndarray]:
-    constants = {v: None for n in nodes for v in n.inputs if v and v.const_value is not None}
+def evaluate(model: ir.Model, nodes: list[ir.Node], results: list[ir.Value]) -> list[np.ndarray]:
+    """Runs `nodes`, which are in order and read only each other and constants."""
+    made = {value for node in nodes for value in node.outputs}
+    constants = {v: None for node in nodes for v in node.inputs if v and v not in made}
     view = ir.GraphView(
         [],
         results,
         nodes=nodes,
         initializers=list(constants),
-        opset_imports=model.opset_imports,
+        opset_imports={"": model.opset_imports[""]},
         name="constants",
     )
-    part = ir.Model(view.clone(), ir_version=model.ir_version)
-    return list(FloatExecutor(part, outputs=[name_of(value) for value in results]).run({}).values())
+    part = ir.Model(view, ir_version=max(model.ir_version, 4))  # type: ignore[arg-type]
+    return list(FloatExecutor(part, outputs=[*map(name_of, results)]).run({}).values())
 
 
 def _use_constant(builder: Builder, value: ir.Value, array: np.ndarray) -> None:

@@ -3,8 +3,6 @@
 import graphlib
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from xml.etree.ElementTree import Element, ParseError
 from xml.parsers.expat import errors
@@ -16,6 +14,7 @@ from ....runtime import ModelError
 from ..files import is_beside, read_markup, read_weights
 from ..limits import MAX_OPERATORS, check_count, check_made, check_size
 from ..precision import widened
+from ..shaped_builder import blaming
 from .net import DTYPES, NOTES, Layer, Net, Port
 from .rt_info import flatten
 
@@ -54,17 +53,6 @@ def parse(path: Path) -> Net:
     sections = [*root.iterfind("meta_data"), *root.iterfind("rt_info")]
     metadata = {key: value for section in sections for key, value in flatten(section)}
     return Net(root.get("name", ""), layers, metadata, stored)
-
-
-@contextmanager
-def blaming(layer: Layer) -> Iterator[None]:
-    """Whatever cannot be made sense of inside is a fault of `layer`."""
-    try:
-        yield
-    except ModelError:
-        raise
-    except (ValueError, LookupError, ArithmeticError, TypeError, RecursionError) as error:
-        raise ModelError(f"{layer} cannot be read: {error}. Export the model again.") from error
 
 
 def _read_xml(path: Path) -> Element:

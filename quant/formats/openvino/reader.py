@@ -11,12 +11,12 @@ from ....runtime import ModelError
 from ...graph import empty_model
 from ..foreign import OPENVINO_DOMAIN
 from ..precision import widened
-from ..shaped_builder import BoundedBuilder
+from ..shaped_builder import BoundedBuilder, blaming
 from . import read_linear, read_movement, read_pointwise, read_reductions, read_spatial
 from .boundary import ALIASES_KEY, LAYOUT_KEY, names_of, read_shape, with_symbols
 from .net import Layer, Net, Port
 from .operators import ALIASES, OPAQUE, OPSET_ATTRIBUTE, UntranslatableError
-from .parse import blaming, port_label
+from .parse import port_label
 from .reading import LayerReader, Reading
 
 READERS: dict[str, LayerReader] = {
@@ -101,7 +101,7 @@ class _Translator:
         kind = ALIASES.get(layer.type, layer.type)
         if not layer.opset or not (kind in READERS or kind in OPAQUE):
             raise ModelError(
-                f"layer '{layer.name}' has the unknown or unsupported operator '{layer.type}'. "
+                "its operator is unknown or unsupported. "
                 "Cut the model before it, or export it with the operators in docs/formats.md."
             )
         if kind in OPAQUE:

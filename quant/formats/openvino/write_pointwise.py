@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph import constant_of, is_op
+from ..finishing import LAYERS
 from .net import Port
 from .operators import BROADCASTING, UNARY, UntranslatableError
 from .reading import like
@@ -24,9 +25,7 @@ def _fold(w: Writing, *inputs: ir.Value) -> Port:
 
 def _add(w: Writing, a: ir.Value, b: ir.Value) -> Port:
     port = w.op("Add", 1, a, b)
-    could_be_bias = any(
-        is_op(x.producer(), "Conv", "ConvTranspose", "Gemm", "MatMul") for x in (a, b)
-    )
+    could_be_bias = any(is_op(x.producer(), *LAYERS) for x in (a, b))
     return w.marked(port) if could_be_bias else port
 
 

@@ -122,7 +122,7 @@ def test_an_input_shape_that_was_edited_by_hand_wins_over_inner_sizes(xml):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "cause"),
     [
-        ('type="ReLU"', 'type="Magic"', "layer 'act' has the unknown.*'Magic'"),
+        ('type="ReLU"', 'type="Magic"', r"layer 'act' \(Magic\): its operator is unknown"),
         ('version="11"', 'version="7"', "IR version 7"),
         (r"<net (.*)</net>", r"<svg \1</svg>", "not OpenVINO IR.*<svg>"),
         ("</layers>", "</layer>", r"malformed at line \d+, column \d+: mismatched tag"),

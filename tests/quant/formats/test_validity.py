@@ -6,11 +6,23 @@ import pytest
 
 from eightfold.quant import load_model, save_model
 from eightfold.quant.cli import main
+from eightfold.quant.passes import simplify
 from eightfold.runtime import ModelError, Session
 from support.onnx_text import saved, text_model
+from support.oracles import assert_close, random_inputs, run_float, run_onnxruntime
 
 W = (4, 4, 3, 3)
 BRANCH = "g () => (float[1,4,6,7] a) { b = Relu(x) }"
+STEP = "g (int64 i, bool go, float[1,4,6,7] s) => (bool on, float[1,4,6,7] a)"
+
+
+def branches(nodes, outputs="float[1,4,6,7] a"):
+    other = "h () => (float[1,4,6,7] e) { e = Neg(x) }"
+    return f"y = If<then_branch=g () => ({outputs}) {{ {nodes} }}, else_branch={other}>(c)"
+
+
+def loop(nodes):
+    return f"y = Loop<body={STEP} {{ on = Identity(go) {nodes} }}>(n, c, x)"
 
 
 def case(body, cause, **options):
@@ -34,7 +46,7 @@ def case(body, cause, **options):
         case("y = Add(x, c)", "Incompatible dimensions", c=(5,)),
         case("y = Add(x, c)", "inconsistent type", c=[1]),
         case('y = Min(x, "", c)', "left out", c=()),
-        case("y = Affine<beta=inf>(x)", "cannot be read", x="int64[1]", opset=7),
+        case("y = Affine<beta=inf>(x)", r"\(Affine\) is malformed", x="int64[1]", opset=7),
         case("y = PRelu(x, c)", "slopes", c=(4,)),
         case("y = BatchNormalization(x, c, c, c, c)", "each channel", c=(3,)),
         case("y = QuantizeLinear(x, s)", "scales do not fit axis 1", s=(3,)),
@@ -51,11 +63,38 @@ def case(body, cause, **options):
         case("y = Relu<body=g () => (float a) { a = Relu(x) }>(x)", "not a valid Relu"),
         case("c = Constant<int=1>() y = Add(x, c)", "not a valid Constant"),
         case(f"y = If<then_branch={BRANCH}, else_branch={BRANCH}>(c)", "output 'a'", c=True),
+        case(branches('[inner] a = Min(x, "", x)'), "'inner'.*left out", c=True),
+        case(branches("a, b = Split<num_outputs=1>(x)"), "has 2 outputs", c=True),
+        case(branches("a = Relu(x)", outputs=""), "0 inputs and 1 outputs", c=True),
+        case(loop("a = LpPool<kernel_shape=[1,1], strides=[0,0]>(s)"), "strides", n=2, c=True),
+        case("y = Loop<body=g () => () {}>(n)", r"\(Loop\).*input size 1", n=2),
+        case("y = If<then_branch=1, else_branch=2>(c)", "Mismatched attribute", c=True),
+        case("y = Scan<body=g (s) => (a) { a = Relu(s) }>(x)", "'num_scan_inputs' is missing"),
     ],
 )
 def test_a_fault_is_named_with_its_file(body, options, cause, tmp_path):
     with pytest.raises(ModelError, match=f"source.onnx: .*{cause}"):
         load_model(saved(text_model(body, **options), tmp_path))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        loop('b = Resize(s, "", k) a = Add(b, x)'),
+        branches("a = Reshape(x, odd)", outputs="a"),  # never taken
+        "y = Scan<num_scan_inputs=1, body=g (float[4,6,7] s) => (a) { a = Relu(s) }>(x)",
+        # One part of the Split is computed before the other.
+        "p, q = Split<num_outputs=2>(two) a = Reshape(x, p) t = Mul(p, q) y = Reshape(a, t)",
+        "s = Shape(x) t = Slice(s, none, none) y = Reshape(x, t)",
+    ],
+)
+def test_an_unusual_graph_is_read_and_simplified(body, tmp_path):
+    constants = {"n": 2, "k": [1.0] * 4, "odd": [5, 1, 1, 1], "two": [-1, 1]}
+    constants |= {"c": "Loop" in body, "none": np.zeros(0, np.int64)}
+    proto = text_model(body, "float[1,4,6,7]" if "Shape" not in body else "float[m,4]", **constants)
+    model = simplify(load_model(saved(proto, tmp_path)))
+    inputs = random_inputs(model)
+    assert_close(run_float(model, inputs), run_onnxruntime(proto, inputs))
 
 
 @pytest.mark.parametrize(("opset", "source"), [(18, "absent"), (-2, "a")])
