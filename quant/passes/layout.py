@@ -16,7 +16,7 @@ import scipy
 from onnx_ir.passes import common
 
 from ..graph import Builder, attribute, constant_of, is_op, name_of, sole_consumer
-from .layout_rules import Movable, Slot, movable
+from .layout_rules import Movable, Slot, is_product, movable
 from .permutations import Perm, compose, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
 # Each reader of a tensor, seen through any Transposes, and the layout that it reads it in.
@@ -174,11 +174,13 @@ def _choose_layout(
             for slot, perm in readers[source][0].items()
         }
 
+    is_rounded = any(is_op(node, "QuantizeLinear") for node, _ in slots)
     adrift = region[0].inputs[0][0] not in anchored
 
     def cost(layout: Perm) -> tuple[int, ...]:
-        """Transposes: that move data; in all; beside a convolution; beside an anchored region."""
-        near = 0
+        """Transposes: that move data; in all; beside a convolution; between a MatMul and its
+        rounding; beside an anchored region."""
+        parting = near = 0
         moving = count = beside = sum(member.penalty(layout) for member in region)
         for source in sources:
             dims = [dims_of(source)[axis] for axis in layout] if source in made else dims_of(source)
@@ -187,8 +189,9 @@ def _choose_layout(
             moving += sum(_moves_data(dims, perm) for perm in set(demands.values()))
             for node, _ in demands:
                 beside += is_op(node, *_CHANNELS_FIRST) + is_op(source.producer(), *_CHANNELS_FIRST)
+                parting += is_rounded and is_product(source.producer())
                 near += adrift and (node in anchored or source.producer() in anchored)
-        return moving, count, beside, near
+        return moving, count, beside, parting, near
 
     cancelling = Counter(
         inverse(perm) if slot in slots else perm
@@ -229,7 +232,9 @@ def _fold_into_weights(builder: Builder, flatten: ir.Node) -> bool:
     if dense is None or not is_op(dense, "Gemm", "MatMul") or attribute(dense, "transA"):
         return False
     weight, rows = dense.inputs[1], attribute(dense, "transB", 0)
-    if weight is None or not is_weight(weight) or len(weight.shape or ()) != 2:
+    if dense.inputs[0] is not flat or weight is None or not is_weight(weight):
+        return False
+    if len(weight.shape or ()) != 2:
         return False
     if perm[0] or len(features) != len(perm) - 1 or dims_of(weight)[rows] != math.prod(features):
         return False

@@ -53,6 +53,16 @@ def movable(node: ir.Node) -> Movable | None:
     return found if found and found.inputs else None
 
 
+def is_product(node: ir.Node | None) -> bool:
+    """A MatMul, or the Add of its bias. They run as one layer unless a Transpose parts them."""
+    if node is None or not is_op(node, "Add"):
+        return is_op(node, "MatMul")
+    return any(
+        x and is_op(x.producer(), "MatMul") and sole_consumer(x) and is_weight(bias)
+        for x, bias in (node.inputs, node.inputs[::-1])
+    )
+
+
 def _moved(axes: Sequence[int], perm: Perm) -> list[int]:
     return [perm.index(int(axis) % len(perm)) for axis in axes]
 
@@ -198,13 +208,22 @@ def _pad(node: ir.Node) -> Movable | None:
 
 
 def _resize(node: ir.Node) -> Movable | None:
-    lists = None if "axes" in node.attributes else _per_axis_list(node, [1, 2, 3])
+    axes = attribute(node, "axes")
+
+    def move_axes(builder: Builder, perm: Perm) -> None:
+        node.attributes["axes"] = ir.AttrInt64s("axes", _moved(axes, perm))
+
+    lists = (
+        Movable([(node, 0)], node.outputs, move_axes) if axes else _per_axis_list(node, [1, 2, 3])
+    )
     if lists is None:
         return None
     scales = constant_of(operand(node, 2))
     before, after = dims_of(node.inputs[0]), dims_of(node.outputs[0])
     if scales is not None and scales.size:
-        resized = [axis for axis, scale in enumerate(scales) if scale != 1]
+        resized = [
+            a for a, scale in zip(axes or range(len(before)), scales, strict=False) if scale != 1
+        ]
     else:
         resized = [axis for axis, dim in enumerate(before) if axis and dim != after[axis]]
 
@@ -301,6 +320,7 @@ _RULES: dict[str, Callable[[ir.Node], Movable | None]] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcasting),
     **dict.fromkeys(_REDUCING.split(), _reduction),
     **dict.fromkeys(_DEFAULT_AXIS, _along_axis),
+    "Add": lambda node: None if is_product(node) else _broadcasting(node),
     "Concat": _concat,
     "DequantizeLinear": _quantizer,
     "Pad": _pad,

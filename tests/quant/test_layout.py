@@ -96,6 +96,9 @@ BETWEEN = {
     "tile": lambda net, x: net.op("Tile", x, net.ints([1, 2, 1, 1])),
     "gather": lambda net, x: net.op("Gather", x, net.ints([1, 0]), axis=3),
     "resize": bilinear,
+    "resize axes": lambda net, x: net.op(
+        "Resize", x, None, net.constant([3, 2], dtype="f4"), axes=[2, 1]
+    ),
     "split": split_and_swap,
     "shuffle": shuffle,
     "excite": excite,
@@ -142,6 +145,32 @@ def test_a_flatten_that_is_also_an_output_keeps_its_order():
     net = ChannelsLast()
     flat = net.reshape(net.conv(net.x), [2, 210])
     assert net.cancelled(flat, net.op("MatMul", flat, net.noise(210, 3))).count("Transpose") == 2
+
+
+def test_a_flatten_that_a_dense_layer_adds_keeps_its_order():
+    net = ChannelsLast()
+    flat = net.reshape(net.conv(net.x), [2, 210])
+    left = net.cancelled(net.op("Gemm", net.noise(2, 210), net.noise(210, 210), flat))
+    assert left.count("Transpose") == 2
+
+
+def test_a_bias_stays_next_to_its_matmul():
+    net = ChannelsLast()
+    y = net.op("Add", net.noise(3), net.op("MatMul", net.x, net.noise(4, 3)))
+    assert net.cancelled(net.conv(y)) == ["MatMul", "Add", "Transpose", "Conv", "Transpose"]
+
+
+def test_a_matmul_stays_next_to_its_rounding():
+    net = ChannelsLast()
+    y = net.rounded(net.op("Relu", net.op("MatMul", net.x, net.noise(4, 3))))
+    y = net.op("Conv", net.rounded(net.transpose(y, (0, 3, 1, 2))), net.noise(2, 3, 1, 1))
+    assert net.cancelled(y)[:5] == [
+        "MatMul",
+        "Relu",
+        "QuantizeLinear",
+        "DequantizeLinear",
+        "Transpose",
+    ]
 
 
 def test_a_transpose_of_axes_of_size_one_becomes_a_reshape():
