@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import Builder, attribute, constant_of, is_op, name_of
+from ..graph import Builder, attribute, constant_of, is_op, name_of, operand
 from ..passes.shapes import rank_of
 from .onnx_fused import MICROSOFT, channels_first, channels_last, image_rank
 from .rewriting import Rule, restate
@@ -26,18 +26,47 @@ _MOVERS = (
 
 
 def _on_grid(builder: Builder, op_type: str, operands: Operands, axis: int = 0) -> ir.Value:
-    x, scale, _ = operands
-    assert x is not None
+    x, scale, zero = (*operands, None, None)[:3]
+    if x is None or scale is None:
+        raise ValueError("an input or a scale is missing")
+    scales, zeros = constant_of(scale), constant_of(zero)
+    if scales is not None and zeros is not None:
+        # These operators broadcast the two. A QDQ pair takes two numbers, or two equal lists.
+        shape = np.broadcast_shapes(scales.shape, zeros.shape)
+        plain = tuple(size for size in shape if size != 1)
+        if len(shape) > 1 and plain:
+            axis = shape.index(plain[0]) - len(shape)
+        if not scales.shape == zeros.shape == plain:
+            scale, zero = (
+                builder.constant(np.broadcast_to(array, shape).reshape(plain), name_of(value))
+                for array, value in ((scales, scale), (zeros, zero))
+            )
     options = {"axis": axis} if rank_of(scale) else {}
-    return builder.node(op_type, operands, f"{name_of(x)}/{op_type}", 1, "", **options).outputs[0]
+    name = f"{name_of(x)}/{op_type}"
+    return builder.node(op_type, (x, scale, zero), name, 1, "", **options).outputs[0]
 
 
 def _real(builder: Builder, operands: Operands, axis: int = 0) -> ir.Value:
     return _on_grid(builder, "DequantizeLinear", operands, axis)
 
 
-def _quantized(builder: Builder, x: ir.Value, grid: Operands) -> ir.Value:
-    return _on_grid(builder, "QuantizeLinear", (x, *grid, None)[:3])
+def _quantized(
+    builder: Builder, x: ir.Value, grid: Operands, like: ir.Value | None = None
+) -> ir.Value:
+    """Without a zero point, the result has the type of `like`."""
+    scale, zero = (*grid, None, None)[:2]
+    if zero is None and _is_signed(like):
+        zero = builder.constant(0, "zero", np.int8)
+    return _on_grid(builder, "QuantizeLinear", (x, scale, zero))
+
+
+def _is_signed(codes: ir.Value | None) -> bool:
+    """Types have not been inferred yet, so this looks back for one that is stated."""
+    while codes is not None and codes.dtype is None and (maker := codes.producer()):
+        if stated := attribute(maker, "output_dtype"):
+            return stated == ir.DataType.INT8
+        codes = operand(maker, 2 if is_op(maker, "QuantizeLinear") else 0)
+    return codes is not None and codes.dtype == ir.DataType.INT8
 
 
 def _real_bias(builder: Builder, bias: ir.Value | None, *scales: ir.Value | None) -> Operands:
@@ -72,7 +101,7 @@ def _gemm(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value
 def _binary(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value:
     a, b = _real(builder, inputs[:3]), _real(builder, inputs[3:6], (rank_of(inputs[3]) or 0) - 1)
     y = restate(builder, node, node.op_type.removeprefix("QLinear"), a, b)
-    return _quantized(builder, y, inputs[6:])
+    return _quantized(builder, y, inputs[6:], like=inputs[0])
 
 
 def _unary(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value | None:
@@ -82,7 +111,7 @@ def _unary(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Valu
     x = channels_first(builder, _real(builder, inputs[:3]), rank)
     op_type = node.op_type.removeprefix("QLinear")
     y = restate(builder, node, op_type, x, drop=("channels_last", "opset"))
-    return _quantized(builder, channels_last(builder, y, rank), inputs[3:])
+    return _quantized(builder, channels_last(builder, y, rank), inputs[3:], like=inputs[0])
 
 
 def _concat(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value:
@@ -107,17 +136,19 @@ def wrap_movers(model: ir.Model) -> None:
             continue
         source = node.inputs[0]
         quantize = None if source is None else source.producer()
-        if quantize is None or not is_op(quantize, "QuantizeLinear") or rank_of(quantize.inputs[1]):
+        if quantize is None or not is_op(quantize, "QuantizeLinear"):
+            continue
+        if any(size != 1 for size in getattr(quantize.inputs[1], "shape", None) or ()):
             continue
         if attribute(node, "mode", "nearest") != "nearest":  # truncates, where a pair would round
             continue
-        grid = (*quantize.inputs[1:], None)[:2]
+        grid = tuple(quantize.inputs[1:])
         builder.before = node
         node.replace_input_with(0, _real(builder, (source, *grid)))
         builder.before = after
         for value in node.outputs if is_op(node, "Split") else node.outputs[:1]:
             uses, name = list(value.uses()), name_of(value)
-            integers = _quantized(builder, value, grid)
+            integers = _quantized(builder, value, grid, like=source)
             for user, index in uses:
                 user.replace_input_with(index, integers)
             if value.is_graph_output():

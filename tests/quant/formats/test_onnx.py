@@ -148,6 +148,39 @@ def test_quantized_pointwise_operators_and_matmul(tmp_path):
     check_standard_and_equal(proto, tmp_path, tolerance=0.02)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = QLinearConv(q, s, z, w, scales, zero, s, z)",
+        "y = QLinearConv(q, s, z, w, s, zeros, s, z)",
+        "y = QLinearMatMul(q, s, z, m, scales, zero, s, z)",
+        "y = QLinearMatMul(q, s, z, m, scale_row, zero_row, s, z)",
+        "c = QLinearConv(q, s, z, w, s, zero, s1, z1) y = MaxPool<kernel_shape=[2,2]>(c)",
+        "y = com.microsoft.QLinearAdd(q, s, z, q, s, z, s)",
+        "p = QuantizeLinear<output_dtype=3>(x, s) f = Flatten(p) "
+        "y = com.microsoft.QLinearSigmoid(f, s, zero, s, z)",
+    ],
+)
+def test_quantized_operators_broadcast_their_grids_and_keep_int8(body, tmp_path):
+    rng, scales = np.random.default_rng(0), np.float32([3, 4, 5, 6]) / 1000
+    proto = text_model(
+        f"q = QuantizeLinear(x, s, z) {body}",
+        opset=21,
+        s=0.031,
+        z=np.int8(3),
+        s1=[0.031],
+        z1=np.int8([3]),
+        w=rng.integers(-60, 60, (4, 4, 1, 1), np.int8),
+        m=rng.integers(-60, 60, (7, 4), np.int8),
+        scales=scales,
+        scale_row=scales[None],
+        zero=np.int8(0),
+        zeros=np.zeros(4, np.int8),
+        zero_row=np.zeros((1, 4), np.int8),
+    )
+    assert not Session(check_standard_and_equal(proto, tmp_path, tolerance=0.02)).float_nodes
+
+
 @pytest.mark.parametrize("suffix", [".onnx", ".xml"])
 def test_half_precision_is_float32_inside_and_keeps_its_boundary(suffix, tmp_path):
     rng = np.random.default_rng(0)
@@ -239,6 +272,10 @@ def test_external_data_outside_the_folder_is_refused(location, external, tmp_pat
         (text_model("a = Relu(x)"), "nothing produces the output 'y'"),
         (text_model("a = Relu(y) y = Relu(a)"), "cycle"),
         (text_model("y = Relu(x) y = Abs(x)"), "not valid ONNX"),
+        (
+            text_model("y = com.microsoft.QGemm(x, x, x, , x, x)"),
+            "'y'.*input or a scale is missing",
+        ),
         (text_model("y = Relu(x)", opset=999), "opset 999"),
         (text_model('y = com.microsoft.FusedConv<activation="Clip">(x, x)'), "takes 2 parameters"),
     ],
