@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import onnx_ir as ir
 
-from ...graph import Builder, attribute, is_op, name_of, operand, sole_consumer
+from ....runtime import ModelError
+from ...graph import Builder, attribute, constant_of, is_op, name_of, operand, sole_consumer
 from ..finishing import RESHAPES
 
 _MOVES = ("Transpose", *RESHAPES)
@@ -15,10 +16,16 @@ def dequantize_ends(graph: ir.Graph) -> None:
     builder = Builder(graph)
     for chain in map(_moves_after, graph.inputs):
         codes, uses = chain[-1], list(chain[-1].uses())
-        if uses and codes.dtype and all(is_op(node, "DequantizeLinear") for node, _ in uses):
+        is_quantized = all(is_op(node, "DequantizeLinear") and at == 0 for node, at in uses)
+        if uses and codes.dtype and is_quantized:
             scale, zero_point = uses[0].node.inputs[1], operand(uses[0].node, 2)
             zero_point = zero_point or builder.constant(0, "zero_point", codes.dtype.numpy())
             assert scale is not None
+            if codes.dtype.itemsize != 1 or getattr(constant_of(scale), "size", 1) > 1:
+                raise ModelError(
+                    f"input '{name_of(chain[0])}' is quantized, and C takes such an input only "
+                    "with 8 bits and one scale. Quantize the float model with eightfold."
+                )
             rounded = builder.op("QuantizeLinear", codes, scale, zero_point)
             _make_float(chain)
             for node, index in uses:

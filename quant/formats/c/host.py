@@ -1,6 +1,7 @@
 """Builds a written NAME.c with the host's compiler, and runs it in this process."""
 
 import ctypes
+import itertools
 import os
 import re
 import shlex
@@ -33,12 +34,21 @@ class HostBuild:
                 "or name one in CC."
             )
         self._entries = _entries(path.with_suffix(".h"))
-        self.compiler = _output_of([command[0], "--version"], path).partition("\n")[0]
+        # Several words, as in "ccache gcc". Our flags follow them, and the user's override ours.
+        program = list(itertools.takewhile(lambda word: not word.startswith("-"), command))
+        flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[len(program) :]]
+        self.compiler = _output_of([*program, "--version"], path).partition("\n")[0]
         with scratch_folder() as folder:
             library = folder / "net.so"
-            flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[1:], "-o", str(library)]
-            _output_of([command[0], *flags, "-x", "c", str(path.absolute())], path)
-            self._library = ctypes.CDLL(str(library))
+            files = ["-o", str(library), "-x", "c", str(path.absolute())]
+            _output_of([*program, *flags, *files], path)
+            try:
+                self._library = ctypes.CDLL(str(library))
+            except OSError as error:
+                raise ModelError(
+                    f"what '{shlex.join(command)}' builds from {path} does not load here "
+                    f"({error}). Name a compiler for this machine in CC."
+                ) from error
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._call(*self._entries[""], inputs)

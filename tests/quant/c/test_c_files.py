@@ -123,12 +123,19 @@ def test_a_file_reads_back_with_any_line_endings_and_not_when_cut_off(tmp_path):
             load_model(path)
 
 
+def test_cc_may_start_with_a_launcher(tmp_path):
+    b, model = one_layer()
+    check_in_c(model, b.feeds, tmp_path, compiler=["env", "cc", "-O0"])
+
+
 def test_a_host_build_names_what_is_wrong(tmp_path):
     save_model(one_layer()[1], path := tmp_path / "net.c")
     with pytest.raises(ModelError, match="'no-such-cc' was not found"):
         HostBuild(path, ["no-such-cc"])
     with pytest.raises(ModelError, match="takes the shapes"):
         HostBuild(path, ["cc", "-O0"]).run([np.zeros((1, 3, 2, 2))])
+    with pytest.raises(ModelError, match="does not load here"):
+        HostBuild(path, ["cc", "-O0", "-c"])
     path.write_text("#error edited")
     with pytest.raises(ModelError, match="edited"):
         HostBuild(path)
@@ -145,6 +152,14 @@ def test_a_model_with_integer_inputs_and_outputs_gets_float_ones(tmp_path):
     build = check_in_c(model, {"x0": (codes - np.float32(3)) / 2}, tmp_path)
     (expected,) = Session(model, isa="fixed-point").run(b.feeds).values()
     np.testing.assert_array_equal(build.run_int8([codes])[0], expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype, scale", [(np.int32, 0.5), (np.uint8, [0.5, 0.2, 0.1])])
+def test_an_integer_input_needs_8_bits_and_one_scale(dtype, scale, tmp_path):
+    b = QdqBuilder()
+    x = b.node("DequantizeLinear", b.float_input(np.zeros((1, 3, 4, 4), dtype)), np.float32(scale))
+    with pytest.raises(ModelError, match=r"input 'x0'.*8 bits and one scale"):
+        save_model(b.model(b.conv(b.round(x, 0.5, channels=3), 5)), tmp_path / "net.c")
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=60))
