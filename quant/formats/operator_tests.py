@@ -119,7 +119,8 @@ def _tensors(
         if name and entry["type"].removeprefix("u") not in _TYPES:
             raise ModelError(f"tensors of type {entry['type']} are not supported. Leave it out.")
         if name:
-            arrays[name] = np.array(entry["data"], entry["type"]).reshape(entry["dims"])
+            with np.errstate(over="ignore"):  # a float that is too large is infinite
+                arrays[name] = np.array(entry["data"], entry["type"]).reshape(entry["dims"])
     return names, arrays
 
 

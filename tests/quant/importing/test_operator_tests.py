@@ -39,6 +39,7 @@ def test_public_cases_pass_or_name_what_cannot_be_run(shared):
     assert all("Pad" in outcome.fault for outcome in failed)
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("actual", "expected", "passes"),
     [
@@ -51,6 +52,7 @@ def test_public_cases_pass_or_name_what_cannot_be_run(shared):
         (float("nan"), float("nan"), True),
         (float("nan"), 1.0, False),
         (float("inf"), float("inf"), True),
+        (1e39, float("inf"), True),
     ],
 )
 def test_a_value_passes_by_difference_or_by_ratio(tmp_path, actual, expected, passes):
