@@ -65,6 +65,12 @@ def odds_and_ends(b):
     return [b.node("MatMul", rows, weights), y, grouped]
 
 
+def wide_margins(b):
+    """A streamed chain in which the first and last of three threads read only padding."""
+    x = b.same("Resize", b.input((1, 5, 64, 64)), "", np.float32([1, 1, 2, 1]))
+    return [b.conv(x, 4, pads=[140, 0, 140, 0])]
+
+
 def random_layer(b):
     """One window of random sizes, under each operator that has one."""
     depth, filters = (int(n) for n in b.rng.choice([1, 2, 3, 5, 16, 17, 40, 64, 70], 2))
@@ -84,4 +90,4 @@ def random_layer(b):
     ]
 
 
-NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder]
+NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder, wide_margins]

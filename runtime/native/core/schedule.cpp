@@ -117,7 +117,8 @@ class Scheduler {
       const Range rows = share(height, granule, part, threads_);
       if (rows.size() == 0) continue;
       std::vector<Range> limits(layers.size(), rows), held(layers.size(), Range{0, 0});
-      for (int i = layers.size() - 1; i > 0; --i) {
+      // Rows that read only padding need nothing from the layers before.
+      for (int i = layers.size() - 1; i > 0 && limits[i].size() > 0; --i) {
         limits[i - 1] = step(layers.begin + i).rows_read(limits[i]);
       }
       stage.calls.emplace_back();

@@ -36,7 +36,8 @@ class Step {
   virtual ~Step() = default;
   virtual void run(const Task& task) const noexcept = 0;
 
-  // The rows of the first input that these output rows read. Only asked if `streams` is set.
+  // The rows of the first input that these output rows read. Only asked if `streams` is set, and
+  // never for no rows.
   virtual Range rows_read(Range rows) const { return rows; }
 
   std::string kernel;  // the name that profiles show

@@ -150,7 +150,8 @@ struct Tiling {
 template <class V, Term kTerm>
 void multiply(const Product& product) {
   const Tiling<V::kTilePixels> tiling(product.pixels);
-  Prefetcher ahead{product.upcoming, product.upcoming_bytes / (tiling.count * product.panel.terms)};
+  const int64_t turns = int64_t{tiling.count} * product.panel.terms;
+  Prefetcher ahead{product.upcoming, ptrdiff_t(product.upcoming_bytes / turns)};
   with_count<V::kTileVectors>(product.panel.vectors, [&](auto vectors) {
     const Writer<V, decltype(vectors)::value> writer(product.output);
     tiling.each([&](auto size, int begin, int end) {
