@@ -22,6 +22,7 @@ def window_of(node: ir.Node, kernel: Sequence[int]) -> Window:
         tuple(attribute(node, "pads") or [0] * 2 * rank),
         attribute(node, "auto_pad", "NOTSET"),
         bool(attribute(node, "ceil_mode", 0)),
+        is_pool=node.op_type.endswith("Pool"),
     )
     if (len(window.strides), len(window.dilations), len(window.pads)) != (rank, rank, 2 * rank):
         raise ValueError(f"its strides, dilations or pads do not suit {rank} spatial axes")

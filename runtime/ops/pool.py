@@ -59,10 +59,10 @@ class AveragePool(Op):
 
     def sums(self, x: np.ndarray) -> np.ndarray:
         """As [N, C, rows, columns]."""
-        centred = x.astype(np.int32) - self.grid.zero
+        centred = x.astype(np.int64) - self.grid.zero
         if self.window:
             return functools.reduce(np.add, self.window.taps(centred, 0))
-        return centred.reshape(*x.shape[:2], 1, -1).sum(-1, np.int32, keepdims=True)
+        return centred.reshape(*x.shape[:2], 1, -1).sum(-1, keepdims=True)
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         (x,) = arrays

@@ -44,6 +44,7 @@ class Window:
     pads: tuple[int, ...]
     auto_pad: str = "NOTSET"
     ceil_mode: bool = False
+    is_pool: bool = False
 
     def spans(self, shape: Shape) -> tuple[Span, Span]:
         """Rows and columns. One spatial axis is a single row."""
@@ -85,6 +86,9 @@ class Window:
         if outputs is not None:
             return Span(kernel, stride, dilation, before, after, outputs)
         room = size + before + after - reach
+        if self.is_pool and not self.ceil_mode and -stride < room < 0:
+            # onnxruntime divides towards zero, so it keeps this window, as if padded to fit.
+            after, room = after - room, 0
         outputs = (room + (stride - 1 if self.ceil_mode else 0)) // stride + 1
         if self.ceil_mode and (outputs - 1) * stride >= size + before:
             outputs -= 1  # a window may not start in the padding at the end

@@ -87,6 +87,45 @@ def test_windows(window, signed):
     check_against_onnxruntime(b, *convs, b.same("MaxPool", x, **pool), average)
 
 
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"strides": [4, 4]},
+        {"strides": [7, 1], "pads": [1, 0, 0, 2]},
+        {"strides": [7, 7], "auto_pad": "VALID"},
+    ],
+)
+def test_pool_that_overhangs_its_input_by_less_than_a_stride(window, ceil_mode):
+    # From opset 19, what onnxruntime counts here changes with its level of optimization.
+    b = QdqBuilder(opset=13)
+    x = b.input((2, 6, 4, 9))
+    pool = {"kernel_shape": [7, 7], "ceil_mode": ceil_mode, **window}
+    averages = (b.node("AveragePool", x, count_include_pad=n, **pool) for n in (0, 1))
+    rounded = [b.round(average, 0.0073) for average in averages]
+    check_against_onnxruntime(b, b.same("MaxPool", x, **pool), *rounded)
+
+
+@pytest.mark.parametrize(("op_type", "stride"), [("MaxPool", 3), ("Conv", 7)])
+def test_window_that_gives_onnxruntime_no_output_is_refused(op_type, stride):
+    b = QdqBuilder()
+    x = b.input((1, 1, 4, 4))
+    weights = b.weights(x, np.ones((1, 1, 7, 7))) if op_type == "Conv" else ()
+    y = b.same(op_type, x, *weights, kernel_shape=[7, 7], strides=[stride] * 2)
+    with pytest.raises(ModelError, match="more than the padded input"):
+        Session(b.model(y)).run(b.feeds)
+
+
+def test_average_whose_sum_is_beyond_int32():
+    b = QdqBuilder()
+    codes = np.uint8([255, 0]).reshape(2, 1, 1)
+    x = b.float_input(np.broadcast_to(codes, (1, 2, 2910, 2910)))
+    y = b.node("GlobalAveragePool", b.node("DequantizeLinear", x, np.float32(1), np.uint8(1)))
+    y = b.round(y, 1, 1)
+    for isa in (None, "reference"):
+        assert Session(b.model(y), isa=isa).run(b.feeds)[y.name].ravel().tolist() == [254, -1]
+
+
 def test_one_spatial_axis():
     b = QdqBuilder()
     y = b.conv(b.input((2, 5, 40)), 18, (3,), pads=[1, 2], strides=[2])
