@@ -53,8 +53,9 @@ def _check_without_shapes(node: ir.Node, opset: int) -> None:
     emptied = {key: ir.Graph([], [], nodes=[], name=key) for key in bodies}
     inputs = [value and ir.Value(name=value.name) for value in node.inputs]
     outputs = [ir.Value(name=value.name) for value in node.outputs]
-    bare = ir.node(node.op_type, inputs, {**node.attributes, **emptied}, outputs=outputs)
-    ir.Graph([], [], nodes=[bare], opset_imports={"": opset})
+    attributes = {**node.attributes, **emptied}
+    bare = ir.node(node.op_type, inputs, attributes, outputs=outputs, name=node.name)
+    ir.Graph([], [], nodes=[bare], opset_imports={"": opset})  # some rules ask for the opset
     try:
         check_signature(bare, opset)
     except (ValidationError, ir.serde.SerdeError) as error:
