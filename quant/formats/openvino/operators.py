@@ -59,6 +59,9 @@ REDUCTIONS = {
 # Spellings that OpenVINO accepts beside those that it writes.
 ALIASES = {"Relu": "ReLU", "PRelu": "PReLU", "Softmax": "SoftMax"}
 
+# Files from before opset 6 give these the version "experimental" or "extension".
+ONCE_EXPERIMENTAL = ("ExperimentalDetectron", "GRUCell", "Proposal", "RNNCell")  # prefixes
+
 # Carried through as they are. Layers with a body or with state (If, Loop, ReadValue) are not.
 OPAQUE = frozenset(
     """

@@ -15,7 +15,8 @@ from ..files import is_beside, read_markup, read_weights
 from ..limits import MAX_OPERATORS, check_count, check_made, check_size
 from ..precision import widened
 from ..shaped_builder import blaming
-from .net import DTYPES, NOTES, Layer, Net, Port
+from .net import DTYPES, NOTES, Dims, Layer, Net, Port
+from .operators import ONCE_EXPERIMENTAL
 from .rt_info import flatten
 
 VERSIONS = ("10", "11")
@@ -85,27 +86,31 @@ def _read_xml(path: Path) -> Element:
 def _connect(root: Element) -> list[Layer]:
     layers: dict[str | None, Layer] = {}
     ports: dict[tuple[str | None, str | None], Port] = {}
-    sockets: dict[Layer, list[tuple[str | None, str | None]]] = {}
+    sockets: dict[Layer, list[tuple[str | None, Element]]] = {}
     for element in root.iterfind("layers/layer"):
         key, layer = element.get("id"), _layer(element)
         if layers.setdefault(key, layer) is not layer:
             raise ModelError(f"two layers have the id {key}. Export the model again.")
         for port, listed in zip(layer.outputs, element.iterfind("output/port"), strict=True):
             ports[key, listed.get("id")] = port
-        sockets[layer] = [(key, port.get("id")) for port in element.iterfind("input/port")]
+        sockets[layer] = [(key, port) for port in element.iterfind("input/port")]
     sources = {
         (edge.get("to-layer"), edge.get("to-port")): (edge.get("from-layer"), edge.get("from-port"))
         for edge in root.iterfind("edges/edge")
     }
     for layer, wanted in sockets.items():
-        for socket in wanted:
-            if sources.get(socket) not in ports:
+        for key, socket in wanted:
+            source = sources.get((key, socket.get("id")))
+            if source not in ports:
                 raise ModelError(
-                    f"no edge leads from a layer to port {socket[1]} of {layer}. "
+                    f"no edge leads from a layer to port {socket.get('id')} of {layer}. "
                     "Export the model again."
                 )
-            layer.inputs.append(ports[sources[socket]])
-            layer.inputs[-1].readers += 1
+            layer.inputs.append(port := ports[source])
+            port.readers += 1
+            if port.layer.type == "Parameter":  # an edit by hand leaves the old sizes here
+                with blaming(layer):
+                    port.dims = _dims(socket) or port.dims
     return _sorted(list(sockets))
 
 
@@ -113,6 +118,8 @@ def _layer(element: Element) -> Layer:
     layer = Layer(element.get("type", ""), 0, element.get("name", ""))
     if standard := re.fullmatch(r"opset(\d{1,3})", element.get("version", "")):
         layer.opset = int(standard[1])
+    elif element.get("version") in ("experimental", "extension"):
+        layer.opset = 6 if layer.type.startswith(ONCE_EXPERIMENTAL) else 0
     for data in element.iterfind("data"):
         layer.data.update(data.attrib)
     for notes in element.iterfind(f"rt_info/attribute[@name='{NOTES}']"):
@@ -120,13 +127,16 @@ def _layer(element: Element) -> Layer:
     layer.output_names = _split_names(element.get("output_names", ""))
     with blaming(layer):
         for port in element.iterfind("output/port"):
-            sizes = [int(dim.text or "") for dim in port.iterfind("dim")]
-            dims = tuple(size if size >= 0 else None for size in sizes)
-            dtype = DTYPES.get(port.get("precision", ""))
+            dtype, dims = DTYPES.get(port.get("precision", "")), _dims(port)
             layer.outputs.append(Port(layer, dtype, dims, _split_names(port.get("names", ""))))
             for layout in port.iterfind("rt_info/attribute[@name='layout']"):
                 layer.outputs[-1].layout = layout.get("layout", "")
     return layer
+
+
+def _dims(port: Element) -> Dims:
+    sizes = [int(dim.text or "") for dim in port.iterfind("dim")]
+    return tuple(size if size >= 0 else None for size in sizes)
 
 
 def _split_names(names: str) -> list[str]:

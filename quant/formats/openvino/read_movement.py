@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph import constant_of
+from ...passes.shapes import size_of
 from .operators import UntranslatableError
 from .reading import LayerReader, Operand, Reading, fixed, known
 from .shapes import dims_of, rank_of, sizes_of
@@ -45,15 +46,17 @@ def _split(r: Reading, x: ir.Value, axis: ir.Value) -> Sequence[ir.Value]:
 def _variadic_split(
     r: Reading, x: ir.Value, axis: ir.Value, lengths: ir.Value
 ) -> Sequence[ir.Value]:
-    along, given = fixed(axis)[0], known(lengths)
-    sizes: Operand = r.cast(lengths)
-    if given is not None and -1 in given:  # stands for the rest
-        others, size = int(given.sum()) + 1, dims_of(x)[along]
-        if size is None:
-            rest = r.op("Sub", r.op("Gather", r.op("Shape", x), [along]), [others])
-            sizes = r.op("Where", given == -1, rest, sizes)
+    """A length of -1 stands for the rest."""
+    along, given, lengths = fixed(axis)[0], known(lengths), r.cast(lengths)
+    sizes: Operand = lengths
+    if given is None or -1 in given:
+        size = size_of(x, along)
+        if given is None or size is None:
+            whole = r.op("Gather", r.op("Shape", x), [along]) if size is None else [size]
+            rest = r.op("Sub", whole, r.op("Add", r.op("ReduceSum", lengths), [1]))
+            sizes = r.op("Where", r.op("Equal", lengths, [-1]), rest, lengths)
         else:
-            sizes = [size - others if length == -1 else length for length in given.tolist()]
+            sizes = np.where(given == -1, size - given.sum() - 1, given).tolist()
     return r.node("Split", x, sizes, outputs=len(r.layer.outputs), axis=along).outputs
 
 

@@ -107,6 +107,11 @@ def _gelu(r: Reading, x: ir.Value) -> ir.Value:
     return r.op("Gelu", x, approximate="tanh" if is_tanh else "none")
 
 
+def _whole(r: Reading, x: ir.Value) -> ir.Value:
+    """ONNX rounds only floats."""
+    return _unary(r, x) if _is_float(x) else x
+
+
 def _round(r: Reading, x: ir.Value) -> ir.Value:
     if not _is_float(x):
         return x
@@ -125,12 +130,14 @@ READERS: dict[str, LayerReader] = {
     **dict.fromkeys(UNARY, _unary),
     **dict.fromkeys(BROADCASTING, _broadcasting),
     "Add": _add,
+    "Ceiling": _whole,
     "Clamp": _clamp,
     "Convert": _convert,
     "ConvertLike": lambda r, x, other: r.cast(x, other.dtype),
     "Divide": _divide,
     "Elu": lambda r, x: r.op("Elu", x, alpha=r.layer.number("alpha")),
     "FakeQuantize": read_fake_quantize,
+    "Floor": _whole,
     "FloorMod": _mod,
     "Gelu": _gelu,
     "HSigmoid": lambda r, x: r.op("HardSigmoid", x, alpha=1 / 6, beta=0.5),

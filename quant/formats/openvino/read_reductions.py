@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .operators import REDUCTIONS, UntranslatableError
-from .reading import LayerReader, Reading, fixed, known, like
+from .reading import LayerReader, Operand, Reading, fixed, known, like
 from .shapes import rank_of, sizes_of
 
 
@@ -36,6 +36,8 @@ def _mvn(r: Reading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
         over = layer.integers("reduction_axes", list(range(first, rank)))
     else:
         over = fixed(axes)
+    if not over:  # to ONNX, no axes means all
+        raise UntranslatableError
     over = sorted(axis % rank for axis in over)
     scales, eps = layer.flag("normalize_variance"), layer.number("eps")
     inside = layer.text("eps_mode", "inside_sqrt") == "inside_sqrt"
@@ -91,7 +93,9 @@ def _suppress(r: Reading, boxes: ir.Value, scores: ir.Value, *limits: ir.Value) 
     has_more = any(port.readers for port in layer.outputs[1:])
     if is_soft or is_padded or has_more or layer.flag("sort_result_descending", True):
         raise UntranslatableError
-    operands = [r.reshape(limit, [1]) for limit in (*map(r.cast, limits[:1]), *limits[1:3])]
+    operands: list[Operand] = [[0], like(scores, 0), like(scores, 0)]  # ONNX has no least score
+    for index, limit in enumerate(limits[:3]):
+        operands[index] = r.reshape(limit if index else r.cast(limit), [1])
     centred = int(layer.text("box_encoding", "corner") == "center")
     kept = r.op("NonMaxSuppression", boxes, scores, *operands, center_point_box=centred)
     return r.cast(kept, layer.dtype("output_type", "i64"))

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from .operators import UntranslatableError
 from .read_linear import padding, read_window
 from .reading import LayerReader, Operand, Reading, fixed, known, like
-from .shapes import dims_of, rank_of, sizes_of, spatial_sizes
+from .shapes import dims_of, rank_of, sizes_of
 
 _MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic"}
 
@@ -80,7 +80,7 @@ def _interpolate(r: Reading, x: ir.Value, target: ir.Value, *rest: ir.Value) -> 
         raise UntranslatableError
     options = _sampling(r)
     if options.get("nearest_mode") == "simple":
-        options["nearest_mode"] = _simple_rounding(x, target, axes, by_scales)
+        options["nearest_mode"] = _simple_rounding(r, x, target, axes, by_scales)
     operand: Operand = target if by_scales else r.cast(target)
     if axes != list(range(rank)):
         given = known(target)
@@ -118,13 +118,16 @@ def _sampling(r: Reading) -> dict[str, Any]:
     return options
 
 
-def _simple_rounding(x: ir.Value, target: ir.Value, axes: list[int], by_scales: bool) -> str:
+def _simple_rounding(
+    r: Reading, x: ir.Value, target: ir.Value, axes: list[int], by_scales: bool
+) -> str:
     """IR's `simple` rounds up along an axis that shrinks and down along one that grows."""
     given = known(target)
-    if given is None or not (by_scales or spatial_sizes(x)):
-        return "floor"  # sizes that are computed come from a decoder's skip connections, and grow
-    before = [1 if by_scales else dims_of(x)[axis] for axis in axes]
-    shrinks = {new < old for new, old in zip(given, before, strict=True) if old and new != old}
+    if given is None:  # the file lists the sizes; open ones are a decoder's, and grow
+        pairs = zip(r.layer.outputs[0].dims, r.layer.inputs[0].dims, strict=False)
+    else:
+        pairs = zip(given, [1 if by_scales else dims_of(x)[axis] for axis in axes], strict=True)
+    shrinks = {new < old for new, old in pairs if new and old and new != old}
     if len(shrinks) > 1:
         raise UntranslatableError
     return "ceil" if True in shrinks else "floor"

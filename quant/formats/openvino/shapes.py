@@ -68,6 +68,12 @@ class Window:
         axes = zip(sizes, self.begin, self.end, self.spans, self.strides, strict=True)
         return [(span - size - begin - end) % stride for size, begin, end, span, stride in axes]
 
+    def shortfalls(self, x: ir.Value) -> list[int]:
+        """How far even the first window reaches past the padding. IR allows none."""
+        sizes = spatial_sizes(x) or self.spans
+        axes = zip(sizes, self.begin, self.end, self.spans, strict=True)
+        return [max(span - size - begin - end, 0) for size, begin, end, span in axes]
+
     def may_miss_input(self, x: ir.Value) -> bool:
         """Whether rounding up can add a window that holds none of the input."""
         axes = zip(self.end, self.overhangs(x), self.spans, strict=True)

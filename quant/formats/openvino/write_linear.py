@@ -93,10 +93,14 @@ def _gemm(w: Writing, a: ir.Value, b: ir.Value, c: ir.Value | None = None) -> Po
     return _add_bias(w, port, bias)
 
 
+def _einsum(w: Writing, *inputs: ir.Value) -> Port:
+    return w.op("Einsum", 7, *inputs, equation=w.get("equation").replace(" ", ""))
+
+
 WRITERS: dict[str, NodeWriter] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
-    "Einsum": lambda w, *inputs: w.op("Einsum", 7, *inputs, equation=w.get("equation")),
+    "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": lambda w, a, b: w.op("MatMul", 1, a, b, transpose_a=False, transpose_b=False),
 }

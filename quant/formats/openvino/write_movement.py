@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ...graph import constant_of
+from ...passes.shapes import size_of
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like
-from .shapes import dims_of, rank_of
+from .shapes import rank_of
 from .writing import NodeWriter, Source, Writing, element_type, required, scalar
 
 _FAR = np.iinfo(np.int64).max
@@ -35,10 +36,15 @@ def _split(w: Writing, x: ir.Value, lengths: ir.Value | None = None) -> Sequence
     axis, count = w.get("axis", 0), len(w.node.outputs)
     sizes: Source | None = lengths
     if sizes is None:
-        size = None if x.shape is None else dims_of(x)[axis]
-        if size is None or size % count == 0:
+        size = size_of(x, axis)
+        if not w.get("num_outputs") or (size is not None and size % count == 0):
             return w.layer("Split", 1, x, scalar(axis), outputs=count, num_splits=count).outputs
-        sizes = [-(-size // count)] * (count - 1) + [-1]
+        if size is None:  # the last part may be shorter, which IR's Split does not check
+            whole = w.op("Gather", 8, w.shape_of(x), [axis], scalar(0), batch_dims=0)
+            part = w.op("Divide", 1, w.op("Add", 1, whole, [count - 1]), [count], m_pythondiv=False)
+            sizes = w.op("Concat", 1, *[part] * (count - 1), [-1], axis=0)
+        else:
+            sizes = [-(-size // count)] * (count - 1) + [-1]
     return w.layer("VariadicSplit", 1, x, scalar(axis), sizes, outputs=count).outputs
 
 

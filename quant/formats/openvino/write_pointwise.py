@@ -30,7 +30,11 @@ def _add(w: Writing, a: ir.Value, b: ir.Value) -> Port:
 
 
 def _power(w: Writing, x: ir.Value, exponent: ir.Value) -> Port:
-    return w.op("Power", 1, x, w.convert(exponent, x.dtype or ir.DataType.FLOAT))
+    """IR wants one type for both, and a fractional exponent must stay one."""
+    result = x.dtype or ir.DataType.FLOAT
+    is_fraction = result.is_integer() and exponent.dtype and exponent.dtype.is_floating_point()
+    common = ir.DataType.FLOAT if is_fraction else result
+    return w.convert(w.op("Power", 1, w.convert(x, common), w.convert(exponent, common)), result)
 
 
 def _clip(

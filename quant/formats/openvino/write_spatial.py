@@ -20,11 +20,25 @@ _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners
 def _pool_data(w: Writing, x: ir.Value, window: Window) -> tuple[int, dict[str, Any]]:
     """The attributes that both poolings have, and the oldest opset with that rounding."""
     data = geometry(window, auto_pad_of(w)) | {"kernel": window.kernel, "rounding_type": "floor"}
-    if not w.get("ceil_mode", 0) or auto_pad_of(w) != "explicit":
+    if auto_pad_of(w) != "explicit":
+        return 1, data
+    if any(window.shortfalls(x)):
+        more = _past_padding(w, x, window)
+        return 1, data | {"pads_end": np.add(window.end, more).tolist()}
+    if not _rounds_up(w):
         return 1, data
     if window.may_miss_input(x):
         return 14, data | {"rounding_type": "ceil_torch"}
     return 1, data | {"rounding_type": "ceil"}
+
+
+def _past_padding(w: Writing, x: ir.Value, window: Window) -> list[int]:
+    """How far the last window reaches past the padding."""
+    return window.kept_overhangs(x) if _rounds_up(w) else window.shortfalls(x)
+
+
+def _rounds_up(w: Writing) -> bool:
+    return bool(w.get("ceil_mode", 0)) and auto_pad_of(w) == "explicit"
 
 
 def _max_pool(w: Writing, x: ir.Value) -> Port:
@@ -47,17 +61,17 @@ def _average_pool(w: Writing, x: ir.Value) -> Port:
     is_explicit = data["auto_pad"] == "explicit" or window.pad_to_same(
         x, data["auto_pad"] == "same_upper"
     )
-    rounds_up = data["rounding_type"] != "floor"
-    pads = window.begin + window.end
+    rounds_up, pads = _rounds_up(w), window.begin + window.end
+    overhangs = window.overhangs(x) if rounds_up else window.shortfalls(x)
     # OpenVINO would count the overhang as padding, and pad integers with 0 and not the zero point.
-    miscounts = (rounds_up and any(window.overhangs(x))) or _has_zero_point(x)
+    miscounts = any(overhangs) or _has_zero_point(x)
     if not (counts_pads and is_explicit and miscounts):
         return w.op("AvgPool", opset, x, **data, **{"exclude-pad": not counts_pads})
     data["exclude-pad"] = True
     if not any(pads):
         return w.op("AvgPool", opset, x, **data)
     none = [0] * len(window.kernel)
-    data |= {"pads_begin": none, "pads_end": window.kept_overhangs(x) if rounds_up else none}
+    data |= {"pads_begin": none, "pads_end": _past_padding(w, x, window)}
     data |= {"rounding_type": "floor", "auto_pad": "explicit"}
     sides = [0, 0, *window.begin], [0, 0, *window.end]
     port = w.op(

@@ -70,7 +70,11 @@ def _parameter(w: Writing, value: ir.Value) -> Layer:
 
 def _result(w: Writing, value: ir.Value) -> Layer:
     name = name_of(value)
-    layer = Layer("Result", 1, f"{name}/sink_port_0", inputs=[w.port(value)], output_names=[name])
+    try:
+        port = w.port(value)
+    except UntranslatableError as error:
+        raise ModelError(f"output '{name}': {error}. Write .onnx instead.") from error
+    layer = Layer("Result", 1, f"{name}/sink_port_0", inputs=[port], output_names=[name])
     note_symbols(layer, value.shape)
     return layer
 

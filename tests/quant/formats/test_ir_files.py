@@ -7,6 +7,7 @@ import onnx_ir as ir
 import openvino
 import pytest
 from openvino import opset13 as op
+from openvino.utils.node_factory import NodeFactory
 
 from eightfold.quant.formats import load_model, runnable, save_model
 from eightfold.runtime import ModelError
@@ -117,6 +118,24 @@ def test_an_input_shape_that_was_edited_by_hand_wins_over_inner_sizes(xml):
     edit(xml, 'shape="1,4,6,7"', 'shape="?,4,9,9"')
     assert list(load_model(xml).graph.outputs[0].shape)[1:] == [2, 7, 7]
     assert load_model(xml).graph.outputs[0].shape.is_dynamic(0)
+
+
+def test_so_does_a_batch_that_was_opened_on_the_port_as_well(xml):
+    edit(xml, 'shape="1,4,6,7"', 'shape="?,4,6,7"')
+    edit(xml, "<dim>1<", "<dim>-1<")
+    assert CORE.read_model(xml).output().partial_shape[0].is_dynamic
+    assert load_model(xml).graph.outputs[0].shape.is_dynamic(0)
+
+
+def test_a_layer_from_before_its_opset_is_carried(tmp_path):
+    x = op.parameter([6, 4], np.float32, "x")
+    inputs = [x.output(0), op.reduce_sum(x, np.int32([1])).output(0)]
+    y = NodeFactory("opset6").create("ExperimentalDetectronTopKROIs", inputs, {"max_rois": 2})
+    openvino.save_model(openvino.Model([y], [x]), source := tmp_path / "source.xml")
+    edit(source, 'version="opset6"', 'version="experimental"')
+    save_model(model := load_model(source), tmp_path / "m.xml")
+    feeds = random_inputs(model)
+    assert_close(run_openvino(tmp_path / "m.xml", feeds), run_openvino(source, feeds), 0)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import onnx_ir as ir
 import openvino
 import pytest
 from openvino import opset1, opset4, opset5, opset8, opset10, opset13, opset14
+from openvino.utils.node_factory import NodeFactory
 
 from eightfold.quant.formats import load_model
 from support.oracles import assert_close, random_inputs, run_onnxruntime, run_openvino
@@ -48,9 +49,9 @@ def strided(x, begin, end, steps, *masks):
     return op.strided_slice(x, begin, end, ints(steps), *masks)
 
 
-def resize(x, target, mode, **options):
+def resize(x, target, mode, late=False, **options):
     by = "scales" if isinstance(target[0], float) else "sizes"
-    operand = f32(target) if by == "scales" else ints(target)
+    operand = f32(target) if by == "scales" else computed(x, target) if late else ints(target)
     return op.interpolate(x, operand, mode, by, axes=ints([2, 3]), **options)
 
 
@@ -66,6 +67,14 @@ def fake_quantize(x, low, high, levels, out=None):
 
 def per_channel(*items):
     return np.reshape(items, (1, -1, 1, 1))
+
+
+def suppress(x, *limits):
+    boxes = f32([[[0, 2 * at, 1, 2 * at + 1] for at in range(8)]])
+    inputs = [node.output(0) for node in (boxes, op.reshape(x, ints([1, -1, 8]), False), *limits)]
+    return NodeFactory("opset9").create(
+        "NonMaxSuppression", inputs, {"sort_result_descending": False}
+    )
 
 
 def pools():
@@ -121,6 +130,7 @@ LAYERS = {
     ),
     "floor_mod": lambda x: op.floor_mod(x, f32(0.75)),
     "floor division": lambda x: op.divide(op.convert(x * f32(9), "i32"), ints(4)),
+    "integer floor": lambda x: op.ceiling(op.floor(op.convert(x * f32(9), "i64"))),
     "integer clamp": lambda x: op.clamp(op.convert(x * f32(9), "i32"), -2.5, 1e30),
     "not_equal": lambda x: op.select(op.not_equal(op.relu(x), x), x, f32(2)),
     "squared_difference": lambda x: op.squared_difference(x, floats(4, 1, 1)),
@@ -134,6 +144,7 @@ LAYERS = {
     "top k": lambda x: op.topk(x, ints(2), 1, "max", "value").output(1),
     "squeeze a long axis": lambda x: op.squeeze(op.unsqueeze(x, ints(0)), ints([0, 2])),
     "variadic": lambda x: op.variadic_split(x, ints(2), ints([1, -1, 2])).output(1),
+    "variadic computed": lambda x: op.variadic_split(x, ints(2), computed(x, [2, -1])).output(1),
     "strided": lambda x: strided(x, [0, 1, 5], [0, 3, 0], [1, 1, -2], [1, 0, 0], [1, 0, 1]),
     "strided back": lambda x: strided(x, [0, 0], [0, 0], [1, -1], [1, 1], [1, 1]),
     "strided axes": lambda x: strided(
@@ -187,6 +198,8 @@ FIXED_SIZE_LAYERS = {
         for sizes in ([12, 14], [13, 18])
         for mode in ("same_upper", "same_lower", "explicit", "valid")
     },
+    "nearest simple computed": lambda x: resize(x, [4, 5], "nearest", True, nearest_mode="simple"),
+    "suppress above zero": lambda x: suppress(x, ints(8), f32(0.5)),
     "space to depth": lambda x: op.space_to_depth(x, "depth_first", 2),
     "attention": lambda x: op.scaled_dot_product_attention(x, op.relu(x), x, floats(6, 6)),
     "gather": lambda x: opset8.gather(x, ints([-1, 0]), ints([1])),

@@ -1,5 +1,6 @@
 """Each ONNX operator, written as IR: OpenVINO, and our reading of it, agree with onnxruntime."""
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 
@@ -47,6 +48,11 @@ CASES = [
     *(case(f"y = Flatten<axis={axis}>(x)", x=OPEN) for axis in (0, 1, 2, -1, 4)),
     *(case(body) for body in POOLS),
     *(case(body, x=OPEN) for body in POOLS[:2] + POOLS[4:9] + POOLS[11:16] + POOLS[18:]),
+    *(
+        case(f"y = {kind} kernel_shape=[4,3], strides=[3,2], {more}>(x)", x="float[1,2,2,6]")
+        for kind in ("MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,")
+        for more in ("ceil_mode=0", "ceil_mode=1", "pads=[1,1,0,1]", "pads=[1,1,0,1], ceil_mode=1")
+    ),
     case("y = ReduceMean<axes=[2,3]>(x)", opset=13),
     case("y = ReduceSumSquare(x)"),
     case("y = ReduceSum<noop_with_empty_axes=1>(x)"),
@@ -59,6 +65,7 @@ CASES = [
     case("y = PRelu(x, s)", s=(4, 1, 1)),
     case("y = PRelu(x, s)", s=(4,), x="float[1,4,4,4]"),
     case("y = Pow(x, p)", p=2),
+    case("y = Pow(x, p)", p=1.5, x="int64[20]"),
     case("y = Gelu(x)", opset=20),
     case('y = Gelu<approximate="tanh">(x)', opset=20),
     case("y = Swish<alpha=2.0>(x)", opset=24),
@@ -78,6 +85,7 @@ CASES = [
     case("y = MatMul(x, w)", w=(7, 3)),
     case("y = MatMul(x, w)", w=(7,)),
     case('y = Einsum<equation="nchw,wK->nKch">(x, w)', w=(7, 3)),
+    case('y = Einsum<equation="n c h w, w k -> n k c h">(x, w)', w=(7, 3)),
     case("y = BatchNormalization(x, a, b, c, d)", a=(4,), b=(4,), c=(4,), d=(4,)),
     case("y = InstanceNormalization<epsilon=0.1>(x, a, b)", a=(4,), b=(4,)),
     case("y = LayerNormalization(x, a, b)", a=(7,), b=(7,)),
@@ -94,6 +102,7 @@ CASES = [
     case('p = Concat<axis=0>(a, a) y = Pad<mode="edge">(x, p)', a=[0, 0, 1, 2]),
     case("y, z = Split<axis=3, num_outputs=2>(x)", outputs="y, z"),
     case("y, z = Split<axis=1, num_outputs=2>(x)", outputs="z, y"),
+    case("y, z, u = Split<axis=3, num_outputs=3>(x)", outputs="y, z, u", x=OPEN),
     case("y, z = Split<axis=-1>(x, s)", s=[2, 5], outputs="y, z"),
     case("y = Slice(x, a, b)", a=[0, 1], b=[1, -1]),
     case("y = Slice(x, a, b, c, d)", a=[-1], b=[-(2**63)], c=[3], d=[-2]),
@@ -147,6 +156,7 @@ def test_every_operator_that_is_written_has_a_case():
         (text_model("v, y = MaxPool<kernel_shape=[2,2]>(x)"), "only its first output"),
         (text_model("y = QuantizeLinear(x, s)", s=float("nan")), "scale is not finite"),
         (text_model("y = Identity(x)", x="string[1]"), "input 'x'.*STRING"),
+        (text_model("", outputs="string[1] c", c=np.array(["a"], object)), "output 'c'.*STRING"),
     ],
 )
 def test_what_ir_cannot_hold_is_named_and_nothing_is_written(proto, cause, tmp_path):
