@@ -12,6 +12,7 @@ import onnx_ir as ir
 from ...runtime import ModelError
 from ..graph import constant_of
 from .limits import MAX_RANK, check_count, check_size
+from .openvino.shapes import Window
 from .shaped_builder import ShapedBuilder, sizes
 
 _INTEGERS = {f"{u}int{bits}_t": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
@@ -22,7 +23,9 @@ _TYPES = {
     "char": "bool",
     **_INTEGERS,
 }
-_AUTO_PADS = {1: "SAME_LOWER", 2: "SAME_UPPER", 3: "VALID"}
+_PAD_TYPES = {0: "explicit", 1: "same_lower", 2: "same_upper", 3: "valid"}
+_PAD_MODES = {0: "constant", 1: "edge", 2: "reflect", 3: "symmetric"}
+_FROM_AN_AXIS = 2  # a type of auto_broadcast
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,11 @@ def _broadcast(op: Op) -> ir.Value:
 
 def _operands(op: Op) -> list[ir.Value]:
     """ONNX broadcasts by itself, so a bias can stay a vector that passes can fold."""
+    rule = op.fields.get("auto_broadcast", {})
+    if rule.get("type") == _FROM_AN_AXIS and rule["axis"] != -1:
+        raise ModelError(
+            f"broadcasting from axis {rule['axis']} is not supported. Export it with a Broadcast."
+        )
     operands = list(op.inputs)
     full = np.broadcast_shapes(*map(sizes, operands))
     for index in reversed(range(len(operands))):
@@ -106,6 +114,13 @@ def _operands(op: Op) -> list[ir.Value]:
 
 def _elementwise(op_type: str, op: Op) -> ir.Value:
     return op.emit(op_type, *_operands(op))
+
+
+def _divide(op: Op) -> ir.Value:
+    a, b = _operands(op)
+    if a.dtype is not None and a.dtype.is_integer() and op.fields.get("pythondiv", True):
+        a = op.builder.op("Sub", a, op.builder.op("Mod", a, b))  # Div rounds towards zero
+    return op.emit("Div", a, b)
 
 
 def _maximum(op: Op) -> ir.Value:
@@ -133,17 +148,22 @@ def _dot(op: Op) -> ir.Value:
     return op.reshaped(op.emit("MatMul", a, b), rows + columns)
 
 
-def _window(op: Op, x: ir.Value) -> tuple[ir.Value, dict[str, Any]]:
+def _window(
+    op: Op, x: ir.Value, kernel: list[int], dilations: list[int]
+) -> tuple[ir.Value, dict[str, Any]]:
     """The strides and pads of a convolution or pool. Negative pads crop `x` first."""
-    zeros = [0] * (len(sizes(x)) - 2)
-    window: dict[str, Any] = {"strides": op.ints("window_movement_strides", least=1)}
-    if op.fields.get("pad_type"):
-        return x, {**window, "auto_pad": _AUTO_PADS[op.fields["pad_type"]]}
+    zeros, strides = [0] * len(kernel), op.ints("window_movement_strides", least=1)
+    pad_type = _PAD_TYPES[op.fields.get("pad_type", 0)]
     below, above = (op.ints(f"padding_{end}", zeros, -(2**31)) for end in ("below", "above"))
+    if pad_type != "explicit":  # worked out here: onnxruntime cannot, if there is a dilation
+        window = Window(kernel, strides, dilations, zeros, zeros)
+        if pad_type != "valid":
+            window.pad_to_same(x, odd_at_end=pad_type == "same_upper")
+        below, above = window.begin, window.end
     if min(below + above) < 0:
         crops = [min(0, pad) for pad in (0, 0, *below, 0, 0, *above)]
         x = op.builder.op("Pad", x, op.builder.ints(crops, "pads"))
-    return x, {**window, "pads": [max(0, pad) for pad in below + above]}
+    return x, {"strides": strides, "pads": [max(0, pad) for pad in below + above]}
 
 
 def _refuse_data_dilation(op: Op) -> None:
@@ -154,10 +174,11 @@ def _refuse_data_dilation(op: Op) -> None:
 
 def _convolution(op: Op) -> ir.Value:
     _refuse_data_dilation(op)
-    (x, window), groups = _window(op, op.inputs[0]), op.fields.get("groups", 1)
-    if sizes(x)[1] != sizes(op.inputs[1])[1] * groups:
-        raise ValueError(f"the filters {op.inputs[1].shape} do not fit the input {x.shape}")
+    (x, filters), groups = op.inputs[:2], op.fields.get("groups", 1)
+    if sizes(x)[1] != sizes(filters)[1] * groups:
+        raise ValueError(f"the filters {filters.shape} do not fit the input {x.shape}")
     dilations = op.ints("window_dilation_strides", least=1)
+    x, window = _window(op, x, sizes(filters)[2:], dilations)
     return op.emit("Conv", x, *op.inputs[1:], group=groups, dilations=dilations, **window)
 
 
@@ -183,10 +204,10 @@ def _convolution_backprop_data(op: Op) -> ir.Value:
 
 
 def _pool(op_type: str, op: Op) -> ir.Value:
-    x, window = _window(op, op.inputs[0])
+    kernel, ceil = op.ints("window_shape", least=1), int(op.fields.get("ceil_mode", 0))
+    x, window = _window(op, op.inputs[0], kernel, [1] * len(kernel))
     if op_type == "AveragePool":
         window["count_include_pad"] = int(op.fields.get("include_padding_in_avg_computation", 0))
-    kernel, ceil = op.ints("window_shape", least=1), int(op.fields.get("ceil_mode", 0))
     return op.emit(op_type, x, kernel_shape=kernel, ceil_mode=ceil, **window)
 
 
@@ -202,7 +223,9 @@ def _pad(op: Op) -> ir.Value:
     if any(op.ints("padding_interior", ())):
         raise ModelError("interior padding is not supported. Export the model without it.")
     below, above = (op.ints(f"padding_{end}", least=-(2**31)) for end in ("below", "above"))
-    mode = {0: "constant", 1: "edge", 2: "reflect"}[op.fields.get("pad_mode", 0)]
+    mode = _PAD_MODES[op.fields.get("pad_mode", 0)]
+    if mode == "symmetric":
+        raise ModelError("symmetric padding is not supported. Export the model without it.")
     return op.emit("Pad", op.inputs[0], op.builder.ints(below + above), op.inputs[1], mode=mode)
 
 
@@ -247,7 +270,6 @@ _RENAMED = {
     **{name: name for name in ("Abs", "Add", "Equal", "Erf", "Exp", "Floor", "Greater", "Less")},
     **{name: name for name in ("Log", "Relu", "Sigmoid", "Sign", "Sqrt", "Tanh")},
     "Ceiling": "Ceil",
-    "Divide": "Div",
     "GreaterEq": "GreaterOrEqual",
     "LessEq": "LessOrEqual",
     "Minimum": "Min",
@@ -271,6 +293,7 @@ OPERATORS: dict[str, Callable[[Op], ir.Value]] = {
     "Convolution": _convolution,
     "ConvolutionBackpropData": _convolution_backprop_data,
     "ConvolutionBias": _convolution,
+    "Divide": _divide,
     "Dot": _dot,
     "GetOutputElement": _unchanged,
     "GroupConvolution": _convolution,

@@ -114,6 +114,22 @@ def test_operators_agree_with_numpy(tmp_path, op, shapes, fields):
     assert_agrees_with_numpy(one_operator(tmp_path, op, shapes, **fields))
 
 
+@pytest.mark.parametrize(("pad_type", "below", "above"), [(1, 1, 0), (2, 0, 1)])
+def test_same_padding_of_a_dilated_convolution(tmp_path, pad_type, below, above):
+    """nGraph works these pads out again, and also stores them."""
+    pads = {"pad_type": pad_type, "padding_below": [below, 1], "padding_above": [above, 1]}
+    shapes = [IMAGE, [4, 3, 3, 2]]
+    assert_agrees_with_numpy(one_operator(tmp_path, "Convolution", shapes, **CONVOLUTION | pads))
+
+
+@pytest.mark.parametrize(("fields", "quotient"), [({}, -4), ({"pythondiv": False}, -3)])
+def test_integer_division_rounds_down_unless_told_not_to(tmp_path, fields, quotient):
+    path = one_operator(tmp_path, "Divide", [[2], [2]], **fields)
+    path.write_text(path.read_text().replace("float", "int32_t"))
+    found = FloatExecutor(load_model(path)).run({"p0": np.int32([-7, 7]), "p1": np.int32([2, 2])})
+    assert found["y"].tolist() == [quotient, 3]
+
+
 @pytest.mark.parametrize(
     ("op", "shapes", "fields", "message"),
     [
@@ -122,6 +138,13 @@ def test_operators_agree_with_numpy(tmp_path, op, shapes, fields):
         ("BatchNorm", [[3], [3], IMAGE], {"eps": 1e-3}, "'y' .*training mode"),
         ("Convolution", [IMAGE, IMAGE], {"data_dilation_strides": [2, 2]}, "data_dilation_strides"),
         ("Convolution", [IMAGE, [4, 2, 3, 3]], CONVOLUTION, "do not fit"),
+        ("Add", [[2, 3, 3], [3]], {"auto_broadcast": {"type": 2, "axis": 1}}, "from axis 1"),
+        (
+            "Pad",
+            [[3], []],
+            {"padding_below": [1], "padding_above": [1], "pad_mode": 3},
+            "symmetric",
+        ),
         ("MaxPool", [IMAGE], WINDOW, "'y' .*lacks 'window_shape'"),
         ("Relu", [IMAGE], {"inputs": ["later"]}, "'later', which nothing before it gives"),
         ("Clamp", [IMAGE], {"min": None, "max": 1}, "'y' .*malformed"),
