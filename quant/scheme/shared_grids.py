@@ -1,6 +1,6 @@
 """Gives one grid to tensors that would otherwise be rounded twice."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -38,13 +38,26 @@ def plain_input_grids(
     for source in model.graph.inputs:
         steps, made = leading_steps(source), pixels.get(name_of(source))
         name = parts.site_of.get(steps[-1].outputs[0] if steps else source)
-        if made is None or name is None or any(map(affine_of, steps)):
+        if made is None or name is None or (normalisation := _after(steps, made)) is None:
             continue
-        scale, zero_point = pixel_encoding(made.mean, made.std)
+        scale, zero_point = pixel_encoding(*normalisation)
         low, high = np.divide(statistics.extremes[name].range, scale) + zero_point
         if low > -1 and high < TOP + 1 and high - low > TOP / 2:  # arrays may not be images
             grids[name] = Grid(np.float32(scale), zero_point)
     return grids
+
+
+def _after(steps: Sequence[ir.Node], made: PixelGrid) -> tuple[list[float], list[float]] | None:
+    """The mean and std that take pixels to the result of `steps`, if there are such."""
+    mean, std = np.asarray(made.mean, float), np.asarray(made.std, float)
+    affines = [affine for node in steps if (affine := affine_of(node))]
+    for _, scale, shift in affines:
+        if len({len(mean), len(scale), len(shift)} - {1}) > 1 or scale.min() <= 0:
+            return None
+        mean, std = np.broadcast_arrays(mean - shift * std / scale, std / scale)
+    if affines:  # float32 constants blur a whole-number mean, and a std that all channels share
+        mean, std = mean.round(2), np.where(np.isclose(std, std[0], 1e-4, 0), std[0], std)
+    return mean.tolist(), std.tolist()
 
 
 def share_concat_grids(
