@@ -11,20 +11,12 @@ from .metadata import metadata_entries, packed_labels
 from .network import TYPES, Network, Operator, Tensor
 from .schema import BUILTINS, MODEL_IDENTIFIER, MODEL_VERSION, TABLES
 from .tables import pack
+from .versions import version_of
 
 _OPTION_TABLES = {
     **{name.removesuffix("Options").upper(): name for name in TABLES if name.endswith("Options")},
     **dict.fromkeys(("AVERAGEPOOL2D", "MAXPOOL2D"), "Pool2DOptions"),
     **dict.fromkeys(("MEAN", "SUM", "REDUCEMAX", "REDUCEMIN", "REDUCEPROD"), "ReducerOptions"),
-}
-# The first version of each operator that takes int8. A runtime refuses one that it lacks.
-_INT8_VERSIONS = {
-    **dict.fromkeys(("ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM", "MEAN", "REDUCE_MAX"), 2),
-    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION", "PAD", "PADV2"), 2),
-    **dict.fromkeys(("SOFTMAX", "LOGISTIC", "TANH", "DEQUANTIZE", "GATHER", "TRANSPOSE"), 2),
-    **dict.fromkeys(("SLICE", "STRIDED_SLICE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), 2),
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"), 3),
-    "FULLY_CONNECTED": 4,
 }
 
 
@@ -61,7 +53,7 @@ def encode(network: Network) -> list[bytes]:
     codes: dict[tuple[str, bool, int], int] = {}
     operators = []
     for operator in network.operators:
-        code = (operator.kind, operator.custom_options is not None, _version(operator))
+        code = (operator.kind, operator.custom_options is not None, version_of(operator))
         table = {"opcode_index": codes.setdefault(code, len(codes)), **_options(operator)}
         operators.append(
             table | {"inputs": numbers(operator.inputs), "outputs": numbers(operator.outputs)}
@@ -95,13 +87,6 @@ def _options(operator: Operator) -> dict[str, Any]:
     if name is None or operator.kind == "CAST":  # which reads the types of its tensors
         return {}
     return {"options_type": name, "options": operator.options}
-
-
-def _version(operator: Operator) -> int:
-    if operator.options.get("half_pixel_centers"):
-        return 3
-    is_int8 = any(tensor is not None and tensor.dtype == np.int8 for tensor in operator.inputs)
-    return _INT8_VERSIONS.get(operator.kind, 1) if is_int8 else 1
 
 
 def _operator_code(kind: str, is_custom: bool, version: int) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from .writing import (
     Placed,
     UnwritableError,
     Writing,
+    check_type,
     constant,
     dims,
     encoding_of,
@@ -87,6 +88,7 @@ class _Layer:
         self._bias = add.inputs[add.inputs[0] is node.outputs[0]] if add else operand(node, 2)
         self.encoding = codes and w.encoding_after(node, last=add)
         self.source = w.source(node, self.encoding)
+        check_type("CONV_2D", self.source.tensor)  # and the other layers, which take the same
         self.arrays = list(codes) if codes and self.encoding else [w.required(node.inputs[1])]
         self.result, self.activation = w.fuse_activation(add or node)
 
@@ -226,6 +228,7 @@ def _matrix_product(w: Writing, node: ir.Node) -> None:
     if not all(2 <= len(dims(value)) <= 5 for value in node.inputs):
         raise UnwritableError("a factor has fewer than 2 axes, or more than 5")
     factors = [w.arranged(w.real(value), in_order(len(dims(value)))) for value in node.inputs]
+    check_type("BATCH_MATMUL", factors[0])
     shape = dims(node.outputs[0])
     w.placed[node.outputs[0]] = Placed(w.op("BATCH_MATMUL", factors, shape), in_order(len(shape)))
 

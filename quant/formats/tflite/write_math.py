@@ -21,6 +21,7 @@ from .writing import (
     Placed,
     UnwritableError,
     Writing,
+    check_type,
     constant,
     dims,
     in_order,
@@ -50,6 +51,7 @@ def _broadcasting(w: Writing, node: ir.Node) -> None:
     placed = [w.stored(value) if encoding else w.real(value) for value in node.inputs]
     perm = common_order(placed, len(shape))
     operands = [_aligned(w, x, perm) for x in placed]
+    check_type(kind, operands[0])
     for at, x in enumerate(operands):
         if encoding and x.data is not None:
             operands[at] = rounded_constant(x.data, covering(x.data.min(), x.data.max()))
@@ -83,6 +85,7 @@ class _Formula:
         self._w, self.node, (self.x, self.perm) = w, node, w.real(node.inputs[0])
 
     def __call__(self, kind: str, *operands: Tensor | float, **options: float) -> Tensor:
+        check_type(kind, self.x)
         dtype = self.x.dtype
         tensors = [x if isinstance(x, Tensor) else constant(np.array(x, dtype)) for x in operands]
         return self._w.op(kind, tensors, self.x.shape, None, dtype, **options)
@@ -161,6 +164,7 @@ def _softmax(w: Writing, node: ir.Node) -> None:
     axis = attribute(node, "axis", -1) % len(placed.perm)
     perm = (*(other for other in placed.perm if other != axis), axis)
     x = w.arranged(placed, perm)
+    check_type("SOFTMAX", x)
     y = (
         w.op("SOFTMAX", [x], x.shape, encoding, beta=1)
         if is_plain
@@ -181,6 +185,7 @@ def _reduce(kind: str, w: Writing, node: ir.Node) -> None:
     encoding = w.encoding_after(node) if kind == "MEAN" else None
     selects = kind in ("REDUCE_MAX", "REDUCE_MIN")
     x, held = w.stored(node.inputs[0]) if selects else w.source(node, encoding)
+    check_type(kind, x)
     perm = held if keep else _without(held, axes)
     shape, positions = [dims(node.outputs[0])[a] for a in perm], ints(sorted(map(held.index, axes)))
     if encoding:

@@ -42,8 +42,12 @@ def resize(w: Writing, node: ir.Node) -> None:
     placed = w.stored(node.inputs[0]) if rounding else w.source(node, encoding)
     perm = NHWC if before[:2] == after[:2] else in_order(4)
     for name, (corners, centres) in _SAMPLINGS.items() if len(before) == 4 else ():
-        theirs = rounding and ("floor" if name == "asymmetric" else "round_prefer_ceil")
-        offered = [_places(name, theirs, n, m, m / n) for n, m in zip(before, after, strict=True)]
+        offered = [
+            _nearest_places(corners, centres, n, m)
+            if rounding
+            else _places(name, None, n, m, m / n)
+            for n, m in zip(before, after, strict=True)
+        ]
         keeps_rest = all(before[axis] == after[axis] for axis in perm[::3])
         if keeps_rest and all(
             np.allclose(a, b, 0, 1e-3) for a, b in zip(wanted, offered, strict=True)
@@ -66,6 +70,14 @@ def resize(w: Writing, node: ir.Node) -> None:
             else w.gather(x, wanted[axis], at)
         )
     w.placed[node.outputs[0]] = Placed(x, placed.perm)
+
+
+def _nearest_places(corners: bool, centres: bool, size: int, count: int) -> np.ndarray:
+    """In float32, as TFLite computes them: a place that is a whole number may fall just short."""
+    spare = int(corners and count > 1)
+    step = np.float32(size - spare) / np.float32(count - spare)
+    places = (np.arange(count, dtype=np.float32) + np.float32(centres / 2)) * step
+    return np.floor(places.astype(np.float64) + corners / 2).clip(0, size - 1)
 
 
 def _places(sampling: str, rounding: str | None, size: int, count: int, ratio: float) -> np.ndarray:

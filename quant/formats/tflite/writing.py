@@ -16,6 +16,18 @@ Perm = tuple[int, ...]
 NHWC = (0, 2, 3, 1)
 FLOAT, INT8, INT32 = np.dtype("f4"), np.dtype("i1"), np.dtype("i4")
 _FUSED = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
+_COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
+_EXTREMES = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN")
+# What LiteRT's kernels compute on, besides float32 and quantized tensors. Some abort on the rest.
+_OTHER_TYPES = {
+    **dict.fromkeys(("ADD", "MUL", *_COMPARISONS), "int16 int32 int64"),
+    **dict.fromkeys((*_EXTREMES, "REDUCE_PROD"), "int8 uint8 int16 int32 int64"),
+    **dict.fromkeys(("SUB", "SUM", "MEAN"), "int32 int64"),
+    **dict.fromkeys(("DIV", "POW"), "int32"),
+    "ABS": "int16 int32",
+    "NEG": "int8 int16 int32 int64",
+    "SIGN": "int32 float64",
+}
 
 
 class UnwritableError(Exception):
@@ -51,6 +63,12 @@ def dims(value: ir.Value | None) -> list[int]:
     if value is None or value.shape is None or not value.shape.is_static():
         raise UnwritableError("one of its sizes is known only at run time")
     return list(value.shape.numpy())
+
+
+def check_type(kind: str, x: Tensor) -> None:
+    is_usual = x.grid is not None or x.dtype in (FLOAT, np.bool_)
+    if not is_usual and x.dtype.name not in _OTHER_TYPES.get(kind, "").split():
+        raise UnwritableError(f"it computes on {x.dtype}")
 
 
 def in_order(rank: int) -> Perm:

@@ -6,15 +6,18 @@ import pytest
 
 from eightfold.quant import load_model, quantize, save_model
 from eightfold.runtime import ModelError, Session
+from support.commands import write_cnn
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
 from support.litert import Net, full_range_inputs, run_litert, unpack
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_float
+from support.pictures import write_pictures
 from support.random_graphs import random_graph
-from support.tflite_export import KERNELS, float_tensors, operator_kinds, run_as_source
+from support.tflite_export import KERNELS, KINDS, float_tensors, operator_kinds, run_as_source
 
 f32 = np.float32
+MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
 def export(b, outputs, path, effort="fast", **options):
@@ -47,6 +50,8 @@ def test_a_random_float_graph_keeps_its_function(seed, path):
     ("body", "opset"),
     [
         ("y = Pow(x, two)", 19),
+        ("y = Resize(x, , , wide)", 19),  # in float32, 41 * (6 / 246) falls short of 1
+        ("d = Cast<to=7>(x) n = Mul(d, two) y = Cast<to=1>(n)", 19),
         ("m = ReduceMax<keepdims=0>(x) y = Flatten<axis=0>(m)", 19),
         ('y = SpaceToDepth<blocksize=2, mode="CRD">(x)', 28),
     ],
@@ -54,10 +59,68 @@ def test_a_random_float_graph_keeps_its_function(seed, path):
 def test_rare_spellings_keep_their_function(body, opset, path):
     if opset > onnx.defs.onnx_opset_version():
         pytest.skip("needs a newer onnx")
-    model = load_model(saved(text_model(body, "float[1,3,4,6]", opset, two=2), path.parent))
+    proto = text_model(body, "float[1,3,4,6]", opset, two=2, wide=[1, 3, 4, 246])
+    model = load_model(saved(proto, path.parent))
     save_model(model, path)
     x = random_inputs(model)
     assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("d = Cast<to=2>(x) y = Add(d, d)", "uint8"),
+        ("d = Cast<to=7>(x) y = Div(d, two)", "int64"),
+        ("d = Cast<to=7>(x) y = Abs(d)", "int64"),
+        ("d = Cast<to=11>(x) y = Softmax(d)", "float64"),
+        ("d = Cast<to=11>(x) y = ReduceSum(d)", "float64"),
+        ("d = Cast<to=6>(x) y = MatMul(d, whole)", "int32"),
+        ("d = Cast<to=6>(x) y = MatMul(d, d)", "int32"),
+    ],
+)
+def test_what_litert_has_no_kernel_for_is_refused(body, cause, path):
+    constants = {"two": 2, "whole": np.eye(2, dtype="i4")}
+    model = load_model(saved(text_model(body, "float[2,2]", **constants), path.parent))
+    with pytest.raises(ModelError, match=f"cannot express node 'y'.*{cause}"):
+        save_model(model, path)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "version"),
+    [
+        ("y = Conv(x, w)", "CONV_2D", 1),
+        ("y = Conv<group=2>(x, halves)", "CONV_2D", 6),
+        ("y = Conv<group=4, dilations=[1,2]>(x, single)", "DEPTHWISE_CONV_2D", 2),
+        ("y = ConvTranspose(x, w)", "TRANSPOSE_CONV", 3),
+        ("t = ConvTranspose(x, w) y = Relu(t)", "TRANSPOSE_CONV", 4),
+        ("y = MatMul(x, matrix)", "FULLY_CONNECTED", 5),
+    ],
+)
+def test_an_operator_declares_the_version_that_brought_its_options(body, kind, version, path):
+    """The numbers are those of LiteRT's op_version.cc."""
+    shapes = {"w": (4, 4, 1, 1), "halves": (4, 2, 1, 1), "single": (4, 1, 2, 2), "matrix": (7, 3)}
+    model = load_model(saved(text_model(body, **shapes), path.parent))
+    save_model(model, path)
+    assert {KINDS[c.builtinCode]: c.version for c in unpack(path).operatorCodes}[kind] == version
+    x = random_inputs(model)
+    assert_close(run_as_source(path, x, "AUTO"), run_float(model, x))
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "opening"),
+    [
+        (0, 1, [("Sub", 127), ("Div", 128)]),
+        (MEAN, STD, [("Mul", np.divide(STD, 128)), ("Add", np.subtract(MEAN, 127) / 128)]),
+    ],
+)
+def test_pixels_keep_their_own_steps_through_a_normalisation_in_the_graph(mean, std, opening, path):
+    write_cnn(source := path.with_suffix(".onnx"), opening=opening)
+    write_pictures(images := path.parent / "images", [f"{index}.png" for index in range(8)])
+    quantize(source, images, output=path, mean=mean, std=std, threads=1)
+    graph = unpack(path).subgraphs[0]
+    stem = graph.operators[operator_kinds(path).index("CONV_2D")]
+    grid = graph.tensors[stem.inputs[0]].quantization
+    assert (grid.scale[0], grid.zeroPoint[0]) == (pytest.approx(1 / 128, 1e-5), 127 - 128)
 
 
 def test_a_layer_may_read_a_quantized_constant(path):
