@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,6 +14,7 @@ import onnx
 from ...runtime import ModelError
 from ..formats.c.host import HostBuild
 from ..formats.drafts import scratch_folder
+from ..formats.finishing import LAYERS
 from ..formats.tflite.operators import WEIGHTED
 from ..formats.tflite.reader import read_network
 
@@ -28,7 +29,7 @@ class Loaded:
     runtime: str
     run: Callable[[Inputs], Sequence[np.ndarray]]
     float_layers: Sequence[Sequence[str]] = ()
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
 
 def _imported(module: str, package: str, extra: str) -> ModuleType:
@@ -55,8 +56,7 @@ def _onnxruntime(path: Path, example: Inputs, threads: int) -> Loaded:
     with scratch_folder() as folder:
         session(optimized := str(folder / "optimized.onnx"))
         nodes = onnx.load(optimized, load_external_data=False).graph.node
-    kinds = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-    layers = [node for node in nodes if node.op_type.removeprefix("Fused") in kinds]
+    layers = [node for node in nodes if node.op_type.removeprefix("Fused") in LAYERS]
     runner = session()
     return Loaded(
         f"onnxruntime {ort.__version__}",
@@ -125,6 +125,9 @@ def _xnnpack_share(interpreter: Any) -> list[str]:
     layers = [op for op in operators if op["op_name"] in WEIGHTED]
     # A delegate's node reads the weights of every layer that it took.
     taken = {at for op in operators if op["op_name"] == "DELEGATE" for at in op["inputs"]}
+    for op in operators:  # float16 and sparse weights are unpacked on their way to a layer
+        if op["op_name"] in ("DEQUANTIZE", "DENSIFY") and op["inputs"][0] in taken:
+            taken.update(op["outputs"])
     left = [names[op["outputs"][0]] for op in layers if op["inputs"][1] not in taken]
     note = f"XNNPACK took {len(layers) - len(left)} of {len(layers)} layers"
     return [f"{note}, but not {', '.join(left)}" if left else note]

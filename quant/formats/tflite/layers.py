@@ -22,7 +22,7 @@ def _window(
     for size, width, stride, dilation in zip(sizes(x)[2:], kernel, strides, dilations, strict=True):
         if step.option("padding") == "VALID":
             totals.append(0)
-        elif size < 0 and stride > 1:
+        elif size < 0 and stride > 1 and width > 1:
             return {**window, "auto_pad": "SAME_UPPER"}
         else:
             totals.append(max(0, (width - 1) * dilation - (size - 1) % stride))

@@ -214,6 +214,14 @@ def test_a_u_net_with_free_sizes_runs_at_any(tmp_path, size):
     assert_agrees(model, path, full_range_inputs(model, free=size))
 
 
+@pytest.mark.parametrize("size", [6, 7])
+def test_a_pool_that_only_subsamples_takes_free_sizes(tmp_path, size):
+    net = Net()
+    y = net.op("MAX_POOL_2D", net.input((1, -1, -1, 4)), filter_height=1, filter_width=1, **STRIDES)
+    model = load_model(path := net.save(tmp_path / "m.tflite", y))
+    assert_agrees(model, path, full_range_inputs(model, free=size))
+
+
 @pytest.mark.parametrize(("padding", "size"), [(1, (14, 18)), (2, (15, 19))])
 def test_mediapipes_transposed_convolution(tmp_path, padding, size):
     net = Net()
