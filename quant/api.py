@@ -18,8 +18,9 @@ from .defaults import CALIBRATION_LIMIT
 from .destinations import check_destinations, staging
 from .exporting import Export, check_io
 from .feeding import Choice, DataOptions, plan_feeding
-from .feeding.hints import KEY, stored_form
+from .feeding.hints import stored_form
 from .formats import PathLike, output_files, save_model
+from .formats.boundary_forms import PREPROCESSING_KEY
 from .job import Job
 from .pools import Pools
 from .report import Report
@@ -113,7 +114,7 @@ def quantize(
     targets, metadata = targets_of(outputs, io), {}
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
-        metadata[KEY] = stored_form(choice.preprocessing)
+        metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)
     if classes and feeder.classes and targets.integer_ends:
         names = ("_".join(name.split()) for name in feeder.classes.names)
         metadata["model_info.labels"] = " ".join(names)
@@ -133,7 +134,7 @@ def quantize(
             targets,
             workers,
             stats=None if stats is None else Path(stats),
-            preprocessing=metadata[KEY] if choice and offered.holds_images else "",
+            preprocessing=metadata[PREPROCESSING_KEY] if choice and offered.holds_images else "",
         )
         export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
         floats, cluster = FloatSide(source.model, threads), workers if scheduler else None

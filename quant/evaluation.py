@@ -14,9 +14,8 @@ from .arguments import check_threads, named_files, open_model, paths_of
 from .boundary import InputShapes, moved_to_channels_last, shape_of
 from .destinations import check_destinations
 from .feeding import DataOptions, plan_feeding
-from .feeding.hints import KEY
 from .formats import PathLike
-from .formats.boundary_forms import stored_preprocessing
+from .formats.boundary_forms import PREPROCESSING_KEY, stored_preprocessing
 from .formats.drafts import write_together
 from .report import Report, Scoring
 from .report.assembly import Subject, assemble
@@ -61,8 +60,8 @@ def evaluate(
     if is_quantized(floats.model) and not is_quantized(int8.model):
         raise ModelError(f"{floats.name} is the quantized one. Name the float model first.")
     original = floats.model.clone()
-    if KEY in int8.model.metadata_props:
-        original.metadata_props[KEY] = _preprocessing_for(original, int8.model)
+    if PREPROCESSING_KEY in int8.model.metadata_props:
+        original.metadata_props[PREPROCESSING_KEY] = _preprocessing_for(original, int8.model)
     options = DataOptions(mean, std, resize, bgr, input_shape, classes)
     feeder, choice = plan_feeding(original, options, threads)
     dataset = feeder.open(data, split or "test")

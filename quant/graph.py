@@ -13,6 +13,7 @@ from ..runtime.nodes import operand as operand
 
 OPSET = 19  # of the graphs that we build from other formats
 IR_VERSION = 9
+LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def constant_of(value: ir.Value | None) -> np.ndarray | None:

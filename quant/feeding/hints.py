@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from ...datasets.inputs import Shape
 from ...datasets.preprocessing import RESIZE_METHODS, Preprocessing
 from ...runtime import ModelError
-from ..formats.boundary_forms import PREPROCESSING_KEY, damaged_preprocessing, stored_preprocessing
+from ..formats.boundary_forms import damaged_preprocessing, stored_preprocessing
 
-KEY = PREPROCESSING_KEY
 _RESIZE_TYPES = {
     "standard": "stretch",
     "crop": "crop",

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from ..graph import Builder, constant_of, is_op, name_of, operand, sole_consumer
+from ..graph import LAYERS, Builder, constant_of, is_op, name_of, operand, sole_consumer
 from ..passes.activations import clamp_of
 from ..passes.shapes import rank_of
 
@@ -15,7 +15,6 @@ RANGES_KEY = "eightfold.unrounded_ranges"
 # As uint8 scale and zero point. TFLite's kernels give no others.
 FIXED_GRIDS = {"Softmax": (1 / 256, 0), "Sigmoid": (1 / 256, 0), "Tanh": (1 / 128, 128)}
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
-LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _KEEP_THEIR_RANGE = (
     *RESHAPES,
     *("Transpose", "Slice", "DepthToSpace", "SpaceToDepth", "Resize", "Relu"),

@@ -113,11 +113,17 @@ def _window(node: ir.Node, kernel: Sequence[int | None]) -> None:
         return
     # onnxruntime runs a pool whose kernel overhangs by less than a stride.
     slack = attribute(node, "strides", [1] * count) if "Pool" in node.op_type else [1] * count
+    counts_pads = attribute(node, "count_include_pad")
     for axis, dilation in enumerate(attribute(node, "dilations", [1] * count)):
         size, width = x and x[2 + axis], kernel[axis]
         if isinstance(size, int) and width:
-            room = size + pads[axis] + pads[count + axis] + slack[axis] - 1
-            _require((width - 1) * dilation < room, "its kernel is larger than its padded input")
+            overhang = (width - 1) * dilation + 1 - size - pads[axis] - pads[count + axis]
+            _require(overhang < slack[axis], "its kernel is larger than its padded input")
+            _require(
+                overhang <= 0 or not counts_pads or attribute(node, "ceil_mode"),
+                "its kernel is larger than its padded input, and runtimes differ on whether "
+                "count_include_pad counts the overhang, which belongs in its pads if so",
+            )
 
 
 def _convolution(node: ir.Node) -> None:

@@ -4,8 +4,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
-from ..graph import is_op, name_of
-from .finishing import LAYERS
+from ..graph import LAYERS, is_op, name_of
 from .precision import drop_idle_casts, widen
 from .validity import check_graph
 

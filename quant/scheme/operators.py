@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import attribute, constant_of, operand
+from ..graph import LAYERS, attribute, constant_of, operand
 from ..passes.padding import pads_with_zero
 from ..passes.shapes import rank_of
 from ..weights import Weights
@@ -79,9 +79,7 @@ _ACTIVATIONS = "Clip Sigmoid Tanh HardSigmoid HardSwish Gelu Erf Elu Softplus Mi
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 OPERATORS: dict[str, OpSpec] = {
-    **dict.fromkeys(
-        ("Conv", "ConvTranspose", "Gemm", "MatMul"), OpSpec(Role.LAYER, accepts=_has_weights)
-    ),
+    **dict.fromkeys(LAYERS, OpSpec(Role.LAYER, accepts=_has_weights)),
     "Add": OpSpec(Role.RESCALE, Channels.KEPT, _has_no_constant, operands=None),
     "Sub": OpSpec(Role.RESCALE, Channels.KEPT, _has_no_constant, operands=None),
     "Mul": OpSpec(Role.RESCALE, Channels.GATED, _has_no_constant, operands=None),

@@ -91,14 +91,22 @@ def partition(model: ir.Model, keep_float: Sequence[str] = (), target: Target = 
     tail = _integer_tail(nodes, capable, keep_float) if target.integer_ends else {}
     capable = {node: spec for node in nodes if (spec := capable.get(node) or tail.get(node))}
 
+    # With one integer part, what follows a MatMul's bias must carry on in integers.
+    epilogues = {n for layer in layers for n in _epilogue(layer) if target.one_integer_part}
+    resumed = {n for m in epilogues for n in m.successors() if n in feeds_a_layer} - epilogues
+
     found = Partition()
     for node, spec in capable.items():
         makers = [value.producer() for value in data_operands(node, spec)]
         if _can_be_absorbed(node, found):
             found.absorbed.add(node)
-        elif node in layers or (
-            (node in feeds_a_layer or node in tail)
-            and any(m in found.integer or m in found.absorbed for m in makers)
+        elif (
+            node in layers
+            or node in resumed
+            or (
+                (node in feeds_a_layer or node in tail)
+                and any(m in found.integer or m in found.absorbed for m in makers)
+            )
         ):
             found.integer[node] = spec
     _place_sites(found, before_a_layer)

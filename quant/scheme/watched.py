@@ -22,7 +22,7 @@ _MOST_SPARE_CHANNELS = 4096
 def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) -> Request:
     """The statistics that `recipe`, or any part of it, needs. `parts` decides only the fallback,
     so the same numbers are measured whatever the formats and whatever is kept in float."""
-    widest = partition(model, target=INTEGER_IO)
+    widest = partition(model, target=replace(INTEGER_IO, one_integer_part=True))
     priced = _priced(widest)
     layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
     request = Request(

@@ -13,8 +13,8 @@ from ...datasets import DataError, Sample
 from ...runtime import ModelError, Session, available_isas
 from ..boundary import final_operator, real_outputs
 from ..formats import runnable
-from ..formats.finishing import LAYERS, has_integer_weights
-from ..graph import is_op, name_of
+from ..formats.finishing import has_integer_weights
+from ..graph import LAYERS, is_op, name_of
 from ..report.scores import Fidelity, FidelityTally
 from ..report.timing import time_in_turns
 from .runtimes import RUNTIMES, Loaded

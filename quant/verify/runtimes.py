@@ -14,9 +14,9 @@ import onnx
 from ...runtime import ModelError
 from ..formats.c.host import HostBuild
 from ..formats.drafts import scratch_folder
-from ..formats.finishing import LAYERS
 from ..formats.tflite.operators import WEIGHTED
 from ..formats.tflite.reader import read_network
+from ..graph import LAYERS
 
 Inputs = Mapping[str, np.ndarray]
 

@@ -6,7 +6,8 @@ from onnx import TensorProto
 from eightfold.datasets import DataError
 from eightfold.quant import load_model
 from eightfold.quant.feeding import DataOptions, plan_feeding
-from eightfold.quant.feeding.hints import KEY, stored_form
+from eightfold.quant.feeding.hints import stored_form
+from eightfold.quant.formats.boundary_forms import PREPROCESSING_KEY
 from eightfold.runtime import ModelError
 from support.commands import tiny_cnn
 
@@ -103,7 +104,9 @@ def test_what_is_stored_is_chosen_again():
     shape = ("n", 3, "h", "w")
     given = {"mean": (1, 2, 3), "std": 7, "resize": "letterbox", "bgr": True}
     first = choose(tiny_cnn(shape), input_shape=(1, 3, 40, 48), **given).preprocessing
-    model = tiny_cnn(shape, metadata={KEY: stored_form(first), **info(mean_values="9")})
+    model = tiny_cnn(
+        shape, metadata={PREPROCESSING_KEY: stored_form(first), **info(mean_values="9")}
+    )
     assert choose(model).preprocessing == first
     assert choose(model, input_shape={"x": (1, 3, 8, 8)}).preprocessing.input.shape == (1, 3, 8, 8)
     assert choose(model, bgr=False).preprocessing.bgr is False
@@ -124,7 +127,7 @@ def test_means_on_the_wrong_scale_draw_a_warning():
         ({}, {"input_shape": {"image": (1, 3, 16, 16)}}, "'x'"),
         ({"classes": None}, {"classes": "names.txt"}, "needs a classifier"),
         ({"metadata": info(mean_values="a b c")}, {}, "not numbers"),
-        ({"metadata": {KEY: "{}"}}, {}, "damaged"),
+        ({"metadata": {PREPROCESSING_KEY: "{}"}}, {}, "damaged"),
     ],
 )
 def test_impossible_settings_are_refused(model, options, message):

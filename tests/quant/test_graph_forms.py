@@ -11,7 +11,8 @@ from eightfold.quant.passes import simplify
 from eightfold.runtime import Session
 from support.end_to_end import sqnr_db
 from support.onnx_text import saved, text_model
-from support.oracles import run_onnxruntime
+from support.oracles import assert_close, run_onnxruntime
+from support.tflite_export import run_as_source
 
 STEM = "c = Conv(x, w) r = Relu(c) "
 SAMPLES = list(np.random.default_rng(0).normal(size=(24, 1, 4, 6, 7)).astype(np.float32))
@@ -123,3 +124,20 @@ def test_any_other_empty_tensor_is_named(tmp_path):
     proto = network(body, rest=[1, 2, 3], limit=2.6, start=[0])
     with pytest.raises(CalibrationError, match=r"'y' is empty on sample"):
         quantize(saved(proto, tmp_path), SAMPLES, threads=1)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".xml", ".tflite", ".c"])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        "MaxPool<kernel_shape=[2,2], strides=[3,3], ceil_mode=1>",
+        "AveragePool<kernel_shape=[2,2], strides=[2,2], pads=[0,1,1,1], ceil_mode=1>",
+    ],
+)
+def test_a_window_that_would_start_in_the_padding_is_dropped(tmp_path, pool, suffix):
+    proto = text_model(f"{STEM} p = {pool}(r) y = Conv(p, w)", w=(4, 4, 1, 1))
+    path, feed = tmp_path / f"net{suffix}", {"x": SAMPLES[0]}
+    quantize(saved(proto, tmp_path), SAMPLES, effort="fast", output=path)
+    assert_close(run_as_source(path, feed), run_onnxruntime(proto, feed), 0.03)
+    if suffix == ".onnx":
+        assert_close(run_onnxruntime(path, feed), run_onnxruntime(proto, feed), 0.03)

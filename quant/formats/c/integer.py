@@ -110,6 +110,9 @@ def _conv(step: Step) -> Buffer:
 
 
 def _average_pool(step: Step) -> Buffer:
+    rows, columns = (step.window[axis] for axis in ("rows", "columns"))
+    if math.prod(min(span["size"], span["kernel"]) for span in (rows, columns)) * 255 >= 2**31:
+        raise ModelError("its sums could overflow 32 bits. Pool in two steps.")
     ratios = step.fields["multiplier"]
     varies = bool(np.ptp(ratios))
     return step.call(

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of, is_op
-from ..finishing import LAYERS
+from ...graph import LAYERS, constant_of, is_op
 from .net import Port
 from .operators import BROADCASTING, UNARY, UntranslatableError
 from .reading import like

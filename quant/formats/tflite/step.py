@@ -8,8 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ...graph import constant_of
-from ..finishing import LAYERS
+from ...graph import LAYERS, constant_of
 from ..limits import MAX_OPERANDS, check_count
 from ..shaped_builder import ShapedBuilder
 from .network import Grid, Operator, Tensor

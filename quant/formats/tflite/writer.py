@@ -11,10 +11,10 @@ import onnx_ir as ir
 
 from ....runtime import ModelError
 from ...boundary import CHANNELS_LAST_KEY, channels_last_names, input_specs
-from ...graph import attribute, constant_of, is_op, name_of, operand
+from ...graph import LAYERS, attribute, constant_of, is_op, name_of, operand
 from ..boundary_forms import PREPROCESSING_KEY, pin_shapes, quantize_inputs, stored_preprocessing
 from ..drafts import Contents
-from ..finishing import LAYERS, RESHAPES, encoding_in, round_ends
+from ..finishing import RESHAPES, encoding_in, round_ends
 from ..foreign import TFLITE_DOMAIN, refuse_foreign
 from . import curves, write_layers, write_math, write_moves
 from .encode import encode

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ...formats.finishing import LAYERS
-from ...graph import constant_of, is_op, operand
+from ...graph import LAYERS, constant_of, is_op, operand
 
 _MOVES = ("Cast", "Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LINEAR = (

@@ -4,8 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.lowering.constants import quantized_constant
-from ...formats.finishing import LAYERS
-from ...graph import attribute, constant_of, is_op, name_of, operand
+from ...graph import LAYERS, attribute, constant_of, is_op, name_of, operand
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
 from ...weights import stores_inputs_first
 from .check import Check

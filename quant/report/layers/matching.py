@@ -9,8 +9,8 @@ import numpy as np
 import onnx_ir as ir
 import scipy
 
-from ...formats.finishing import LAYERS, RESHAPES
-from ...graph import is_op, name_of
+from ...formats.finishing import RESHAPES
+from ...graph import LAYERS, is_op, name_of
 from ...scheme.channel_maps import ChannelMap, read_maps
 from ...weights import Weights
 from .stored import StoredLayer, stored_layers

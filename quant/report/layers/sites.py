@@ -8,8 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....calib.nodes import by_channel
-from ...formats.finishing import LAYERS
-from ...graph import is_op, name_of, sole_consumer
+from ...graph import LAYERS, is_op, name_of, sole_consumer
 from ...passes.activations import clamp_of
 from ...scheme.grid import TOP, Grid
 from ...scheme.operators import OPERATORS, Role

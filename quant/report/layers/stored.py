@@ -8,8 +8,8 @@ from onnx_ir.passes import common
 
 from ....runtime.lowering.constants import constant
 from ...formats import runnable
-from ...formats.finishing import LAYERS, RESHAPES, encoding_in, has_integer_weights
-from ...graph import Builder, is_op, name_of, operand
+from ...formats.finishing import RESHAPES, encoding_in, has_integer_weights
+from ...graph import LAYERS, Builder, is_op, name_of, operand
 from ...passes import simplify
 from ...passes.activations import clamp_of
 from ...scheme.grid import Grid

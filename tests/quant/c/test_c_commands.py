@@ -13,6 +13,8 @@ from eightfold.quant.formats.c.host import HostBuild
 from eightfold.runtime import FloatExecutor, ModelError, Session
 from support.c_builds import macros_of
 from support.commands import EXAMPLES, write_cnn
+from support.onnx_text import saved, text_model
+from support.oracles import assert_close, run_onnxruntime
 from support.pictures import write_pictures
 
 UINT8 = onnx.TensorProto.UINT8
@@ -77,6 +79,17 @@ def test_a_tflite_file_with_int8_ends_converts(tmp_path):
     (got,) = HostBuild(tmp_path / "net.c", ["cc", "-O0"]).run_int8([codes])
     expected = Session(load_model(int8), isa="fixed-point").run({"x": codes})["y"]
     np.testing.assert_array_equal(got, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "middle", ["g = Sigmoid(d) e = Mul(d, g)", "e = Transpose<perm=[0,1,3,2]>(d)"]
+)
+def test_integers_carry_on_after_the_bias_of_a_matmul(middle, tmp_path):
+    body = f"c = Conv(x, w) a = MatMul(c, m) d = Add(a, b) {middle} y = Conv(e, w)"
+    proto = text_model(body, "float[1,3,16,16]", w=(3, 3, 1, 1), m=(16, 5), b=(5,))
+    quantize(saved(proto, tmp_path), iter(SAMPLES), output=tmp_path / "net.c", effort="fast")
+    got = HostBuild(tmp_path / "net.c", ["cc", "-O0"]).run([SAMPLES[0]])
+    assert_close(got, run_onnxruntime(proto, {"x": SAMPLES[0]}), 0.03)
 
 
 def test_convert_rounds_the_last_layer_and_refuses_a_float_model(tmp_path, capsys):

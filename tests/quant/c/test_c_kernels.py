@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from eightfold.quant import save_model
+from eightfold.runtime import ModelError
 from support.c_builds import STRICT, check_in_c, output_of
 from support.c_networks import detector_head, every_kernel, extreme_scales, moves
 from support.networks import odd_chain, odds_and_ends, random_layer, residual_network
@@ -43,6 +44,13 @@ def test_no_kernel_has_undefined_behaviour_or_leaves_its_buffers(tmp_path):
     checks = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     output_of("gcc", *STRICT, *checks, "main.c", "net.c", "-o", "main", cwd=tmp_path)
     output_of(tmp_path / "main", env={"ASAN_OPTIONS": "detect_leaks=0"})
+
+
+def test_an_average_whose_sum_could_leave_int32_is_refused(tmp_path):
+    b = QdqBuilder()
+    y = b.round(b.node("GlobalAveragePool", b.input((1, 1, 2910, 2910), codes=255)), 0.1)
+    with pytest.raises(ModelError, match="overflow 32 bits"):
+        save_model(b.model(y), tmp_path / "net.c")
 
 
 def test_the_largest_products_and_ties_going_up(tmp_path):

@@ -52,6 +52,7 @@ CASES = [
         case(f"y = {kind} kernel_shape=[4,3], strides=[3,2], {more}>(x)", x="float[1,2,2,6]")
         for kind in ("MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1,")
         for more in ("ceil_mode=0", "ceil_mode=1", "pads=[1,1,0,1]", "pads=[1,1,0,1], ceil_mode=1")
+        if "ceil_mode=1" in more or "count" not in kind  # which is refused on loading
     ),
     case("y = ReduceMean<axes=[2,3]>(x)", opset=13),
     case("y = ReduceSumSquare(x)"),

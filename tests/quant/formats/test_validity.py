@@ -39,6 +39,10 @@ def case(body, cause, **options):
         case("y = Conv<kernel_shape=[2,2]>(x, w)", "kernel_shape", w=W),
         case("y = Conv(x, w)", "take 3 channels", w=(4, 3, 3, 3)),
         case("y = Conv(x, w)", "larger than its padded input", w=(4, 4, 7, 7)),
+        case(
+            "y = AveragePool<kernel_shape=[7,7], strides=[7,7], count_include_pad=1>(x)",
+            "runtimes differ",
+        ),
         case("y = Conv(x, w, b)", "bias must have 4", w=W, b=(3,)),
         case("y = ConvTranspose(x, w)", "take 3 channels", w=(3, 4, 3, 3)),
         case("y = com.microsoft.FusedConv<strides=1.0>(x, w)", "Mismatched attribute", w=W),
