@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from .empty_pools import PoolGuard
 from .errors import MALFORMED, ModelError
 
 # onnxruntime reads this when it is imported, and reports usage to its makers without it.
@@ -67,9 +68,11 @@ class FloatExecutor:
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             raise cannot_run(error) from error
         _sessions.add(self._session)
+        self._pools = PoolGuard(proto)
         self.input_names = [value.name for value in self._session.get_inputs()]
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self._pools.check(inputs)
         try:
             arrays = self._session.run(self.output_names, dict(inputs))
         except Exception as error:

@@ -17,6 +17,7 @@ from eightfold.runtime import FloatExecutor, ModelError, Session, available_isas
 from eightfold.runtime.profile import profile
 from support.float_networks import FloatBuilder
 from support.networks import PAD1, residual_network
+from support.onnx_text import text_model
 from support.oracles import run_onnxruntime
 from support.qdq import QdqBuilder
 
@@ -206,3 +207,12 @@ def test_float_nodes_may_come_in_any_order():
     wanted = FloatExecutor(ir.from_proto(proto)).run(feeds)
     proto.graph.node.reverse()
     assert_same(FloatExecutor(ir.from_proto(proto)).run(feeds), wanted)
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_an_input_too_small_for_a_float_pool_is_named(pool):
+    body = f"c = Conv(x, w) y = {pool}<kernel_shape=[3,3], strides=[2,2]>(c)"
+    session = Session(ir.from_proto(text_model(body, "float[1,3,h,w]", w=(16, 3, 1, 1))))
+    assert session.run({"x": np.ones((1, 3, 2, 5), np.float32)})["y"].shape == (1, 16, 1, 2)
+    with pytest.raises(ModelError, match=f"1x3x1x5 is too small for {pool} node 'y'"):
+        session.run({"x": np.ones((1, 3, 1, 5), np.float32)})
