@@ -22,11 +22,13 @@ _MOST_SPARE_CHANNELS = 4096
 def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) -> Request:
     """The statistics that `recipe`, or any part of it, needs. `parts` decides only the fallback,
     so the same numbers are measured whatever the formats and whatever is kept in float."""
-    widest = partition(model, target=replace(INTEGER_IO, one_integer_part=True))
-    priced = _priced(widest)
+    widest = partition(model, target=INTEGER_IO)
+    # One integer part rounds after a MatMul's bias, and so has other sites, not only more.
+    joined = partition(model, target=replace(INTEGER_IO, one_integer_part=True))
+    priced, tensors = _priced(widest) | _priced(joined), _tensors(widest) | _tensors(joined)
     layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
     request = Request(
-        channels={name_of(v): Site(v).channels if v in priced else 1 for v in _tensors(widest)},
+        channels={name_of(v): Site(v).channels if v in priced else 1 for v in tensors},
         layers=tuple(layers),
         covariances=frozenset(
             filter(lambda n: recipe.feedback and _has_patches(layers[n]), layers)

@@ -1,5 +1,7 @@
 """Graphs that are more than a chain of layers, through every step of the quantizer."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -8,6 +10,10 @@ import pytest
 from eightfold.calib import CalibrationError
 from eightfold.quant import load_model, quantize
 from eightfold.quant.passes import simplify
+from eightfold.quant.scheme.partition import partition
+from eightfold.quant.scheme.plan import Recipe
+from eightfold.quant.scheme.targets import ANY, INTEGER_IO
+from eightfold.quant.scheme.watched import request_for
 from eightfold.runtime import Session
 from support.end_to_end import sqnr_db
 from support.onnx_text import saved, text_model
@@ -141,3 +147,12 @@ def test_a_window_that_would_start_in_the_padding_is_dropped(tmp_path, pool, suf
     assert_close(run_as_source(path, feed), run_onnxruntime(proto, feed), 0.03)
     if suffix == ".onnx":
         assert_close(run_onnxruntime(path, feed), run_onnxruntime(proto, feed), 0.03)
+
+
+@pytest.mark.parametrize("target", [ANY, INTEGER_IO, replace(INTEGER_IO, one_integer_part=True)])
+def test_every_site_after_a_matmul_has_its_effect_measured(target):
+    body = "m = MatMul(x, w) a = Add(m, b) r = Relu(a) f = Flatten(r) y = MatMul(f, v)"
+    proto = text_model(body, "float[1,70,8]", w=(8, 64), b=(64,), v=(70 * 64, 5))
+    model = simplify(ir.from_proto(proto))
+    parts = partition(model, target=target)
+    assert set(parts.sites) <= request_for(model, parts, Recipe(True, True, True), "mse").effects
