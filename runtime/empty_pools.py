@@ -1,5 +1,6 @@
 """Refuses inputs so small that a pool has no output, on which onnxruntime ends the process."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,14 +9,15 @@ import onnx
 from .errors import ModelError
 
 _POOLS = ("AveragePool", "MaxPool")
+_LARGEST_SHAPE_CONSTANT = 64  # elements
 
 
 class PoolGuard:
-    """Infers the graph's shapes once for each size of its inputs."""
+    """Infers the graph's shapes once for each size of its inputs. Empties `proto`'s weights."""
 
     def __init__(self, proto: onnx.ModelProto) -> None:
         has_pools = any(node.op_type in _POOLS for node in proto.graph.node)
-        self._serialized = proto.SerializeToString() if has_pools else None
+        self._serialized = _without_weights(proto) if has_pools else None
         self._passed: set[object] = set()
 
     def check(self, inputs: Mapping[str, np.ndarray]) -> None:
@@ -24,6 +26,16 @@ class PoolGuard:
             if shapes not in self._passed:
                 _refuse_empty_pools(self._serialized, dict(shapes))
                 self._passed.add(shapes)
+
+
+def _without_weights(proto: onnx.ModelProto) -> bytes:
+    held = (a.t for node in proto.graph.node for a in node.attribute if a.HasField("t"))
+    for tensor in (*proto.graph.initializer, *held):
+        if math.prod(tensor.dims) > _LARGEST_SHAPE_CONSTANT:
+            bare = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+            bare.data_location = bare.EXTERNAL
+            tensor.CopyFrom(bare)
+    return proto.SerializeToString()
 
 
 def _refuse_empty_pools(serialized: bytes, shapes: Mapping[str, tuple[int, ...]]) -> None:

@@ -1,6 +1,7 @@
 """Files, inputs, changing sizes, threads and forks."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -216,3 +217,16 @@ def test_an_input_too_small_for_a_float_pool_is_named(pool):
     assert session.run({"x": np.ones((1, 3, 2, 5), np.float32)})["y"].shape == (1, 16, 1, 2)
     with pytest.raises(ModelError, match=f"1x3x1x5 is too small for {pool} node 'y'"):
         session.run({"x": np.ones((1, 3, 1, 5), np.float32)})
+
+
+def test_the_check_of_pools_keeps_no_weights():
+    body = "v = Constant<value=float{0}>() c = Conv(x, v) h = Cast<to=1>(w) d = Conv(c, h) "
+    body += "y = MaxPool<kernel_shape=[3,3], strides=[2,2]>(d)"
+    proto = text_model(body, "float[1,64,h,w]", w=np.ones((64, 64, 1, 1), np.float16))
+    weights = onnx.numpy_helper.from_array(np.ones((64, 64, 1, 1), np.float32))
+    proto.graph.node[0].attribute[0].t.CopyFrom(weights)
+    executor, feeds = FloatExecutor(ir.from_proto(proto)), {"x": np.ones((1, 64, 3, 3), "f4")}
+    assert len(pickle.dumps(executor._pools)) < 2000
+    assert np.array_equal(executor.run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
+    with pytest.raises(ModelError, match="too small for MaxPool"):
+        executor.run({"x": np.ones((1, 64, 1, 3), np.float32)})
