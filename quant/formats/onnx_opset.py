@@ -32,6 +32,12 @@ def settle_opset(model: ir.Model) -> ir.Model:
 
 
 def _upgrade(old: ir.Model, version: int) -> ir.Model:
+    for node in old.graph.all_nodes():
+        if is_op(node, "Scan") and version < 9:  # the converter would drop its batch axis
+            raise ModelError(
+                f"node '{name_of(node)}' is a Scan of opset {version}, which cannot be upgraded. "
+                f"Export the model with opset {WORKING_OPSET} or later."
+            )
     check_graph(old)  # the converter crashes on some faults
     old.ir_version = max(old.ir_version, 4)  # from then on, weights need not be listed as inputs
     try:

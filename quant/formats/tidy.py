@@ -4,7 +4,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
-from ..graph import LAYERS, is_op, name_of
+from ..graph import LAYERS, Builder, is_op, name_of
 from .precision import drop_idle_casts, widen
 from .validity import check_graph
 
@@ -49,7 +49,18 @@ def put_in_order(model: ir.Model) -> None:
     for node in model.graph:  # reports find a layer by its name, so any other node gives way
         if node.name in layers and not is_op(node, *LAYERS):
             node.name = f"{node.name}/{node.op_type}"
+    _state_loop_conditions(model)
     common.NameFixPass()(model)
+
+
+def _state_loop_conditions(model: ir.Model) -> None:
+    """Passes drop a last input that is left out, and a Loop with one input is not valid."""
+    for graph in model.graphs():
+        loops = [node for node in graph if is_op(node, "Loop") and node.inputs[1:] == (None,)]
+        if loops:
+            always = Builder(graph).constant(True, "always")
+            for loop in loops:
+                loop.replace_input_with(1, always)
 
 
 def _is_whole_constant(node: ir.Node) -> bool:

@@ -30,9 +30,10 @@ def _bound(value: ir.Value | None, absent: float) -> float | None:
     if value is None:
         return absent
     array = constant_of(value)
-    if array is None or array.dtype != np.float32 or array.size == 0 or np.ptp(array) != 0:
+    if array is None or array.dtype != np.float32 or array.size == 0:
         return None
-    return float(array.flat[0])
+    bound = float(array.flat[0])
+    return bound if math.isfinite(bound) and np.all(array == bound) else None
 
 
 def _may_broadcast(node: ir.Node) -> bool:

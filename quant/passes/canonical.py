@@ -8,6 +8,7 @@ from .editing import replace
 from .shapes import rank_of
 
 _POOLS = {"ReduceMean": "GlobalAveragePool", "ReduceMax": "GlobalMaxPool"}
+_POOLED_RANKS = (3, 4, 5)  # onnxruntime pools no more than three axes
 
 
 def drop_no_ops(model: ir.Model) -> bool:
@@ -80,7 +81,8 @@ def make_spatial_means_pools(model: ir.Model) -> bool:
     builder = Builder(model.graph)
     changed = False
     for node in model.graph:
-        if not is_op(node, *_POOLS) or (rank := rank_of(source := node.inputs[0]) or 0) < 3:
+        rank = rank_of(source := operand(node, 0)) or 0
+        if not is_op(node, *_POOLS) or rank not in _POOLED_RANKS:
             continue
         if source is None or source.dtype not in (ir.DataType.FLOAT, None):
             continue

@@ -63,6 +63,9 @@ def fix_reshape_targets(model: ir.Model) -> bool:
         for axis, (before, after) in enumerate(zip(source.shape or (), shape, strict=False)):
             if isinstance(after, ir.SymbolicDim) and after.value is not None and before == after:
                 target[axis] = 0  # copied from the input
+        is_open = source.shape is None or not source.shape.is_static()
+        if is_open and node.outputs[0].is_graph_output() and target and -1 not in target:
+            target[0] = -1  # runtimes ignore an output's declared batch, so it is often wrong
         if target.count(-1) <= 1:
             node.replace_input_with(1, builder.constant(target, f"{name_of(node)}.shape", np.int64))
             node.attributes.pop("allowzero", None)
@@ -104,7 +107,8 @@ def _picked(node: ir.Node, sizes: np.ndarray) -> np.ndarray | None:
     if len(picks) != len(node.inputs) - 1 or not picks[0].size:
         return None
     if node.op_type == "Slice":
-        return sizes[slice(*(pick.flat[0] for pick in picks[:2] + picks[3:]))]
+        start, *rest = (pick.flat[0] for pick in picks[:2] + picks[3:])
+        return sizes[slice(max(start, -len(sizes)), *rest)]  # ONNX clamps it going backwards too
     is_inside = np.all((-len(sizes) <= picks[0]) & (picks[0] < len(sizes)))
     return np.asarray(sizes[picks[0]]) if is_inside else None
 

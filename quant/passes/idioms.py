@@ -19,6 +19,8 @@ def fuse_prelu(model: ir.Model) -> bool:
         relu = next((m for m in node.predecessors() if is_op(m, "Relu")), None)
         if relu is None or not is_op(node, "Add", "Sub") or (x := relu.inputs[0]) is None:
             continue
+        if x.dtype != ir.DataType.FLOAT:
+            continue
         above, below = (_at(node.outputs[0], x, sign, _DEEPEST) for sign in (1, -1))
         same_shape = x.shape is not None and x.shape == node.outputs[0].shape
         if above is None or below is None or not same_shape or np.any(above != 1):

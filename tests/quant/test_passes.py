@@ -9,6 +9,7 @@ from eightfold.quant import load_model, passes
 from eightfold.quant.passes import simplify
 from eightfold.quant.passes.shapes import infer_shapes
 from support.float_networks import FloatBuilder
+from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_onnxruntime
 from support.random_graphs import random_graph
 
@@ -99,6 +100,34 @@ def test_a_flatten_by_shape_arithmetic_keeps_its_batch_open():
     batch = b.node("Slice", b.node("Shape", x), np.array([0]), np.array([1]))
     y = b.node("Reshape", x, b.node("Concat", batch, np.array([-1]), axis=0))
     assert operators_after_simplifying(b, y) == ["Reshape"]
+
+
+ABS = "r = Relu(x) n = Neg(x) q = Relu(n) y = Add(r, q)"
+ROWS = "s = Shape(x) n = Slice(s, zero, one) m = Mul(n, k) t = Concat<axis=0>(m, rest) "
+BACKWARDS = "s = Shape(x) t = Slice(s, far, far, zero, back) y = Expand(k, t)"
+STEP = "g (int64 i, bool go) => (bool on, float[2,4] a) { on = Identity(go) a = Relu(x) }"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("body", "x", "y"),
+    [
+        ("y = ReduceMean(x, axes)", "float[1,2,2,2,2,2]", "y"),
+        (ABS, "double[2,4]", "y"),
+        (ABS, "int32[2,4]", "y"),
+        ("y = Min(x, top)", "float[2,4]", "y"),
+        (ROWS + "y = Reshape(x, t)", "float[n,4,3]", "float[n,6] y"),
+        (ROWS + "y = Reshape(x, t)", "float[n,4,3]", "float[1,6] y"),
+        (BACKWARDS, "float[3,n]", "y"),
+        (f'y = Loop<body={STEP}>(k, "")', "float[2,4]", "y"),
+    ],
+)
+def test_a_rewrite_stops_where_it_would_not_hold(body, x, y, tmp_path):
+    bounds = {"zero": [0], "one": [1], "far": [-9], "back": [-1], "top": np.inf}
+    proto = text_model(body, x, outputs=y, axes=[2, 3, 4, 5], k=2, rest=[6], **bounds)
+    model = simplify(load_model(saved(proto, tmp_path)))
+    inputs = random_inputs(model)
+    assert_close(run_onnxruntime(ir.to_proto(model), inputs), run_onnxruntime(proto, inputs))
 
 
 @pytest.mark.parametrize("name", ["resnet18-flowers", "efficientnet-lite0-flowers"])

@@ -74,6 +74,11 @@ def case(body, cause, **options):
         case("y = Loop<body=g () => () {}>(n)", r"\(Loop\).*input size 1", n=2),
         case("y = If<then_branch=1, else_branch=2>(c)", "Mismatched attribute", c=True),
         case("y = Scan<body=g (s) => (a) { a = Relu(s) }>(x)", "'num_scan_inputs' is missing"),
+        case(
+            'y = Scan<num_scan_inputs=1, body=g (s) => (a) { a = Relu(s) }>("", x)',
+            "Scan of opset 8",
+            opset=8,
+        ),
     ],
 )
 def test_a_fault_is_named_with_its_file(body, options, cause, tmp_path):
