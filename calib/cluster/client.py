@@ -16,6 +16,7 @@ from typing import Any
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
+from distributed.client import AllExit
 from distributed.versions import VersionMismatchWarning
 
 from ..errors import CalibrationError
@@ -202,7 +203,14 @@ def connected(address: str) -> Iterator[Cluster]:
                 "Start one with `dask scheduler`, and pass the address that it prints, such as "
                 "tcp://HOST:8786."
             ) from error
+        client.loop.asyncio_loop.set_exception_handler(_unless_abandoned)  # type: ignore
         yield Cluster(client, address, patience)
+
+
+def _unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A cancelled `gather` leaves a task behind, whose end asyncio would log with a traceback."""
+    if not isinstance(context.get("exception"), AllExit):
+        loop.default_exception_handler(context)
 
 
 @contextmanager

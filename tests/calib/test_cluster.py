@@ -1,8 +1,13 @@
 """Calibration and `map` on real Dask processes."""
 
+import gc
 import json
+import os
+import signal
 import socket
 import sys
+import threading
+import time
 
 import dask.config
 import onnx_ir as ir
@@ -124,6 +129,25 @@ def test_the_command_gives_the_same_file_and_scores_and_names_a_lost_scheduler(t
             stop(own.scheduler)
             with pytest.raises(CalibrationError, match=r"scheduler at .* was lost"):
                 list(results)
+
+
+def test_an_interrupted_wait_logs_no_traceback(processes, start_workers, caplog):
+    start_workers(1)
+
+    def wait():
+        with open_workers(processes.address, 1) as workers:
+            future = workers.submit(time.sleep, 30)
+            threading.Timer(1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+            workers.result(future)
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            wait()
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def test_a_worker_with_another_version_is_named(processes, start_workers, tmp_path):
