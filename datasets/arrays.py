@@ -117,7 +117,10 @@ def _numbers(data: Any, name: str) -> Array:
     except ValueError as error:
         raise DataError(f"{name} is not one array ({error}). Stack its parts.") from error
     if array.dtype.kind not in "biuf":
-        raise DataError(f"{name} is a {type(data).__name__}, not numbers. Pass NumPy arrays.")
+        raise DataError(
+            f"{name} is a {type(data).__name__}, not numbers. "
+            "Pass NumPy arrays, or in their place one path: of a folder or a list of images."
+        )
     return array
 
 
@@ -139,9 +142,11 @@ def _sample_shape(
             return (1, *shape)
     elif not shape:
         return ()
+    may_be_labels = " If these are labels, pass zip(data, labels)." if len(shape) == 1 else ""
     raise DataError(
         f"{name} has the shape {show_shape(shape)}, which does not fit input {spec}. "
         "Stack preprocessed samples along the first axis, in the model's own layout."
+        + may_be_labels
     )
 
 

@@ -104,9 +104,10 @@ def _by_number(
         rule += ", in numeric order and not as text sorts"
     span = f"the labels of {source} run from {low} to {high}, and were counted from 0"
     if len(firsts) == 2:
+        giving = f"give {classes.file}" if classes.file else "pass --classes FILE with"
         warning = (
             f"{span}. Counting from 1 would fit the model's {classes.count} classes too. "
-            "If they do, pass --classes FILE with lines such as '1 tench'."
+            f"If they do, {giving} lines such as '1 tench'."
         )
     elif classes.count == _IMAGENET_WITH_BACKGROUND and high < classes.count - 1:
         warning = (

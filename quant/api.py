@@ -115,7 +115,7 @@ def quantize(
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
         metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)
-    if classes and feeder.classes and targets.integer_ends:
+    if classes and feeder.classes:
         names = ("_".join(name.split()) for name in feeder.classes.names)
         metadata["model_info.labels"] = " ".join(names)
     specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs

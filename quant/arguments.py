@@ -32,6 +32,10 @@ def open_model(
         if weights is not None:
             raise ModelError("the model is loaded already. Pass `weights` to load_model.")
         return OpenModel(model, ModelFile.in_memory(model), [])
+    if not isinstance(model, str | os.PathLike):
+        raise TypeError(
+            f"the model is a {type(model).__name__}. Pass its path, or what load_model returns."
+        )
     loaded = load_model(model, weights)
     files = named_files(*source_files(model), weights)
     return OpenModel(loaded, ModelFile.on_disk(Path(model), files), files)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ..runtime import ModelError
 from .formats import output_files, save_model
+from .formats.c import is_foreign_header
 from .formats.drafts import scratch_folder, write_together
 
 
@@ -22,6 +23,11 @@ def check_destinations(files: Sequence[Path], sources: Iterable[Path]) -> None:
     for file in files:
         if file in existing and not file.is_file():
             raise ModelError(f"cannot write {file}: it is not a file. Choose another name.")
+        if file in existing and is_foreign_header(file):
+            raise ModelError(
+                f"the C output would replace {file}, which eightfold did not write. "
+                "Choose another name, or move that header."
+            )
         try:
             with scratch_folder(file.parent) as folder:
                 (folder / file.name).touch()

@@ -8,9 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ..calib.workers import open_workers
+from ..datasets.inputs import show_shape
 from ..datasets.sources import Source, check_split
 from ..runtime import ModelError, Session
-from .arguments import check_threads, named_files, open_model, paths_of
+from .arguments import OpenModel, check_threads, named_files, open_model, paths_of
 from .boundary import InputShapes, moved_to_channels_last, shape_of
 from .destinations import check_destinations
 from .feeding import DataOptions, plan_feeding
@@ -59,6 +60,7 @@ def evaluate(
     check_destinations(reports, [*floats.sources, *int8.sources, *named_files(data, classes)])
     if is_quantized(floats.model) and not is_quantized(int8.model):
         raise ModelError(f"{floats.name} is the quantized one. Name the float model first.")
+    _check_same_input(floats, int8)
     original = floats.model.clone()
     if PREPROCESSING_KEY in int8.model.metadata_props:
         original.metadata_props[PREPROCESSING_KEY] = _preprocessing_for(original, int8.model)
@@ -90,6 +92,23 @@ def evaluate(
     result = replace(result, warnings=[*warnings, *workers.warnings, *dataset.warnings])
     write_together({path: [result.as_file(path)] for path in reports})
     return result
+
+
+def _check_same_input(floats: OpenModel, int8: OpenModel) -> None:
+    """Before one model's preprocessing is applied to the other, and blamed for not fitting."""
+    inputs = [*floats.model.graph.inputs, *int8.model.graph.inputs]
+    if len(floats.model.graph.inputs) != 1 or len(inputs) != 2:
+        return
+    ours, theirs = map(shape_of, inputs)
+    if not ours or not theirs or len(ours) != len(theirs):
+        return
+    if moved_to_channels_last(floats.model, int8.model, (inputs[0], inputs[1])):
+        theirs = (theirs[0], theirs[-1], *theirs[1:-1])
+    if any(a and b and a != b for a, b in zip(ours[1:], theirs[1:], strict=True)):
+        raise ModelError(
+            f"{floats.name} takes {show_shape(ours)}, and {int8.name} takes "
+            f"{show_shape(shape_of(inputs[1]))}. Pass the float model that it was made from."
+        )
 
 
 def _preprocessing_for(float_model: ir.Model, int8_model: ir.Model) -> str:

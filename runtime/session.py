@@ -122,6 +122,8 @@ class Session:
         return times
 
     def _checked(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        if not hasattr(inputs, "keys"):
+            raise TypeError(f"pass a dict of arrays, with the keys {self.input_names}.")
         if inputs.keys() != self._inputs.keys():
             raise ModelError(
                 f"the model takes {self.input_names}, but was given {list(inputs)}.\n"

@@ -12,8 +12,10 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib.metadata import version
 from types import ModuleType
 
+from ..interrupts import heeding_stops, stop_if_asked
 from . import bench, convert, evaluate, inspect, quantize, run, verify
 
 _COMMANDS = {
@@ -28,7 +30,6 @@ _COMMANDS = {
 _BAD_INPUT = 2
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it
 _SIGPIPE = 13
-_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         description="Post-training INT8 quantization for CNNs, with its own integer kernels.",
         allow_abbrev=False,
     )
+    _add_version(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
         about = module.__doc__
@@ -46,8 +48,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def quantize_main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="quantize", allow_abbrev=False)
+    _add_version(parser)
     _register(parser, quantize)
     return _execute(parser, argv)
+
+
+def _add_version(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", action="version", version=f"eightfold {version('eightfold')}")
 
 
 def _register(parser: argparse.ArgumentParser, module: ModuleType) -> None:
@@ -60,31 +67,20 @@ def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file; ours do
-    received: list[int] = []
-
-    def stop(number: int, _: object) -> None:
-        """An exception, unlike the default, removes temporary files. A second signal kills."""
-        received.append(number)
-        signal.signal(number, signal.SIG_DFL)
-        raise KeyboardInterrupt
-
-    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, stop) for number in heeded}
-    try:
-        return _guarded(parser, argv, received)
-    except BrokenPipeError:
-        return _SIGNALLED + _SIGPIPE
-    except BaseException as error:
-        # A library may have turned the interrupt into an error of its own.
-        if not (received or isinstance(error, KeyboardInterrupt)):
-            raise
-        with contextlib.suppress(OSError):
-            print(f"{parser.prog}: interrupted", file=sys.stderr)
-        return _SIGNALLED + (received or [signal.SIGINT])[0]
-    finally:
-        _drop_unwritable_output()
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+    with heeding_stops() as received:
+        try:
+            return _guarded(parser, argv, received)
+        except BrokenPipeError:
+            return _SIGNALLED + _SIGPIPE
+        except BaseException as error:
+            # A library may have turned the interrupt into an error of its own.
+            if not (received or isinstance(error, KeyboardInterrupt)):
+                raise
+            with contextlib.suppress(OSError):
+                print(f"{parser.prog}: interrupted", file=sys.stderr)
+            return _SIGNALLED + (received or [signal.SIGINT])[0]
+        finally:
+            _drop_unwritable_output()
 
 
 def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops: list[int]) -> int:
@@ -94,6 +90,7 @@ def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops:
     from ...datasets import DataError
     from ...runtime import ModelError
 
+    stop_if_asked()
     try:
         status = args.command(args)
         print(end="", flush=True)

@@ -1,5 +1,6 @@
 """Decides how a model is fed: its preprocessing, and the classes that labels refer to."""
 
+import os
 from pathlib import Path
 
 import onnx_ir as ir
@@ -34,6 +35,8 @@ def _classes(model: ir.Model, options: DataOptions) -> Classes | None:
             )
         return None
     if options.classes is not None:
+        if not isinstance(options.classes, str | os.PathLike):
+            raise TypeError("classes is not a path. Save the names in a file, one to a line.")
         return read_classes(Path(options.classes), count)
     names = tuple(model.metadata_props.get("model_info.labels", "").split())
     return Classes(count, names if len(names) == count else ())

@@ -101,6 +101,11 @@ def load_model(
 
 def save_model(model: ir.Model, path: PathLike) -> None:
     """Writes `model` in the format of the path's extension, whole or not at all."""
+    if not isinstance(model, ir.Model):
+        raise TypeError(
+            f"the model is a {type(model).__name__}. Pass what load_model returns, "
+            "or call save on the result of quantize."
+        )
     write_together(_encode(model, Path(path)))
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...runtime import ModelError
+from ..interrupts import stop_if_asked
 
 # The pieces of each file to write. A file that names others, as .xml does .bin, comes before them.
 Contents = Mapping[Path, Iterable[bytes | memoryview]]
@@ -43,6 +44,7 @@ def write_together(contents: Contents) -> None:
                     folders[parent] = stack.enter_context(scratch_folder(parent))
                 drafts[parent / path.name] = folders[parent] / path.name
                 _write(folders[parent] / path.name, pieces)
+        stop_if_asked()
         journals = [folder.with_name(_JOURNAL) for folder in folders.values()]
         if len(drafts) > 1:
             for (parent, folder), journal in zip(folders.items(), journals, strict=True):

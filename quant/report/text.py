@@ -87,7 +87,7 @@ def _worst_layers(report: "Report") -> Iterator[str]:
 
 def _not_checked(report: "Report") -> Iterator[str]:
     if names := [check.name for check in report.checks if check.status == "not checked"]:
-        yield f"{', '.join(names)} (a --report says why)"
+        yield f"{', '.join(names)} (the file of --report says why)"
 
 
 def preprocessing_lines(choice: Choice | None) -> list[str]:

@@ -120,7 +120,7 @@ class Quantizer:
         warnings = []
         if self._steps and not held_back:
             warnings.append(
-                f"with {statistics.samples} samples there are too few to hold any back, so every "
+                f"the samples ({statistics.samples}) are too few to hold any back, so every "
                 f"step was taken unchecked. Give at least {FEWEST_SAMPLES}."
             )
         return Quantized(

@@ -131,6 +131,7 @@ def test_cut_off_files_are_named(tmp_path, name, kept):
         ([picture()], "Pillow image"),
         (["a.png"], "not numbers"),
         ([(DATA, DATA)], "class numbers"),
+        ((DATA, np.arange(len(DATA))), r"pass zip\(data, labels\)"),
     ],
 )
 def test_unfit_iterables_are_refused(source, message):

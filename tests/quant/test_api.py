@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper
 from scipy import special, stats
 
-from eightfold.quant import load_model, quantize
+from eightfold.quant import load_model, quantize, save_model
 from eightfold.runtime import ModelError, Session
 from support.commands import contents, tiny_cnn, write_cnn
 
@@ -33,6 +33,19 @@ def test_the_report_describes_the_saved_file(tmp_path):
     assert f"KL {report['fidelity']['kl']:.3g}" in str(result.report)
     with pytest.raises(ModelError, match="would overwrite"):
         result.save(source)
+
+
+def test_an_argument_of_the_wrong_kind_is_told_what_to_be(tmp_path):
+    source = write_cnn(tmp_path / "model.onnx")
+    result = quantize(source, SAMPLES, effort="fast")
+    with pytest.raises(TypeError, match=r"ModelProto\. Pass its path"):
+        quantize(tiny_cnn(), SAMPLES)
+    with pytest.raises(TypeError, match="names in a file"):
+        quantize(source, SAMPLES, classes=["a", "b", "c", "d"])
+    with pytest.raises(TypeError, match="call save on the result"):
+        save_model(result, tmp_path / "a.onnx")
+    with pytest.raises(TypeError, match=r"dict of arrays, with the keys \['x'\]"):
+        Session(result.model).run(SAMPLES[0])
 
 
 def test_a_loaded_model_is_not_changed(tmp_path):

@@ -14,7 +14,9 @@ from .ends import dequantize_ends
 from .source import render
 from .translate import translate
 
-__all__ = ["describe", "header_files", "read", "write"]
+__all__ = ["describe", "header_files", "is_foreign_header", "read", "write"]
+
+_SIGNATURE = b"written by eightfold"
 
 
 def write(model: ir.Model, path: Path) -> Contents:
@@ -29,6 +31,10 @@ def write(model: ir.Model, path: Path) -> Contents:
 
 def header_files(path: Path) -> list[Path]:
     return [header] if (header := path.with_suffix(".h")).exists() else []
+
+
+def is_foreign_header(path: Path) -> bool:
+    return path.suffix == ".h" and _SIGNATURE not in path.read_bytes()
 
 
 def describe(model: ir.Model) -> list[str]:

@@ -1,8 +1,11 @@
+import contextlib
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import onnx
@@ -14,6 +17,7 @@ from eightfold import calib
 from eightfold.datasets import flowers, preprocessing
 from eightfold.quant import scheme
 from eightfold.quant.cli import flags
+from eightfold.quant.job import Job
 from support.commands import EXAMPLES, command_line, contents, tiny_cnn, write_cnn
 from support.pictures import picture
 
@@ -114,6 +118,47 @@ def test_ctrl_c_while_scoring_leaves_nothing(cli, project, monkeypatch):
     before = contents(project)
     assert "interrupted" in cli(*QUANTIZE, "-o", "a.xml", status=130).err
     assert contents(project) == before
+
+
+def test_a_signal_that_a_library_swallows_still_leaves_nothing(cli, project, monkeypatch):
+    def swallowing(*arguments, run=Job.run):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        return run(*arguments)
+
+    before = contents(project)
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "run", swallowing)
+        assert "interrupted" in cli(*QUANTIZE, "-o", "a.xml", status=143).err
+    assert contents(project) == before
+    cli(*QUANTIZE, "-o", "a.xml")
+
+
+def test_the_version_is_the_installed_one(cli):
+    assert cli("--version").out == f"eightfold {version('eightfold')}\n"
+
+
+def test_only_our_own_header_is_replaced(cli, project):
+    cli(*QUANTIZE, "-o", "net.c")
+    cli(*QUANTIZE, "-o", "net.c")
+    (project / "net.h").write_text("int connect(void);")
+    before = contents(project)
+    for command in [(*QUANTIZE, "-o", "net.c"), ("convert", "model.onnx", "net.c")]:
+        assert "net.h, which eightfold did not write" in cli(*command, status=2).err
+    assert contents(project) == before
+
+
+@pytest.mark.parametrize("output", ["a.onnx", "a.xml", "a.tflite", "a.c"])
+def test_class_names_are_stored_in_every_format(cli, project, output):
+    (project / "names.txt").write_text("ant\nbee\ncrane fly\ndragonfly\n")
+    cli(*QUANTIZE, "--classes", "names.txt", "-o", output)
+    assert "crane_fly" in cli("run", output, "images/0/00.png").out
+
+
+def test_eval_names_the_inputs_of_unrelated_models(cli, project):
+    cli(*QUANTIZE, "-o", "a.onnx")
+    error = cli("eval", EXAMPLES / "digits.onnx", "a.onnx", "--data", "images", status=2).err
+    assert re.search(r"digits.onnx takes .x1x32x32, and a.onnx takes .x3x16x16", error)
 
 
 def with_integer_boundary(model, scale, zero_point):

@@ -21,6 +21,7 @@ from support.random_graphs import random_graph
 
 resource = pytest.importorskip("resource")
 NAMES = ["m.xml", "m.bin", "m.c", "m.h", "report.json"]
+OLD = b"written by eightfold"  # as a header must say, to be replaced
 STEPS = ("fsync", "replace", "unlink", "rmdir", "mkdir")
 
 
@@ -133,7 +134,7 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
     write_cnn(tmp_path / "model.onnx")
     np.save("x.npy", np.random.default_rng(0).normal(size=(4, 3, 16, 16)).astype("f4"))
-    write(tmp_path / "out", b"old")
+    write(tmp_path / "out", OLD)
     return tmp_path
 
 
@@ -151,7 +152,7 @@ def test_a_signal_between_the_renames_leaves_the_old_files(number, project, capf
 
     assert in_process(run) == 128 + number
     assert capfd.readouterr().err == "eightfold: interrupted\n"
-    assert state(project / "out") == dict.fromkeys(NAMES, b"old")
+    assert state(project / "out") == dict.fromkeys(NAMES, OLD)
 
 
 @pytest.mark.parametrize("command", [CONVERT, QUANTIZE], ids=["convert", "quantize"])
@@ -164,7 +165,7 @@ def test_a_full_disk_is_named_and_leaves_the_old_files(command, project, capfd):
     error = capfd.readouterr().err
     assert "out/m.xml" in error
     assert "File too large" in error
-    assert state(project / "out") == dict.fromkeys(NAMES, b"old")
+    assert state(project / "out") == dict.fromkeys(NAMES, OLD)
     assert not state(project / "tmp")
 
 

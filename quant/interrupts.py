@@ -1,0 +1,33 @@
+"""Turns a request to stop into an exception, which removes temporary files as a kill would not."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_STOPS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_received: list[int] = []
+
+
+@contextmanager
+def heeding_stops() -> Iterator[list[int]]:
+    """Gives the signals received so far. One that comes a second time kills."""
+    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, _stop) for number in heeded}
+    try:
+        yield _received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        _received.clear()
+
+
+def stop_if_asked() -> None:
+    """The handler's exception is lost in a finaliser, and in the import of some native modules."""
+    if _received:
+        raise KeyboardInterrupt
+
+
+def _stop(number: int, _: object) -> None:
+    _received.append(number)
+    signal.signal(number, signal.SIG_DFL)
+    raise KeyboardInterrupt
