@@ -120,8 +120,8 @@ class Quantizer:
         warnings = []
         if self._steps and not held_back:
             warnings.append(
-                f"the samples ({statistics.samples}) are too few to hold any back, so every "
-                f"step was taken unchecked. Give at least {FEWEST_SAMPLES}."
+                f"the samples ({statistics.samples}) are too few to hold any back, so the "
+                f"steps were taken unchecked. Give at least {FEWEST_SAMPLES}."
             )
         return Quantized(
             model=result,

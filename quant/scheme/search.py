@@ -50,15 +50,11 @@ def search(
     divergence: Callable[[Plan], float] | None,
     progress: bool,
 ) -> tuple[Plan, list[Step]]:
-    """With nothing to measure `divergence` on, every step is taken."""
+    """With nothing to measure `divergence` on, all of `steps` are taken. Correcting the drift
+    is not: it can make a deep network several times worse."""
     everything = with_every_step(steps)
     if divergence is None:
-        plan, taken = plan_for(everything), [Step(name, True, None) for name in (base, *steps)]
-        return (
-            (correct_drift(plan), [*taken, Step(DRIFT, True, None)])
-            if correct_drift
-            else (plan, taken)
-        )
+        return plan_for(everything), [Step(name, True, None) for name in (base, *steps)]
 
     recipe, best = Recipe(), plan_for(Recipe())
     lowest = divergence(best)

@@ -143,6 +143,13 @@ def test_fitting_biases_in_order_removes_the_error_of_a_resting_channel():
     assert after.max() < 0.1 * before.max()
 
 
+@pytest.mark.parametrize(("count", "is_tried"), [(23, False), (24, True)])
+def test_biases_are_fitted_in_order_only_with_samples_to_check_it_on(count, is_tried):
+    b, model = residual_network(blocks=1)
+    steps = quantized(model, b.samples(count), effort="best").steps
+    assert any(step.name == "biases fitted in order" for step in steps) == is_tried
+
+
 @pytest.mark.parametrize("effort", ["default", "best"])
 def test_the_result_is_the_best_plan_measured_and_the_first_is_the_fast_one(effort):
     b, model = residual_network(blocks=1)
