@@ -100,6 +100,8 @@ def _takes_any_order(w: Writing, node: ir.Node | None) -> bool:
 
 def _sliced(w: Writing, placed: Placed, ranges: Sequence[range]) -> Placed:
     kept = [ranges[axis] for axis in placed.perm]
+    # A step that is never taken may be as large as int64, and TFLite's are int32.
+    kept = [range(r.start, r.start + 1) if len(r) == 1 else r for r in kept]
     shape, starts = list(map(len, kept)), ints([r.start for r in kept])
     if 0 in shape or len(shape) > 5:
         raise UnwritableError("its result is empty, or has more than 5 axes")
@@ -158,6 +160,9 @@ def _pad(w: Writing, node: ir.Node) -> None:
     pads = np.zeros((len(perm), 2), int)
     axes = w.required(node.inputs[3]) if operand(node, 3) else slice(None)
     pads[axes] = w.required(node.inputs[1]).reshape(2, -1).T
+    if not pads.any():
+        w.placed[node.outputs[0]] = w.stored(node.inputs[0])
+        return
     if pads.min() < 0:
         raise UnwritableError("it has negative pads")
     pads = pads[list(perm)]

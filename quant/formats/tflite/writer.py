@@ -152,23 +152,28 @@ def _is_channels_first(source: ir.Value) -> bool:
 def _write_node(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
     w.name = name_of(node.outputs[0])
     try:
-        if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        rounds = is_op(node, "QuantizeLinear", "DequantizeLinear")
+        if not (rounds or node.domain == TFLITE_DOMAIN or is_op(node, *WRITERS)):
+            raise UnwritableError("there is no such operator")
+        if any(value in w.refused and value.shape is None for value in filter(None, node.inputs)):
+            _stand_in(w, node, None)  # the fault lies upstream, and leaves not even a rank to use
+        elif rounds:
             _convert(w, node, followed)
         elif node.domain == TFLITE_DOMAIN:
             _custom(w, node)
-        elif is_op(node, *WRITERS):
-            WRITERS[node.op_type](w, node)
         else:
-            raise UnwritableError("there is no such operator")
+            WRITERS[node.op_type](w, node)
     except UnwritableError as error:
-        fault = f"node '{name_of(node)}' ({node.op_type}): {error}"
-        operands = [w.placed[value].tensor for value in node.inputs if value in w.placed]
-        w.refused.update(node.outputs)
-        for value in node.outputs:
-            shape = [size if isinstance(size, int) else 1 for size in value.shape or ()]
-            w.placed[value] = Placed(
-                w.op(_REFUSED, operands, shape, fault=fault), in_order(len(shape))
-            )
+        _stand_in(w, node, f"node '{name_of(node)}' ({node.op_type}): {error}")
+
+
+def _stand_in(w: Writing, node: ir.Node, fault: str | None) -> None:
+    """Lets writing go on past a node, so that one message can name every fault."""
+    operands = [w.placed[value].tensor for value in node.inputs if value in w.placed]
+    w.refused.update(node.outputs)
+    for value in node.outputs:
+        shape = [size if isinstance(size, int) else 1 for size in value.shape or ()]
+        w.placed[value] = Placed(w.op(_REFUSED, operands, shape, fault=fault), in_order(len(shape)))
 
 
 def _follow(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
@@ -266,4 +271,4 @@ def _report_refusals(operators: Sequence[Operator]) -> None:
 
 
 def _faults(operators: Sequence[Operator]) -> Iterator[str]:
-    return (operator.options["fault"] for operator in operators if operator.kind == _REFUSED)
+    return filter(None, (o.options["fault"] for o in operators if o.kind == _REFUSED))

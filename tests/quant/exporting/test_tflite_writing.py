@@ -66,6 +66,42 @@ def test_rare_spellings_keep_their_function(body, opset, path):
     assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
 
 
+@pytest.mark.parametrize(("start", "step", "row"), [(1, 2**62, 1), (-2, -(2**62), 2)])
+def test_a_slice_may_step_further_than_int32(start, step, row, path):
+    proto = text_model(
+        "y = Slice(x, start, step, axes, step)", "float[4,3]", start=[start], step=[step], axes=[0]
+    )
+    save_model(load_model(saved(proto, path.parent)), path)
+    x = np.arange(12, dtype=f32).reshape(4, 3)
+    assert_close(run_as_source(path, {"x": x}, KERNELS[0]), [x[row : row + 1]])
+
+
+def test_padding_a_scalar_leaves_it_as_it_is(path):
+    body = "m = ReduceMax<keepdims=0>(x) y = Pad(m, none)"
+    proto = text_model(body, "float[4]", none=np.zeros(0, "i8"))
+    save_model(load_model(saved(proto, path.parent)), path)
+    [y] = run_as_source(path, {"x": np.array([1, 7, 3, 2], f32)}, KERNELS[0])
+    assert y == 7
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "y = Softmax(u)",
+        "y = ArgMax(u)",
+        "y = Gather(u, pads)",
+        "y = Pad(u, pads)",
+        "y = BatchNormalization(u, c, c, c, c)",
+        "y = DepthToSpace<blocksize=2>(u)",
+        "q = QuantizeLinear(u, s) d = DequantizeLinear(q, s) y = Softmax(d)",
+    ],
+)
+def test_an_unknown_operator_is_blamed_and_not_those_that_read_it(reader, path):
+    proto = text_model(f"u = com.microsoft.Odd(x) {reader}", pads=[1] * 8, c=(4,), s=0.1)
+    with pytest.raises(ModelError, match=r"express node 'u' \(Odd\): there is no such operator\. "):
+        save_model(load_model(saved(proto, path.parent)), path)
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
