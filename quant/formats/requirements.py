@@ -137,6 +137,11 @@ def _convolution(node: ir.Node) -> None:
     takes, gives = (spread, weights[0]) if node.op_type == "Conv" else (weights[0], spread)
     _require(_agree([size_of(node.inputs[0], 1)], [takes]), f"its weights take {takes} channels")
     _require(_agree(_sizes(operand(node, 2)), [gives]), f"its bias must have {gives} values")
+    for axis, size in enumerate(attribute(node, "output_shape", ())[: len(weights) - 2], 2):
+        _require(  # ONNX's inference would drop this axis and those after it
+            size >= (size_of(node.inputs[0], axis) or 0),
+            "its output_shape is smaller than its input, which is supported only through pads",
+        )
 
 
 def _gemm(node: ir.Node) -> None:

@@ -182,8 +182,12 @@ def _conv_transpose(w: Writing, node: ir.Node) -> None:
 
     def dense(stored: np.ndarray) -> np.ndarray:
         filters = _channels_last(stored.swapaxes(0, 1))
-        span = (np.array(filters.shape[1:3]) - 1) * dilations + 1
-        full = np.zeros((groups, len(filters), *span, groups, x.shape[3] // groups), stored.dtype)
+        span = [
+            (size - 1) * gap + 1 for size, gap in zip(filters.shape[1:3], dilations, strict=True)
+        ]
+        sizes = (groups, len(filters), *span, groups, x.shape[3] // groups)
+        w.reserve((math.prod(sizes) - stored.size) * stored.itemsize)
+        full = np.zeros(sizes, stored.dtype)
         for group, part in enumerate(np.split(filters, groups, axis=3)):
             full[group, :, :: dilations[0], :: dilations[1], group] = part
         return full.reshape(-1, *span, x.shape[3])

@@ -174,6 +174,7 @@ def _pad(w: Writing, node: ir.Node) -> None:
     elif mode == "reflect":
         x = w.move("MIRROR_PAD", x, shape, ints(pads), mode="REFLECT")
     else:
+        w.reserve(16 * sum(shape))  # int64 indices, and their copies
         for axis in np.flatnonzero(pads.any(axis=1)).tolist():
             x = w.gather(x, np.pad(np.arange(x.shape[axis]), pads[axis], mode), axis)
     w.placed[node.outputs[0]] = Placed(x, perm)

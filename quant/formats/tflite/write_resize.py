@@ -30,6 +30,7 @@ def resize(w: Writing, node: ir.Node) -> None:
     )
     if mode == "cubic" or attribute(node, "antialias", 0):
         raise UnwritableError("it is cubic or antialiased")
+    w.reserve(64 * sum(before + after))  # several float64 places for each row and column
     ratios, scales = np.divide(after, before), w.array(operand(node, 2))
     if scales is not None and scales.size:
         ratios[list(attribute(node, "axes", range(len(before))))] = scales

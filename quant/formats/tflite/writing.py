@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ...graph import constant_of, name_of, sole_consumer
 from ...passes.activations import clamp_of
 from ..finishing import Encoding, encoding_in, quantizer_after
+from ..limits import MAX_MADE_BYTES
 from .network import Grid, Operator, Tensor
 
 Perm = tuple[int, ...]
@@ -98,6 +99,16 @@ class Writing:
         self.refused: set[ir.Value] = set()
         self.name = ""  # of the value being written
         self._conversions: dict[tuple[Any, ...], Tensor] = {}
+        self._reserved = 0
+
+    def reserve(self, size: int) -> None:
+        """Ahead of making `size` bytes that the model does not store."""
+        if self._reserved + size > MAX_MADE_BYTES:
+            raise UnwritableError(
+                f"it needs {size:,} bytes of indices or zero weights, and the limit for a model "
+                f"is {MAX_MADE_BYTES:,}"
+            )
+        self._reserved += size
 
     def op(
         self,

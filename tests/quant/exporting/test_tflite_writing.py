@@ -85,6 +85,28 @@ def test_padding_a_scalar_leaves_it_as_it_is(path):
 
 
 @pytest.mark.parametrize(
+    "body",
+    [
+        "y = ConvTranspose<dilations=[268435456,1]>(x, w)",
+        'y = Pad<mode="edge">(x, pads)',
+        "y = Resize(x, , , sizes)",
+    ],
+)
+def test_a_few_bytes_cannot_ask_for_gigabytes_of_constants(body, path):
+    constants = {"w": (1, 1, 3, 3), "pads": [0] * 7 + [2**30], "sizes": [1, 1, 1, 2**30]}
+    model = load_model(saved(text_model(body, "float[1,1,1,1]", **constants), path.parent))
+    with pytest.raises(ModelError, match=r"node 'y'.*bytes of indices or zero weights"):
+        save_model(model, path)
+
+
+@pytest.mark.parametrize("size", ["4,14", "12,3"])
+def test_a_transposed_convolution_that_shrinks_by_output_shape_is_named(size, path):
+    body = f"y = ConvTranspose<output_shape=[{size}], strides=[2,2]>(x, w)"
+    with pytest.raises(ModelError, match=r"node 'y'.*output_shape is smaller than its input"):
+        save_model(load_model(saved(text_model(body, w=(4, 2, 3, 3)), path.parent)), path)
+
+
+@pytest.mark.parametrize(
     "reader",
     [
         "y = Softmax(u)",
