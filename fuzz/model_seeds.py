@@ -81,8 +81,10 @@ def operator_tests() -> Iterator[bytes]:
 
     x = tensor(np.ones((1, 4, 6, 7), "f4"))
     for model in onnx_models():
-        node, *others = model.graph.node
-        if others or any(found.type in (found.TENSOR, found.GRAPH) for found in node.attribute):
+        if len(model.graph.node) != 1:
+            continue
+        [node] = model.graph.node
+        if any(found.type in (found.TENSOR, found.GRAPH) for found in node.attribute):
             continue
         arrays = {t.name: tensor(onnx.numpy_helper.to_array(t)) for t in model.graph.initializer}
         inputs = [arrays.get(name, x) if name else {"data": None} for name in node.input]

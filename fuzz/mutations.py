@@ -29,7 +29,8 @@ def packed_number(data: bytes, rng: random.Random) -> bytes:
     array = np.frombuffer(data, dtype, len(data) // dtype.itemsize).copy()
     if array.size:
         at = rng.randrange(array.size)
-        array[at] = np.array(number(array[at].item(), rng)).astype(dtype)
+        new = number(array[at].item(), rng)
+        array[at] = np.array(new if isinstance(new, float) else new % 2**64).astype(dtype)
     return array.tobytes() + data[array.nbytes :]
 
 

@@ -87,7 +87,7 @@ def make_spatial_means_pools(model: ir.Model) -> bool:
         if source is None or source.dtype not in (ir.DataType.FLOAT, None):
             continue
         axes = attribute(node, "axes", constant_of(operand(node, 1)))
-        if axes is None or sorted(int(axis) % rank for axis in axes) != list(range(2, rank)):
+        if axes is None or sorted(np.ravel(axes) % rank) != list(range(2, rank)):
             continue
         builder.before = node
         name = name_of(node)

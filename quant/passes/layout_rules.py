@@ -64,7 +64,7 @@ def is_product(node: ir.Node | None) -> bool:
 
 
 def _moved(axes: Sequence[int], perm: Perm) -> list[int]:
-    return [perm.index(int(axis) % len(perm)) for axis in axes]
+    return [perm.index(int(axis) % len(perm)) for axis in np.ravel(axes)]
 
 
 def _set_input(
@@ -240,7 +240,8 @@ def _reduction(node: ir.Node) -> Movable | None:
     rank, single = len(dims_of(node.inputs[0])), node.op_type.startswith("Arg")
     given = constant_of(operand(node, 1))
     axes = [attribute(node, "axis", 0)] if single else attribute(node, "axes", given)
-    if axes is None or not len(axes):
+    axes = [] if axes is None else np.ravel(axes).tolist()
+    if not axes:
         return None
     kept = sorted(set(range(rank)) - {int(axis) % rank for axis in axes})
     keeps_rank = attribute(node, "keepdims", 1)

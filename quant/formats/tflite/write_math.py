@@ -175,7 +175,7 @@ def _softmax(w: Writing, node: ir.Node) -> None:
 
 def _reduce(kind: str, w: Writing, node: ir.Node) -> None:
     rank = len(dims(node.inputs[0]))
-    axes = w.required(node.inputs[1]).tolist() if operand(node, 1) else attribute(node, "axes", [])
+    axes = w.numbers(node.inputs[1]) if operand(node, 1) else attribute(node, "axes", [])
     if node.op_type.startswith("Global"):
         axes = range(2, rank)
     if not axes and attribute(node, "noop_with_empty_axes", 0):

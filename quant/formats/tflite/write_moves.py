@@ -115,9 +115,9 @@ def _sliced(w: Writing, placed: Placed, ranges: Sequence[range]) -> Placed:
 
 def _slice(w: Writing, node: ir.Node) -> None:
     ranges = list(map(range, dims(node.inputs[0])))
-    starts, ends = (w.required(node.inputs[index]).tolist() for index in (1, 2))
-    axes = w.required(node.inputs[3]).tolist() if operand(node, 3) else range(len(starts))
-    steps = w.required(node.inputs[4]).tolist() if operand(node, 4) else [1] * len(starts)
+    starts, ends = (w.numbers(node.inputs[index]) for index in (1, 2))
+    axes = w.numbers(node.inputs[3]) if operand(node, 3) else range(len(starts))
+    steps = w.numbers(node.inputs[4]) if operand(node, 4) else [1] * len(starts)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         ranges[axis] = ranges[axis][start:end:step]
     w.placed[node.outputs[0]] = _sliced(w, w.stored(node.inputs[0]), ranges)
@@ -158,7 +158,7 @@ def _pad(w: Writing, node: ir.Node) -> None:
     fill = w.required(fill) if fill and mode == "constant" else np.zeros(())
     x, perm = w.real(node.inputs[0]) if fill.any() else w.stored(node.inputs[0])
     pads = np.zeros((len(perm), 2), int)
-    axes = w.required(node.inputs[3]) if operand(node, 3) else slice(None)
+    axes = w.numbers(node.inputs[3]) if operand(node, 3) else slice(None)
     pads[axes] = w.required(node.inputs[1]).reshape(2, -1).T
     if not pads.any():
         w.placed[node.outputs[0]] = w.stored(node.inputs[0])

@@ -166,6 +166,10 @@ class Writing:
             return self.codes[value].steps * self.codes[value].scales.astype(np.float64)
         return constant_of(value)
 
+    def numbers(self, value: ir.Value | None) -> list[int]:
+        """A constant list, which a model may give as a scalar if it has one element."""
+        return self.required(value).ravel().tolist()
+
     def required(self, value: ir.Value | None) -> np.ndarray:
         if (array := self.array(value)) is None:
             raise UnwritableError(f"its operand '{value and value.name}' is not a constant")

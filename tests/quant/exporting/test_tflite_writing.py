@@ -76,6 +76,30 @@ def test_a_slice_may_step_further_than_int32(start, step, row, path):
     assert_close(run_as_source(path, {"x": x}, KERNELS[0]), [x[row : row + 1]])
 
 
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("y = Slice(x, one, two, one, one)", [[2], [5]]),
+        ("y = ReduceSum(x, zero)", [[5, 7, 9]]),
+        ("y = ReduceMax(x, one)", [[3], [6]]),
+    ],
+)
+def test_a_scalar_stands_for_a_list_of_one(body, wanted, path):
+    proto = text_model(body, "float[2,3]", zero=0, one=1, two=2)
+    save_model(load_model(saved(proto, path.parent)), path)
+    [y] = run_as_source(path, {"x": np.array([[1, 2, 3], [4, 5, 6]], f32)}, KERNELS[0])
+    assert y.tolist() == wanted
+
+
+@pytest.mark.parametrize("middle", ["ReduceMean(t, one)", "Slice(t, one, three, one)"])
+def test_a_scalar_list_survives_the_removal_of_transposes(middle, path):
+    body = f"t = Transpose<perm=[0,2,3,1]>(x) m = {middle} y = Transpose<perm=[0,3,1,2]>(m)"
+    save_model(load_model(saved(text_model(body, one=1, three=3), path.parent)), path)
+    x = np.random.default_rng(0).random((1, 4, 6, 7), f32)
+    wanted = x.mean(2, keepdims=True) if "Mean" in middle else x[:, :, 1:3]
+    assert_close(run_as_source(path, {"x": x}, KERNELS[0]), [wanted])
+
+
 def test_padding_a_scalar_leaves_it_as_it_is(path):
     body = "m = ReduceMax<keepdims=0>(x) y = Pad(m, none)"
     proto = text_model(body, "float[4]", none=np.zeros(0, "i8"))
