@@ -21,6 +21,15 @@ _ADVICE = "Session reads .onnx files; give other formats to eightfold.quant.load
 _EIGHT_BIT: dict[int, type] = {onnx.TensorProto.INT8: np.int8, onnx.TensorProto.UINT8: np.uint8}
 _WORTH_CUTTING_BYTES = 16384
 _VARINT, _LENGTH_PREFIXED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_LISTS = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data")
+
+
+def check_values(tensor: ir.TensorProtocol | None, name: str) -> None:
+    """onnx_ir would read a tensor that was saved without its data as zeros."""
+    if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.size:
+        proto = tensor.raw
+        if not proto.HasField("raw_data") and not any(getattr(proto, key) for key in _LISTS):
+            raise ModelError(f"tensor '{name}' has no values. Export the model with its weights.")
 
 
 class OnnxFile:
@@ -45,6 +54,8 @@ class OnnxFile:
             raise ModelError(f"{path} cannot be read as ONNX: {error}\n{_ADVICE}") from error
         if not self.model.graph.outputs:
             raise ModelError(f"{path} holds no ONNX graph.\n{_ADVICE}")
+        for name, value in self.model.graph.initializers.items():
+            check_values(value.const_value, name)
         self.release()
 
     def release(self) -> None:

@@ -8,6 +8,7 @@ from onnx.checker import ValidationError
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
+from ...runtime.onnx_file import check_values
 from ..graph import name_of
 from . import onnx_fused, onnx_legacy, onnx_qoperators
 from .foreign import TFLITE_DOMAIN
@@ -118,6 +119,7 @@ def _decode_tensors(model: ir.Model) -> None:
 
 
 def _decoded(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
+    check_values(tensor, name)
     try:
         if min(tensor.shape.numpy(), default=0) < 0:
             raise ValueError(tensor.shape)

@@ -135,6 +135,14 @@ def test_an_input_needs_a_type(tmp_path):
         load_model(saved(proto, tmp_path))
 
 
+@pytest.mark.parametrize("read", [load_model, Session])
+def test_weights_saved_without_values_are_not_taken_for_zeros(read, tmp_path):
+    proto = text_model("y = Conv(x, w)", w=(2, 4, 1, 1))
+    proto.graph.initializer[0].ClearField("raw_data")
+    with pytest.raises(ModelError, match="tensor 'w' has no values"):
+        read(saved(proto, tmp_path))
+
+
 def test_the_data_of_a_constant_node_must_fit_its_shape(tmp_path):
     proto = text_model("y = Constant<value=float[2] {1, 2}>()")
     proto.graph.node[0].attribute[0].t.dims[0] = 3
