@@ -60,7 +60,7 @@ class FloatRunner:
 def _serialized(node: ir.Node) -> onnx.NodeProto:
     try:
         return ir.serde.serialize_node(node)
-    except ir.serde.SerdeError as error:
+    except (ir.serde.SerdeError, ValueError) as error:  # its message prints the node's constants
         raise ModelError(
             f"{node.op_type} node '{node.name}' has a malformed attribute.\n"
             "Check the model, or export it again."

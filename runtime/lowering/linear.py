@@ -77,6 +77,8 @@ def as_weights(stored: QuantizedConstant | None, axis: int) -> Weights | None:
         return None
     if not np.isfinite(scale).all():
         raise ValueError("a scale of its weights is not finite")
+    if zero.dtype != codes.dtype:
+        raise ValueError("its weights and their zero point differ in type")
     if codes.dtype != np.int8 or zero.any():
         codes = codes.astype(np.int16) - zero
     return Weights(codes, np.broadcast_to(scale.ravel(), len(codes)))

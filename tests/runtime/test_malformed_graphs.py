@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from eightfold.runtime import ModelError, Session
+from support.onnx_text import text_model
 from support.qdq import QdqBuilder
 
 ISAS = [None, "reference"]
@@ -56,6 +57,22 @@ def test_a_constant_in_the_field_of_another_type(tmp_path):
     model.graph.initializer[0].ClearField("raw_data")
     model.graph.initializer[0].int64_data.append(1)
     refuses(tmp_path, model.SerializeToString(), b.feeds, None, "malformed")
+
+
+@pytest.mark.parametrize("isa", ISAS)
+def test_a_zero_point_wider_than_its_weights(tmp_path, isa):
+    body = """q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) v = DequantizeLinear(w, s, far)
+        m = MatMul(d, v) y = QuantizeLinear(m, s)"""
+    model = text_model(body, "float[1,2]", s=0.1, w=np.eye(2, dtype="i1"), far=np.int32(2**20))
+    feeds = {"x": np.ones((1, 2), "f4")}
+    refuses(tmp_path, model.SerializeToString(), feeds, isa, "zero point differ in type")
+
+
+def test_an_untyped_attribute_beside_a_damaged_constant(tmp_path):
+    model = text_model("y = Add(x, c)", "float[1]", c=(4,))
+    model.graph.node[0].attribute.add(name="axis")
+    model.graph.initializer[0].ClearField("dims")
+    refuses(tmp_path, model.SerializeToString(), {"x": np.ones(1, "f4")}, None, "malformed")
 
 
 def test_an_input_of_no_type(tmp_path):
