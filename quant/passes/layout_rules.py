@@ -243,14 +243,14 @@ def _reduction(node: ir.Node) -> Movable | None:
     axes = [] if axes is None else np.ravel(axes).tolist()
     if not axes:
         return None
-    kept = sorted(set(range(rank)) - {int(axis) % rank for axis in axes})
+    kept = sorted(set(range(rank)) - {axis % rank for axis in axes})
     keeps_rank = attribute(node, "keepdims", 1)
 
     def layout_of_result(perm: Perm) -> Perm:
         return () if keeps_rank else tuple(kept.index(axis) for axis in perm if axis in kept)
 
     def adapt(builder: Builder, perm: Perm) -> None:
-        moved = sorted(_moved(list(axes), perm))
+        moved = sorted(_moved(axes, perm))
         if single:
             node.attributes["axis"] = ir.AttrInt64("axis", moved[0])
         elif given is None:

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -152,19 +153,23 @@ def _is_channels_first(source: ir.Value) -> bool:
 def _write_node(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
     w.name = name_of(node.outputs[0])
     try:
-        rounds = is_op(node, "QuantizeLinear", "DequantizeLinear")
-        if not (rounds or node.domain == TFLITE_DOMAIN or is_op(node, *WRITERS)):
-            raise UnwritableError("there is no such operator")
+        write_with = _writer_of(node, followed)
         if any(value in w.refused and value.shape is None for value in filter(None, node.inputs)):
             _stand_in(w, node, None)  # the fault lies upstream, and leaves not even a rank to use
-        elif rounds:
-            _convert(w, node, followed)
-        elif node.domain == TFLITE_DOMAIN:
-            _custom(w, node)
         else:
-            WRITERS[node.op_type](w, node)
+            write_with(w, node)
     except UnwritableError as error:
         _stand_in(w, node, f"node '{name_of(node)}' ({node.op_type}): {error}")
+
+
+def _writer_of(node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> NodeWriter:
+    if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        return partial(_convert, followed=followed)
+    if node.domain == TFLITE_DOMAIN:
+        return _custom
+    if is_op(node, *WRITERS):
+        return WRITERS[node.op_type]
+    raise UnwritableError("there is no such operator")
 
 
 def _stand_in(w: Writing, node: ir.Node, fault: str | None) -> None:
