@@ -19,8 +19,8 @@ from threadpoolctl import threadpool_limits
 from eightfold.datasets import Sample
 from eightfold.quant import load_model, save_model
 from eightfold.quant.passes import simplify
-from eightfold.quant.scheme import PixelGrid, Settings
-from eightfold.quant.scheme.calibration import calibrate
+from eightfold.quant.scheme.calibration import Settings, calibrate
+from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.plan import Recipe
 from eightfold.runtime import Session
 
@@ -99,10 +99,10 @@ class Bench:
         if not paths[DRIFT].exists():
             images = calibration_images(IMAGES)
             samples = (Sample(path.name, {"x": score.prepare(path)}, None) for path in images)
-            grids = {"x": PixelGrid(score.MEAN, score.STD, axis=1)}
+            grids = {"x": Normalisation(score.MEAN, score.STD, axis=1)}
             model, settings = (
                 simplify(load_model(self.source)),
-                Settings("best", threads=THREADS, pixel_grids=grids),
+                Settings("best", threads=THREADS, normalisations=grids),
             )
             with threadpool_limits(1):
                 calibrated = calibrate(model, samples, IMAGES, settings)

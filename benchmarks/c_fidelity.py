@@ -10,9 +10,10 @@ from pathlib import Path
 
 from eightfold.datasets import Sample
 from eightfold.quant import load_model, quantize
-from eightfold.quant.boundary import class_count
-from eightfold.quant.feeding import DataOptions, plan_feeding
 from eightfold.quant.formats.c.host import HostBuild
+from eightfold.quant.inputs.boundary import class_count
+from eightfold.quant.inputs.feeding import plan_feeding
+from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.quant.report.scores import FidelityTally
 from eightfold.runtime import FloatExecutor, Session
 

@@ -15,7 +15,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from latency import print_header, print_row
 
 from eightfold.quant import load_model, quantize
-from eightfold.quant.feeding import DataOptions, plan_feeding
+from eightfold.quant.inputs.feeding import plan_feeding
+from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.quant.report.scores import Fidelity, FidelityTally
 from eightfold.quant.verify.runtimes import RUNTIMES
 from eightfold.runtime import FloatExecutor, Session

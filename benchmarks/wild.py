@@ -16,7 +16,8 @@ from latency import describe_machine, print_header, print_row, race
 from runtimes import Inputs
 
 from eightfold.quant import load_model, save_model
-from eightfold.quant.feeding import DataOptions, plan_feeding
+from eightfold.quant.inputs.feeding import plan_feeding
+from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.runtime import Session, available_isas
 
 DETECTOR = "version-RFB-320.onnx"

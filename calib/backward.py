@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from ..runtime.nodes import attribute, name_of
-from .gradients import CLAMPS, RULES, Step
-from .nodes import Tensors, values_read
+from ..runtime.graph import name_of, values_read
+from .gradients import CLAMPS, Backward, rule_for
 from .outputs import float_outputs
+from .tensors import Tensors
 
 
 def tensors_for_backward(model: ir.Model) -> list[str]:
@@ -65,15 +65,9 @@ def _is_float(array: np.ndarray) -> bool:
 
 
 def _by_rule(node: ir.Node, position: int, arrived: Tensors, tensors: Tensors) -> np.ndarray | None:
-    if node.domain != "" or not arrived:
-        return None
-    names = [name_of(value) for value in node.outputs]
-    if node.op_type == "Split" and all(name in tensors for name in names):
-        parts = [arrived[n] if n in arrived else np.zeros_like(tensors[n]) for n in names]
-        return np.concatenate(parts, attribute(node, "axis", 0))
-    if node.op_type not in RULES or names[0] not in arrived:
-        return None
-    return RULES[node.op_type](Step(node, position, arrived[names[0]], tensors))
+    is_reached = name_of(node.outputs[0]) in arrived or (arrived and node.op_type == "Split")
+    rule = rule_for(node) if is_reached else None
+    return rule and rule(Backward(node, position, arrived, tensors))
 
 
 def _stand_in(

@@ -27,7 +27,8 @@ def collect(
     if workers is None or isinstance(workers, LocalWorkers):
         total = _collect_here(model, samples, request, min(threads, _MOST_AT_ONCE))
     else:
-        from .cluster.spread import Cluster, collect_on
+        from .cluster.client import Cluster
+        from .cluster.spread import collect_on
 
         assert isinstance(workers, Cluster)
         total = collect_on(workers, model, samples, request)

@@ -18,7 +18,7 @@ class Effect:
     """Sums over images, with g the gradient of a random probe of the output.
 
     `sensitivity[channel]` is the sum of g^2, and `rounding[channel]` that over the values that
-    are not zero. A grid's step costs the latter times step^2 / 12.
+    are not zero. An encoding's step costs the latter times step^2 / 12.
 
     `clipping[side, channel, k]` is the cost of clipping at `thresholds[k]`, for the positive
     side and then the negative. With e = g * excess it is the mean of (sum e)^2, which sees errors

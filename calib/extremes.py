@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass
 class Extremes:
-    """Per channel, and always including zero, which every grid must hold exactly."""
+    """Per channel, and always including zero, which every encoding must hold exactly."""
 
     low: np.ndarray
     high: np.ndarray

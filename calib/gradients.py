@@ -8,18 +8,22 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import expit, ndtr
 
-from ..runtime.nodes import attribute
-from .nodes import Tensors, array_of
-from .window import Window
+from ..runtime.graph import Trait, Window, attribute, has_trait, name_of
+from .patches import gather, scatter
+from .tensors import Tensors, array_of
 
 
-class Step(NamedTuple):
-    """A node, which of its inputs is asked about, and the gradient at its output."""
+class Backward(NamedTuple):
+    """A node, which of its inputs is asked about, and the gradients at its outputs."""
 
     node: ir.Node
     position: int
-    g: np.ndarray
+    arrived: Tensors
     tensors: Tensors
+
+    @property
+    def g(self) -> np.ndarray:
+        return self.arrived[name_of(self.node.outputs[0])]
 
     def input(self, position: int) -> np.ndarray:
         return array_of(self.node.inputs[position], self.tensors)
@@ -39,36 +43,36 @@ class Step(NamedTuple):
         return array_of(self.node.outputs[0], self.tensors)
 
 
-Rule = Callable[[Step], np.ndarray | None]
+Rule = Callable[[Backward], np.ndarray | None]
 
 
-def _conv(s: Step) -> np.ndarray | None:
+def _conv(s: Backward) -> np.ndarray | None:
     if s.position:
         return None
     x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
-    window = Window.of(s.node, w.shape[2:], x.shape[2:], s.g.shape[2:])
+    taps = Window.of(s.node, w.shape[2:]).over(x.shape[2:], s.g.shape[2:])
     if groups == len(w) == x.shape[1]:
         result = np.zeros(x.shape, np.float32)
         per_tap = w.reshape(groups, -1).T.reshape(-1, groups, *(1,) * (x.ndim - 2))
-        for weight, (written, read) in zip(per_tap, window.taps(), strict=True):
+        for weight, (written, read) in zip(per_tap, taps.indices(), strict=True):
             result[read] += weight * s.g[written]
         return result
     rows = w.reshape(groups, len(w) // groups, -1)
     patches = rows.swapaxes(1, 2) @ s.g.reshape(len(x), groups, rows.shape[1], -1)
-    return window.scatter(patches.reshape(*x.shape[:2], -1, patches.shape[-1]))
+    return scatter(taps, patches.reshape(*x.shape[:2], -1, patches.shape[-1]))
 
 
-def _conv_transpose(s: Step) -> np.ndarray | None:
+def _conv_transpose(s: Backward) -> np.ndarray | None:
     if s.position:
         return None
     x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
-    window = Window.of(s.node, w.shape[2:], s.g.shape[2:], x.shape[2:])
-    patches = window.gather(s.g)
+    taps = Window.of(s.node, w.shape[2:]).over(s.g.shape[2:], x.shape[2:])
+    patches = gather(taps, s.g)
     rows = w.reshape(groups, len(w) // groups, -1)
     return (rows @ patches.reshape(len(x), groups, rows.shape[2], -1)).reshape(x.shape)
 
 
-def _product(s: Step) -> np.ndarray | None:
+def _product(s: Backward) -> np.ndarray | None:
     if s.position == 2:
         return _summed_to(s.g, s.x.shape)
     other = s.input(1 - s.position)
@@ -80,24 +84,24 @@ def _product(s: Step) -> np.ndarray | None:
     return _summed_to(result.swapaxes(-1, -2) if flipped[s.position] else result, s.x.shape)
 
 
-def _pool(s: Step) -> np.ndarray:
+def _pool(s: Backward) -> np.ndarray:
     x, y = s.x, s.y
-    window = Window.of(s.node, attribute(s.node, "kernel_shape"), x.shape[2:], y.shape[2:])
+    taps = Window.of(s.node, attribute(s.node, "kernel_shape")).over(x.shape[2:], y.shape[2:])
     result = np.zeros(x.shape, np.float32)
     if s.node.op_type == "AveragePool":
-        share = s.g / np.float32(math.prod(window.kernel))
-        for written, read in window.taps():
+        share = s.g / np.float32(math.prod(taps.kernel))
+        for written, read in taps.indices():
             result[read] += share[written]
         return result
     unclaimed = s.g.copy()  # of equal values, the first takes it
-    for written, read in window.taps():
+    for written, read in taps.indices():
         claimed = unclaimed[written] * (x[read] == y[written])
         result[read] += claimed
         unclaimed[written] -= claimed
     return result
 
 
-def _mean(s: Step) -> np.ndarray:
+def _mean(s: Backward) -> np.ndarray:
     x, shape = s.x, s.g.shape
     if s.g.ndim != x.ndim:
         axes = s.input(1) if s.has(1) else attribute(s.node, "axes", range(x.ndim))
@@ -105,13 +109,21 @@ def _mean(s: Step) -> np.ndarray:
     return np.broadcast_to(s.g.reshape(shape) * np.float32(s.g.size / x.size), x.shape)
 
 
-def _concat(s: Step) -> np.ndarray:
+def _concat(s: Backward) -> np.ndarray:
     axis = int(s.attribute("axis", 0))
     start = sum(s.input(earlier).shape[axis] for earlier in range(s.position))
     return s.g.take(range(start, start + s.x.shape[axis]), axis=axis)
 
 
-def _slice(s: Step) -> np.ndarray:
+def _split(s: Backward) -> np.ndarray | None:
+    names = [name_of(value) for value in s.node.outputs]
+    if not all(name in s.tensors for name in names):
+        return None
+    parts = [s.arrived[n] if n in s.arrived else np.zeros_like(s.tensors[n]) for n in names]
+    return np.concatenate(parts, int(s.attribute("axis", 0)))
+
+
+def _slice(s: Backward) -> np.ndarray:
     starts, ends = s.input(1).tolist(), s.input(2).tolist()
     axes = s.input(3) if s.has(3) else range(len(starts))
     strides = s.input(4) if s.has(4) else [1] * len(starts)
@@ -123,14 +135,14 @@ def _slice(s: Step) -> np.ndarray:
     return result
 
 
-def _pad(s: Step) -> np.ndarray | None:
+def _pad(s: Backward) -> np.ndarray | None:
     pads = s.input(1).reshape(2, -1)
     if s.has(3) or (pads < 0).any():
         return None
     return s.g[tuple(slice(at, at + size) for at, size in zip(pads[0], s.x.shape, strict=True))]
 
 
-def _resize(s: Step) -> np.ndarray:
+def _resize(s: Backward) -> np.ndarray:
     """As for nearest-neighbour resizing, which is close enough for the other modes."""
     result = s.g
     for axis, size in enumerate(s.x.shape):
@@ -140,12 +152,12 @@ def _resize(s: Step) -> np.ndarray:
     return result
 
 
-def _softmax(s: Step) -> np.ndarray:
+def _softmax(s: Backward) -> np.ndarray:
     axis = int(s.attribute("axis", -1))
     return s.y * (s.g - (s.g * s.y).sum(axis=axis, keepdims=True))
 
 
-def _clip_slope(s: Step) -> np.ndarray:
+def _clip_slope(s: Backward) -> np.ndarray:
     low, high = s.input(1) if s.has(1) else -np.inf, s.input(2) if s.has(2) else np.inf
     return (low < s.y) & (s.y < high)
 
@@ -158,11 +170,11 @@ def _summed_to(g: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return g.sum(axis=tuple(i for i, size in enumerate(aligned) if size == 1)).reshape(shape)
 
 
-def _slope(derivative: Callable[[Step], np.ndarray | float]) -> Rule:
+def _slope(derivative: Callable[[Backward], np.ndarray | float]) -> Rule:
     return lambda s: _summed_to(s.g * derivative(s), s.x.shape)
 
 
-def _reshape(s: Step) -> np.ndarray:
+def _reshape(s: Backward) -> np.ndarray:
     return s.g.reshape(s.x.shape)
 
 
@@ -180,13 +192,13 @@ RULES: dict[str, Rule] = {
     "ReduceMean": _mean,
     "Concat": _concat,
     "Slice": _slice,
+    "Split": _split,
     "Pad": _pad,
     "Resize": _resize,
     "Softmax": _softmax,
     "Transpose": lambda s: s.g.transpose(
         np.argsort(attribute(s.node, "perm", range(s.g.ndim)[::-1]))
     ),
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Cast"), _reshape),
     "Relu": lambda s: s.g * (s.y > 0),
     "Clip": lambda s: s.g * _clip_slope(s),
     "Add": lambda s: _summed_to(s.g, s.x.shape),
@@ -208,3 +220,9 @@ RULES: dict[str, Rule] = {
     "LeakyRelu": _slope(lambda s: np.where(s.x > 0, 1, s.attribute("alpha", 0.01))),
     "PRelu": lambda s: None if s.position else s.g * np.where(s.x > 0, 1, s.input(1)),
 }
+
+
+def rule_for(node: ir.Node) -> Rule | None:
+    if has_trait(node, Trait.RESHAPING | Trait.CASTING):
+        return _reshape
+    return None if node.domain else RULES.get(node.op_type)

@@ -14,7 +14,7 @@ _LOWEST_EXPONENT = -100
 class Histogram:
     """Equal bins over [-2**exponent, 2**exponent]. Doubling the span joins bins exactly.
 
-    Zeros are counted apart: every grid holds them without error.
+    Zeros are counted apart: every encoding holds them without error.
     """
 
     exponent: int

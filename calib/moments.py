@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .window import Window, tap_coverage
+from ..runtime.graph import Taps
+from .patches import tap_coverage
 
 _GRADIENTS_PER_IMAGE = 32
 _PATCHES_PER_IMAGE = 16
@@ -24,9 +25,9 @@ class PatchMean:
     count: int
 
     @classmethod
-    def of(cls, x: np.ndarray, window: Window) -> Self:
-        sums = x.reshape(*x.shape[:2], -1) @ tap_coverage(window)
-        return cls(sums.sum(axis=0, dtype=np.float64), len(x) * math.prod(window.outputs))
+    def of(cls, x: np.ndarray, taps: Taps) -> Self:
+        sums = x.reshape(*x.shape[:2], -1) @ tap_coverage(taps)
+        return cls(sums.sum(axis=0, dtype=np.float64), len(x) * math.prod(taps.outputs))
 
     def merge(self, other: Self) -> None:
         self.total += other.total

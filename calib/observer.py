@@ -1,22 +1,25 @@
 """Runs the float graph on one sample and measures it."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
 from ..datasets import Sample
 from ..runtime import FloatExecutor
-from ..runtime.nodes import attribute, name_of
+from ..runtime.graph import Taps, Window, attribute, is_rectified, name_of
 from .backward import backpropagate, tensors_for_backward
 from .effect import Effect
 from .errors import CalibrationError
 from .extremes import Extremes
 from .histogram import Histogram
 from .moments import Mixtures, PatchMean
-from .nodes import Tensors, array_of, by_channel, is_rectified
 from .outputs import float_outputs
+from .patches import gather
 from .statistics import Request, Statistics
 from .summaries import Summaries
-from .window import Window
+from .tensors import Tensors, array_of
 
 
 class Observer:
@@ -80,15 +83,15 @@ class Observer:
                 if name in request.covariances:
                     mixtures[name] = mix(name, gradient)
                 if name in request.effects:
-                    channels = request.channels[name]
-                    effect = _effect(tensors[name], gradient, behind, channels, magnitudes[name])
+                    arrange = partial(request.by_channel, name)
+                    effect = _effect(tensors[name], gradient, behind, arrange, magnitudes[name])
                     if effect.is_finite:
                         statistics.effects[name] = effect
         unreached = sorted(request.covariances - mixtures.keys())
         return statistics, mixtures | {name: mix(name, None) for name in unreached}
 
     def _extremes(self, name: str, tensors: Tensors, sample: Sample) -> Extremes:
-        parts, channels = self._summaries.watched.get(name), self._request.channels[name]
+        parts = self._summaries.watched.get(name)
         if not tensors[parts[0] if parts else name].size:
             raise CalibrationError(
                 f"tensor '{name}' is empty on sample {sample.name}, which integer layers do "
@@ -96,32 +99,34 @@ class Observer:
             )
         if parts:
             return self._summaries.extremes(name, tensors)
-        return Extremes.of(by_channel(tensors[name], channels), is_rectified(self._values[name]))
+        return Extremes.of(
+            self._request.by_channel(name, tensors[name]), is_rectified(self._values[name])
+        )
 
 
 def _effect(
     x: np.ndarray,
     gradient: np.ndarray,
     behind_relu: tuple[np.ndarray, np.ndarray] | None,
-    channels: int,
+    arrange: Callable[[np.ndarray], np.ndarray],
     magnitude: float,
 ) -> Effect:
     """Where `x` goes into Relu(x + other), `behind_relu` is `other` and the Relu's gradient."""
     clipped = None
     if behind_relu is not None and behind_relu[0].shape == x.shape:
         felt = _felt_through_relu(x, behind_relu[0])
-        clipped = (by_channel(felt, channels), by_channel(behind_relu[1], channels))
-    return Effect.of(by_channel(x, channels), by_channel(gradient, channels), magnitude, clipped)
+        clipped = (arrange(felt), arrange(behind_relu[1]))
+    return Effect.of(arrange(x), arrange(gradient), magnitude, clipped)
 
 
 def _mixtures(
     layer: ir.Node,
     x: np.ndarray,
-    window: Window,
+    taps: Taps,
     gradient: np.ndarray | None,
     random: np.random.Generator,
 ) -> Mixtures:
-    groups, patches = attribute(layer, "group", 1), window.gather(x)
+    groups, patches = attribute(layer, "group", 1), gather(taps, x)
     if gradient is not None and layer.op_type != "Conv":
         gradient = _features_first(gradient)
     positions = patches.shape[-1]
@@ -141,13 +146,13 @@ def _features_first(x: np.ndarray) -> np.ndarray:
     return x.reshape(1, -1, x.shape[-1]).swapaxes(1, 2)
 
 
-def layer_input(layer: ir.Node, x: np.ndarray) -> tuple[np.ndarray, Window]:
+def layer_input(layer: ir.Node, x: np.ndarray) -> tuple[np.ndarray, Taps]:
     """The layer's input `x` as [batch, channel, *space], and the window of its weights."""
     if layer.op_type == "Conv":
-        return x, Window.of(layer, array_of(layer.inputs[1], {}).shape[2:], x.shape[2:])
+        return x, Window.of(layer, array_of(layer.inputs[1], {}).shape[2:]).over(x.shape[2:])
     # The taps of a ConvTranspose write. Like a dense layer's weights, each reads one position.
     x = x.reshape(*x.shape[:2], -1) if layer.op_type == "ConvTranspose" else _features_first(x)
-    return x, Window(x.shape[2:], x.shape[2:], (1,), (1,), (1,), (0,))
+    return x, Taps(x.shape[2:], x.shape[2:], (1,), (1,), (1,), (0,))
 
 
 def _producer(value: ir.Value) -> ir.Node:

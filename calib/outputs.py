@@ -7,13 +7,12 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import log_softmax, softmax
 
-from ..runtime.nodes import attribute, name_of
-from .nodes import Tensors
+from ..runtime.graph import Trait, attribute, made_by, name_of, producer_before
+from .tensors import Tensors
 
 # Calibration images are often ones that the model is sure of. Softened, its answers on them
 # still show which classes it would confuse on harder ones.
 TEMPERATURE = 2.0
-_SHAPE_ONLY = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast")
 _TINY = 1e-30
 
 
@@ -25,10 +24,7 @@ class Output:
 
     def __init__(self, value: ir.Value) -> None:
         self.name = name_of(value)
-        node = value.producer()
-        while node is not None and node.op_type in _SHAPE_ONLY and node.inputs[0] is not None:
-            node = node.inputs[0].producer()
-        self._node = node
+        self._node = node = producer_before(value, Trait.KEEPING_VALUES)
         self._made_by = "" if node is None else node.op_type
         self._branches = [Output(branch) for branch in joined_tensors(value)]
         self._axis = attribute(node, "axis", 0) if node and self._branches else 0
@@ -96,10 +92,8 @@ class Output:
 
 def joined_tensors(output: ir.Value) -> list[ir.Value]:
     """The branches of an output that is a Concat of computed tensors."""
-    node = output.producer()
-    joined = (
-        list(node.inputs) if node is not None and node.op_identifier()[:2] == ("", "Concat") else []
-    )
+    node = made_by(output, "Concat")
+    joined = list(node.inputs) if node else []
     parts = [part for part in joined if part is not None and part.producer() is not None]
     return parts if len(parts) == len(joined) > 1 else []
 

@@ -4,10 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
+
 from .effect import Effect
 from .extremes import Extremes
 from .histogram import Histogram
 from .moments import Covariance, PatchMean
+from .tensors import by_channel
 
 _OF_TENSORS = ("extremes", "histograms", "effects")
 _OF_LAYERS = ("means", "covariances")
@@ -23,6 +26,7 @@ class Request:
     covariances: frozenset[str] = frozenset()  # among `layers`
     histograms: bool = False
     effects: frozenset[str] = frozenset()  # among `channels`
+    axes: Mapping[str, int] = field(default_factory=dict)  # of the channels, where it is not 1
     # The part that will do, if some sample leaves another tensor empty or not finite.
     fallback: "Request | None" = None
 
@@ -32,6 +36,9 @@ class Request:
         asked = (self.channels, histograms, self.effects, set(self.layers), self.covariances)
         return dict(zip(KINDS, asked, strict=True))
 
+    def by_channel(self, name: str, array: np.ndarray) -> np.ndarray:
+        return by_channel(array, self.channels[name], self.axes.get(name, 1))
+
     def narrowed(self, tensors: Collection[str], layers: Collection[str]) -> "Request":
         return Request(
             {name: count for name, count in self.channels.items() if name in tensors},
@@ -39,6 +46,7 @@ class Request:
             self.covariances.intersection(layers),
             self.histograms,
             self.effects.intersection(tensors),
+            self.axes,
         )
 
 

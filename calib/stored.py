@@ -82,7 +82,7 @@ def _checksum(entry: Any) -> int:
     return checksum
 
 
-def encode(
+def serialize_statistics(
     statistics: Statistics, kinds: list[str], origin: Mapping[str, str]
 ) -> Iterator[bytes | memoryview]:
     """The pieces of the file. `kinds` were asked for, and `origin` says what was measured."""
@@ -117,7 +117,7 @@ class _Place:
     numbers: dict[str, int]
 
 
-class Stored:
+class StoredStatistics:
     """An open file whose header has been read and checked. Errors do not name the file."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -144,19 +144,24 @@ class Stored:
         if size > end:
             raise damaged(f"it has {size - end:,} bytes too many")
 
+    def holds(self, kind: str, name: str, sizes: Sizes) -> bool:
+        place = self.places[kind].get(name)
+        return place is not None and place.length == sum(
+            a.nbytes for a in _arrays(_blank(kind, sizes))
+        )
+
     def read(self, wanted: Mapping[str, Mapping[str, Sizes]]) -> Statistics:
         """Those of the `wanted` entries that it has. Their sizes come from the model, so a file
         cannot make us take more memory than calibrating would."""
         statistics = Statistics(self.samples, is_partial=self.is_partial)
         for kind, entries in wanted.items():
-            for name in filter(self.places[kind].__contains__, entries):
-                getattr(statistics, kind)[name] = self._entry(kind, name, entries[name])
+            for name, sizes in entries.items():
+                if self.holds(kind, name, sizes):
+                    getattr(statistics, kind)[name] = self._entry(kind, name, sizes)
         return statistics
 
     def _entry(self, kind: str, name: str, sizes: Sizes) -> Any:
         entry, place = _blank(kind, sizes), self.places[kind][name]
-        if sum(array.nbytes for array in _arrays(entry)) != place.length:
-            raise damaged(f"the {kind} of '{name}' do not have the model's sizes")
         self._file.seek(place.start)
         for array in _arrays(entry):
             data = self._file.read(array.nbytes).ljust(array.nbytes)  # if it has just been cut

@@ -10,14 +10,12 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes import common
 
-from ..runtime.nodes import name_of
+from ..runtime.graph import Taps, Window, is_rectified, name_of, with_fresh_shapes
 from .extremes import Extremes
 from .moments import PatchMean
-from .nodes import Tensors, is_rectified
 from .statistics import Request
-from .window import Window
+from .tensors import Tensors
 
 _KEEP_THE_LAYOUT = ("Relu", "Clip", "Add", "MaxPool", "AveragePool")
 # onnxruntime's optimiser takes time quadratic in the nodes that we add. Later maps are the
@@ -30,14 +28,17 @@ class Summaries:
     tensors, and the mean patches of `layers`."""
 
     def __init__(self, model: ir.Model, request: Request) -> None:
-        self.model = _with_fresh_shapes(model)
+        self.model = with_fresh_shapes(model)
         self.watched: dict[str, list[str]] = {}  # the names of a tensor's mean, top and -bottom
-        self.layers: dict[str, tuple[str, Window]] = {}  # the name of each tap's mean
+        self.layers: dict[str, tuple[str, Taps]] = {}  # the name of each tap's mean
         self._names = set(ir.convenience.create_value_mapping(self.model.graph))
         self._means: dict[ir.Value, ir.Value] = {}
         for value in _feature_maps(self.model.graph):
             readers = [node for node in value.consumers() if node.op_type == "Conv"]
-            if request.channels.get(name_of(value)) == _sizes(value)[1]:
+            if (
+                request.channels.get(name_of(value)) == _sizes(value)[1]
+                and name_of(value) not in request.axes
+            ):
                 self._watch(value)
             for layer in readers:
                 if layer.inputs[0] is value and layer.outputs[0].name in request.layers:
@@ -56,9 +57,9 @@ class Summaries:
         return Extremes(0 - depth, high)  # not -0.0
 
     def mean(self, name: str, tensors: Tensors) -> PatchMean:
-        source, window = self.layers[name]
-        means = tensors[source][:, :, : window.kernel[0], : window.kernel[1]]
-        positions = math.prod(window.outputs)
+        source, taps = self.layers[name]
+        means = tensors[source][:, :, : taps.kernel[0], : taps.kernel[1]]
+        positions = math.prod(taps.outputs)
         total = means.sum(axis=0, dtype=np.float64).reshape(means.shape[1], -1) * positions
         return PatchMean(total, len(means) * positions)
 
@@ -80,21 +81,21 @@ class Summaries:
         outputs = _sizes(layer.outputs[0])[2:]
         if not (len(kernel) == len(outputs) == 2 and all((*inputs, *kernel, *outputs))):
             return
-        window = Window.of(layer, kernel, tuple(inputs), outputs)
-        if window.is_identity and window.strides == (1, 1):
-            self.layers[name_of(layer.outputs[0])] = name_of(self._mean_of(value)), window
+        taps = Window.of(layer, kernel).over(inputs, outputs)
+        if taps.is_identity and taps.strides == (1, 1):
+            self.layers[name_of(layer.outputs[0])] = name_of(self._mean_of(value)), taps
             return
         for axis, along in enumerate(np.eye(2, dtype=bool)):
             value = self._depthwise(
                 value,
                 channels,
-                np.where(along, window.outputs, 1).tolist(),
-                1 / window.outputs[axis],
-                strides=np.where(along, window.dilations, 1).tolist(),
-                dilations=np.where(along, window.strides, 1).tolist(),
-                pads=(along * [window.before, window.after]).ravel().tolist(),
+                np.where(along, taps.outputs, 1).tolist(),
+                1 / taps.outputs[axis],
+                strides=np.where(along, taps.dilations, 1).tolist(),
+                dilations=np.where(along, taps.strides, 1).tolist(),
+                pads=(along * [taps.before, taps.after]).ravel().tolist(),
             )
-        self.layers[name_of(layer.outputs[0])] = name_of(value), window
+        self.layers[name_of(layer.outputs[0])] = name_of(value), taps
 
     def _depthwise(
         self, x: ir.Value, channels: int, kernel: Any, weight: float, **attributes: Any
@@ -118,15 +119,6 @@ class Summaries:
             name += "'"
         self._names.add(name)
         return name
-
-
-def _with_fresh_shapes(model: ir.Model) -> ir.Model:
-    """Sizes noted inside a graph can be stale, so they are worked out anew from its inputs."""
-    model = model.clone()
-    for node in model.graph:
-        for value in node.outputs:
-            value.shape = None
-    return common.ShapeInferencePass(check_type=False, strict_mode=False)(model).model
 
 
 def _sizes(value: ir.Value | None) -> tuple[int, ...]:

@@ -1,19 +1,14 @@
 """Applies a function to a stream of items, on this machine's threads or on a cluster."""
 
-import importlib.util
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import onnx
 import onnx_ir as ir
-from threadpoolctl import threadpool_limits
-
-from .errors import CalibrationError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,21 +68,3 @@ class Portable:
     @classmethod
     def _from_bytes(cls, data: bytes) -> Self:
         return cls(ir.from_proto(onnx.ModelProto.FromString(data)))
-
-
-@contextmanager
-def open_workers(scheduler: str | None, threads: int) -> Iterator[Workers]:
-    """The workers of the Dask scheduler at that address, or with None, `threads` local ones."""
-    with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
-        if scheduler is None:
-            yield LocalWorkers(threads)
-            return
-        if importlib.util.find_spec("distributed") is None:
-            raise CalibrationError(
-                "--scheduler needs Dask, which is not installed.\n"
-                "Install it with `pip install 'dask[distributed]'`."
-            )
-        from .cluster.client import connected
-
-        with connected(scheduler) as cluster:
-            yield cluster

@@ -164,7 +164,7 @@ def _typed(array: np.ndarray, spec: InputSpec, name: str) -> np.ndarray:
             f"input '{spec.name}' holds {found} in {name}. "
             "Check how that sample was preprocessed, or leave it out."
         )
-    array = spec.encode(array)
+    array = spec.quantize(array)
     with np.errstate(all="ignore"):
         typed = array.astype(spec.dtype)  # a copy: a generator may go on to reuse its buffer
     if not (np.array_equal(typed, array) if spec.dtype.kind in "biu" else np.isfinite(typed).all()):

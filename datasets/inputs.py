@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -20,12 +21,20 @@ def shape_fits(shape: Sequence[int | None], wanted: Shape) -> bool:
     )
 
 
+class InputEncoding(Protocol):
+    """As much of the graph layer's Encoding as feeding needs."""
+
+    def quantize(self, real: np.ndarray) -> np.ndarray: ...
+
+    def dequantize(self, codes: np.ndarray) -> np.ndarray: ...
+
+
 @dataclass(frozen=True)
 class InputSpec:
     name: str
     shape: Shape | None
     dtype: np.dtype
-    encoding: tuple[float, int] | None = None  # scale and zero point, if it is already quantized
+    encoding: InputEncoding | None = None  # if it is already quantized
 
     def __str__(self) -> str:
         return f"'{self.name}' ({show_shape(self.shape)}, {self.dtype})"
@@ -47,12 +56,9 @@ class InputSpec:
                 return layout
         return None
 
-    def encode(self, array: np.ndarray) -> np.ndarray:
+    def quantize(self, array: np.ndarray) -> np.ndarray:
         """Real values as the codes that a quantized input takes. Anything else as it is."""
-        if self.encoding is None or array.dtype.kind != "f":
-            return array
-        (scale, zero_point), limits = self.encoding, np.iinfo(self.dtype)
-        return (np.rint(array / scale) + zero_point).clip(limits.min, limits.max).astype(self.dtype)
+        return self.encoding.quantize(array) if self.encoding and array.dtype.kind == "f" else array
 
     def size_of(self, axis: str) -> int | None:
         """An image input's size along N, C, H or W; 1 where it has no such axis."""

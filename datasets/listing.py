@@ -28,27 +28,27 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Listing:
+class FileList:
     entries: list[Entry]
     rule: str | None = None
     warnings: list[str] = field(default_factory=list)
     class_names: dict[int, str] = field(default_factory=dict)
 
 
-def list_images(source: Path, split: str, classes: Classes | None, only_if_sure: bool) -> Listing:
+def list_images(source: Path, split: str, classes: Classes | None, only_if_sure: bool) -> FileList:
     """Without `classes` there are no labels. The order and the groups are the same either way."""
     if is_flowers(source):
         listed = flowers_split(source, split)
         images = [Entry(path, label if classes else None, label) for path, label in listed]
-        return Listing(images, f"the '{split}' split of Flowers-102" if classes else None)
+        return FileList(images, f"the '{split}' split of Flowers-102" if classes else None)
     if source.is_dir():
         return _folder(source, classes, only_if_sure)
     if is_image_name(source.name):
-        return Listing([Entry(source)])
+        return FileList([Entry(source)])
     return _list(source, classes, only_if_sure)
 
 
-def _list(path: Path, classes: Classes | None, only_if_sure: bool) -> Listing:
+def _list(path: Path, classes: Classes | None, only_if_sure: bool) -> FileList:
     finder, warnings = Finder(path), []
     table = read_table(path, finder)
     if not table.rows:
@@ -72,7 +72,7 @@ def _list(path: Path, classes: Classes | None, only_if_sure: bool) -> Listing:
     return _listing(path, images, labelling, warnings)
 
 
-def _folder(root: Path, classes: Classes | None, only_if_sure: bool) -> Listing:
+def _folder(root: Path, classes: Classes | None, only_if_sure: bool) -> FileList:
     warnings: list[str] = []
     tops = {path: path.relative_to(root).parts[:-1][:1] for path in find_images(root, warnings)}
     labelling, keys = Labelling(), {path: "".join(top) for path, top in tops.items()}
@@ -86,7 +86,7 @@ def _folder(root: Path, classes: Classes | None, only_if_sure: bool) -> Listing:
 
 def _listing(
     source: Path, images: list[Entry], labelling: Labelling, warnings: list[str]
-) -> Listing:
+) -> FileList:
     first = [labelling.warning] if labelling.warning else []
     bare = [image.path for image in images if image.label is None]
     if labelling.labels and bare:
@@ -94,7 +94,7 @@ def _listing(
             f"{len(bare)} of the {len(images)} images of {source} have no label, such as "
             f"{bare[0]}. Accuracy leaves them out."
         )
-    return Listing(images, labelling.rule, first + warnings, labelling.words())
+    return FileList(images, labelling.rule, first + warnings, labelling.words())
 
 
 def _list_inside(

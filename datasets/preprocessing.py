@@ -11,6 +11,7 @@ from .errors import DataError
 from .images import read_image
 from .inputs import InputSpec
 
+WHITE = 255  # the highest pixel value
 RESIZE_METHODS = ("crop", "stretch", "letterbox")
 CROP_SHARE = 0.875
 # Where a model leaves its size open, images keep theirs, to a multiple that survives five halvings.
@@ -51,7 +52,7 @@ class Preprocessing:
         values = (array[0] if len(layout) == 4 else array[:1] if "N" in layout else array) * 1.0
         values = values if layout[-1] == "C" else np.moveaxis(values, 0, -1)
         if self.input.encoding and array.dtype.kind != "f":
-            values = (values - self.input.encoding[1]) * self.input.encoding[0]
+            values = self.input.encoding.dequantize(values)
         pixels = (values[..., ::-1] if self.bgr else values) * self.std + self.mean
         return np.rint(pixels).clip(0, 255).astype(np.uint8).repeat(3 // len(self.mean), -1)
 
@@ -59,7 +60,7 @@ class Preprocessing:
     def _tables(self) -> np.ndarray:
         """The input value of each of the 256 pixel values, per channel."""
         exact = (np.arange(256.0) - np.c_[list(self.mean)]) / np.c_[list(self.std)]
-        exact = self.input.encode(exact)
+        exact = self.input.quantize(exact)
         with np.errstate(all="ignore"):
             tables = exact.astype(self.input.dtype)
         if not np.allclose(tables, exact, rtol=0.01, atol=1e-6):

@@ -26,8 +26,8 @@ from model_mutations import BIN_MARK, Mutate, Seeds
 
 from eightfold.quant import api  # noqa: F401  # the commands import it all later
 from eightfold.quant.cli import convert, inspect
-from eightfold.quant.formats import limits
-from eightfold.quant.formats.operator_tests import run_cases
+from eightfold.quant.formats.common import limits
+from eightfold.quant.formats.importers.operator_tests import run_cases
 from eightfold.runtime import ModelError
 from support.onnx_text import saved, text_model
 

@@ -13,9 +13,9 @@ from mutations import Trees
 from eightfold.calib import CalibrationError
 from eightfold.calib.collect import collect
 from eightfold.calib.stored import framed
+from eightfold.quant.pipeline.stats_file import StatsFile
 from eightfold.quant.scheme.partition import partition
 from eightfold.quant.scheme.plan import Recipe
-from eightfold.quant.scheme.stats_file import StatsFile
 from eightfold.quant.scheme.watched import request_for
 from eightfold.runtime import ModelError
 from support.saved_statistics import VERSION_1, small_model, small_samples

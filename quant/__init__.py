@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .api import quantize
-    from .evaluation import evaluate
-    from .formats import load_model, save_model
+    from .inputs.models import load_model
+    from .output.saving import save_model
+    from .pipeline.evaluation import evaluate
 
 __all__ = ["evaluate", "load_model", "quantize", "save_model"]
 
 # Imported on first use, so that `quantize --help` does not wait for numpy and onnx.
 _HOMES = {
-    "evaluate": ".evaluation",
-    "load_model": ".formats",
+    "evaluate": ".pipeline.evaluation",
+    "load_model": ".inputs.models",
     "quantize": ".api",
-    "save_model": ".formats",
+    "save_model": ".output.saving",
 }
 
 

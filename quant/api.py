@@ -9,27 +9,31 @@ import numpy as np
 import onnx_ir as ir
 
 from ..calib import RANGE_METHODS
-from ..calib.workers import open_workers
+from ..calib.connect import open_workers
 from ..datasets.sources import Source, check_split
 from ..runtime import ModelError
-from .arguments import check_threads, named_files, open_model, paths_of
-from .boundary import InputShapes
-from .defaults import CALIBRATION_LIMIT
-from .destinations import check_destinations, staging
-from .exporting import Export, check_io
-from .feeding import Choice, DataOptions, plan_feeding
-from .feeding.hints import stored_form
-from .formats import PathLike, output_files, save_model
-from .formats.boundary_forms import PREPROCESSING_KEY
-from .job import Job
-from .pools import Pools
+from ..runtime.graph import is_quantized
+from .formats import PathLike, output_files
+from .formats.common.metadata import PREPROCESSING_KEY, stored_form
+from .inputs.arguments import check_threads, named_files, paths_of
+from .inputs.boundary import InputShapes
+from .inputs.defaults import CALIBRATION_LIMIT, EFFORTS
+from .inputs.feeding import plan_feeding
+from .inputs.models import open_model
+from .inputs.preprocessing import Choice, DataOptions
+from .output.destinations import check_destinations, staging
+from .output.saving import save_model
+from .pipeline.exporting import Export, check_io, profile_of
+from .pipeline.job import Job
+from .pipeline.pools import Pools
+from .pipeline.stats_file import StatsFile
 from .report import Report
 from .report.metric import MetricFunction
 from .report.record import check_report_name
 from .report.scorer import Scorer
 from .report.sides import FloatSide
-from .scheme import EFFORTS, PixelGrid, Settings, is_quantized
-from .scheme.targets import targets_of
+from .scheme.calibration import Settings
+from .scheme.pixels import Normalisation
 
 _REMEMBERED_BYTES = 2**29  # of float outputs, which a repair needs for each model that it tries
 
@@ -77,6 +81,7 @@ def quantize(
     stats: PathLike | None = None,
     scheduler: str | None = None,
     explain: bool = True,
+    target: str | None = None,
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
 
@@ -103,43 +108,41 @@ def quantize(
     check_io(io, outputs)
     if stats is not None and Path(stats).resolve() in named_files(*destinations):
         raise ModelError(f"{stats} is both --stats and an output. Choose another name for one.")
+    profile = profile_of(target, outputs, io)
+    saved = None if stats is None else StatsFile(Path(stats), source.model)
 
-    options = DataOptions(mean, std, resize, bgr, input_shape, classes)
+    recorded = saved.preprocessing if saved else ()
+    options = DataOptions(mean, std, resize, bgr, input_shape, classes, recorded)
     feeder, choice = plan_feeding(source.model, options, threads)
     offered = feeder.open(calib, split or "train", "sure" if eval is None else "none")
     evaluation = None if eval is None else feeder.open(eval, split or "test")
     check_split(split, [offered, evaluation])
     pools = Pools(offered, evaluation, limit, reread=max_drop is not None)
 
-    targets, metadata = targets_of(outputs, io), {}
+    metadata = {}
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
         metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)
+    if saved:
+        saved.use_preprocessing(
+            metadata[PREPROCESSING_KEY] if choice and offered.holds_images else ""
+        )
     if classes and feeder.classes:
         names = ("_".join(name.split()) for name in feeder.classes.names)
         metadata["model_info.labels"] = " ".join(names)
     specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs
-    export = Export(io, {spec.name: spec.shape for spec in specs}, metadata)
+    export = Export(io, {spec.name: spec.shape for spec in specs}, metadata, target)
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
-    grids, memory = _pixel_grids(choice), 0 if max_drop is None else _REMEMBERED_BYTES
+    normalisations, memory = _normalisations(choice), 0 if max_drop is None else _REMEMBERED_BYTES
 
     with open_workers(scheduler, threads) as workers, staging() as stage:
         settings = Settings(
-            effort,
-            ranges,
-            patterns,
-            threads,
-            progress,
-            grids,
-            targets,
-            workers,
-            stats=None if stats is None else Path(stats),
-            preprocessing=metadata[PREPROCESSING_KEY] if choice and offered.holds_images else "",
+            effort, ranges, patterns, threads, progress, normalisations, profile, workers, saved
         )
         export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
         floats, cluster = FloatSide(source.model, threads), workers if scheduler else None
         scorer = Scorer(floats, feeder, metric, cluster, progress, memory, pools.fingerprints)
-        job = Job(source, choice, pools, settings, export, outputs, scorer)
+        job = Job(source, choice, pools, settings, export, outputs, scorer, saved)
         finished, result = job.run(stage, max_drop, explain)
         stage.commit({path: result.as_file(path) for path in reports})
     return Result(finished, result, sources, export)
@@ -160,9 +163,9 @@ def _check_settings(
         raise ValueError(f"metric is {metric!r}. Pass a function of (outputs, samples).")
 
 
-def _pixel_grids(choice: Choice | None) -> dict[str, PixelGrid]:
+def _normalisations(choice: Choice | None) -> dict[str, Normalisation]:
     if choice is None or "C" not in (layout := choice.preprocessing.input.layout or ""):
         return {}
     chosen = choice.preprocessing
     mean, std = chosen.in_input_order(chosen.mean), chosen.in_input_order(chosen.std)
-    return {chosen.input.name: PixelGrid(mean, std, layout.index("C"))}
+    return {chosen.input.name: Normalisation(mean, std, layout.index("C"))}

@@ -1,6 +1,5 @@
 """Runs a graph: integer operators on our kernels, float ones in onnxruntime."""
 
-from . import deferred_sympy  # noqa: F401  (it must come before onnx_ir)
 from .errors import ModelError
 from .float_executor import FloatExecutor
 from .session import Session, available_isas

@@ -9,7 +9,7 @@ def measure_roofline(isa: str, /) -> float:
 class ThreadPool:
     def __init__(self, threads: int, /) -> None: ...
 
-class Plan:
+class Executable:
     def __init__(
         self,
         tensors: Sequence[Sequence[int]],

@@ -6,22 +6,6 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Grid:
-    """The uint8 code q stands for (q - zero) * scale. An int8 tensor is shifted up by 128."""
-
-    scale: np.float32
-    zero: int
-
-    def quantize(self, real: np.ndarray | float) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            return Rounding(self.zero).apply(np.asarray(real, np.float32) / self.scale)
-
-    def levels(self) -> np.ndarray:
-        """What each of the 256 codes stands for."""
-        return (np.arange(256, dtype=np.float32) - self.zero) * self.scale
-
-
-@dataclass(frozen=True)
 class Rounding:
     """Rounds half to even, then adds `zero`, then clamps. A fused Relu or Clip sets the bounds."""
 
@@ -33,7 +17,7 @@ class Rounding:
         # fmax, unlike clip, gives NaN a code: the lowest.
         return np.fmin(np.fmax(np.rint(steps) + self.zero, self.low), self.high).astype(np.uint8)
 
-    def encode(self) -> list[int]:
+    def native_fields(self) -> list[int]:
         return [self.zero, self.low, self.high]
 
 

@@ -5,18 +5,19 @@ from collections.abc import Mapping
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 
 from .errors import ModelError
+from .graph import Trait, has_trait, name_of, with_fresh_shapes
 
-_POOLS = ("AveragePool", "MaxPool")
 _LARGEST_SHAPE_CONSTANT = 64  # elements
 
 
 class PoolGuard:
     """Infers the graph's shapes once for each size of its inputs. Empties `proto`'s weights."""
 
-    def __init__(self, proto: onnx.ModelProto) -> None:
-        has_pools = any(node.op_type in _POOLS for node in proto.graph.node)
+    def __init__(self, model: ir.Model, proto: onnx.ModelProto) -> None:
+        has_pools = any(has_trait(node, Trait.POOLING) for node in model.graph)
         self._serialized = _without_weights(proto) if has_pools else None
         self._passed: set[object] = set()
 
@@ -39,23 +40,13 @@ def _without_weights(proto: onnx.ModelProto) -> bytes:
 
 
 def _refuse_empty_pools(serialized: bytes, shapes: Mapping[str, tuple[int, ...]]) -> None:
-    proto = onnx.ModelProto.FromString(serialized)
-    del proto.graph.value_info[:], proto.graph.output[:]
-    for value in proto.graph.input:
-        if value.name in shapes:
-            element = value.type.tensor_type.elem_type
-            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
-    try:
-        graph = onnx.shape_inference.infer_shapes(proto).graph
-    except onnx.shape_inference.InferenceError:
-        return  # onnxruntime says what is wrong
-    sizes = {value.name: value.type.tensor_type.shape.dim[2:] for value in graph.value_info}
-    for node in graph.node:
-        made = sizes.get(node.output[0], ()) if node.op_type in _POOLS else ()
-        if any(size.HasField("dim_value") and size.dim_value < 1 for size in made):
+    model = ir.from_proto(onnx.ModelProto.FromString(serialized))
+    model.graph.sort()
+    for node in with_fresh_shapes(model, shapes).graph:
+        made = (node.outputs[0].shape or ())[2:] if has_trait(node, Trait.POOLING) else ()
+        if any(isinstance(size, int) and size < 1 for size in made):
             given = ", ".join("x".join(map(str, shape)) for shape in shapes.values())
             raise ModelError(
-                f"an input of {given} is too small for {node.op_type} node "
-                f"'{node.name or node.output[0]}', whose window does not fit.\n"
-                "Give larger inputs, or a larger --input-shape."
+                f"an input of {given} is too small for {node.op_type} node '{name_of(node)}', "
+                "whose window does not fit.\nGive larger inputs, or a larger --input-shape."
             )

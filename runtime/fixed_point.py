@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .arithmetic import Rounding
-from .encoding import Encoder, Shape, Slot
 from .errors import ModelError
+from .native_graph import NativeBuilder, Shape, Slot
 from .ops.conv import Conv, Dense, Linear
 from .ops.conv_transpose import ConvTranspose
 from .ops.deferred import Deferred
@@ -91,7 +91,7 @@ class _FixedPoint(Op):
         steps = _STEPS[type(self.op)](self.op, *arrays)
         return (steps + rounding.zero).clip(rounding.low, rounding.high).astype(np.uint8)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         raise TypeError("the native kernels have no fixed-point mode")
 
 
@@ -154,7 +154,7 @@ def _resize_linear(op: ResizeLinear, x: np.ndarray) -> np.ndarray:
     return Ratio.of(op.real.scale, 2 * BLEND_BITS).times(blend)
 
 
-# Each gives the output in steps of its grid, before the zero point and the clamp.
+# Each gives the output in steps of its encoding, before the zero point and the clamp.
 _STEPS: dict[type, Callable[..., np.ndarray]] = {
     Add: _add,
     AveragePool: _average_pool,

@@ -68,7 +68,7 @@ class FloatExecutor:
         except Exception as error:  # onnxruntime's exceptions share no narrower base
             raise cannot_run(error) from error
         _sessions.add(self._session)
-        self._pools = PoolGuard(proto)
+        self._pools = PoolGuard(model, proto)
         self.input_names = [value.name for value in self._session.get_inputs()]
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

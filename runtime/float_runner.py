@@ -10,7 +10,7 @@ import onnx_ir as ir
 from .errors import MALFORMED, ModelError
 from .float_executor import FloatExecutor, cannot_run
 from .lowering.state import Lowering
-from .partition import FloatSegment, reads
+from .segments import FloatSegment, reads
 
 
 class FloatRunner:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _native
-from .encoding import Encoded, Shape, from_stored, native_type, to_stored
 from .errors import MALFORMED, ModelError
+from .native_graph import NativeGraph, Shape, from_stored, native_type, to_stored
 from .program import Inputs, Program
 
-# Each plan holds its own packed weights, so only the most recent few are kept.
-_MOST_PLANS = 4
+# Each executable holds its own packed weights, so only the most recent few are kept.
+_MOST_EXECUTABLES = 4
 
 
 class LayerTime(NamedTuple):
@@ -28,45 +28,44 @@ class NativeRunner:
         self._isa = isa
         self._pool = pool
         # Replaced whole and never changed, so threads need no lock, which a fork could leave held.
-        self._plans: dict[tuple[Shape, ...], tuple[_native.Plan, Encoded]] = {}
+        self._executables: dict[tuple[Shape, ...], tuple[_native.Executable, NativeGraph]] = {}
 
     def run(
         self, inputs: Mapping[str, np.ndarray], times: list[LayerTime] | None = None
     ) -> dict[str, np.ndarray]:
         """Adds each layer's time to `times`, if that is given."""
-        plan, encoded = self._plan_for(inputs)
+        executable, native = self._executable_for(inputs)
         given = [as_buffer(inputs[name]) for name in self._program.inputs]
-        made = [np.empty(slot.shape, native_type(slot.dtype)) for slot in encoded.outputs]
-        seconds = plan.run(given, made, times is not None)
+        made = [np.empty(slot.shape, native_type(slot.dtype)) for slot in native.outputs]
+        seconds = executable.run(given, made, times is not None)
         if times is not None:
             times += (
-                LayerTime(*row, time) for row, time in zip(plan.layers(), seconds, strict=True)
+                LayerTime(*row, time)
+                for row, time in zip(executable.layers(), seconds, strict=True)
             )
         return {
-            name: array
-            if array.dtype == np.float32
-            else from_stored(array.view(slot.dtype), slot.shape)
-            for name, array, slot in zip(self._program.outputs, made, encoded.outputs, strict=True)
+            name: array if array.dtype == np.float32 else from_stored(array.view(slot.dtype), slot)
+            for name, array, slot in zip(self._program.outputs, made, native.outputs, strict=True)
         }
 
     def fix_shapes(self, inputs: Inputs, after_packing: Callable[[], None]) -> None:
-        """Plans for the shapes of `inputs`, and lets go of the weights, so no others can follow."""
-        self._plan_for(inputs, after_packing)
+        """Builds for the shapes of `inputs`, and drops the weights, so no others can follow."""
+        self._executable_for(inputs, after_packing)
         self._program = replace(self._program, ops=())
 
-    def _plan_for(
+    def _executable_for(
         self, inputs: Inputs, after_packing: Callable[[], None] | None = None
-    ) -> tuple[_native.Plan, Encoded]:
+    ) -> tuple[_native.Executable, NativeGraph]:
         key = tuple(inputs[name].shape for name in self._program.inputs)
-        if found := self._plans.get(key):
+        if found := self._executables.get(key):
             return found
         try:
-            encoded = self._program.encode(inputs)
+            native = self._program.build(inputs)
             given, made = (
-                [slot.number for slot in slots] for slots in (encoded.inputs, encoded.outputs)
+                [slot.number for slot in slots] for slots in (native.inputs, native.outputs)
             )
-            plan = _native.Plan(
-                encoded.tensors, encoded.nodes, given, made, self._isa, self._pool, after_packing
+            executable = _native.Executable(
+                native.tensors, native.nodes, given, made, self._isa, self._pool, after_packing
             )
         except ModelError:
             raise
@@ -74,8 +73,8 @@ class NativeRunner:
             raise ModelError(
                 f"{error}.\nCheck the model, or use a smaller input or batch."
             ) from error
-        found = plan, encoded._replace(nodes=[])
-        self._plans = dict([*self._plans.items(), (key, found)][-_MOST_PLANS:])
+        found = executable, native._replace(nodes=[])
+        self._executables = dict([*self._executables.items(), (key, found)][-_MOST_EXECUTABLES:])
         return found
 
 

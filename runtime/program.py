@@ -1,24 +1,15 @@
 """An integer program: plain data that the numpy reference and the C++ kernels both run."""
 
-import math
-import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from .encoding import Encoded, Encoder, Shape, Slot
 from .errors import MALFORMED, ModelError
-
-MOST_ELEMENTS = 2**30  # in one tensor, as in the native core
-
-
-def require_fit(shape: Shape, what: str = "a tensor") -> None:
-    """Raises ValueError for an absurd size, before anything of that size is made."""
-    if math.prod(map(operator.index, shape)) > MOST_ELEMENTS:
-        raise ValueError(f"{what} would not fit in 1 GiB")
+from .graph import require_fit
+from .native_graph import NativeBuilder, NativeGraph, Shape, Slot
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +22,7 @@ class Op(ABC):
     name: str
     inputs: tuple[str, ...]
     output: str
+    any_channel_axis: ClassVar[bool] = False
 
     @abstractmethod
     def shape(self, *shapes: Shape) -> Shape:
@@ -41,12 +33,32 @@ class Op(ABC):
         """The specification of the output."""
 
     @abstractmethod
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        """Adds the native nodes that compute the output."""
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        """Adds the native nodes that compute the output. Its inputs have their channels on axis 1,
+        unless `any_channel_axis`."""
+
+    def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        if self.any_channel_axis:
+            return self.build(builder, *slots)
+        return self.build(builder, *(builder.with_channel_axis(slot, 1) for slot in slots))
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Op):
+    """Its result has its channels where its inputs have theirs, if they agree."""
+
+    def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        axis, is_codes = slots[0].channel_axis, all(slot.dtype.itemsize == 1 for slot in slots)
+        if axis == 1 or not is_codes or len({(s.shape, s.channel_axis) for s in slots}) > 1:
+            return super().add_to(builder, *slots)
+        # These moves only rename the same bytes.
+        as_maps = (builder.move(lambda x: np.moveaxis(x, axis, 1), slot) for slot in slots)
+        result = self.build(builder, *as_maps)
+        return builder.move(lambda x: np.moveaxis(x, 1, axis), result, channel_axis=axis)
 
 
 class Blank(NamedTuple):
-    """As much of an array as planning needs."""
+    """As much of an array as building needs."""
 
     shape: Shape
     dtype: np.dtype
@@ -77,15 +89,18 @@ class Program:
                     f"{error}.\nCheck the input's shape against `eightfold inspect`."
                 ) from error
 
-    def encode(self, inputs: Inputs) -> Encoded:
+    def build(self, inputs: Inputs) -> NativeGraph:
         """The program for inputs of these shapes."""
         self.check(inputs)
-        encoder = Encoder()
-        slots = {name: encoder.slot(inputs[name].shape, inputs[name].dtype) for name in self.inputs}
+        builder = NativeBuilder()
+        slots = {name: builder.slot(inputs[name].shape, inputs[name].dtype) for name in self.inputs}
         for op in self.ops:
-            encoder.name = op.name
-            slots[op.output] = op.encode(encoder, *(slots[name] for name in op.inputs))
-        return encoder.finish([slots[n] for n in self.inputs], [slots[n] for n in self.outputs])
+            builder.name = op.name
+            slots[op.output] = op.add_to(builder, *(slots[name] for name in op.inputs))
+        return builder.finish(
+            [slots[n] for n in self.inputs],
+            [builder.with_channel_axis(slots[n], 1) for n in self.outputs],
+        )
 
 
 class ReferenceRunner:

@@ -15,8 +15,8 @@ from .float_runner import FloatRunner
 from .lowering import lower
 from .native_runner import LayerTime, NativeRunner
 from .onnx_file import OnnxFile
-from .partition import FloatSegment, partition, reads
 from .program import Blank, Program, ReferenceRunner
+from .segments import FloatSegment, reads, split_segments
 
 REFERENCE = "reference"
 FIXED_POINT = "fixed-point"
@@ -72,7 +72,7 @@ class Session:
                 return
             file.copy_weights()
         lowering = lower(model)
-        for segment in partition(lowering):
+        for segment in split_segments(lowering):
             if isinstance(segment, FloatSegment):
                 self.float_nodes += _computed_nodes(segment)
                 runner = FloatRunner(segment, lowering, threads)
@@ -92,7 +92,7 @@ class Session:
         return {name: np.asarray(arrays[name], order="C") for name in self.output_names}
 
     def _pack_at_once(self, file: OnnxFile, pool: _native.ThreadPool) -> bool:
-        """An integer model of fixed sizes needs one plan, and after that no weights."""
+        """An integer model of fixed sizes needs one executable, and after that no weights."""
         blanks = {}
         for name, (dtype, shape) in self._inputs.items():
             if dtype is None or shape is None or not all(map(_is_fixed, shape)):
@@ -100,7 +100,7 @@ class Session:
             blanks[name] = Blank(tuple(shape.numpy()), dtype.numpy())
         if self.isa in (REFERENCE, FIXED_POINT):
             return False
-        segments = partition(lower(file.model))
+        segments = split_segments(lower(file.model))
         if len(segments) != 1 or not isinstance(program := segments[0], Program):
             return False
         file.release()

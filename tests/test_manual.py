@@ -15,7 +15,8 @@ import scipy.io
 from PIL import Image
 
 from eightfold.quant import cli, load_model, quantize, save_model
-from eightfold.quant.feeding import DataOptions, plan_feeding
+from eightfold.quant.inputs.feeding import plan_feeding
+from eightfold.quant.inputs.preprocessing import DataOptions
 from support.commands import EXAMPLES
 
 ROOT = EXAMPLES.parent

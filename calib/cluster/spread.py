@@ -19,11 +19,11 @@ from dask.sizeof import sizeof
 from distributed import Future
 
 from ...datasets import Sample
-from ...runtime.nodes import attribute
+from ...runtime.graph import attribute
 from ..chunks import CHUNK, ChunkMixtures, Sampler, add_mixtures, summed
 from ..moments import Covariance
-from ..nodes import array_of
 from ..statistics import Request, Statistics
+from ..tensors import array_of
 from ..workers import Portable
 from .client import Cluster
 from .remote import function_of

@@ -159,9 +159,9 @@ class Editor {
   std::list<Bytes> kept_;
 };
 
-bool is_quick(const Plan& plan) {
-  const std::vector<Tensor>& tensors = plan.program().tensors;
-  for (const Layer& layer : plan.layers()) {
+bool is_quick(const Executable& executable) {
+  const std::vector<Tensor>& tensors = executable.program().tensors;
+  for (const Layer& layer : executable.layers()) {
     if (layer.step->macs > kMostMacsToRun / tensors[layer.output].images) return false;
     if (layer.step->scratch_bytes > kMostMacsToRun) return false;
   }
@@ -185,8 +185,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   Program program = excerpt(start, 1 + editor.below(4));
   editor.edit(program);
   try {
-    const Plan plan(program, kernels, pool);
-    if (is_quick(plan)) run_on_zeros(plan);
+    const Executable executable(program, kernels, pool);
+    if (is_quick(executable)) run_on_zeros(executable);
   } catch (const std::invalid_argument&) {
   }
   return 0;

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from types import ModuleType
 
-from ..interrupts import heeding_stops, stop_if_asked
+from ..output.interrupts import heeding_stops, stop_if_asked
 from . import bench, convert, evaluate, inspect, quantize, run, verify
 
 _COMMANDS = {

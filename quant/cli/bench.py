@@ -29,11 +29,11 @@ def main(args: argparse.Namespace) -> int:
 
     from ...datasets.inputs import show_shape
     from ...runtime import Session, available_isas
-    from ..formats import load_model, runnable
+    from ...runtime.graph import is_quantized, runnable
+    from ..inputs.models import load_model
     from ..report.text import table
     from ..report.timing import time_in_turns
     from ..report.words import counted
-    from ..scheme import is_quantized
 
     model = runnable(load_model(args.model, args.weights))
     inputs = random_inputs(model, args)
@@ -55,10 +55,10 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _layer_table(session: "Session", inputs: "dict[str, np.ndarray]", threads: int) -> str:
-    from ...runtime.profile import profile
+    from ...runtime.timing import time_layers
     from ..report.words import counted, printable
 
-    layers, roofline = profile(session, inputs, _SECONDS)
+    layers, roofline = time_layers(session, inputs, _SECONDS)
     if not layers:
         return "The model computes nothing."
     total = sum(layer.seconds for layer in layers)
@@ -87,7 +87,8 @@ def random_inputs(
     import numpy as np
 
     from ...datasets import DataError
-    from ..feeding import DataOptions, plan_feeding
+    from ..inputs.feeding import plan_feeding
+    from ..inputs.preprocessing import DataOptions
 
     feeder, choice = plan_feeding(model, DataOptions(input_shape=flags.input_shapes(args)), 1)
     random = np.random.default_rng(seed)

@@ -18,16 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ...runtime import ModelError
-    from ..boundary import input_specs
-    from ..destinations import check_destinations
-    from ..exporting import Export, check_io
-    from ..formats import describe, load_model, output_files, save_model, source_files
-    from ..formats.boundary_forms import pin_shapes
-    from ..formats.files import naming
+    from ...runtime.graph import is_quantized
+    from ..formats import output_files, source_files
+    from ..formats.common.files import naming
+    from ..inputs.boundary import input_specs
+    from ..inputs.models import load_model
+    from ..output.destinations import check_destinations
+    from ..output.saving import describe, pin_shapes, save_model
     from ..passes import simplify
+    from ..pipeline.exporting import Export, check_io
     from ..report import ModelFile
     from ..report.words import byte_size, printable
-    from ..scheme import is_quantized
 
     files = output_files(args.output)
     check_io(args.io, [args.output])

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ..evaluation import evaluate
+    from ..pipeline.evaluation import evaluate
     from ..report.text import summary
 
     report = evaluate(

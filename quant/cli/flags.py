@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..defaults import usable_cpus
+from ..inputs.defaults import usable_cpus
 
 if TYPE_CHECKING:
-    from ..feeding import DataOptions
+    from ..inputs.preprocessing import DataOptions
 
-# Repeated here because their homes import numpy. A test holds them equal.
-EFFORTS = ("fast", "default", "best")
 RANGE_METHODS = ("minmax", "percentile", "entropy", "mse")
 RESIZE_METHODS = ("crop", "stretch", "letterbox")
 IO_TYPES = ("float", "int8", "uint8")
@@ -121,7 +119,7 @@ def data_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def data_options(args: argparse.Namespace) -> "DataOptions":
-    from ..feeding import DataOptions
+    from ..inputs.preprocessing import DataOptions
 
     return DataOptions(**data_arguments(args))
 

@@ -15,15 +15,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from ...datasets.inputs import show_shape
     from ...runtime import Session
-    from ..boundary import shape_of
-    from ..evaluation import float_ops_of
-    from ..feeding import DataOptions, plan_feeding
-    from ..formats import load_model, runnable, source_files
-    from ..formats.files import naming
+    from ...runtime.graph import is_quantized, runnable, shape_of
+    from ..formats import source_files
+    from ..formats.common.files import naming
+    from ..inputs.feeding import plan_feeding
+    from ..inputs.models import load_model
+    from ..inputs.preprocessing import DataOptions
+    from ..pipeline.evaluation import float_ops_of
     from ..report import ModelFile
     from ..report.text import float_op_lines, preprocessing_lines, table
     from ..report.words import byte_size
-    from ..scheme import is_quantized, survey
+    from ..scheme.quantizer import survey
 
     model = load_model(args.model, args.weights)
     with naming(args.model):

@@ -3,7 +3,8 @@
 import argparse
 from pathlib import Path
 
-from ..defaults import CALIBRATION_LIMIT
+from ..inputs.defaults import CALIBRATION_LIMIT, EFFORTS
+from ..scheme.profiles import PROFILES
 from . import flags
 
 
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_report(parser)
     parser.add_argument(
         "--effort",
-        choices=flags.EFFORTS,
+        choices=EFFORTS,
         default="default",
         help="more effort takes longer and comes closer to float",
     )
@@ -63,6 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="save the calibration statistics here, or reuse them if the file exists",
     )
+    parser.add_argument(
+        "--target",
+        choices=PROFILES,
+        help="the runtime whose demands the model must meet (default: each output format's own)",
+    )
     flags.add_io(parser)
     flags.add_weights(parser)
     flags.add_threads(parser)
@@ -90,6 +96,7 @@ def main(args: argparse.Namespace) -> int:
         ranges=args.ranges,
         keep_float=args.keep_float,
         io=args.io,
+        target=args.target,
         progress=True,
         max_drop=args.max_drop,
         stats=args.stats,

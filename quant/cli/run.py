@@ -36,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _check_cases(args: argparse.Namespace) -> int:
-    from ..formats.operator_tests import run_cases
+    from ..formats.importers.operator_tests import run_cases
     from ..report.words import printable
 
     passed = failed = 0
@@ -51,8 +51,9 @@ def _check_cases(args: argparse.Namespace) -> int:
 def _predict(args: argparse.Namespace) -> int:
     from ...datasets.sources import check_split
     from ...runtime import Session
-    from ..feeding import plan_feeding
-    from ..formats import load_model, runnable
+    from ...runtime.graph import runnable
+    from ..inputs.feeding import plan_feeding
+    from ..inputs.models import load_model
     from ..report.predictions import prediction_lines
     from ..report.text import preprocessing_lines, table
 

@@ -9,7 +9,7 @@ from . import flags
 from .bench import random_inputs
 
 if TYPE_CHECKING:
-    from ..verify import Verdict
+    from ..verify import Verification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from ...datasets import Sample
     from ...datasets.sources import check_split
-    from ..feeding import plan_feeding
-    from ..formats import load_model
+    from ..inputs.feeding import plan_feeding
+    from ..inputs.models import load_model
     from ..report.text import table
     from ..report.words import counted
     from ..verify import check_has_runtime, verify
@@ -63,7 +63,7 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _differences(verdict: "Verdict") -> Iterator[str]:
+def _differences(verdict: "Verification") -> Iterator[str]:
     from ..report.text import fidelity_line
 
     for output, largest in zip(verdict.outputs, verdict.largest_differences, strict=True):
@@ -73,7 +73,7 @@ def _differences(verdict: "Verdict") -> Iterator[str]:
         yield f"{name}: it runs, but we have no kernel to compare it with"
 
 
-def _float_layers(verdict: "Verdict") -> str:
+def _float_layers(verdict: "Verification") -> str:
     if not verdict.quantized_layers:
         return "everything: the model is not quantized"
     share = (

@@ -9,25 +9,15 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from . import c, ngraph, onnx_file, openvino, operator_tests, recipe
-from .bound_weights import bind_weights
-from .drafts import Contents, write_together
-from .files import check_is_model_file, naming
-from .foreign import runnable
+from ...runtime.graph import OPENVINO_DOMAIN, TFLITE_DOMAIN
+from . import c, openvino
+from .common.bound_weights import bind_weights
+from .common.files import Contents, check_is_model_file, naming
+from .common.tidy import tidy
+from .importers import ngraph, operator_tests, recipe
+from .onnx import file as onnx_file
 from .tflite import reader as tflite_reader
 from .tflite import writer as tflite_writer
-from .tidy import tidy
-
-__all__ = [
-    "check_writable",
-    "default_extension",
-    "describe",
-    "load_model",
-    "output_files",
-    "runnable",
-    "save_model",
-    "source_files",
-]
 
 PathLike = str | os.PathLike[str]
 FORMAT_VERSION = 1  # of what we add to a file: the `eightfold.*` metadata and layer notes
@@ -50,12 +40,28 @@ class Format:
     also_writes: tuple[str, ...] = ()  # extensions of files written beside the named one
     check_bound: Callable[[ir.Model], None] | None = None  # runs once `weights` are bound
     describe: Callable[[ir.Model], list[str]] | None = None  # lines for the summary
+    target: str = "onnxruntime"  # the profile that a model is finished for before it is written
+    domain: str = ""  # of the foreign operators that it can carry
 
 
 FORMATS = (
-    Format("ONNX", (".onnx",), onnx_file.read, onnx_file.write, onnx_file.external_files),
     Format(
-        "OpenVINO IR", (".xml",), openvino.read, openvino.write, openvino.weights_files, (".bin",)
+        "ONNX",
+        (".onnx",),
+        onnx_file.read,
+        onnx_file.write,
+        onnx_file.external_files,
+        domain=TFLITE_DOMAIN,
+    ),
+    Format(
+        "OpenVINO IR",
+        (".xml",),
+        openvino.read,
+        openvino.write,
+        openvino.weights_files,
+        (".bin",),
+        target="openvino",
+        domain=OPENVINO_DOMAIN,
     ),
     Format(
         "ONNX text",
@@ -69,23 +75,18 @@ FORMATS = (
         tflite_reader.read,
         tflite_writer.write,
         describe=tflite_writer.describe,
+        target="litert",
+        domain=TFLITE_DOMAIN,
     ),
-    Format("C", (".c",), c.read, c.write, c.header_files, (".h",), describe=c.describe),
+    Format("C", (".c",), c.read, c.write, c.header_files, (".h",), describe=c.describe, target="c"),
     Format("tflchef recipe", (".recipe",), recipe.read),
     Format("nGraph JSON", (".json",), ngraph.read, check_bound=ngraph.check_bound),
     Format("onnxruntime operator test", (".jsonc",), operator_tests.read),
 )
 
 
-def load_model(
-    path: PathLike, weights: PathLike | Mapping[str, np.ndarray] | None = None
-) -> ir.Model:
-    """The model in a file of any format, as an ONNX graph with its weights in memory.
-
-    `weights` (an .npz file or a mapping) turns the inputs that it names into constants.
-    """
-    path = Path(path)
-    form = _format_of(path, "read")
+def read_model(path: Path, weights: PathLike | Mapping[str, np.ndarray] | None) -> ir.Model:
+    form = format_of(path, "read")
     assert form.read is not None
     with naming(path):
         check_is_model_file(path)
@@ -99,29 +100,9 @@ def load_model(
     return model
 
 
-def save_model(model: ir.Model, path: PathLike) -> None:
-    """Writes `model` in the format of the path's extension, whole or not at all."""
-    if not isinstance(model, ir.Model):
-        raise TypeError(
-            f"the model is a {type(model).__name__}. Pass what load_model returns, "
-            "or call save on the result of quantize."
-        )
-    write_together(_encode(model, Path(path)))
-
-
-def check_writable(model: ir.Model, path: PathLike) -> None:
-    """Raises what `save_model` would for an operator that the format cannot hold."""
-    _encode(model, Path(path))
-
-
-def describe(model: ir.Model, path: PathLike) -> list[str]:
-    """What a user has to know about the file that `save_model` makes of `model`."""
-    form = _format_of(Path(path), "write")
-    return form.describe(model) if form.describe else []
-
-
-def _encode(model: ir.Model, path: Path) -> Contents:
-    form = _format_of(path, "write")
+def file_contents(model: ir.Model, path: Path) -> Contents:
+    """`model` must be finished for the format's target."""
+    form = format_of(path, "write")
     assert form.write is not None
     stamped = ir.Model(
         model.graph,
@@ -134,31 +115,28 @@ def _encode(model: ir.Model, path: Path) -> Contents:
         functions=list(model.functions.values()),
         metadata_props={**model.metadata_props, _VERSION_KEY: str(FORMAT_VERSION)},
     )
-    try:
-        return form.write(stamped, path)
-    except ModelError as error:
-        raise ModelError(f"cannot write {path}: {error}") from error
+    return form.write(stamped, path)
 
 
 def source_files(path: PathLike) -> list[Path]:
     """Every file that reading the model at `path` opens."""
     path = Path(path)
-    return [path, *_format_of(path, "read").also_reads(path)]
+    return [path, *format_of(path, "read").also_reads(path)]
 
 
 def output_files(path: PathLike) -> list[Path]:
     """Every file that saving to `path` replaces. Refuses an extension that cannot be written."""
     path = Path(path)
-    return [path, *map(path.with_suffix, _format_of(path, "write").also_writes)]
+    return [path, *map(path.with_suffix, format_of(path, "write").also_writes)]
 
 
 def default_extension(path: PathLike) -> str:
     """The extension for a model made from `path`: its own, or ONNX's if that is only read."""
-    form = _format_of(Path(path), "read")
+    form = format_of(Path(path), "read")
     return form.extensions[0] if form.write else ".onnx"
 
 
-def _format_of(path: Path, action: str) -> Format:
+def format_of(path: Path, action: str) -> Format:
     able = {ext: form for form in FORMATS if getattr(form, action) for ext in form.extensions}
     if path.suffix.lower() not in able:
         raise ModelError(

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from ...runtime.graph import infer_shapes, mark_channel_axes
 from .activations import fuse_activations
 from .affine import fold_affine, spell_batch_norm_as_conv
 from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
@@ -17,7 +18,6 @@ from .idioms import (
 )
 from .layout import cancel_transposes
 from .padding import fold_pads
-from .shapes import infer_shapes
 
 __all__ = ["simplify"]
 
@@ -57,4 +57,5 @@ def simplify(model: ir.Model) -> ir.Model:
         # Last, so that it takes only what nothing else could fold.
         changed = changed or spell_batch_norm_as_conv(model)
     common.RemoveUnusedNodesPass()(model)
+    mark_channel_axes(model.graph)
     return model

@@ -3,9 +3,18 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import Builder, attribute, constant_of, is_op, name_of, operand, sole_consumer
-from .editing import replace
-from .shapes import rank_of
+from ...runtime.graph import (
+    Builder,
+    attribute,
+    constant_of,
+    has_further_outputs,
+    is_op,
+    name_of,
+    operand,
+    rank_of,
+    replace_node,
+    sole_consumer,
+)
 
 _POOLS = {"ReduceMean": "GlobalAveragePool", "ReduceMax": "GlobalMaxPool"}
 _POOLED_RANKS = (3, 4, 5)  # onnxruntime pools no more than three axes
@@ -22,7 +31,7 @@ def drop_no_ops(model: ir.Model) -> bool:
             node.outputs[0].replace_all_uses_with(source)
             model.graph.remove(node, safe=True)
         elif source.producer() is not None and sole_consumer(source) is node:
-            replace(node, source)
+            replace_node(node, source)
         else:
             continue
         changed = True
@@ -31,7 +40,7 @@ def drop_no_ops(model: ir.Model) -> bool:
 
 def _returns_its_input(node: ir.Node, source: ir.Value) -> bool:
     if is_op(node, "Dropout"):
-        return not any(mask.uses() or mask.is_graph_output() for mask in node.outputs[1:])
+        return not has_further_outputs(node)
     if is_op(node, "Cast"):
         return source.dtype == attribute(node, "to")
     if is_op(node, "Reshape", "Expand", "Flatten"):
@@ -67,7 +76,7 @@ def make_dense_layers_gemm(model: ir.Model) -> bool:
         gemm = builder.node("Gemm", operands, transB=1)
         if attribute(node, "transA", 0):
             gemm.attributes["transA"] = node.attributes["transA"]
-        replace(node, gemm.outputs[0])
+        replace_node(node, gemm.outputs[0])
         gemm.name = name
         changed = True
     return changed
@@ -94,6 +103,6 @@ def make_spatial_means_pools(model: ir.Model) -> bool:
         pooled = builder.op(_POOLS[node.op_type], source, name=f"{name}.pool")
         if not attribute(node, "keepdims", 1):
             pooled = builder.op("Flatten", pooled, name=f"{name}.flatten")
-        replace(node, pooled)
+        replace_node(node, pooled)
         changed = True
     return changed

@@ -4,19 +4,19 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import FloatExecutor
-from ..graph import Builder, attribute, constant_of, is_op, name_of, operand
-from .shapes import rank_of, size_of
-
-# DequantizeLinear is how a quantized weight is stored; the others differ from run to run.
-_NEVER_FOLDED = {
-    "DequantizeLinear",
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+from ...runtime.graph import (
+    DQ,
+    Builder,
+    Trait,
+    attribute,
+    constant_of,
+    has_trait,
+    is_op,
+    name_of,
+    operand,
+    rank_of,
+    size_of,
+)
 
 
 def fold_constants(model: ir.Model) -> bool:
@@ -76,7 +76,8 @@ def fix_reshape_targets(model: ir.Model) -> bool:
 def _is_foldable(node: ir.Node) -> bool:
     return (
         node.domain == ""
-        and node.op_type not in _NEVER_FOLDED
+        and node.op_type != DQ  # which is how a quantized weight is stored
+        and not has_trait(node, Trait.RANDOM)
         and "Sequence" not in node.op_type
         and not any(a.type == ir.AttributeType.GRAPH for a in node.attributes.values())
     )

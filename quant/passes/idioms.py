@@ -3,9 +3,20 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import Builder, attribute, constant_of, is_op, name_of, sole_consumer
-from .editing import replace
-from .shapes import rank_of, size_of
+from ...runtime.graph import (
+    Builder,
+    Trait,
+    attribute,
+    constant_of,
+    has_trait,
+    is_op,
+    name_of,
+    rank_of,
+    replace_node,
+    row_of,
+    size_of,
+    sole_consumer,
+)
 
 _PIECEWISE_LINEAR = ("Relu", "Neg", "Abs", "Add", "Sub", "Mul")
 _DEEPEST = 6
@@ -27,7 +38,7 @@ def fuse_prelu(model: ir.Model) -> bool:
             continue
         builder.before = node
         slope = builder.constant(-below, f"{name_of(node)}.slope", np.float32)
-        replace(node, builder.op("PRelu", x, slope, name=f"{name_of(node)}.prelu"))
+        replace_node(node, builder.op("PRelu", x, slope, name=f"{name_of(node)}.prelu"))
         changed = True
     return changed
 
@@ -46,8 +57,8 @@ def _at(value: ir.Value | None, x: ir.Value, sign: int, depth: int) -> np.ndarra
     operands = [operand for operand in found if operand is not None]
     if len(operands) != len(found):
         return None
-    functions = (lambda a: np.maximum(a, 0), np.negative, np.abs, np.add, np.subtract, np.multiply)
-    return functions[_PIECEWISE_LINEAR.index(node.op_type)](*operands, *constants)
+    formula = row_of(node).formula
+    return formula and formula(node, *operands, *constants)
 
 
 def fuse_leaky_relu(model: ir.Model) -> bool:
@@ -67,7 +78,7 @@ def fuse_leaky_relu(model: ir.Model) -> bool:
             if slope.ndim <= (rank_of(x) or 0) and 0 <= slope.item() <= 1:
                 builder.before = node
                 name = f"{name_of(node)}.leaky"
-                replace(node, builder.op("LeakyRelu", x, name=name, alpha=slope.item()))
+                replace_node(node, builder.op("LeakyRelu", x, name=name, alpha=slope.item()))
                 changed = True
                 break
     return changed
@@ -93,7 +104,7 @@ def slice_single_gathers(model: ir.Model) -> bool:
             for number in (start, start + 1, axis)
         )
         part = builder.op("Slice", x, starts, ends, axes, name=f"{name}.slice")
-        replace(node, builder.op("Squeeze", part, axes, name=f"{name}.squeeze"))
+        replace_node(node, builder.op("Squeeze", part, axes, name=f"{name}.squeeze"))
         changed = True
     return changed
 
@@ -110,7 +121,7 @@ def split_sums(model: ir.Model) -> bool:
         for term in middle:
             total = builder.op("Add", total, term, name=f"{name}.partial")
         add = builder.node("Add", [total, last])
-        replace(node, add.outputs[0])
+        replace_node(node, add.outputs[0])
         add.name = name
         changed = True
     return changed
@@ -151,7 +162,7 @@ def join_reshapes(model: ir.Model) -> bool:
         inner, target = source.producer(), constant_of(node.inputs[1])
         if inner is None or target is None or not (target.all() or attribute(node, "allowzero")):
             continue
-        if is_op(inner, "Reshape", "Flatten", "Squeeze", "Unsqueeze") and sole_consumer(source):
+        if has_trait(inner, Trait.RESHAPING) and sole_consumer(source):
             node.replace_input_with(0, inner.inputs[0])
             changed = True
     return changed

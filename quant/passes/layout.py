@@ -15,17 +15,23 @@ import onnx_ir as ir
 import scipy
 from onnx_ir.passes import common
 
-from ..graph import Builder, attribute, constant_of, is_op, name_of, sole_consumer
-from .layout_rules import Movable, Slot, is_product, movable
+from ...runtime.graph import (
+    Builder,
+    Trait,
+    attribute,
+    constant_of,
+    encoding_in,
+    has_trait,
+    is_op,
+    name_of,
+    sole_consumer,
+)
+from .layout_rules import Movable, Operand, is_product, movable
 from .permutations import Perm, compose, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
 # Each reader of a tensor, seen through any Transposes, and the layout that it reads it in.
-Demands = dict[Slot, Perm]
+Demands = dict[Operand, Perm]
 
-_CHANNELS_FIRST = (
-    *("Conv", "ConvTranspose", "BatchNormalization", "InstanceNormalization", "LRN"),
-    *("AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"),
-)
 _LAYOUTS_TRIED = 4  # per region, the commonest at its edge; a bound keeps the pass linear
 
 
@@ -147,21 +153,21 @@ def _anchored_nodes(regions: Sequence[Sequence[Movable]]) -> set[ir.Node | None]
     """The nodes of the regions that share a tensor, untransposed, with a convolution or pool."""
     anchored: set[ir.Node | None] = set()
     for region in regions:
-        slots = [slot for member in region for slot in member.inputs]
+        uses = [use for member in region for use in member.inputs]
         made = [value for member in region for value in member.outputs]
-        producers = (value.producer() for node, index in slots if (value := node.inputs[index]))
+        producers = (value.producer() for node, index in uses if (value := node.inputs[index]))
         readers = (node for value in made for node, _ in value.uses())
-        if any(is_op(node, *_CHANNELS_FIRST) for node in (*producers, *readers)):
-            anchored.update((node for node, _ in slots), (value.producer() for value in made))
+        if any(has_trait(node, Trait.CHANNELS_FIRST) for node in (*producers, *readers)):
+            anchored.update((node for node, _ in uses), (value.producer() for value in made))
     return anchored
 
 
 def _choose_layout(
     builder: Builder, region: Sequence[Movable], anchored: set[ir.Node | None]
 ) -> bool:
-    slots = dict.fromkeys(slot for member in region for slot in member.inputs)
+    uses = dict.fromkeys(use for member in region for use in member.inputs)
     made = dict.fromkeys(value for member in region for value in member.outputs)
-    sources = {**dict.fromkeys(_source(node.inputs[index])[0] for node, index in slots), **made}
+    sources = {**dict.fromkeys(_source(node.inputs[index])[0] for node, index in uses), **made}
     readers = {source: _readers(source) for source in sources}
     ranks = {len(dims_of(source)) for source in sources}
     if len(ranks) != 1:
@@ -170,11 +176,11 @@ def _choose_layout(
     def demands_in(layout: Perm, source: ir.Value) -> Demands:
         undo = inverse(layout) if source in made else range(len(layout))
         return {
-            slot: compose(tuple(undo), compose(perm, layout) if slot in slots else perm)
-            for slot, perm in readers[source][0].items()
+            use: compose(tuple(undo), compose(perm, layout) if use in uses else perm)
+            for use, perm in readers[source][0].items()
         }
 
-    is_rounded = any(is_op(node, "QuantizeLinear") for node, _ in slots)
+    is_rounded = any(is_op(node, "QuantizeLinear") for node, _ in uses)
     adrift = region[0].inputs[0][0] not in anchored
 
     def cost(layout: Perm) -> tuple[int, ...]:
@@ -188,15 +194,17 @@ def _choose_layout(
             count += len(set(demands.values()))
             moving += sum(_moves_data(dims, perm) for perm in set(demands.values()))
             for node, _ in demands:
-                beside += is_op(node, *_CHANNELS_FIRST) + is_op(source.producer(), *_CHANNELS_FIRST)
+                beside += has_trait(node, Trait.CHANNELS_FIRST) + has_trait(
+                    source.producer(), Trait.CHANNELS_FIRST
+                )
                 parting += is_rounded and is_product(source.producer())
                 near += adrift and (node in anchored or source.producer() in anchored)
         return moving, count, beside, parting, near
 
     cancelling = Counter(
-        inverse(perm) if slot in slots else perm
+        inverse(perm) if use in uses else perm
         for demands, _ in readers.values()
-        for slot, perm in demands.items()
+        for use, perm in demands.items()
         if not is_identity(perm)
     )
     candidates = [perm for perm, _ in cancelling.most_common(_LAYOUTS_TRIED)]
@@ -248,8 +256,7 @@ def _fold_into_weights(builder: Builder, flatten: ir.Node) -> bool:
 
 
 def _is_per_tensor(quantizer: ir.Node) -> bool:
-    scale = constant_of(quantizer.inputs[1]) if len(quantizer.inputs) > 1 else None
-    return scale is not None and scale.size == 1
+    return (encoding := encoding_in(quantizer)) is not None and encoding.axis is None
 
 
 def _replace_by_reshape(builder: Builder, node: ir.Node) -> bool:

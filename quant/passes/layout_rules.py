@@ -9,24 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import Builder, attribute, constant_of, is_op, name_of, operand, sole_consumer
+from ...runtime.graph import (
+    Builder,
+    Trait,
+    attribute,
+    constant_of,
+    has_trait,
+    is_op,
+    matmul_bias_add,
+    name_of,
+    operand,
+    sole_consumer,
+)
 from .permutations import Perm, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
-Slot = tuple[ir.Node, int]  # one input of one node
+Operand = tuple[ir.Node, int]  # one input of one node
 
-_UNARY = (
-    "Abs Cast Ceil Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity LeakyRelu "
-    "Log Mish Neg Not Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Swish "
-    "Tanh ThresholdedRelu"
-)
-_BROADCASTING = (
-    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu "
-    "Sub Sum Where Xor"
-)
-_REDUCING = (
-    "ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
-    "ReduceProd ReduceSum ReduceSumSquare"
-)
 _DEFAULT_AXIS = {"Softmax": -1, "LogSoftmax": -1, "LpNormalization": -1, "Split": 0, "Gather": 0}
 _PROHIBITIVE = 1 << 30
 
@@ -35,17 +33,18 @@ _PROHIBITIVE = 1 << 30
 class Movable:
     """An operator that can work in any layout, once `adapt` has rewritten its parameters."""
 
-    inputs: Sequence[Slot]  # run-time tensors of the full rank, which arrive in the new layout
+    inputs: Sequence[Operand]  # run-time tensors of the full rank, which arrive in the new layout
     outputs: Sequence[ir.Value]  # which leave in it
     adapt: Callable[[Builder, Perm], None] = lambda builder, perm: None
     penalty: Callable[[Perm], int] = lambda perm: 0  # further cost of a layout, in Transposes
 
 
 def movable(node: ir.Node) -> Movable | None:
-    rule = _RULES.get(node.op_type) if node.domain == "" else None
+    by_trait = (rule for trait, rule in _RULES_BY_TRAIT.items() if has_trait(node, trait))
+    rule = None if node.domain else _RULES.get(node.op_type) or next(by_trait, None)
     if rule is None or any(value.shape is None for value in node.outputs):
         return None
-    if node.op_type not in _BROADCASTING.split():
+    if not has_trait(node, Trait.BROADCASTING):
         data = node.inputs[0]
         if data is None or not data.shape or (node.op_type != "Concat" and is_weight(data)):
             return None
@@ -55,12 +54,8 @@ def movable(node: ir.Node) -> Movable | None:
 
 def is_product(node: ir.Node | None) -> bool:
     """A MatMul, or the Add of its bias. They run as one layer unless a Transpose parts them."""
-    if node is None or not is_op(node, "Add"):
-        return is_op(node, "MatMul")
-    return any(
-        x and is_op(x.producer(), "MatMul") and sole_consumer(x) and is_weight(bias)
-        for x, bias in (node.inputs, node.inputs[::-1])
-    )
+    makers = node.predecessors() if node else ()
+    return is_op(node, "MatMul") or any(matmul_bias_add(maker) is node for maker in makers)
 
 
 def _moved(axes: Sequence[int], perm: Perm) -> list[int]:
@@ -92,7 +87,7 @@ def _unary(node: ir.Node) -> Movable:
 
 def _broadcasting(node: ir.Node) -> Movable | None:
     rank = len(dims_of(node.outputs[0]))
-    full: list[Slot] = []
+    full: list[Operand] = []
     weights: list[int] = []
     short: list[int] = []
     for index, value in enumerate(node.inputs):
@@ -316,10 +311,12 @@ def _swapping(axis: int, rank: int) -> list[int]:
     return [*range(axis), axis + 1, axis, *range(axis + 2, rank)]
 
 
+_RULES_BY_TRAIT = {
+    Trait.UNARY: _unary,
+    Trait.BROADCASTING: _broadcasting,
+    Trait.REDUCING: _reduction,
+}
 _RULES: dict[str, Callable[[ir.Node], Movable | None]] = {
-    **dict.fromkeys(_UNARY.split(), _unary),
-    **dict.fromkeys(_BROADCASTING.split(), _broadcasting),
-    **dict.fromkeys(_REDUCING.split(), _reduction),
     **dict.fromkeys(_DEFAULT_AXIS, _along_axis),
     "Add": lambda node: None if is_product(node) else _broadcasting(node),
     "Concat": _concat,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import Builder, attribute, constant_of, is_op, name_of
+from ...runtime.graph import Builder, attribute, constant_of, is_op, name_of
 
 Perm = tuple[int, ...]
 

@@ -9,13 +9,13 @@ from tqdm import tqdm
 
 from ...datasets import DataError
 from ...runtime import ModelError
-from ..graph import name_of
+from ...runtime.graph import name_of
 from ..report.comparison import Comparison
 from ..report.layers import attribute_error
 from ..report.record import Budget
 from ..report.scorer import Pool, Scorer
 from ..report.sides import Int8Side
-from ..scheme import Quantized, Quantizer
+from ..scheme.quantizer import Quantized, Quantizer
 from .goal import drop_of
 from .ranking import Repair, rank_repairs
 from .search import search_repairs
@@ -71,7 +71,7 @@ def meet_budget(
     with bar:
         int8, threads = build(frozenset())[1].model, scorer.floats.threads
         costs = attribute_error(quantizer.simplified, int8, first.probes.samples, threads).costs
-        ranked = rank_repairs(quantizer.parts, costs, quantizer.settings.targets.one_integer_part)
+        ranked = rank_repairs(quantizer.parts, costs, quantizer.settings.profile.one_integer_part)
         found = search_repairs(ranked, max_drop, on_searched, on_unseen)
         quantized = build(found.nodes)[0]
     float_ops = [

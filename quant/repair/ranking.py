@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ..graph import name_of
+from ...runtime.graph import name_of
 from ..report.layers.attribution import Costs
 from ..scheme.partition import Partition
 
@@ -68,10 +68,10 @@ def _ends(parts: Partition) -> Iterator[Repair]:
 
 
 def _tensor_errors(parts: Partition, costs: Costs) -> Iterator[tuple[Repair, float]]:
-    """Each grid's error, with the nodes that need the grid."""
+    """Each encoding's error, with the nodes that need the encoding."""
     values: dict[str, list[ir.Value]] = defaultdict(list)
-    for value, site in parts.site_of.items():
-        values[site].append(value)
+    for value, activation in parts.owner_of.items():
+        values[activation].append(value)
     for members in values.values():
         maker = members[0].producer()
         if maker is not None and maker in parts.absorbed:

@@ -1,5 +1,6 @@
 """How far a quantized model is from its float original, as data and as text."""
 
-from .record import Calibration, ModelFile, Report, Scoring
+from ..inputs.models import ModelFile
+from .record import Calibration, Report, Scoring
 
 __all__ = ["Calibration", "ModelFile", "Report", "Scoring"]

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from ...datasets import Sample
-from ...runtime.profile import profile
-from ..feeding import Choice
+from ...runtime.timing import time_layers
+from ..inputs.models import ModelFile
+from ..inputs.preprocessing import Choice
 from ..passes import simplify
-from ..scheme import FloatOp
+from ..scheme.partition import FloatOp
 from . import checks
 from .causes import Check, check_preprocessing, check_saturation
 from .comparison import Comparison
 from .layers import attribute_error, layer_table
-from .record import ModelFile, Report, Scoring
+from .record import Report, Scoring
 from .sides import FloatSide, Int8Side
 from .timing import measure_latency
 
@@ -22,7 +23,7 @@ _PROFILE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Subject:
+class Compared:
     """The two models, and what is known of them before they are compared."""
 
     floats: FloatSide
@@ -37,7 +38,7 @@ class Subject:
 
 
 def assemble(
-    subject: Subject,
+    subject: Compared,
     scoring: Scoring,
     comparison: Comparison,
     *,
@@ -54,7 +55,9 @@ def assemble(
     latency = measure_latency(floats, int8, probes[0].inputs)
     found, times, layers = None, [], []
     if explain:
-        times = profile(int8.native_session, int8.feed(probes[0].inputs), _PROFILE_SECONDS).layers
+        times = time_layers(
+            int8.native_session, int8.feed(probes[0].inputs), _PROFILE_SECONDS
+        ).layers
         simplified = subject.simplified or simplify(floats.model)
         found = attribute_error(simplified, int8.model, probes, threads)
         layers = layer_table(found, times, subject.dead_channels)

@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from ...calib.outputs import joined_tensors
 from ...datasets import Sample
-from ..boundary import final_operator
-from ..graph import attribute, name_of
+from ...runtime.graph import attribute, final_operator, name_of
 from .scores import FidelityTally
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from ...runtime.native_runner import LayerTime
-from ..scheme import FloatOp
+from ..scheme.partition import FloatOp
 from .causes import Check
 from .comparison import Comparison
-from .layers import Attribution, Layer
+from .layers import Attribution, LayerRow
 from .layers.table import rescaled_layers
 from .timing import Latency
 from .words import counted, listed
@@ -41,7 +41,7 @@ def check_labels(comparison: Comparison) -> Check:
 
 
 def check_layers(
-    found: Attribution | None, layers: Sequence[Layer], sqnr_db: float | None
+    found: Attribution | None, layers: Sequence[LayerRow], sqnr_db: float | None
 ) -> list[Check]:
     """`sqnr_db` is that of the worst output. While it is high, no layer is a cause of anything."""
     names = ("worst layer", "outlier channels")
@@ -70,7 +70,7 @@ def _why_no_shares(found: Attribution | None) -> str:
     return "no error reaches the outputs."
 
 
-def _check_outliers(layers: Sequence[Layer], is_noticeable: bool) -> Check:
+def _check_outliers(layers: Sequence[LayerRow], is_noticeable: bool) -> Check:
     name = "outlier channels"
     spreads = [
         (layer.activation.channel_spread, layer)
@@ -96,7 +96,7 @@ def _check_outliers(layers: Sequence[Layer], is_noticeable: bool) -> Check:
 
 
 def check_dead_channels(
-    counted_before: Mapping[str, tuple[int, int]], layers: Sequence[Layer]
+    counted_before: Mapping[str, tuple[int, int]], layers: Sequence[LayerRow]
 ) -> Check:
     """Without calibration's counts, only filters that are all zero are known to be dead."""
     name = "dead channels"

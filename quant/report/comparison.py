@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from ...datasets import DataError, Sample
 from ...runtime import ModelError
-from ..boundary import final_operator
-from ..graph import name_of
+from ...runtime.graph import final_operator, name_of
 from .accuracy import AccuracyTally
 from .answers import Answers
 from .branches import Branches

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .accuracy import Accuracy
-from .layers import Activation, Layer
+from .layers import ActivationRow, LayerRow
 
 
 class Interval(NamedTuple):
@@ -20,7 +20,7 @@ class Bar(NamedTuple):
     width: float
     weights: float
     activations: float
-    layer: Layer
+    layer: LayerRow
 
 
 def interval(accuracy: Accuracy) -> Interval:
@@ -29,7 +29,7 @@ def interval(accuracy: Accuracy) -> Interval:
     return Interval(*(5 + 90 * (x - start) / span for x in (0, low, accuracy.drop, high)))
 
 
-def share_bars(layers: Sequence[Layer]) -> list[Bar]:
+def share_bars(layers: Sequence[LayerRow]) -> list[Bar]:
     """In the model's order, the largest share being the full height."""
     top, step = max(layer.error_share or 0 for layer in layers) or 1, 100 / len(layers)
     return [
@@ -44,7 +44,7 @@ def share_bars(layers: Sequence[Layer]) -> list[Bar]:
     ]
 
 
-def histogram_outline(activation: Activation) -> str:
+def histogram_outline(activation: ActivationRow) -> str:
     """An SVG path. Heights are logarithmic, since the rare values are the ones that clip."""
     counts = activation.histogram
     top, step = math.log1p(max(counts)) or 1, 100 / len(counts)
@@ -52,7 +52,7 @@ def histogram_outline(activation: Activation) -> str:
     return f"M0 100{''.join(steps)}V100Z"
 
 
-def grid_span(activation: Activation) -> tuple[float, float]:
+def grid_span(activation: ActivationRow) -> tuple[float, float]:
     """The left edge and the width of the grid on its histogram."""
     (start, end), (low, high) = activation.histogram_range, activation.range
     return 100 * (low - start) / (end - start), 100 * (high - low) / (end - start)

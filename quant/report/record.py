@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from html import escape
 from pathlib import Path
-from typing import Any, Self
-
-import onnx_ir as ir
+from typing import Any
 
 from ...datasets import DataError
-from ..destinations import check_destinations
-from ..feeding import Choice
 from ..formats import PathLike
-from ..formats.drafts import write_together
-from ..scheme import FloatOp, Step
+from ..inputs.models import ModelFile
+from ..inputs.preprocessing import Choice
+from ..output.destinations import check_destinations
+from ..output.drafts import write_together
+from ..scheme.partition import FloatOp
+from ..scheme.search import Step
 from .accuracy import Accuracy
 from .answers import Change, ClassLoss
 from .causes import Check
 from .dense import DenseView
-from .layers import Layer
+from .layers import LayerRow
 from .metric import Metric
 from .scores import Fidelity
 from .text import summary, warning_lines
@@ -27,24 +27,6 @@ from .timing import Latency
 from .verdict import next_step, verdict
 
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class ModelFile:
-    """`path` is None for a model in memory, whose `bytes` are those of its weights."""
-
-    path: str | None
-    bytes: int
-    notes: Sequence[str] = ()  # what its format has to say: layouts, scales, memory
-
-    @classmethod
-    def on_disk(cls, path: Path, files: Sequence[Path], notes: Sequence[str] = ()) -> Self:
-        return cls(str(path), sum(file.stat().st_size for file in files), notes)
-
-    @classmethod
-    def in_memory(cls, model: ir.Model) -> Self:
-        tensors = (value.const_value for value in model.graph.initializers.values())
-        return cls(None, sum(tensor.nbytes for tensor in tensors if tensor is not None))
 
 
 @dataclass(frozen=True)
@@ -99,7 +81,7 @@ class Report:
     warnings: Sequence[str]
     calibration: Calibration | None = None
     steps: Sequence[Step] = ()
-    layers: Sequence[Layer] = ()  # the worst first
+    layers: Sequence[LayerRow] = ()  # the worst first
     checks: Sequence[Check] = ()
     budget: Budget | None = None
     metric: Metric | None = None

@@ -10,9 +10,8 @@ from ...calib.observer import not_finite
 from ...calib.outputs import joined_tensors
 from ...datasets import Sample
 from ...runtime import FloatExecutor, ModelError, Session, available_isas
-from ..boundary import input_specs, moved_to_channels_last, real_outputs
-from ..formats import runnable
-from ..graph import name_of
+from ...runtime.graph import name_of, runnable
+from ..inputs.boundary import input_specs, moved_to_channels_last, real_outputs
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -65,7 +64,7 @@ class Int8Side:
     def feed(self, inputs: Arrays) -> Arrays:
         """The float model's inputs, as this one takes them."""
         specs = (self._specs[self._inputs[name]] for name in inputs)
-        feed = {s.name: s.encode(array) for s, array in zip(specs, inputs.values(), strict=True)}
+        feed = {s.name: s.quantize(array) for s, array in zip(specs, inputs.values(), strict=True)}
         return feed | {name: np.moveaxis(feed[name], 1, 3) for name in self._moved & feed.keys()}
 
     def run(self, sample: Sample) -> Arrays:

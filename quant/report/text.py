@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...datasets.preprocessing import OPEN_SIZE_STEP
-from ..feeding import Choice
-from ..scheme import FloatOp
+from ..inputs.preprocessing import Choice
+from ..scheme.partition import FloatOp
 from .accuracy import Accuracy
 from .scores import Fidelity
 from .verdict import next_step, verdict
 from .words import byte_size, counted, per_channel, printable
 
 if TYPE_CHECKING:
-    from .record import Budget, ModelFile, Report, Scoring
+    from ..inputs.models import ModelFile
+    from .record import Budget, Report, Scoring
 
 _NAMES_SHOWN = 3
 _WARNINGS_SHOWN = 30

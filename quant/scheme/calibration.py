@@ -1,38 +1,45 @@
-"""Prepares a simplified graph for its targets, and measures it."""
+"""Prepares a simplified graph for its target, and measures it."""
 
 import glob
 import itertools
-from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from typing import Protocol
 
 import onnx_ir as ir
 from tqdm import tqdm
 
 from ...calib.collect import collect
-from ...calib.statistics import Statistics
+from ...calib.statistics import Request, Statistics
 from ...calib.workers import Workers
 from ...datasets import Sample
 from ...runtime import ModelError
-from ..formats import runnable
-from ..graph import is_op, name_of
+from ...runtime.graph import is_op, name_of, runnable
 from .drift import correct_drift
-from .equalise import Grids
+from .equalise import Encodings
 from .holdout import Holdout
+from .imposed import natural_encodings, plain_input_encodings
 from .partition import Partition, matches, partition
-from .pixel_grid import PixelGrid, Stem, find_stems, put_pixels_on_grid
+from .pixels import Normalisation, Stem, feed_whole_pixels, find_stems
 from .plan import Plan, Planner
+from .profiles import DEFAULT_TARGET, PROFILES, Profile
 from .rewrite import rewrite
 from .search import steps_for, with_every_step
-from .shared_grids import fixed_scales, plain_input_grids
-from .stats_file import StatsFile
-from .targets import ANY, Target
 from .watched import before_float_clamps, request_for
 
-EFFORTS = ("fast", "default", "best")
-
 _SAMPLES_TO_RERUN = 96
+
+
+class StatisticsStore(Protocol):
+    """Keeps statistics between runs."""
+
+    def note(self, sample: Sample, is_held_back: bool) -> None: ...
+
+    def statistics(
+        self, model: ir.Model, request: Request, measure: Callable[[Request | None], Statistics]
+    ) -> Statistics:
+        """Must call `measure` once, which reads the samples. With None it does no more."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -42,16 +49,15 @@ class Settings:
     keep_float: tuple[str, ...] = ()
     threads: int = 1
     progress: bool = False
-    pixel_grids: Mapping[str, PixelGrid] = field(default_factory=dict)
-    targets: Target = ANY
+    normalisations: Mapping[str, Normalisation] = field(default_factory=dict)
+    profile: Profile = PROFILES[DEFAULT_TARGET]
     workers: Workers | None = None  # None: this machine's `threads`
-    stats: Path | None = None  # read if it exists, and written if not
-    preprocessing: str = ""  # how images became the samples, for `stats` to name a change
+    stats: StatisticsStore | None = None
 
 
 @dataclass(frozen=True)
 class Calibrated:
-    """The float graph as its targets need it, ready for any number of plans."""
+    """The float graph as its target needs it, ready for any number of plans."""
 
     model: ir.Model
     planner: Planner
@@ -62,11 +68,6 @@ class Calibrated:
     @property
     def holdout(self) -> Holdout:
         return self._measured.holdout
-
-    @property
-    def reused(self) -> bool:
-        """Whether the statistics came from `Settings.stats`."""
-        return self._measured.reused
 
     def with_float(self, names: Collection[str]) -> "Calibrated":
         """The same statistics, with the nodes of exactly these names in float as well.
@@ -89,39 +90,44 @@ class Calibrated:
 
 @dataclass
 class _Measured:
-    """The simplified graph and what the samples did to it, whatever the targets."""
+    """The simplified graph and what the samples did to it, whatever the target."""
 
     model: ir.Model
     statistics: Statistics
     stems: dict[str, Stem]
     holdout: Holdout
-    reused: bool
-    _forms: dict[tuple[str, ...], tuple[ir.Model, Statistics, Grids]] = field(default_factory=dict)
+    _forms: dict[tuple[str, ...], tuple[ir.Model, Statistics, Encodings]] = field(
+        default_factory=dict
+    )
 
     def prepared(self, settings: Settings) -> Calibrated:
-        targets, kept = settings.targets, _kept(self.model, settings)
-        stems = () if targets.plain_input else self.stems
-        layers = set(map(name_of, partition(self.model, kept, targets).layers)) if stems else ()
-        model, statistics, grids = self._on_grid(tuple(name for name in stems if name in layers))
-        parts = partition(model, kept, targets)
+        profile, kept = settings.profile, _kept(self.model, settings)
+        stems = () if profile.plain_input else self.stems
+        layers = set(map(name_of, partition(self.model, kept, profile).layers)) if stems else ()
+        model, statistics, encodings = self._with_whole_pixels(
+            tuple(name for name in stems if name in layers)
+        )
+        parts = partition(model, kept, profile)
         rounded = [
-            *(site.value for site in parts.sites.values()),
+            *(activation.value for activation in parts.activations.values()),
             *map(parts.result_of, parts.layers),
         ]
         statistics = before_float_clamps(statistics, rounded)
-        if targets.plain_input:
-            grids = plain_input_grids(model, parts, settings.pixel_grids, statistics)
-        grids = grids | fixed_scales(parts, targets)
+        if profile.plain_input:
+            encodings = plain_input_encodings(model, parts, settings.normalisations, statistics)
+        encodings = encodings | natural_encodings(parts)
         softmaxes = [glob.escape(name_of(node)) for node in parts.integer if is_op(node, "Softmax")]
-        judged = partition(model, (*kept, *softmaxes), targets) if softmaxes else parts
-        planner = Planner(parts, statistics, grids, settings.ranges or "minmax", settings.threads)
+        judged = partition(model, (*kept, *softmaxes), profile) if softmaxes else parts
+        planner = Planner(
+            parts, statistics, encodings, settings.ranges or "minmax", settings.threads
+        )
         return Calibrated(model, planner, judged, self, settings)
 
-    def _on_grid(self, stems: tuple[str, ...]) -> tuple[ir.Model, Statistics, Grids]:
+    def _with_whole_pixels(self, stems: tuple[str, ...]) -> tuple[ir.Model, Statistics, Encodings]:
         if stems not in self._forms:
             model, statistics = self.model.clone(), self.statistics.copy()
-            grids = put_pixels_on_grid(model, {n: self.stems[n] for n in stems}, statistics)
-            self._forms[stems] = model, statistics, grids
+            encodings = feed_whole_pixels(model, {n: self.stems[n] for n in stems}, statistics)
+            self._forms[stems] = model, statistics, encodings
         return self._forms[stems]
 
 
@@ -130,32 +136,28 @@ def calibrate(
 ) -> Calibrated:
     """Reads `samples` once. `count` is how many there are, if that is known."""
     checked_partition(simplified, settings)
-    parts = partition(simplified, _kept(simplified, settings), settings.targets)
+    parts = partition(simplified, _kept(simplified, settings), settings.profile)
     recipe = with_every_step(steps_for(settings.effort, settings.ranges))
     request = request_for(simplified, parts, recipe, settings.ranges or "minmax")
     holdout = Holdout(count, _SAMPLES_TO_RERUN if settings.effort == "best" else 0)
-    flags = f"--effort {settings.effort}" + (f" --ranges {settings.ranges}" * bool(settings.ranges))
-    file = settings.stats and StatsFile(
-        settings.stats, simplified, request, settings.preprocessing, flags
-    )
-    reused = file is not None and file.exists
-    doing = "checking images" if reused else "calibrating"
-    with tqdm(
-        samples, doing, count, False, unit="image", disable=None if settings.progress else True
-    ) as shown:
-        to_fit = holdout.to_fit(shown, file and file.note)
-        first = list(itertools.islice(to_fit, 1))
-        to_fit = itertools.chain(first, to_fit)
-        if file and reused:
-            deque(to_fit, maxlen=0)
-            statistics = file.load()
-        else:
-            threads, workers = settings.threads, settings.workers
-            statistics = collect(runnable(simplified), to_fit, request, threads, workers)
-            if file:
-                file.save(statistics)
-    stems = find_stems(simplified, settings.pixel_grids, first[0], statistics)
-    return _Measured(simplified, statistics, stems, holdout, reused).prepared(settings)
+    store, first = settings.stats, list[Sample]()
+
+    def measure(wanted: Request | None) -> Statistics:
+        doing, hidden = (
+            "calibrating" if wanted else "checking images",
+            None if settings.progress else True,
+        )
+        with tqdm(samples, doing, count, False, unit="image", disable=hidden) as shown:
+            to_fit = holdout.to_fit(shown, store.note if store else None)
+            first.extend(itertools.islice(to_fit, 1))
+            if wanted is None:
+                return Statistics(len(first) + sum(1 for _ in to_fit))
+            to_fit = itertools.chain(first, to_fit)
+            return collect(runnable(simplified), to_fit, wanted, settings.threads, settings.workers)
+
+    statistics = store.statistics(simplified, request, measure) if store else measure(request)
+    stems = find_stems(simplified, settings.normalisations, first[0], statistics)
+    return _Measured(simplified, statistics, stems, holdout).prepared(settings)
 
 
 def _kept(model: ir.Model, settings: Settings) -> tuple[str, ...]:
@@ -175,7 +177,7 @@ def checked_partition(model: ir.Model, settings: Settings) -> Partition:
                 f"no node matches '{pattern}', which was to be kept in float.\n"
                 f"Patterns match whole names, with * and ?. The first layers are {names}."
             )
-    parts = partition(model, settings.keep_float, settings.targets)
+    parts = partition(model, settings.keep_float, settings.profile)
     if not parts.layers:
         raise ModelError(
             "there is nothing to quantize: no 1-D or 2-D convolution or dense layer with constant "

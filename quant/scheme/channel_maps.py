@@ -1,7 +1,7 @@
 """How each written layer's channels relate to the float model's, as kept in a file's metadata.
 
-Equalisation and the pixel grid rescale channels. From the weights alone, a report could not tell
-that from damage.
+Equalisation and feeding whole pixels rescale channels. From the weights alone, a report could not
+tell that from damage.
 """
 
 import base64
@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from ...runtime import ModelError
-from ..graph import name_of
+from ...runtime.graph import name_of
 from .equalise import Factors
 from .partition import Partition
-from .pixel_grid import PIXELS_KEY
-from .site_cost import STEPS_PER_OCTAVE
+from .pixels import PIXELS_KEY
+from .range_cost import STEPS_PER_OCTAVE
 
 MAPS_KEY = "eightfold.channel_maps"
 _MOST_BYTES = 2**26

@@ -14,14 +14,11 @@ import onnx_ir as ir
 
 from ...calib.collect import collect
 from ...calib.moments import PatchMean
-from ...calib.nodes import values_read
 from ...calib.observer import layer_input
 from ...calib.statistics import Request
 from ...datasets import Sample
 from ...runtime import Session
-from ..formats import runnable
-from ..graph import Builder, is_op, name_of
-from ..weights import Weights
+from ...runtime.graph import Builder, Weights, is_op, name_of, runnable, values_read
 from .partition import Partition
 from .plan import Plan, mean_patch
 from .rewrite import rewrite
@@ -45,21 +42,22 @@ def correct_drift(
             layer = by_name[name_of(node)]
             source, rounded = layer.inputs[0], layers[layer]
             assert source is not None
-            grid = plan.grids[parts.site_of[source]]
+            encoding = plan.encodings[parts.owner_of[source]]
+            zero_point = encoding.as_type(parts.profile.activation_type).zero_point
             codes, bias = (_operand_of_dequantize(node, position) for position in (0, 2))
 
             def mean_of(arrays: Arrays) -> PatchMean:
-                x = arrays[name_of(codes)].astype(np.float32) - grid.zero_point  # noqa: B023
+                x = arrays[name_of(codes)].astype(np.float32) - zero_point  # noqa: B023
                 return PatchMean.of(*layer_input(layer, x))  # noqa: B023
 
             seen, *others = pool.map(mean_of, alive)
             for other in others:
                 seen.merge(other)
             wanted = unrounded[name_of(layer.outputs[0])].value
-            gap = mean_patch(layer, wanted - seen.value * grid.scale)
+            gap = mean_patch(layer, wanted - seen.value * encoding.scale)
             shift = (rounded.dequantized() @ gap[..., None]).ravel()
             layers[layer] = replace(rounded, bias=rounded.bias + shift)
-            bias.const_value = ir.Tensor(layers[layer].integer_bias(grid.scale), name=bias.name)
+            bias.const_value = ir.Tensor(layers[layer].integer_bias(encoding.scale), name=bias.name)
     return replace(plan, layers=layers)
 
 
@@ -71,12 +69,12 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     for layer, rounded in plan.layers.items():
         filters = rounded.dequantized().reshape(rounded.codes.shape)
         Weights(filters, rounded.bias.astype(np.float32)).store(copy_of[layer], builder)
-    for name, site in parts.sites.items():
-        value, grid, maker = values[name], plan.grids[name], site.value.producer()
+    for name, activation in parts.activations.items():
+        value, encoding, maker = values[name], plan.encodings[name], activation.value.producer()
         if maker not in parts.integer and maker not in parts.absorbed:
             continue
         builder.before = clamp = copy_of[maker]
-        ends = (-grid.zero_point * grid.scale, grid.high)
+        ends = encoding.range
         bounds, uses = (
             [builder.constant(end, dtype=np.float32) for end in ends],
             tuple(value.uses()),

@@ -11,17 +11,15 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.statistics import Statistics
-from ..graph import name_of
-from ..weights import Weights
-from .grid import Grid
+from ...runtime.graph import Encoding, Weights, name_of
 from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
-from .site_cost import STEPS_PER_OCTAVE, Choice, SiteCost, ratio
+from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio
 from .ties import FIXED, find_ties
 from .widths import choose_widths, find_sums
 
 Factors = dict[ir.Value, np.ndarray]
-Grids = dict[str, Grid]
+Encodings = dict[str, Encoding]
 
 _SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
 _ROUNDS = 4
@@ -29,23 +27,23 @@ _ROUNDS = 4
 _UNEXPLAINED = 0.3
 
 
-def site_costs(parts: Partition, statistics: Statistics) -> dict[str, SiteCost]:
-    """For the sites that were seen to move and to matter. The rest keep their extremes."""
+def range_costs(parts: Partition, statistics: Statistics) -> dict[str, RangeCost]:
+    """For the activations that were seen to move and to matter. The rest keep their extremes."""
     costs = {}
-    for name, site in parts.sites.items():
+    for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
         if effect is not None and effect.rounding.any() and extremes.magnitude > 0:
-            costs[name] = SiteCost(effect, extremes, site.ceiling, statistics.samples)
+            costs[name] = RangeCost(effect, extremes, activation.ceiling, statistics.samples)
     return costs
 
 
-def grids_by_effect(parts: Partition, costs: Mapping[str, SiteCost]) -> Grids:
+def encodings_by_effect(parts: Partition, costs: Mapping[str, RangeCost]) -> Encodings:
     offers = {
-        name: cost.offers(np.zeros(parts.sites[name].channels, np.intp))
+        name: cost.offers(np.zeros(parts.activations[name].channels, np.intp))
         for name, cost in costs.items()
     }
     choices = choose_widths(offers, find_sums(parts, costs))
-    return {name: costs[name].grid(choice) for name, choice in choices.items()}
+    return {name: costs[name].encoding(choice) for name, choice in choices.items()}
 
 
 @dataclass(frozen=True)
@@ -72,19 +70,19 @@ class _WeightCost:
 
 
 def equalise(
-    parts: Partition, statistics: Statistics, costs: Mapping[str, SiteCost]
-) -> tuple[Grids, Factors]:
-    """Alternates between the best grids for the factors and the best factors for the grids."""
+    parts: Partition, statistics: Statistics, costs: Mapping[str, RangeCost]
+) -> tuple[Encodings, Factors]:
+    """Alternates between choosing the encodings, given the factors, and the reverse."""
     ties, sums = find_ties(parts), find_sums(parts, costs)
-    ids = {name: ties.factor_of[site.value] for name, site in parts.sites.items()}
+    ids = {name: ties.factor_of[activation.value] for name, activation in parts.activations.items()}
     free = np.ones(ties.count, bool)
     free[FIXED] = False
-    for name in parts.sites.keys() - costs.keys():
+    for name in parts.activations.keys() - costs.keys():
         free[ids[name]] = False
     layers = [_weight_cost(layer, parts, statistics, ties.factor_of) for layer in parts.layers]
     shifts = np.zeros(ties.count, np.intp)
 
-    def best_choices() -> dict[str, Choice]:
+    def best_choices() -> dict[str, RangeChoice]:
         return choose_widths({n: cost.offers(shifts[ids[n]]) for n, cost in costs.items()}, sums)
 
     for _ in range(_ROUNDS):
@@ -98,8 +96,8 @@ def equalise(
             np.add.at(table, ids[name], cost.of_shifts(choices[name], _SHIFTS))
         shifts = _SHIFTS[table.argmin(axis=1)] * free
     factors = {value: ratio(shifts[found]) for value, found in ties.factor_of.items()}
-    grids = {name: costs[name].grid(choice) for name, choice in best_choices().items()}
-    return grids, {value: found for value, found in factors.items() if (found != 1).any()}
+    encodings = {name: costs[name].encoding(choice) for name, choice in best_choices().items()}
+    return encodings, {value: found for value, found in factors.items() if (found != 1).any()}
 
 
 def _weight_cost(

@@ -10,7 +10,7 @@ from ...calib.observer import not_finite
 from ...calib.outputs import divergence, float_outputs
 from ...datasets import Sample
 from ...runtime import FloatExecutor, Session
-from ..formats import runnable
+from ...runtime.graph import runnable
 
 
 class Judge:

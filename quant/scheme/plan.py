@@ -1,4 +1,4 @@
-"""From statistics to a plan: a grid for every rounded tensor and integers for every layer."""
+"""From statistics to a plan: an encoding for every rounded tensor and integers for every layer."""
 
 import functools
 import math
@@ -11,14 +11,19 @@ import onnx_ir as ir
 
 from ...calib.ranges import choose_range
 from ...calib.statistics import Statistics
-from ..graph import attribute, name_of
-from ..weights import Weights
-from .equalise import Factors, Grids, equalise, equalised_weights, grids_by_effect, site_costs
-from .grid import Grid
+from ...runtime.graph import Encoding, Weights, attribute, name_of
+from .equalise import (
+    Encodings,
+    Factors,
+    encodings_by_effect,
+    equalise,
+    equalised_weights,
+    range_costs,
+)
+from .imposed import share_concat_encodings
 from .partition import Partition
+from .range_cost import RangeCost
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
-from .shared_grids import share_concat_grids
-from .site_cost import SiteCost
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Recipe:
 class Plan:
     """Each channel of a tensor in `factors` is stored divided by its factor."""
 
-    grids: dict[str, Grid]
+    encodings: dict[str, Encoding]
     layers: dict[ir.Node, RoundedWeights]
     factors: Factors
 
@@ -46,33 +51,33 @@ class Planner:
 
     parts: Partition
     statistics: Statistics
-    fixed_grids: Mapping[str, Grid]
+    imposed: Mapping[str, Encoding]
     method: str = "minmax"
     threads: int = 1
     # By layer, the last weights and what they depend on. A repair changes that for only a few.
     rounded: dict[str, tuple[Hashable, RoundedWeights]] = field(default_factory=dict)
 
     @functools.cached_property
-    def _costs(self) -> dict[str, SiteCost]:
-        costs = site_costs(self.parts, self.statistics)
-        return {name: cost for name, cost in costs.items() if name not in self.fixed_grids}
+    def _costs(self) -> dict[str, RangeCost]:
+        costs = range_costs(self.parts, self.statistics)
+        return {name: cost for name, cost in costs.items() if name not in self.imposed}
 
     def plan(self, recipe: Recipe) -> Plan:
-        grids: Grids = {}
+        encodings: Encodings = {}
         factors: Factors = {}
         if recipe.equalise:
-            grids, factors = equalise(self.parts, self.statistics, self._costs)
+            encodings, factors = equalise(self.parts, self.statistics, self._costs)
         elif recipe.ranges_by_effect:
-            grids = grids_by_effect(self.parts, self._costs)
-        grids = {
-            name: grids.get(name) or Grid.covering(*self._own_range(name), site.ceiling)
-            for name, site in self.parts.sites.items()
+            encodings = encodings_by_effect(self.parts, self._costs)
+        encodings = {
+            name: encodings.get(name) or self._by_own_values(name, activation.ceiling)
+            for name, activation in self.parts.activations.items()
         }
-        grids |= self.fixed_grids
-        share_concat_grids(self.parts, grids, factors, self.fixed_grids)
+        encodings |= self.imposed
+        share_concat_encodings(self.parts, encodings, factors, self.imposed)
 
         def rounded(layer: ir.Node) -> RoundedWeights:
-            input_scale = grids[self.parts.site_of[_source(layer)]].scale
+            input_scale = encodings[self.parts.owner_of[_source(layer)]].scale
             ends = (factors.get(value) for value in (_source(layer), self.parts.result_of(layer)))
             given = (recipe, input_scale, *(None if end is None else end.tobytes() for end in ends))
             known = self.rounded.get(name_of(layer))
@@ -83,18 +88,22 @@ class Planner:
 
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
             layers = self.parts.layers
-            return Plan(grids, dict(zip(layers, pool.map(rounded, layers), strict=True)), factors)
+            return Plan(
+                encodings, dict(zip(layers, pool.map(rounded, layers), strict=True)), factors
+            )
 
-    def _own_range(self, name: str) -> tuple[float, float]:
-        observed = self.statistics.extremes[name].range
-        histogram = self.statistics.histograms.get(name)
-        return observed if histogram is None else choose_range(self.method, histogram, observed)
+    def _by_own_values(self, name: str, ceiling: float) -> Encoding:
+        low, high = self.statistics.extremes[name].range
+        if (histogram := self.statistics.histograms.get(name)) is not None:
+            low, high = choose_range(self.method, histogram, (low, high))
+        # Any range serves a tensor that was never seen to move.
+        return Encoding.covering(low, high if low < high else min(1.0, ceiling))
 
     def _round(
         self, layer: ir.Node, input_scale: float, factors: Factors, recipe: Recipe
     ) -> RoundedWeights:
         weights = equalised_weights(layer, self.parts, factors)
-        floor = smallest_scales(weights, input_scale)
+        floor, pair_rule = smallest_scales(weights, input_scale), self.parts.profile.pair_rule
 
         name, (groups, _, inputs, *kernel) = name_of(layer.outputs[0]), weights.filters.shape
         read = factors.get(_source(layer), np.ones(groups * inputs))
@@ -102,8 +111,8 @@ class Planner:
         covariance = self.statistics.covariances.get(name) if recipe.feedback else None
         if covariance is None:
             mean = mean_patch(layer, self.statistics.means[name].value)
-            return round_to_nearest(weights, floor, mean * per_weight)
-        return round_by_covariance(weights, floor, covariance, per_weight, recipe.search)
+            return round_to_nearest(weights, floor, mean * per_weight, pair_rule)
+        return round_by_covariance(weights, floor, covariance, per_weight, recipe.search, pair_rule)
 
 
 def mean_patch(layer: ir.Node, means: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The whole job on a graph: simplify, calibrate, try each step, keep those that help."""
 
-import json
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 
@@ -8,23 +7,22 @@ import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
-from ...calib.statistics import Statistics
 from ...datasets import Sample
-from ..formats.finishing import RANGES_KEY
-from ..graph import name_of
+from ...runtime.graph import Encoding, name_of
 from ..passes import simplify
 from .calibration import Calibrated, Settings, calibrate, checked_partition
 from .channel_maps import stored_maps
 from .equalise import equalised_weights
-from .grid import TOP, Grid
+from .finishing import RANGES_KEY, unrounded_ranges
 from .holdout import FEWEST_SAMPLES
+from .imposed import natural_encodings
 from .judge import Judge
+from .pair_rule import WEIGHT_LIMIT
 from .partition import FloatOp, Partition, partition
 from .plan import Plan
 from .rewrite import rewrite
 from .rounding import RoundedWeights
 from .search import DRIFT, Step, search, steps_for, with_every_step
-from .shared_grids import fixed_scales
 from .summary import dead_channels, listed_float_ops
 
 
@@ -36,16 +34,6 @@ class Quantized:
     float_ops: list[FloatOp]
     dead_channels: dict[str, tuple[int, int]]  # by layer, with its number of channels
     warnings: list[str]
-    reused_statistics: bool
-
-
-def is_quantized(model: ir.Model) -> bool:
-    return any(
-        node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear", "DequantizeLinear", "QGemm")
-        or node.op_type.startswith("QLinear")
-        or node.op_type.endswith("Integer")
-        for node in model.graph.all_nodes()
-    )
 
 
 def survey(model: ir.Model) -> list[FloatOp]:
@@ -58,16 +46,20 @@ def sketch(model: ir.Model, settings: Settings) -> ir.Model:
     so a writer can try it before calibration."""
     model = simplify(model)
     parts = checked_partition(model, settings)
-    grids = {
-        name: Grid(np.float32(min(site.ceiling, 8) / TOP), 0 if site.ceiling < np.inf else 128)
-        for name, site in parts.sites.items()
+    encodings = {
+        name: Encoding.covering(
+            0 if activation.value.producer() in parts.absorbed else -4, min(activation.ceiling, 4)
+        )
+        for name, activation in parts.activations.items()
     }
     layers = {}
     for layer in parts.layers:
         weights = equalised_weights(layer, parts, {})
         codes, scales = np.zeros(weights.filters.shape, np.int8), np.ones_like(weights.bias)
-        layers[layer] = RoundedWeights(codes, scales / TOP, np.zeros_like(weights.bias))
-    return rewrite(model, parts, Plan(grids | fixed_scales(parts, settings.targets), layers, {}))
+        layers[layer] = RoundedWeights(codes, scales / WEIGHT_LIMIT, np.zeros_like(weights.bias))
+    result = rewrite(model, parts, Plan(encodings | natural_encodings(parts), layers, {}))
+    result.metadata_props[RANGES_KEY] = unrounded_ranges(parts, lambda _: (-4, 4))
+    return result
 
 
 class Quantizer:
@@ -115,7 +107,9 @@ class Quantizer:
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
         parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
         result, held_back = calibrated.rewrite(plan), calibrated.holdout.held_back
-        result.metadata_props[RANGES_KEY] = _unrounded_ranges(parts, statistics)
+        result.metadata_props[RANGES_KEY] = unrounded_ranges(
+            parts, lambda name: statistics.extremes[name].range
+        )
         result.metadata_props.update(stored_maps(parts, plan.factors))
         warnings = []
         if self._steps and not held_back:
@@ -127,23 +121,10 @@ class Quantizer:
             model=result,
             held_back=held_back,
             steps=self._taken,
-            float_ops=listed_float_ops(calibrated, self.settings.targets),
+            float_ops=listed_float_ops(calibrated),
             dead_channels={
                 name_of(layer): dead_channels(layer, parts, plan, statistics)
                 for layer in parts.layers
             },
             warnings=warnings,
-            reused_statistics=self._calibrated.reused,
         )
-
-
-def quantize_graph(
-    model: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
-) -> Quantized:
-    return Quantizer(model, samples, count, settings).best
-
-
-def _unrounded_ranges(parts: Partition, statistics: Statistics) -> str:
-    """For formats that must round the last layers too."""
-    names = [name_of(parts.result_of(layer)) for layer in parts.layers]
-    return json.dumps({n: statistics.extremes[n].range for n in names if n not in parts.sites})

@@ -4,11 +4,19 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ..graph import Builder, is_op, name_of
-from ..passes.editing import replace
-from ..weights import as_stored, stores_inputs_first
-from .grid import Grid
-from .operators import Role
+from ...runtime.graph import (
+    Builder,
+    Encoding,
+    Role,
+    as_stored,
+    encoding_operands,
+    is_op,
+    name_of,
+    replace_node,
+    rounded_copy,
+    stores_inputs_first,
+)
+from .finishing import ENDS_ROUNDED_KEY, hand_over
 from .partition import Partition
 from .plan import Plan
 from .rounding import RoundedWeights
@@ -21,58 +29,48 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     for clamp in parts.absorbed:
         source = copy_of[clamp].inputs[0]
         assert source is not None
-        replace(copy_of[clamp], source)
+        if plan.encodings[parts.owner_of[clamp.outputs[0]]].range[0] == 0:  # it saturates there
+            replace_node(copy_of[clamp], source)
     values = ir.convenience.create_value_mapping(result.graph)
-    roles = {copy_of[node]: spec.role for node, spec in parts.integer.items()}
-
-    constants = {name: _grid_constants(builder, name, grid) for name, grid in plan.grids.items()}
-    for value, site in parts.site_of.items():
-        rounded = values[name_of(value)]
-        _round(builder, rounded, constants[site], roles, value in parts.unrounded)
+    roles = {copy_of[node]: row.role for node, row in parts.integer.items()}
+    operands = {
+        name: encoding_operands(builder, encoding.as_type(parts.profile.activation_type), name)
+        for name, encoding in plan.encodings.items()
+    }
+    for original, owner in parts.owner_of.items():
+        value, is_sole_form = values[name_of(original)], parts.exists_only_rounded(original)
+        continues = Role.POINTWISE if original in parts.in_chains else None
+        uses = [
+            use
+            for use in value.uses()
+            if is_sole_form or (use.node in roles and roles[use.node] is not continues)
+        ]
+        hand_over(
+            builder, value, _rounded_at_once(builder, value, operands[owner]), uses, is_sole_form
+        )
     for layer, weights in plan.layers.items():
         assert layer.inputs[0] is not None
-        _set_weights(builder, copy_of[layer], weights, plan.grids[parts.site_of[layer.inputs[0]]])
+        _set_weights(
+            builder, copy_of[layer], weights, plan.encodings[parts.owner_of[layer.inputs[0]]]
+        )
     common.RemoveUnusedNodesPass()(result)
+    result.graph.meta[ENDS_ROUNDED_KEY] = parts.profile.integer_ends
     return result
 
 
-def _grid_constants(builder: Builder, name: str, grid: Grid) -> tuple[ir.Value, ir.Value]:
-    scale = builder.constant(grid.scale, f"{name}.scale", np.float32)
-    return scale, builder.constant(grid.zero_point, f"{name}.zero_point", np.uint8)
-
-
-def _round(
-    builder: Builder,
-    value: ir.Value,
-    grid: tuple[ir.Value, ir.Value],
-    roles: dict[ir.Node, Role],
-    in_a_chain: bool,
-) -> None:
-    """Passes `value` through a Q and a DQ, for those readers that must see it rounded."""
-    name, uses = name_of(value), tuple(value.uses())
-    only_exists_rounded = value.producer() in roles and not in_a_chain
+def _rounded_at_once(builder: Builder, value: ir.Value, operands: list[ir.Value]) -> ir.Value:
+    """The Q and the DQ come straight after the node that computes `value`."""
     maker = value.producer()
     builder.before = builder.graph[0] if maker is None else maker
-    codes = builder.op("QuantizeLinear", value, *grid, name=f"{name}.codes")
-    rounded = builder.op("DequantizeLinear", codes, *grid, name=f"{name}.rounded")
-    if maker is not None:
-        builder.graph.insert_after(
-            maker, [node for v in (codes, rounded) if (node := v.producer())]
-        )
-    codes.shape, codes.dtype = value.shape, ir.DataType.UINT8
-    rounded.shape, rounded.dtype = value.shape, ir.DataType.FLOAT
-    for reader, index in uses:
-        continues_chain = in_a_chain and roles.get(reader) is Role.POINTWISE
-        if only_exists_rounded or (reader in roles and not continues_chain):
-            reader.replace_input_with(index, rounded)
-    if only_exists_rounded and value.is_graph_output():
-        outputs = builder.graph.outputs
-        outputs[:] = [rounded if output is value else output for output in outputs]
-        value.name, rounded.name = builder.unique(f"{name}.unrounded"), name
-        rounded.metadata_props.update(value.metadata_props)
+    rounded = rounded_copy(builder, value, operands)
+    if maker is not None and (dequantize := rounded.producer()):
+        builder.graph.insert_after(maker, [*dequantize.predecessors(), dequantize])
+    return rounded
 
 
-def _set_weights(builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Grid) -> None:
+def _set_weights(
+    builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding
+) -> None:
     name, builder.before = name_of(layer), layer
     if is_op(layer, "ConvTranspose") and len(weights.codes) > 1:
         weight = _grouped_transposed(builder, layer, weights)

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...calib.moments import Covariance
-from ..weights import Weights
+from ...runtime.graph import SMALLEST_SCALE, UINT8, Weights, step_count
 from .feedback import cholesky, damp, round_with_feedback
-from .grid import SMALLEST_SCALE, TOP
 from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
 _INT32_MAX = 2**31 - 1
@@ -37,19 +36,29 @@ def smallest_scales(weights: Weights, input_scale: float) -> np.ndarray:
     """Per output, the weight scale below which the bias plus the largest sum could leave int32."""
     rows = weights.rows
     # Twice the sum, since runtimes move the zero point's share into the bias.
-    largest = np.abs(weights.bias) / input_scale + 2.0 * TOP * np.abs(rows).sum(axis=2).ravel()
+    largest = (
+        np.abs(weights.bias) / input_scale
+        + 2.0 * step_count(UINT8) * np.abs(rows).sum(axis=2).ravel()
+    )
     return np.maximum(largest / (0.9 * _INT32_MAX), SMALLEST_SCALE)
 
 
-def round_to_nearest(weights: Weights, floor: np.ndarray, mean: np.ndarray) -> RoundedWeights:
+def round_to_nearest(
+    weights: Weights, floor: np.ndarray, mean: np.ndarray, pair_rule: bool = True
+) -> RoundedWeights:
     """`mean` is that of the input patches, as [group, weight]."""
     # Two weights that sum to 127 cannot round to more than 128.
-    scales = _scales(widest_pair(weights.filters) / WEIGHT_LIMIT, floor)
+    scales = _scales(_widest(weights, pair_rule) / WEIGHT_LIMIT, floor)
     return _with_corrected_bias(weights, np.rint(weights.rows / scales[..., None]), scales, mean)
 
 
 def round_by_covariance(
-    weights: Weights, floor: np.ndarray, seen: Covariance, scaling: np.ndarray, search: float
+    weights: Weights,
+    floor: np.ndarray,
+    seen: Covariance,
+    scaling: np.ndarray,
+    search: float,
+    pair_rule: bool = True,
 ) -> RoundedWeights:
     """Keeps the layer's output close, rather than each weight.
 
@@ -67,10 +76,10 @@ def round_by_covariance(
 
     tries = int(np.clip(search * _WORK // (rows.size * (size + 200)), 1, _MOST_TRIES * search**0.5))
     shares = np.linspace(1, _SMALLEST_SHARE, tries, endpoint=False, dtype=np.float32)
-    widest = widest_pair(weights.filters) / WEIGHT_LIMIT
+    widest = _widest(weights, pair_rule) / WEIGHT_LIMIT
     scales = np.stack([_scales(widest * share, floor) for share in shares], axis=1)
     targets = rows.swapaxes(1, 2)[:, order, None, :] / scales[:, None]
-    left, right = pairs(weights.filters.shape[2:])
+    left, right = pairs(weights.filters.shape[2:] if pair_rule else (1,))
     codes, cost = round_with_feedback(
         np.ascontiguousarray(targets.reshape(groups, size, -1)),
         cholesky(covariance),
@@ -81,6 +90,10 @@ def round_by_covariance(
     scales = np.take_along_axis(scales, best, axis=1)[:, 0]
     mean = seen.mean[:, :, 0] * scaling
     return _with_corrected_bias(weights, codes[:, place, 0].swapaxes(1, 2), scales, mean)
+
+
+def _widest(weights: Weights, pair_rule: bool) -> np.ndarray:
+    return widest_pair(weights.filters) if pair_rule else np.abs(weights.rows).max(axis=2)
 
 
 def _scales(wanted: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -4,23 +4,24 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.statistics import Statistics
-from ..formats.boundary_forms import leading_steps
-from ..graph import name_of
+from ...runtime.graph import name_of
 from .calibration import Calibrated
+from .integer_io import leading_steps
 from .partition import FloatOp, Partition
 from .plan import Plan
-from .targets import Target
 
 
-def listed_float_ops(calibrated: Calibrated, target: Target) -> list[FloatOp]:
-    """Bringing pixels to their grid is part of quantizing the input. For a plain input, the
+def listed_float_ops(calibrated: Calibrated) -> list[FloatOp]:
+    """Bringing pixels to their encoding is part of quantizing the input. For a plain input, the
     writer makes integers of what leads from there to the first rounding."""
     parts, leading = calibrated.planner.parts, set()
-    for steps in map(leading_steps, calibrated.model.graph.inputs if target.plain_input else ()):
-        if steps and steps[-1].outputs[0] in parts.site_of:
+    for steps in map(
+        leading_steps, calibrated.model.graph.inputs if parts.profile.plain_input else ()
+    ):
+        if steps and steps[-1].outputs[0] in parts.owner_of:
             leading.update(map(name_of, steps))
-    for name in calibrated.planner.fixed_grids:
-        node = parts.sites[name].value.producer()
+    for name in calibrated.planner.imposed:
+        node = parts.activations[name].value.producer()
         while node is not None and node not in parts.integer:
             leading.add(name_of(node))
             node = next(iter(node.predecessors()), None)

@@ -6,10 +6,19 @@ import numpy as np
 import onnx_ir as ir
 import scipy
 
-from ..graph import attribute, constant_of, operand
-from ..passes.shapes import rank_of, size_of
-from .operators import Channels, OpSpec, Role, data_operands
-from .partition import Partition
+from ...runtime.graph import (
+    Factor,
+    OperatorRow,
+    Role,
+    attribute,
+    channel_axis,
+    channel_count,
+    constant_of,
+    operand,
+    rank_of,
+    size_of,
+)
+from .partition import Partition, data_operands
 
 FIXED = 0  # the factor that must stay 1
 
@@ -27,8 +36,8 @@ class _Links:
         self.ids: dict[ir.Value, np.ndarray] = {}
         self.count = FIXED + 1
         self._edges = [np.zeros((2, 1), np.intp)]
-        for value in parts.site_of:
-            channels = size_of(value, 1)
+        for value in parts.owner_of:
+            channels = channel_count(value)
             self.ids[value] = np.arange(self.count, self.count + (channels or 1))
             self.count += channels or 1
             if channels is None:
@@ -55,46 +64,48 @@ class _Links:
 def find_ties(parts: Partition) -> Ties:
     """A factor is free where layers on both sides can take it up and nothing between minds."""
     links = _Links(parts)
-    for value in parts.site_of:
+    for value in parts.owner_of:
         ends = [value.producer(), *value.consumers()]
         if value.is_graph_output() or any(
             node not in parts.integer and node not in parts.absorbed for node in ends
         ):
             links.fix(value)
-    for node, spec in parts.integer.items():
-        inputs = data_operands(node, spec)
+    for node, row in parts.integer.items():
+        inputs = data_operands(node, row)
         outputs = list(node.outputs) if node.op_type == "Split" else [parts.result_of(node)]
-        if spec.role is Role.LAYER:
-            if node.op_type == "MatMul":  # its channels are the last axis
+        if row.role is Role.LAYER:
+            if node.op_type == "MatMul":  # its bias is a float Add, which takes no factor
                 links.fix(*inputs, *outputs)
-        elif not _link(node, spec, inputs, outputs, links):
+        elif not _link(node, row, inputs, outputs, links):
             links.fix(*inputs, *outputs)
     return links.components()
 
 
 def _link(
-    node: ir.Node, spec: OpSpec, inputs: list[ir.Value], outputs: list[ir.Value], links: _Links
+    node: ir.Node, row: OperatorRow, inputs: list[ir.Value], outputs: list[ir.Value], links: _Links
 ) -> bool:
     """Ties the node's input channels to its output channels, if a factor can pass through."""
-    if spec.channels is Channels.BLOCKED or any(v not in links.ids for v in inputs + outputs):
+    if row.factor is Factor.BLOCKED or any(v not in links.ids for v in inputs + outputs):
         return False
-    if spec.channels is Channels.RESHAPED:
+    if len(axes := set(map(channel_axis, inputs + outputs))) > 1:
+        return False
+    if row.factor is Factor.RESHAPED:
         if not _keeps_channels(inputs[0], outputs[0]):
             return False
     elif len({rank_of(value) for value in inputs + outputs}) > 1:
         return False
     sources, results = ([links.ids[value] for value in side] for side in (inputs, outputs))
-    on_channels = attribute(node, "axis", 0) % (rank_of(inputs[0]) or 1) == 1
-    if spec.channels is Channels.JOINED and on_channels:
+    on_channels = attribute(node, "axis", 0) % (rank_of(inputs[0]) or 1) in axes
+    if row.factor is Factor.JOINED and on_channels:
         sources = [np.concatenate(sources)]
-    elif spec.channels is Channels.GATED:
+    elif row.factor is Factor.GATED:
         carrier = int(inputs[0].shape != outputs[0].shape)
         links.fix(inputs[1 - carrier])
         sources = [sources[carrier]]
     elif node.op_type == "Split" and on_channels:
         results = [np.concatenate(results)]
     elif node.op_type == "Slice":
-        if (kept := _sliced_channels(node)) is None:
+        if (kept := _sliced_channels(node, *axes)) is None:
             return False
         sources = [sources[0][kept]]
     if len({len(ids) for ids in sources + results}) > 1:
@@ -108,18 +119,21 @@ def _keeps_channels(before: ir.Value, after: ir.Value) -> bool:
     """Whether both have the same channels with as many elements in each."""
 
     def layout(value: ir.Value) -> tuple[int | None, int]:
-        sizes = [size_of(value, axis) or 0 for axis in range(2, rank_of(value) or 0)]
-        return size_of(value, 1), int(np.prod(sizes))
+        sizes = [
+            size_of(value, axis) or 0
+            for axis in range(channel_axis(value) + 1, rank_of(value) or 0)
+        ]
+        return channel_count(value), int(np.prod(sizes))
 
     return layout(before) == layout(after) and all(layout(before))
 
 
-def _sliced_channels(node: ir.Node) -> slice | None:
+def _sliced_channels(node: ir.Node, channels: int) -> slice | None:
     if any(value is not None and constant_of(value) is None for value in node.inputs[1:]):
         return None
     starts, ends, axes, strides = (constant_of(operand(node, i)) for i in range(1, 5))
     assert starts is not None and ends is not None
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
-        if axis % (rank_of(node.inputs[0]) or 1) == 1:
+        if axis % (rank_of(node.inputs[0]) or 1) == channels:
             return slice(int(starts[at]), int(ends[at]), 1 if strides is None else int(strides[at]))
     return slice(None)

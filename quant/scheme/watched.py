@@ -6,12 +6,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ...calib.statistics import Request, Statistics
-from ..graph import name_of, sole_consumer
-from ..weights import Weights
-from .operators import Role, data_operands
-from .partition import Partition, Site, partition
+from ...runtime.graph import Role, Weights, channel_axis, name_of, sole_consumer
+from .partition import Activation, Partition, data_operands, partition
 from .plan import Recipe
-from .targets import INTEGER_IO
+from .profiles import Profile
 
 # A covariance of this size takes 170 MB. Layers with longer rows are rounded to nearest.
 LONGEST_ROW = 9216
@@ -22,19 +20,21 @@ _MOST_SPARE_CHANNELS = 4096
 def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) -> Request:
     """The statistics that `recipe`, or any part of it, needs. `parts` decides only the fallback,
     so the same numbers are measured whatever the formats and whatever is kept in float."""
-    widest = partition(model, target=INTEGER_IO)
-    # One integer part rounds after a MatMul's bias, and so has other sites, not only more.
-    joined = partition(model, target=replace(INTEGER_IO, one_integer_part=True))
+    integer_io = Profile().with_integer_io()
+    widest = partition(model, profile=integer_io)
+    # One integer part rounds after a MatMul's bias, and so has other activations, not only more.
+    joined = partition(model, profile=replace(integer_io, one_integer_part=True))
     priced, tensors = _priced(widest) | _priced(joined), _tensors(widest) | _tensors(joined)
     layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
     request = Request(
-        channels={name_of(v): Site(v).channels if v in priced else 1 for v in tensors},
+        channels={name_of(v): Activation(v).channels if v in priced else 1 for v in tensors},
         layers=tuple(layers),
         covariances=frozenset(
             filter(lambda n: recipe.feedback and _has_patches(layers[n]), layers)
         ),
         histograms=method != "minmax",
         effects=frozenset(map(name_of, priced if recipe.ranges_by_effect else ())),
+        axes={name_of(v): channel_axis(v) for v in priced if channel_axis(v) != 1},
     )
     needed = {
         name_of(v if name_of(v) in request.channels else _clamped(v)) for v in _tensors(parts)
@@ -45,20 +45,20 @@ def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) 
 
 def _tensors(parts: Partition) -> dict[ir.Value, None]:
     """Every tensor that an integer node reads or writes, but for those inside a layer's clamp."""
-    found = [site.value for site in parts.sites.values()]
-    for node, spec in parts.integer.items():
-        found += [*data_operands(node, spec), parts.result_of(node)]
-    return dict.fromkeys([*found, *parts.site_of])
+    found = [activation.value for activation in parts.activations.values()]
+    for node, row in parts.integer.items():
+        found += [*data_operands(node, row), parts.result_of(node)]
+    return dict.fromkeys([*found, *parts.owner_of])
 
 
 def _priced(parts: Partition) -> set[ir.Value]:
-    """The tensors whose effect is measured: the sites, and what would be one behind a float
+    """The tensors whose effect is measured: the activations, and what would be one behind a float
     layer. Others are rounded only if a chain of activations is cut, and get their extremes."""
-    found = {site.value for site in parts.sites.values()}
-    for node, spec in parts.integer.items():
-        if spec.role in (Role.LAYER, Role.RESCALE):
-            operands = data_operands(node, spec)
-            found.update(v for v in operands if Site(v).channels <= _MOST_SPARE_CHANNELS)
+    found = {activation.value for activation in parts.activations.values()}
+    for node, row in parts.integer.items():
+        if row.role in (Role.LAYER, Role.RESCALE):
+            operands = data_operands(node, row)
+            found.update(v for v in operands if Activation(v).channels <= _MOST_SPARE_CHANNELS)
     return found
 
 
@@ -77,7 +77,7 @@ def _clamped(value: ir.Value) -> ir.Value:
 def before_float_clamps(statistics: Statistics, values: Iterable[ir.Value]) -> Statistics:
     """With entries for those of `values` that were measured only after their clamp.
 
-    If that clamp stays in float, its input needs no wider a grid than its output would have.
+    If that clamp stays in float, its input needs no wider an encoding than its output would have.
     """
     result = statistics.copy()
     for value in values:

@@ -1,4 +1,4 @@
-"""Chooses every tensor's grid by its cost at the model's output.
+"""Chooses every tensor's encoding by its cost at the model's output.
 
 An Add whose operands' steps are whole multiples of its own has nothing to round. Along a residual
 path that can halve the noise, so it is often worth a range that is not the best for each tensor.
@@ -8,21 +8,21 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..graph import is_op, name_of
+from ...runtime.graph import is_op, name_of
 from .partition import Partition
-from .site_cost import STEPS_PER_OCTAVE, Choice, Offers, SiteCost
+from .range_cost import STEPS_PER_OCTAVE, Offers, RangeChoice, RangeCost
 
 _MULTIPLES = np.array([0, STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE])  # once, twice, four times
 
 Sums = dict[str, list[str]]
 
 
-def find_sums(parts: Partition, costs: Mapping[str, SiteCost]) -> Sums:
-    """The site of each Add that could be exact, and its operands' sites. They form a forest."""
+def find_sums(parts: Partition, costs: Mapping[str, RangeCost]) -> Sums:
+    """The result of each Add that could be exact, and its operands. They form a forest."""
     sums: Sums = {}
     taken: set[str] = set()
     for node in parts.integer:
-        operands = [parts.site_of[value] for value in node.inputs if value in parts.site_of]
+        operands = [parts.owner_of[value] for value in node.inputs if value in parts.owner_of]
         total = name_of(parts.result_of(node))
         if not is_op(node, "Add", "Sub") or len(set(operands) - taken) != 2:
             continue
@@ -32,7 +32,7 @@ def find_sums(parts: Partition, costs: Mapping[str, SiteCost]) -> Sums:
     return sums
 
 
-def choose_widths(offers: Mapping[str, Offers], sums: Sums) -> dict[str, Choice]:
+def choose_widths(offers: Mapping[str, Offers], sums: Sums) -> dict[str, RangeChoice]:
     """The cheapest choices, by dynamic programming from operands to their sum and back."""
     lowest = {name: offer.clipping + offer.rounding for name, offer in offers.items()}
     exact_at: dict[str, np.ndarray] = {}
@@ -57,7 +57,7 @@ def choose_widths(offers: Mapping[str, Offers], sums: Sums) -> dict[str, Choice]
                 multiple = _MULTIPLES[as_operand(name, width).argmin()]
                 picks[name] = int(width[0] + multiple - offers[name].widths[0])
     return {
-        name: Choice(
+        name: RangeChoice(
             int(offers[name].widths[pick]),
             int(offers[name].zero_points[pick]),
             name in exact_at and bool(exact_at[name][pick]),

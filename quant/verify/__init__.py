@@ -11,17 +11,15 @@ import onnx_ir as ir
 
 from ...datasets import DataError, Sample
 from ...runtime import ModelError, Session, available_isas
-from ..boundary import final_operator, real_outputs
-from ..formats import runnable
-from ..formats.finishing import has_integer_weights
-from ..graph import LAYERS, is_op, name_of
+from ...runtime.graph import final_operator, has_integer_weights, is_layer, name_of, runnable
+from ..inputs.boundary import real_outputs
 from ..report.scores import Fidelity, FidelityTally
 from ..report.timing import time_in_turns
 from .runtimes import RUNTIMES, Loaded
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verification:
     loaded: Loaded
     isa: str
     samples: int
@@ -43,7 +41,7 @@ def check_has_runtime(path: Path) -> None:
 
 def verify(
     path: Path, model: ir.Model, samples: Iterable[Sample], classes: int | None, threads: int
-) -> Verdict:
+) -> Verification:
     """`model` is what `path` holds."""
     ours = runnable(model)
     session, names = Session(ours, threads=threads), list(map(name_of, model.graph.outputs))
@@ -72,10 +70,10 @@ def verify(
     if session.isa not in available_isas():  # a .c file is compared with its numpy specification
         session = Session(ours, threads, available_isas()[0])
     times = time_in_turns([partial(run, first) for run in (loaded.run, session.run)], 0.5, 3, 200)
-    layers = [node for node in model.graph if is_op(node, *LAYERS)]
+    layers = [node for node in model.graph if is_layer(node)]
     floats = [node for node in layers if not has_integer_weights(node)]
     meant = {name_of(item) for node in floats for item in (node, *node.outputs)}
-    return Verdict(
+    return Verification(
         loaded,
         session.isa,
         count,

@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 
 from ...runtime import ModelError
+from ...runtime.graph import Trait, operators_with
 from ..formats.c.host import HostBuild
-from ..formats.drafts import scratch_folder
 from ..formats.tflite.operators import WEIGHTED
 from ..formats.tflite.reader import read_network
-from ..graph import LAYERS
+from ..output.drafts import scratch_folder
 
 Inputs = Mapping[str, np.ndarray]
 
@@ -56,7 +56,11 @@ def _onnxruntime(path: Path, example: Inputs, threads: int) -> Loaded:
     with scratch_folder() as folder:
         session(optimized := str(folder / "optimized.onnx"))
         nodes = onnx.load(optimized, load_external_data=False).graph.node
-    layers = [node for node in nodes if node.op_type.removeprefix("Fused") in LAYERS]
+    layers = [
+        node
+        for node in nodes
+        if node.op_type.removeprefix("Fused") in operators_with(Trait.WEIGHTED)
+    ]
     runner = session()
     return Loaded(
         f"onnxruntime {ort.__version__}",

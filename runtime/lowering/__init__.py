@@ -5,7 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ..errors import MALFORMED, ModelError
-from ..nodes import name_of
+from ..graph import name_of
 from . import (
     boundary,
     conv_transpose,
@@ -18,7 +18,6 @@ from . import (
     resize,
     scale,
 )
-from .constants import is_standard
 from .state import Lowering
 
 # A rule emits integer operators and binds the node's output, or returns without doing so, which
@@ -66,7 +65,7 @@ def lower(model: ir.Model) -> Lowering:
             raise ModelError(f"the name {name} is not UTF-8.\nExport the model again.")
     for node in model.graph:
         _check_wiring(node, lowering)
-        if is_standard(node) and node not in lowering.absorbed:
+        if not node.domain and node not in lowering.absorbed:
             try:
                 _lower_node(node, lowering)
             except MALFORMED as error:

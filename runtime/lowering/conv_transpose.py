@@ -6,11 +6,17 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import attribute, operand
+from ..graph import (
+    QuantizedArray,
+    Window,
+    attribute,
+    integers,
+    made_by,
+    operand,
+    quantized_constant,
+)
 from ..ops.conv_transpose import ConvTranspose
-from .constants import QuantizedConstant, integers, producer, quantized_constant
-from .linear import as_weights, lower_linear
-from .pool import window_of
+from .linear import as_filters, lower_linear
 from .state import Lowering
 
 # Every place within a stride gets filters of its own, so an absurd stride would fill memory.
@@ -30,17 +36,17 @@ def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
         array.reshape(groups, -1, per_group, *kernel)
         .swapaxes(1, 2)
         .reshape(groups * per_group, -1, *kernel)
-        for array in stored
+        for array in np.broadcast_arrays(stored.codes, stored.scale, stored.zero_point)
     )
     per_output = scale[:, :1, *[slice(1)] * len(kernel)]
-    weights = as_weights(QuantizedConstant(codes, per_output, zero), axis=0)
+    weights = as_filters(QuantizedArray(codes, per_output, zero), axis=0)
     if weights is None or (scale != per_output).any():
         return
     padding = tuple(attribute(node, "output_padding") or [0] * len(kernel))
     size = tuple(attribute(node, "output_shape", ())[-len(kernel) :]) or None
     if len(padding) != len(kernel) or len(size or kernel) != len(kernel) or min(padding) < 0:
         raise ValueError(f"its output_padding or output_shape does not suit {len(kernel)} axes")
-    window = window_of(node, kernel)
+    window = Window.of(node, kernel)
     phases = math.prod(window.strides)
     if phases > _MOST_PHASES or phases * math.prod(codes.shape[:2]) > _MOST_PHASE_WEIGHTS:
         return
@@ -50,15 +56,15 @@ def conv_transpose(node: ir.Node, lowering: Lowering) -> None:
     lower_linear(node, lowering, x, weights, make, rank=codes.ndim)
 
 
-def _rearranged_constant(value: ir.Value | None) -> QuantizedConstant | None:
-    """Quantized weights after any Reshape and Transpose, with a scale and a zero for each code."""
+def _rearranged_constant(value: ir.Value | None) -> QuantizedArray | None:
+    """Quantized weights after any Reshape and Transpose."""
     if stored := quantized_constant(value):
-        return QuantizedConstant(*np.broadcast_arrays(*stored))
-    node = producer(value, "Reshape") or producer(value, "Transpose")
+        return stored
+    node = made_by(value, "Reshape", "Transpose")
     if node is None or (stored := _rearranged_constant(operand(node, 0))) is None:
         return None
     if node.op_type == "Transpose":
-        return QuantizedConstant(*(a.transpose(attribute(node, "perm")) for a in stored))
+        return stored.transpose(attribute(node, "perm"))
     if (sizes := integers(operand(node, 1))) is None or 0 in sizes:
         return None
-    return QuantizedConstant(*(a.reshape(sizes) for a in stored))
+    return stored.reshape(sizes)

@@ -5,15 +5,15 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import name_of, operand
+from ..graph import clamp_of, name_of, operand
 from ..ops.elementwise import Add
-from .state import IDENTITY, Codes, Lowering, Sums, clip_bounds, target_after
+from .state import IDENTITY, Codes, Lowering, Sums, rounding_after
 
 
 def add(node: ir.Node, lowering: Lowering) -> None:
     """An Add, or a Sub."""
-    target = target_after(node.outputs[0])
-    if target is None:
+    out = rounding_after(node.outputs[0])
+    if out is None:
         return
     a, b = (lowering.codes(value) or _unrounded(value, node, lowering) for value in node.inputs)
     a_sign, b_sign = 1, -1 if node.op_type == "Sub" else 1
@@ -24,27 +24,29 @@ def add(node: ir.Node, lowering: Lowering) -> None:
     if isinstance(a, Sums):
         a_scale, a_zero = a.scale.reshape(-1, *[1] * ((a.rank or 2) - 2)), 0
     else:
-        a_scale, a_zero = np.array([a.grid.scale]), a.grid.zero
+        a_scale, a_zero = np.array([a.encoding.scale]), a.encoding.zero_point
     a_ratio, b_ratio = (
-        a_sign * a_scale / target.grid.scale,
-        b_sign * b.grid.scale / target.grid.scale,
+        a_sign * a_scale / out.encoding.scale,
+        b_sign * b.encoding.scale / out.encoding.scale,
     )
-    offset = np.float32(target.grid.zero - (a_ratio.flat[0] * a_zero + b_ratio * b.grid.zero))
+    offset = np.float32(
+        out.encoding.zero_point - (a_ratio.flat[0] * a_zero + b_ratio * b.encoding.zero_point)
+    )
     if not np.isfinite([*a_ratio.flat, b_ratio, offset]).all():
         raise ValueError("its output scale is too small for its input scales")
-    rounding = dataclasses.replace(target.rounding, zero=0)
+    rounding = dataclasses.replace(out.rounding, zero=0)
     common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
-    lowering.finish(Add(*common, a_ratio, b_ratio, offset, rounding), target)
+    lowering.finish(Add(*common, a_ratio, b_ratio, offset, rounding), out)
 
 
 def clip(node: ir.Node, lowering: Lowering) -> None:
-    """A Relu or Clip whose bounds lie on the grid needs no rounding after it."""
-    x, bounds = lowering.codes(operand(node, 0)), clip_bounds(node)
-    if x is None or bounds is None or target_after(node.outputs[0]):
+    """A Relu or Clip whose bounds lie on the encoding needs no rounding after it."""
+    x, bounds = lowering.codes(operand(node, 0)), clamp_of(node)
+    if x is None or bounds is None or rounding_after(node.outputs[0]):
         return
-    if np.isin(x.grid.levels().clip(*np.array(bounds, np.float32)), x.grid.levels()).all():
-        table = IDENTITY.clip(*x.grid.quantize(np.array(bounds)))
-        lowering.held[node.outputs[0]] = Codes(lowering.lookup(node, x.tensor, table), x.grid)
+    if np.isin(x.encoding.levels().clip(*np.array(bounds, np.float32)), x.encoding.levels()).all():
+        table = IDENTITY.clip(*x.encoding.quantize(np.array(bounds, np.float32)))
+        lowering.held[node.outputs[0]] = Codes(lowering.lookup(node, x.tensor, table), x.encoding)
 
 
 def _unrounded(value: ir.Value | None, node: ir.Node, lowering: Lowering) -> Sums | None:

@@ -1,4 +1,4 @@
-"""Rules for operators that move codes. Their output stays on the input's grid."""
+"""Rules for operators that move codes. Their output stays on the input's encoding."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,25 +7,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import attribute, name_of, operand
+from ..graph import attribute, folded_constant, integers, name_of, operand
 from ..ops.move import Concat, Flatten, Pad, Reshape, Squeeze, Transpose, Unsqueeze
 from ..program import Op
-from .constants import constant, integers
 from .sizes import with_operands
-from .state import Codes, Lowering, target_after
-
-
-def moved_codes(node: ir.Node, lowering: Lowering) -> Codes | None:
-    """The first input, if it is a quantized activation. Constants are left to be folded."""
-    source = operand(node, 0)
-    held = None if source is None else lowering.held.get(source)
-    return held if isinstance(held, Codes) else None
+from .state import Codes, Lowering, rounding_after
 
 
 def lower_move(node: ir.Node, lowering: Lowering, make: Callable[..., Op], *fields: Any) -> None:
-    if x := moved_codes(node, lowering):
+    if x := lowering.held_codes(operand(node, 0)):
         op = make(name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]), *fields)
-        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
+        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.encoding)
 
 
 def lower_sized_move(
@@ -36,10 +28,10 @@ def lower_sized_move(
     output: int = 0,
 ) -> None:
     """As `lower_move`, with those operands as the fields. They may be computed from shapes."""
-    if x := moved_codes(node, lowering):
+    if x := lowering.held_codes(operand(node, 0)):
         make = partial(make, name_of(node), (x.tensor,), lowering.fresh(node.outputs[output]))
         if op := with_operands(node, lowering, operands, make):
-            lowering.held[node.outputs[output]] = Codes(lowering.emit(op), x.grid)
+            lowering.held[node.outputs[output]] = Codes(lowering.emit(op), x.encoding)
 
 
 def identity(node: ir.Node, lowering: Lowering) -> None:
@@ -49,7 +41,7 @@ def identity(node: ir.Node, lowering: Lowering) -> None:
 
 def reshape(node: ir.Node, lowering: Lowering) -> None:
     sizes = integers(operand(node, 1))
-    if sizes is None and moved_codes(node, lowering):
+    if sizes is None and lowering.held_codes(operand(node, 0)):
         sizes = _inferred_sizes(lowering.shape(node.outputs[0]))
     if sizes is None:
         lower_sized_move(node, lowering, Reshape, [1])
@@ -80,14 +72,14 @@ def transpose(node: ir.Node, lowering: Lowering) -> None:
 
 
 def pad(node: ir.Node, lowering: Lowering) -> None:
-    x, pads = moved_codes(node, lowering), integers(operand(node, 1))
-    fill = constant(operand(node, 2)) if operand(node, 2) else np.zeros(1, np.float32)
+    x, pads = lowering.held_codes(operand(node, 0)), integers(operand(node, 1))
+    fill = folded_constant(operand(node, 2)) if operand(node, 2) else np.zeros(1, np.float32)
     axes = integers(operand(node, 3))
     if x is None or pads is None or fill is None or (operand(node, 3) and axes is None):
         return
-    code = x.grid.quantize(fill).item()
-    target = target_after(node.outputs[0])
-    if x.grid.levels()[code] == fill.item() or (target and target.grid == x.grid):
+    code = x.encoding.quantize(fill.astype(np.float32)).item()
+    out = rounding_after(node.outputs[0])
+    if x.encoding.levels()[code] == fill.item() or (out and out.encoding == x.encoding):
         lower_move(node, lowering, Pad, pads, axes, attribute(node, "mode", "constant"), code)
 
 
@@ -95,23 +87,25 @@ def concat(node: ir.Node, lowering: Lowering) -> None:
     parts = [part for value in node.inputs if (part := lowering.codes(value))]
     if len(parts) != len(node.inputs):
         return
-    # The QuantizeLinear that follows then finds its own grid, and costs nothing.
-    target = target_after(node.outputs[0])
-    grid = target.grid if target else parts[0].grid
-    if target is None and any(part.grid != grid for part in parts):
+    # The QuantizeLinear that follows then finds its own encoding, and costs nothing.
+    out = rounding_after(node.outputs[0])
+    encoding = out.encoding if out else parts[0].encoding
+    if out is None and any(part.encoding != encoding for part in parts):
         return
-    tensors = [lowering.lookup(node, p.tensor, grid.quantize(p.grid.levels())) for p in parts]
+    tensors = [
+        lowering.lookup(node, p.tensor, encoding.quantize(p.encoding.levels())) for p in parts
+    ]
     output = lowering.fresh(node.outputs[0])
     op = Concat(name_of(node), tuple(tensors), output, int(attribute(node, "axis")))
-    lowering.held[node.outputs[0]] = Codes(lowering.emit(op), grid)
+    lowering.held[node.outputs[0]] = Codes(lowering.emit(op), encoding)
 
 
 def _axes(node: ir.Node) -> tuple[int, ...] | None:
     return tuple(attribute(node, "axes", ())) or integers(operand(node, 1))
 
 
-def _inferred_sizes(shape: list[int | None] | None) -> tuple[int, ...] | None:
-    """A computed target is as good as a constant if all but one of its sizes are known."""
+def _inferred_sizes(shape: Sequence[int | None] | None) -> tuple[int, ...] | None:
+    """A computed out is as good as a constant if all but one of its sizes are known."""
     if shape is None or shape.count(None) > 1:
         return None
     return tuple(size or -1 for size in shape)

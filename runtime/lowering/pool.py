@@ -1,48 +1,27 @@
 """Rules for pooling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ..nodes import attribute, name_of, operand
+from ..graph import Window, attribute, has_further_outputs, integers, name_of, operand
 from ..ops.pool import AveragePool, MaxPool
 from ..ops.reduce import GlobalMaxPool, Mean
-from ..ops.window import Window
 from ..program import Op
-from .constants import integers
-from .state import Codes, Lowering, target_after
-
-
-def window_of(node: ir.Node, kernel: Sequence[int]) -> Window:
-    rank = len(kernel)
-    window = Window(
-        tuple(kernel),
-        tuple(attribute(node, "strides") or [1] * rank),
-        tuple(attribute(node, "dilations") or [1] * rank),
-        tuple(attribute(node, "pads") or [0] * 2 * rank),
-        attribute(node, "auto_pad", "NOTSET"),
-        bool(attribute(node, "ceil_mode", 0)),
-        is_pool=node.op_type.endswith("Pool"),
-    )
-    if (len(window.strides), len(window.dilations), len(window.pads)) != (rank, rank, 2 * rank):
-        raise ValueError(f"its strides, dilations or pads do not suit {rank} spatial axes")
-    if min(window.kernel + window.strides + window.dilations) < 1 or min(window.pads) < 0:
-        raise ValueError("a kernel size, stride or dilation is below 1, or a pad below 0")
-    return window
+from .state import Codes, Lowering, rounding_after
 
 
 def max_pool(node: ir.Node, lowering: Lowering) -> None:
     x, kernel = lowering.codes(operand(node, 0)), attribute(node, "kernel_shape", ())
-    wants_indices = any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
-    if x and len(kernel) in (1, 2) and not wants_indices:
+    if x and len(kernel) in (1, 2) and not has_further_outputs(node):
         output = lowering.fresh(node.outputs[0])
-        op = MaxPool(name_of(node), (x.tensor,), output, window_of(node, kernel))
-        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
+        op = MaxPool(name_of(node), (x.tensor,), output, Window.of(node, kernel))
+        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.encoding)
 
 
 def average_pool(node: ir.Node, lowering: Lowering) -> None:
     if len(kernel := attribute(node, "kernel_shape", ())) in (1, 2):
-        _average(node, lowering, window_of(node, kernel))
+        _average(node, lowering, Window.of(node, kernel))
 
 
 def global_average_pool(node: ir.Node, lowering: Lowering) -> None:
@@ -52,7 +31,7 @@ def global_average_pool(node: ir.Node, lowering: Lowering) -> None:
 def global_max_pool(node: ir.Node, lowering: Lowering) -> None:
     if x := lowering.codes(operand(node, 0)):
         op = GlobalMaxPool(name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
-        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.grid)
+        lowering.held[node.outputs[0]] = Codes(lowering.emit(op), x.encoding)
 
 
 def reduce_mean(node: ir.Node, lowering: Lowering) -> None:
@@ -69,10 +48,10 @@ def _average(
     window: Window | None,
     wrap: Callable[[AveragePool], Op] = lambda pool: pool,
 ) -> None:
-    x, target = lowering.codes(operand(node, 0)), target_after(node.outputs[0])
-    if x is None or target is None:
+    x, out = lowering.codes(operand(node, 0)), rounding_after(node.outputs[0])
+    if x is None or out is None:
         return
     count_padding = bool(attribute(node, "count_include_pad", 0))
     common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
-    op = AveragePool(*common, window, count_padding, x.grid, target.grid.scale, target.rounding)
-    lowering.finish(wrap(op), target)
+    op = AveragePool(*common, window, count_padding, x.encoding, out.encoding.scale, out.rounding)
+    lowering.finish(wrap(op), out)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import attribute, name_of, operand
+from ..graph import attribute, folded_constant, name_of, operand, sole_consumer
 from ..ops.boundary import Dequantize
 from ..ops.resize import (
     ASPECT_POLICIES,
@@ -18,10 +18,9 @@ from ..ops.resize import (
     Sampling,
 )
 from ..program import Op
-from .constants import constant
 from .move import lower_sized_move
 from .sizes import with_operands
-from .state import Codes, Lowering, Sums, only_reader, target_after
+from .state import Codes, Lowering, Sums, rounding_after
 
 _SCALES_AND_SIZES = (2, 3)
 
@@ -50,24 +49,25 @@ def resize(node: ir.Node, lowering: Lowering) -> None:
 
 def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]) -> None:
     source, result = operand(node, 0), node.outputs[0]
-    if source is None or not isinstance(x := lowering.held.get(source), Codes | Sums):
+    x = source and lowering.held.get(source)
+    if source is None or not (isinstance(x, Sums) or (x := lowering.held_codes(source))):
         return
-    axes, target = _changing_axes(node, lowering), target_after(result)
+    axes, out = _changing_axes(node, lowering), rounding_after(result)
     shape = lowering.shape(source) or []
     is_image = len(shape) == 4 and (x.axis == 1 if isinstance(x, Sums) else shape[1] is not None)
     if is_image and not axes:
         lowering.held[result] = x
-    elif isinstance(x, Codes) and target and len(axes) <= 2:
-        ratio = np.array([x.grid.scale / target.grid.scale])
+    elif isinstance(x, Codes) and out and len(axes) <= 2:
+        ratio = np.array([x.encoding.scale / out.encoding.scale])
         if not np.isfinite(ratio * 512).all():
             raise ValueError("its output scale is too small for its input scale")
         common = (name_of(node), (x.tensor,), lowering.fresh(result))
-        steps = Dequantize(*common, x.grid.zero, ratio, np.zeros_like(ratio))
-        if op := _make_linear(node, lowering, sampling, steps, target.rounding):
-            lowering.finish(op, target)
+        steps = Dequantize(*common, x.encoding.zero_point, ratio, np.zeros_like(ratio))
+        if op := _make_linear(node, lowering, sampling, steps, out.rounding):
+            lowering.finish(op, out)
     elif is_image and min(axes) >= 2:
         # A segmenter's last step. Its floats are the largest tensor, so they are written once.
-        reader = only_reader(result)
+        reader = sole_consumer(result)
         is_transposed = reader is not None and reader.op_type == "Transpose"
         if reader and is_transposed and list(attribute(reader, "perm", ())) == [0, 2, 3, 1]:
             result = reader.outputs[0]
@@ -90,7 +90,7 @@ def _make_linear(
 def _changing_axes(node: ir.Node, lowering: Lowering) -> list[int]:
     """An open size is taken to change unless it is the batch or the channels."""
     before, after = (lowering.shape(value) or [] for value in (node.inputs[0], node.outputs[0]))
-    scales = constant(operand(node, 2))
+    scales = folded_constant(operand(node, 2))
     if scales is not None and scales.size:
         axes = attribute(node, "axes") or range(scales.size)
         changing = [axis for axis, scale in zip(axes, scales, strict=True) if scale != 1]

@@ -3,44 +3,43 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..nodes import attribute, name_of, operand
+from ..graph import attribute, folded_constant, name_of, operand
 from ..ops.scale import Multiply, PRelu, Softmax
-from .constants import constant
-from .state import Lowering, target_after
+from .state import Lowering, rounding_after
 
 
 def mul(node: ir.Node, lowering: Lowering) -> None:
-    target = target_after(node.outputs[0])
+    out = rounding_after(node.outputs[0])
     a, b = map(lowering.codes, node.inputs)
-    if target and a and b:
-        ratio = a.grid.scale * b.grid.scale / target.grid.scale
+    if out and a and b:
+        ratio = a.encoding.scale * b.encoding.scale / out.encoding.scale
         _require_finite(ratio)
         common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
-        zeros = a.grid.zero, b.grid.zero
-        lowering.finish(Multiply(*common, zeros, ratio, target.rounding), target)
+        zeros = a.encoding.zero_point, b.encoding.zero_point
+        lowering.finish(Multiply(*common, zeros, ratio, out.rounding), out)
 
 
 def prelu(node: ir.Node, lowering: Lowering) -> None:
-    x, slope = lowering.codes(operand(node, 0)), constant(operand(node, 1))
-    if x and slope is not None and (target := target_after(node.outputs[0])):
-        above = x.grid.scale / target.grid.scale
+    x, slope = lowering.codes(operand(node, 0)), folded_constant(operand(node, 1))
+    if x and slope is not None and (out := rounding_after(node.outputs[0])):
+        above = x.encoding.scale / out.encoding.scale
         below = slope.astype(np.float32) * above
         _require_finite(below)
         common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
-        lowering.finish(PRelu(*common, x.grid.zero, below, above, target.rounding), target)
+        lowering.finish(PRelu(*common, x.encoding.zero_point, below, above, out.rounding), out)
 
 
 def softmax(node: ir.Node, lowering: Lowering) -> None:
-    x, target = lowering.codes(operand(node, 0)), target_after(node.outputs[0])
-    if x is None or target is None:
+    x, out = lowering.codes(operand(node, 0)), rounding_after(node.outputs[0])
+    if x is None or out is None:
         return
     axis = attribute(node, "axis", -1 if lowering.opset >= 13 else 1)
     # Before opset 13 it took all the axes from `axis` on together.
     if lowering.opset >= 13 or axis in (-1, len(lowering.shape(node.inputs[0]) or ()) - 1):
-        steps_in_one = 1 / target.grid.scale
+        steps_in_one = 1 / out.encoding.scale
         _require_finite(steps_in_one)
         common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
-        lowering.finish(Softmax(*common, axis, x.grid, steps_in_one, target.rounding), target)
+        lowering.finish(Softmax(*common, axis, x.encoding, steps_in_one, out.rounding), out)
 
 
 def _require_finite(ratio: np.ndarray | np.float32) -> None:

@@ -7,17 +7,13 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..encoding import Shape
-from ..nodes import name_of, operand
+from ..graph import Trait, folded_constant, has_trait, name_of, operand
+from ..native_graph import Shape
 from ..ops.deferred import Deferred
 from ..program import Op
-from .constants import constant, is_standard
 from .state import Lowering
 
-_ARITHMETIC = {
-    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Floor", "Ceil", "Min", "Max", "ReduceProd"),
-    *("Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"),
-}
+_ARITHMETIC = Trait.UNARY | Trait.BROADCASTING | Trait.REDUCING | Trait.COPYING
 
 
 def with_operands(
@@ -32,15 +28,15 @@ def with_operands(
     def trace(value: ir.Value | None) -> bool:
         if value is None or not value.name or value.producer() in nodes:
             return True
-        if (array := constant(value)) is not None:
+        if (array := folded_constant(value)) is not None:
             known[value.name] = array
             return True
         maker = value.producer()
-        if maker is None or not is_standard(maker):
+        if maker is None or maker.domain:
             return False
         if maker.op_type == "Shape" and (tensor := _same_shaped(maker.inputs[0], lowering)):
             measured[name_of(maker.inputs[0])] = tensor
-        elif maker.op_type not in _ARITHMETIC or not all(map(trace, maker.inputs)):
+        elif not has_trait(maker, _ARITHMETIC) or not all(map(trace, maker.inputs)):
             return False
         nodes[maker] = None
         return True

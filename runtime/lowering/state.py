@@ -1,40 +1,43 @@
 """What the rules know about each value of the graph, and the operators emitted so far."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from ..arithmetic import Grid, Rounding
-from ..nodes import attribute, name_of, operand
+from ..arithmetic import Rounding
+from ..graph import (
+    DQ,
+    INT8,
+    UINT8,
+    Encoding,
+    Q,
+    byte_encoding_in,
+    clamps_after,
+    encoding_in,
+    is_op,
+    name_of,
+    quantized_constant,
+    shape_of,
+    sole_consumer,
+    with_fresh_shapes,
+)
 from ..ops.boundary import Dequantize
 from ..ops.elementwise import Lookup
 from ..ops.move import Constant
 from ..program import Op
-from .constants import constant, grid_of, is_standard, quantized_constant
 
 IDENTITY = np.arange(256, dtype=np.uint8)
-# Shape inference reads small constants, such as a Reshape's target, and never weights.
-_LARGEST_SHAPE_CONSTANT = 64
 
 
 @dataclass(frozen=True)
 class Codes:
-    """A float value that is held as a uint8 tensor."""
+    """A float value that is held as a uint8 tensor, with one scale or one for each channel."""
 
     tensor: str
-    grid: Grid
-
-
-@dataclass(frozen=True, eq=False)
-class ChannelCodes:
-    """As Codes, with a scale for each index along axis 1."""
-
-    tensor: str
-    scales: np.ndarray
-    zero: int
+    encoding: Encoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class Sums:
 
 
 @dataclass(frozen=True)
-class Stored:
+class Integers:
     """A uint8 or int8 value, such as a QuantizeLinear's output."""
 
     tensor: str
@@ -67,59 +70,59 @@ class Tabled:
 
 
 @dataclass(frozen=True)
-class Target:
-    """The QuantizeLinear that an operator rounds into, after any Relu and Clip."""
+class OutputRounding:
+    """The Q that an operator rounds into, after any clamps. `encoding` is as uint8."""
 
-    grid: Grid
+    encoding: Encoding
     rounding: Rounding
     signed: bool
     nodes: tuple[ir.Node, ...]
 
 
-Held = Codes | ChannelCodes | Sums | Stored
+Held = Codes | Sums | Integers
 
 
-def only_reader(value: ir.Value) -> ir.Node | None:
-    uses = value.uses()
-    if len(uses) != 1 or value.is_graph_output():
+def held_encoding(node: ir.Node) -> tuple[Encoding, bool] | None:
+    """The one 8-bit encoding of a Q or a DQ as uint8, and whether the graph's codes are int8."""
+    if (encoding := byte_encoding_in(node)) is None:
         return None
-    node = next(iter(uses)).node
-    return node if is_standard(node) and node.graph is value.graph else None
+    if not 0 < encoding.scale < np.inf:
+        raise ValueError(f"'{node.outputs[0].name}' has a scale of {encoding.scale}")
+    return encoding.as_type(UINT8), encoding.dtype == INT8
 
 
-def clip_bounds(node: ir.Node) -> tuple[float, float] | None:
-    """The bounds of a Relu, or of a Clip if they are constant."""
-    if node.op_type == "Relu":
-        return 0.0, np.inf
-    if node.op_type != "Clip":
+def rounding_after(value: ir.Value) -> OutputRounding | None:
+    clamps, value, bounds = clamps_after(value)
+    node = sole_consumer(value)
+    if node is None or not is_op(node, Q) or not (found := held_encoding(node)):
         return None
-    bounds = [attribute(node, "min", -np.inf), attribute(node, "max", np.inf)]
-    for index in (0, 1):
-        if (value := operand(node, index + 1)) is not None:
-            if (array := constant(value)) is None:
-                return None
-            bounds[index] = array.item()
-    return (bounds[0], bounds[1]) if bounds[0] <= bounds[1] else None
+    encoding, signed = found
+    rounding = Rounding(encoding.zero_point, *(int(encoding.quantize(end)) for end in bounds))
+    return OutputRounding(encoding, rounding, signed, (*clamps, node))
 
 
-def clips_after(value: ir.Value) -> tuple[list[ir.Node], float, float]:
-    """The run of Relu and Clip nodes that alone reads a value, and its combined bounds."""
-    nodes, low, high = [], -np.inf, np.inf
-    while (node := only_reader(value)) and (bounds := clip_bounds(node)):
-        low, high = (min(max(bound, bounds[0]), bounds[1]) for bound in (low, high))
-        nodes.append(node)
-        value = node.outputs[0]
-    return nodes, low, high
-
-
-def target_after(value: ir.Value) -> Target | None:
-    clips, low, high = clips_after(value)
-    node = only_reader(clips[-1].outputs[0] if clips else value)
-    if node is None or node.op_type != "QuantizeLinear" or not (found := grid_of(node)):
+def channel_rounding_after(value: ir.Value, channels: int) -> OutputRounding | None:
+    """A Q and a DQ with a scale for each channel, which NNCF puts before depthwise convolutions.
+    The channels must share their zero point and their bounds."""
+    clamps, value, bounds = clamps_after(value)
+    first = sole_consumer(value)
+    second = first and sole_consumer(first.outputs[0])
+    if not (first and second and is_op(first, Q) and is_op(second, DQ)):
         return None
-    grid, signed = found
-    rounding = Rounding(grid.zero, int(grid.quantize(low)), int(grid.quantize(high)))
-    return Target(grid, rounding, signed, (*clips, node))
+    encoding = encoding_in(first)
+    if not encoding or encoding != encoding_in(second) or encoding.dtype not in (INT8, UINT8):
+        return None
+    encoding, scales = encoding.as_type(UINT8), encoding.scale
+    if (
+        encoding.axis != 1
+        or len(scales) != channels
+        or not np.all((scales > 0) & (scales < np.inf))
+    ):
+        return None
+    ends = encoding.quantize(np.array([0, *bounds], np.float32)[:, None])
+    if (ends != ends[:, :1]).any():
+        return None
+    return OutputRounding(encoding, Rounding(*ends[:, 0].tolist()), False, (*clamps, first, second))
 
 
 class Lowering:
@@ -146,14 +149,19 @@ class Lowering:
         self.ops[op.output] = op
         return op.output
 
+    def held_codes(self, value: ir.Value | None) -> Codes | None:
+        """The value, if it is a quantized activation with one scale."""
+        held = value and self.held.get(value)
+        return held if isinstance(held, Codes) and held.encoding.axis is None else None
+
     def codes(self, value: ir.Value | None) -> Codes | None:
-        """The value as codes, if it is a quantized activation or a constant on one grid."""
+        """The value as codes, if it is a quantized activation or constant with one scale."""
         if value is None:
             return None
-        if isinstance(held := self.held.get(value), Codes):
+        if held := self.held_codes(value):
             return held
         node, stored = value.producer(), quantized_constant(value)
-        if node is None or stored is None or not (found := grid_of(node)):
+        if node is None or stored is None or not (found := held_encoding(node)):
             return None
         codes = stored.codes.view(np.uint8) ^ np.uint8(128 * found[1])
         op = Constant(name_of(node), (), self.fresh(value), np.asarray(codes))
@@ -161,17 +169,17 @@ class Lowering:
 
     def table(self, value: ir.Value | None) -> Tabled | None:
         """The value as a function of the earliest tensor that it is known to be one of."""
-        if value is None or not isinstance(held := self.held.get(value), Codes):
+        if not (held := self.held_codes(value)):
             return value and self.tabled.get(value)
-        tensor, values = held.tensor, held.grid.levels().astype(np.float64)
+        tensor, values = held.tensor, held.encoding.levels().astype(np.float64)
         while isinstance(op := self.ops[tensor], Lookup) and op.inputs[0] in self.ops:
             tensor, values = op.inputs[0], values[op.table]
         return Tabled(tensor, values)
 
-    def finish(self, op: Op, target: Target) -> None:
-        """Emits an operator whose output is the target's."""
-        self.absorbed.update(target.nodes)
-        self.held[target.nodes[-1].outputs[0]] = Stored(self.emit(op), target.signed)
+    def finish(self, op: Op, out: OutputRounding) -> None:
+        """Emits an operator whose output is the out's."""
+        self.absorbed.update(out.nodes)
+        self.held[out.nodes[-1].outputs[0]] = Integers(self.emit(op), out.signed)
 
     def lookup(self, node: ir.Node, tensor: str, table: np.ndarray) -> str:
         """table[tensor], at no cost if the table changes nothing."""
@@ -183,50 +191,24 @@ class Lowering:
         """The operator that gives a held value its own name and type back."""
         held, name = self.held[value], name_of(value)
         common = (name, (held.tensor,), name)
-        if isinstance(held, Stored):
+        if isinstance(held, Integers):
             return Lookup(*common, (IDENTITY ^ 128).view(np.int8) if held.signed else IDENTITY)
         if isinstance(held, Codes):
-            scale = np.array([held.grid.scale])
-            return Dequantize(*common, held.grid.zero, scale, np.zeros_like(scale))
-        if isinstance(held, ChannelCodes):
-            return Dequantize(*common, held.zero, held.scales, np.zeros_like(held.scales))
+            scale, zero_point = np.ravel(held.encoding.scale), np.ravel(held.encoding.zero_point)
+            return Dequantize(*common, zero_point.item(0), scale, np.zeros_like(scale))
         return Dequantize(*common, 0, held.scale, held.addend, held.axis, held.low, held.high)
 
-    def shape(self, value: ir.Value | None) -> list[int | None] | None:
+    def shape(self, value: ir.Value | None) -> Sequence[int | None] | None:
         """The sizes known before any input is seen, or None if even the rank is unknown."""
-        if value is not None and value.shape is not None:
-            return [size if isinstance(size, int) else None for size in value.shape]
-        found = self._inferred.get(name_of(value))
-        if found is None or not found.HasField("shape"):
-            return None
-        return [size.dim_value or None for size in found.shape.dim]
+        if value is not None and value.shape is None:
+            value = self._inferred.get(name_of(value))
+        return value and shape_of(value)
 
     def dtype(self, value: ir.Value | None) -> ir.DataType | None:
-        if value is not None and value.dtype is not None:
-            return value.dtype
-        found = self._inferred.get(name_of(value))
-        return ir.DataType(found.elem_type) if found else None
+        if value is not None and value.dtype is None:
+            value = self._inferred.get(name_of(value))
+        return value and value.dtype
 
     @functools.cached_property
-    def _inferred(self) -> dict[str, onnx.TypeProto.Tensor]:
-        graph = self.model.graph
-        proto = onnx.ModelProto(ir_version=self.model.ir_version)
-        for domain, version in graph.opset_imports.items():
-            proto.opset_import.add(domain=domain, version=version)
-        proto.graph.node.extend(ir.serde.serialize_node(node) for node in graph)
-        proto.graph.input.extend(
-            ir.serde.serialize_value(value) for value in graph.inputs if not value.is_initializer()
-        )
-        for name, value in graph.initializers.items():
-            if (tensor := value.const_value) is None:
-                continue
-            if tensor.size <= _LARGEST_SHAPE_CONSTANT:
-                proto.graph.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
-            else:
-                info = onnx.helper.make_tensor_value_info(name, tensor.dtype, tensor.shape.numpy())
-                proto.graph.input.append(info)
-        try:
-            inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            raise ValueError(f"the shapes around it cannot be inferred: {error}") from error
-        return {info.name: info.type.tensor_type for info in inferred.value_info}
+    def _inferred(self) -> dict[str, ir.Value]:
+        return ir.convenience.create_value_mapping(with_fresh_shapes(self.model).graph)

@@ -10,7 +10,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/plan.h"
+#include "core/executable.h"
 #include "isa/registry.h"
 
 namespace nb = nanobind;
@@ -37,9 +37,10 @@ Type type_of(const AnyArray& array) {
   throw std::invalid_argument("an array is not uint8, int8, int32 or float32");
 }
 
-void make_plan(Plan* self, const std::vector<TensorRow>& tensors, const std::vector<NodeRow>& nodes,
-               std::vector<int> inputs, std::vector<int> outputs, const std::string& isa,
-               std::shared_ptr<ThreadPool> pool, const std::function<void()>& after_packing) {
+void make_plan(Executable* self, const std::vector<TensorRow>& tensors,
+               const std::vector<NodeRow>& nodes, std::vector<int> inputs, std::vector<int> outputs,
+               const std::string& isa, std::shared_ptr<ThreadPool> pool,
+               const std::function<void()>& after_packing) {
   Program program{{}, {}, std::move(inputs), std::move(outputs)};
   for (const TensorRow& t : tensors)
     program.tensors.push_back({Type(t[0]), t[1], t[2], t[3], t[4]});
@@ -50,16 +51,16 @@ void make_plan(Plan* self, const std::vector<TensorRow>& tensors, const std::vec
     }
   }
   const nb::gil_scoped_release unlocked;
-  new (self) Plan(std::move(program), kernels_for(isa), pool, after_packing);
+  new (self) Executable(std::move(program), kernels_for(isa), pool, after_packing);
 }
 
 template <class Pointer, class Arrays>
-std::vector<Pointer> buffers(const Plan& plan, const std::vector<int>& tensors,
+std::vector<Pointer> buffers(const Executable& executable, const std::vector<int>& tensors,
                              const Arrays& arrays) {
   if (arrays.size() != tensors.size()) throw std::invalid_argument("the wrong number of arrays");
   std::vector<Pointer> pointers;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    const Tensor& tensor = plan.program().tensors[tensors[i]];
+    const Tensor& tensor = executable.program().tensors[tensors[i]];
     if (type_of(arrays[i]) != tensor.type || int64_t(arrays[i].size()) != tensor.elements()) {
       throw std::invalid_argument("an array differs from its tensor in size or type");
     }
@@ -68,20 +69,20 @@ std::vector<Pointer> buffers(const Plan& plan, const std::vector<int>& tensors,
   return pointers;
 }
 
-std::vector<double> run(const Plan& plan, const std::vector<Array>& inputs,
+std::vector<double> run(const Executable& executable, const std::vector<Array>& inputs,
                         const std::vector<WritableArray>& outputs, bool timed) {
-  const auto from = buffers<const void*>(plan, plan.program().inputs, inputs);
-  const auto to = buffers<void*>(plan, plan.program().outputs, outputs);
-  std::vector<double> seconds(timed ? plan.layers().size() : 0);
+  const auto from = buffers<const void*>(executable, executable.program().inputs, inputs);
+  const auto to = buffers<void*>(executable, executable.program().outputs, outputs);
+  std::vector<double> seconds(timed ? executable.layers().size() : 0);
   const nb::gil_scoped_release unlocked;
-  plan.run(from.data(), to.data(), timed ? seconds.data() : nullptr);
+  executable.run(from.data(), to.data(), timed ? seconds.data() : nullptr);
   return seconds;
 }
 
-std::vector<std::tuple<std::string, std::string, int64_t>> layers(const Plan& plan) {
+std::vector<std::tuple<std::string, std::string, int64_t>> layers(const Executable& executable) {
   std::vector<std::tuple<std::string, std::string, int64_t>> rows;
-  for (const Layer& layer : plan.layers()) {
-    const int images = plan.program().tensors[layer.output].images;
+  for (const Layer& layer : executable.layers()) {
+    const int images = executable.program().tensors[layer.output].images;
     rows.emplace_back(layer.name, layer.step->kernel, layer.step->macs * images);
   }
   return rows;
@@ -92,12 +93,12 @@ std::vector<std::tuple<std::string, std::string, int64_t>> layers(const Plan& pl
 
 NB_MODULE(_native, module) {
   using namespace eightfold;
-  nb::set_leak_warnings(false);  // a daemon thread may still hold a plan when Python exits
+  nb::set_leak_warnings(false);  // a daemon thread may still hold an executable when Python exits
   module.def("available_isas", available_isas);
   module.def("measure_roofline",
              [](const std::string& isa) { return measure_roofline(kernels_for(isa)); });
   nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int>());
-  nb::class_<Plan>(module, "Plan")
+  nb::class_<Executable>(module, "Executable")
       .def("__init__", make_plan, nb::arg("tensors"), nb::arg("nodes"), nb::arg("inputs"),
            nb::arg("outputs"), nb::arg("isa"), nb::arg("pool"),
            nb::arg("after_packing") = nb::none())

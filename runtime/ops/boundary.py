@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..arithmetic import Grid
-from ..encoding import Encoder, Shape, Slot
+from ..graph import Encoding
+from ..native_graph import NativeBuilder, Shape, Slot, last_axis
 from ..program import Op
 
 
@@ -21,7 +21,7 @@ class Prologue:
 
 @dataclass(frozen=True, eq=False)
 class Quantize(Op):
-    grid: Grid
+    encoding: Encoding
     prologue: Prologue | None = None
     feeds_dense: bool = False  # then its codes are best stored with the last axis innermost
 
@@ -43,20 +43,20 @@ class Quantize(Op):
             x = x.transpose(0, 3, 1, 2) if prologue.channels_last else x
             x = np.pad(x, [(0, 0), (0, 0), (top, bottom), (left, right)])
             x = x * prologue.multiplier[:, None, None] + prologue.addend[:, None, None]
-        return self.grid.quantize(x)
+        return self.encoding.quantize(x.astype(np.float32, copy=False))
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         shape = self.shape(x.shape)
         if not self.feeds_dense or self.prologue or len(shape) < 3:
-            return self._encode(encoder, x, shape, self.prologue or Prologue())
+            return self._build(builder, x, shape, self.prologue or Prologue())
         stored = (shape[0], shape[-1], *shape[1:-1])
-        codes = self._encode(encoder, x, stored, Prologue(channels_last=True))
-        return encoder.move(lambda a: np.moveaxis(a, 1, -1), codes)
+        codes = self._build(builder, x, stored, Prologue(channels_last=True))
+        return builder.move(lambda a: np.moveaxis(a, 1, -1), codes, channel_axis=last_axis(shape))
 
-    def _encode(self, encoder: Encoder, x: Slot, shape: Shape, prologue: Prologue) -> Slot:
+    def _build(self, builder: NativeBuilder, x: Slot, shape: Shape, prologue: Prologue) -> Slot:
         channels = x._replace(shape=shape).extents[3]
-        return encoder.node(
+        return builder.node(
             "quantize",
             [x],
             shape,
@@ -65,8 +65,8 @@ class Quantize(Op):
             pads=prologue.pads,
             multiplier=np.broadcast_to(prologue.multiplier, channels),
             addend=np.broadcast_to(prologue.addend, channels),
-            scale=self.grid.scale,
-            zero=self.grid.zero,
+            scale=self.encoding.scale,
+            zero=self.encoding.zero_point,
         )
 
 
@@ -83,6 +83,7 @@ class Dequantize(Op):
     axis: int = 1
     low: float = -np.inf
     high: float = np.inf
+    any_channel_axis = True
 
     def shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
@@ -94,10 +95,13 @@ class Dequantize(Op):
         real = centred * self.scale.reshape(along) + self.addend.reshape(along)
         return real.clip(np.float32(self.low), np.float32(self.high)).reshape(x.shape)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
-        rows = encoder.move(lambda a: a.reshape(-1, a.shape[-1]), x) if self.axis == -1 else x
-        output = encoder.node(
+        if self.axis == -1 or (x.channel_axis != 1 and self.scale.size == self.addend.size == 1):
+            rows = builder.move(lambda a: a.reshape(-1, a.shape[-1]), x)
+        else:
+            rows = builder.with_channel_axis(x, 1)
+        output = builder.node(
             "dequantize",
             [rows],
             rows.shape,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arithmetic import Rounding
-from ..encoding import Encoder, Shape, Slot
+from ..graph import Window
+from ..native_graph import NativeBuilder, Shape, Slot, last_axis
 from ..program import Op
-from .window import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +31,10 @@ class Linear(Op):
             sums = self.rounding.apply(sums.astype(np.float32) * self.multiplier)
         return np.moveaxis(sums, -1, axis)
 
-    def encode_conv(
-        self, encoder: Encoder, x: Slot, shape: Shape, window: list[int], groups: int
+    def build_conv(
+        self, builder: NativeBuilder, x: Slot, shape: Shape, window: list[int], groups: int
     ) -> Slot:
-        return encoder.node(
+        return builder.node(
             "conv",
             [x],
             shape,
@@ -43,7 +43,7 @@ class Linear(Op):
             bias=self.bias,
             input_zero=self.input_zero,
             multiplier=self.multiplier,
-            rounding=(self.rounding or Rounding(0)).encode(),
+            rounding=(self.rounding or Rounding(0)).native_fields(),
             window=window,
             groups=groups,
         )
@@ -71,19 +71,21 @@ class Conv(Linear):
                 weights[..., index].astype(np.float64),
                 tap.reshape(len(x), self.groups, depth, -1),
             )
-            for index, tap in enumerate(self.window.taps(x - np.float64(self.input_zero), 0))
+            for index, tap in enumerate(self.window.views(x - np.float64(self.input_zero), 0))
         )
         return self.finish(np.reshape(products, self.shape(x.shape)), axis=1)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
-        window = self.window.encode(x.shape)
-        return self.encode_conv(encoder, x, self.shape(x.shape), window, self.groups)
+        window = self.window.native_fields(x.shape)
+        return self.build_conv(builder, x, self.shape(x.shape), window, self.groups)
 
 
 @dataclass(frozen=True, eq=False)
 class Dense(Linear):
     """Acts on the last axis."""
+
+    any_channel_axis = True
 
     def shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes
@@ -95,13 +97,15 @@ class Dense(Linear):
         centred = arrays[0] - np.float64(self.input_zero)
         return self.finish(centred @ self.weights.T.astype(np.float64), axis=-1)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         outputs, depth = self.weights.shape
-        pixels = encoder.move(lambda a: a.reshape(-1, depth).T[None], x)
+        pixels = builder.move(lambda a: a.reshape(-1, depth).T[None], x)
         shape = (1, outputs, pixels.shape[2])
-        y = self.encode_conv(encoder, pixels, shape, window=[1, 1, 1, 0] * 2, groups=1)
-        return encoder.move(lambda a: a[0].T.reshape(self.shape(x.shape)), y)
+        y = self.build_conv(builder, pixels, shape, window=[1, 1, 1, 0] * 2, groups=1)
+        return builder.move(
+            lambda a: a[0].T.reshape(self.shape(x.shape)), y, channel_axis=last_axis(x.shape)
+        )
 
 
 def _as_int8_terms(weights: np.ndarray) -> np.ndarray:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..encoding import Encoder, Shape, Slot
-from ..program import require_fit
+from ..graph import Window, require_fit
+from ..native_graph import NativeBuilder, Shape, Slot
 from .conv import Linear
-from .window import Window
 
 
 class Spread(NamedTuple):
@@ -81,7 +80,7 @@ class ConvTranspose(Linear):
         kept = products[:, :, *(slice(s.before, s.before + s.outputs) for s in spreads)]
         return self.finish(kept.reshape(self.shape(x.shape)), axis=1)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         spreads = self._spreads(x.shape)
         rows, columns = map(Phases.of, spreads)
@@ -98,12 +97,10 @@ class ConvTranspose(Linear):
             bias, multiplier = np.tile(self.bias, together), np.tile(self.multiplier, together)
             conv = dataclasses.replace(self, weights=part, bias=bias, multiplier=multiplier)
             shape = (x.shape[0], len(part), rows.outputs, columns.outputs)
-            phases.append(
-                conv.encode_conv(encoder, x, shape, rows.span + columns.span, self.groups)
-            )
+            phases.append(conv.build_conv(builder, x, shape, rows.span + columns.span, self.groups))
         corner = [rows.skipped, columns.skipped]
         shape, dtype = self.shape(x.shape), phases[0].dtype
-        return encoder.node("depth_to_space", phases, shape, dtype, block=block, corner=corner)
+        return builder.node("depth_to_space", phases, shape, dtype, block=block, corner=corner)
 
     def _spreads(self, shape: Shape) -> tuple[Spread, Spread]:
         """Rows and columns. One spatial axis is a single row."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..encoding import Encoder, Slot
+from ..native_graph import NativeBuilder, Slot
 from .move import Move
 
 
@@ -67,10 +67,10 @@ class DepthToSpace(Move):
         x = self._by_place(x).reshape(images, block, block, -1, height, width)
         return x.transpose(0, 3, 4, 1, 5, 2).reshape(images, -1, height * block, width * block)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        x, shape = encoder.move(self._by_place, *slots), self.shape(slots[0].shape)
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        x, shape = builder.move(self._by_place, *slots), self.shape(slots[0].shape)
         block = [self.block] * 2
-        return encoder.node("depth_to_space", [x], shape, np.uint8, block=block, corner=[0, 0])
+        return builder.node("depth_to_space", [x], shape, np.uint8, block=block, corner=[0, 0])
 
     def _by_place(self, x: np.ndarray) -> np.ndarray:
         """With the channels of each output pixel side by side."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..encoding import Encoder, Shape, Slot
+from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 
 
@@ -21,5 +21,5 @@ class Deferred(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return self.make(*(array.shape for array in arrays[1:])).reference(arrays[0])
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        return self.make(*(slot.shape for slot in slots[1:])).encode(encoder, slots[0])
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        return self.make(*(slot.shape for slot in slots[1:])).build(builder, slots[0])

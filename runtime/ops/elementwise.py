@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arithmetic import Rounding, fused_multiply_add
-from ..encoding import Encoder, Shape, Slot
-from ..program import Op
+from ..native_graph import NativeBuilder, Shape, Slot
+from ..program import Elementwise
 
 
 @dataclass(frozen=True, eq=False)
-class Add(Op):
+class Add(Elementwise):
     """rounding(fma(a, a_ratio, fma(b, b_ratio, offset))), broadcasting.
 
     `offset` holds all three zero points. `a` is codes with one ratio, or a convolution's sums
@@ -35,10 +35,10 @@ class Add(Op):
         steps = fused_multiply_add(a.astype(np.float32), self.a_ratio, b_terms[b])
         return self.rounding.apply(steps)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         shape = self.shape(*(slot.shape for slot in slots))
-        operands = [encoder.broadcast_operand(slot, shape) for slot in slots]
-        return encoder.node(
+        operands = [builder.broadcast_operand(slot, shape) for slot in slots]
+        return builder.node(
             "add",
             operands,
             shape,
@@ -46,12 +46,12 @@ class Add(Op):
             a_ratio=np.broadcast_to(self.a_ratio.ravel(), operands[0].extents[3]),
             b_ratio=self.b_ratio,
             offset=self.offset,
-            rounding=self.rounding.encode(),
+            rounding=self.rounding.native_fields(),
         )
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Op):
+class Lookup(Elementwise):
     """table[x], with x read as uint8. The table has 256 entries of uint8 or int8."""
 
     table: np.ndarray
@@ -62,6 +62,6 @@ class Lookup(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return self.table[arrays[0].view(np.uint8)]
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         table = self.table.view(np.uint8)
-        return encoder.node("lookup", slots, slots[0].shape, self.table.dtype, table=table)
+        return builder.node("lookup", slots, slots[0].shape, self.table.dtype, table=table)

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..encoding import Encoder, Shape, Slot, to_stored
-from ..program import Op, require_fit
+from ..graph import require_fit
+from ..native_graph import NativeBuilder, Shape, Slot, to_stored
+from ..program import Op
 
 
 @dataclass(frozen=True, eq=False)
 class Move(Op):
     """A subclass says in numpy where the elements go, and needs no kernel of its own."""
+
+    any_channel_axis = True
 
     @abstractmethod
     def arrange(self, *arrays: np.ndarray) -> np.ndarray: ...
@@ -24,8 +27,8 @@ class Move(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return self.arrange(*arrays)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        return encoder.move(self.arrange, *slots)
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        return builder.move(self.arrange, *slots)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +81,12 @@ class Concat(Move):
     def arrange(self, *arrays: np.ndarray) -> np.ndarray:
         return np.concatenate(arrays, self.axis)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         shape = self.shape(*(slot.shape for slot in slots))
         if normalize_axis_index(self.axis, len(shape)) == 1:
-            return encoder.node("concat", slots, shape, np.uint8)
-        return super().encode(encoder, *slots)
+            slots = tuple(builder.with_channel_axis(slot, 1) for slot in slots)
+            return builder.node("concat", slots, shape, np.uint8)
+        return super().build(builder, *slots)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +101,8 @@ class Pad(Move):
     def arrange(self, *arrays: np.ndarray) -> np.ndarray:
         return self._pad(arrays[0], self.fill)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        return encoder.move(lambda x: self._pad(x, -1), *slots, fill=self.fill)
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        return builder.move(lambda x: self._pad(x, -1), *slots, fill=self.fill)
 
     def _pad(self, x: np.ndarray, fill: int) -> np.ndarray:
         widths = np.zeros((x.ndim, 2), np.int64)
@@ -120,5 +124,5 @@ class Constant(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return self.codes
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        return encoder.node("constant", [], self.codes.shape, np.uint8, codes=to_stored(self.codes))
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        return builder.node("constant", [], self.codes.shape, np.uint8, codes=to_stored(self.codes))

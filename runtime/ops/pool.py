@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arithmetic import Grid, Rounding
-from ..encoding import Encoder, Shape, Slot
+from ..arithmetic import Rounding
+from ..graph import Encoding, Window
+from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
-from .window import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +21,12 @@ class MaxPool(Op):
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         (x,) = arrays
-        return functools.reduce(np.maximum, self.window.taps(x, 0)).reshape(self.shape(x.shape))
+        return functools.reduce(np.maximum, self.window.views(x, 0)).reshape(self.shape(x.shape))
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         shape = slots[0].shape
-        window = self.window.encode(shape)
-        return encoder.node("max_pool", slots, self.shape(shape), np.uint8, window=window)
+        window = self.window.native_fields(shape)
+        return builder.node("max_pool", slots, self.shape(shape), np.uint8, window=window)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class AveragePool(Op):
 
     window: Window | None
     count_padding: bool
-    grid: Grid
+    encoding: Encoding
     output_scale: np.float32
     rounding: Rounding
 
@@ -55,13 +55,13 @@ class AveragePool(Op):
             spans = zip(self.window.spans(shape), (1, *shape[2:])[-2:], strict=True)
             rows, columns = (span.taps_inside(size, self.count_padding) for span, size in spans)
             counts = np.outer(rows, columns).clip(min=1)
-        return self.grid.scale / (self.output_scale * counts.astype(np.float32))
+        return self.encoding.scale / (self.output_scale * counts.astype(np.float32))
 
     def sums(self, x: np.ndarray) -> np.ndarray:
         """As [N, C, rows, columns]."""
-        centred = x.astype(np.int64) - self.grid.zero
+        centred = x.astype(np.int64) - self.encoding.zero_point
         if self.window:
-            return functools.reduce(np.add, self.window.taps(centred, 0))
+            return functools.reduce(np.add, self.window.views(centred, 0))
         return centred.reshape(*x.shape[:2], 1, -1).sum(-1, keepdims=True)
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
@@ -69,17 +69,17 @@ class AveragePool(Op):
         steps = self.sums(x).astype(np.float32) * self.multipliers(x.shape)
         return self.rounding.apply(steps).reshape(self.shape(x.shape))
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         _, height, width, _ = x.extents
         whole = [height, 1, 1, 0, width, 1, 1, 0]
-        return encoder.node(
+        return builder.node(
             "average_pool",
             slots,
             self.shape(x.shape),
             np.uint8,
-            window=self.window.encode(x.shape) if self.window else whole,
-            input_zero=self.grid.zero,
+            window=self.window.native_fields(x.shape) if self.window else whole,
+            input_zero=self.encoding.zero_point,
             multiplier=self.multipliers(x.shape),
-            rounding=self.rounding.encode(),
+            rounding=self.rounding.native_fields(),
         )

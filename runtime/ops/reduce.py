@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..encoding import Encoder, Shape, Slot
+from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 from .pool import AveragePool
 
@@ -21,11 +21,11 @@ class GlobalMaxPool(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return arrays[0].max(tuple(range(2, arrays[0].ndim)), keepdims=True)
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         _, height, width, _ = x.extents
         whole = [height, 1, 1, 0, width, 1, 1, 0]
-        return encoder.node("max_pool", slots, self.shape(x.shape), np.uint8, window=whole)
+        return builder.node("max_pool", slots, self.shape(x.shape), np.uint8, window=whole)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +45,9 @@ class Mean(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return self.pool.reference(self._as_images(*arrays)).reshape(self.shape(arrays[0].shape))
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
-        pooled = self.pool.encode(encoder, encoder.move(self._as_images, *slots))
-        return encoder.move(lambda a: a.reshape(self.shape(slots[0].shape)), pooled)
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        pooled = self.pool.build(builder, builder.move(self._as_images, *slots))
+        return builder.move(lambda a: a.reshape(self.shape(slots[0].shape)), pooled)
 
     def _axes(self, rank: int) -> list[int]:
         return sorted(normalize_axis_tuple(self.axes or range(rank), rank))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arithmetic import Rounding
-from ..encoding import Encoder, Shape, Slot
+from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 from .boundary import Dequantize
 
@@ -103,13 +103,13 @@ class ResizeNearest(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return arrays[0][np.ix_(*self._sources(arrays[0].shape))]
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         sources = self._sources(x.shape)
         if len(x.shape) != 4 or min(_moved_axes(sources, x.shape), default=0) < 2:
-            return encoder.move(self.reference, x)
+            return builder.move(self.reference, x)
         shape, (rows, columns) = self.shape(x.shape), sources[2:]
-        return encoder.node("resize_nearest", slots, shape, np.uint8, rows=rows, columns=columns)
+        return builder.node("resize_nearest", slots, shape, np.uint8, rows=rows, columns=columns)
 
     def _sources(self, shape: Shape) -> list[np.ndarray]:
         return [NEAREST[self.mode](x).astype(np.int64) for x in self.sampling.places(shape)]
@@ -119,7 +119,7 @@ class ResizeNearest(Op):
 class ResizeLinear(Op):
     """Blends `real` of the input as a + (b - a) * weight in float32, the later axis first.
 
-    At most two axes change. With a `rounding`, `real` gives steps of the output's grid. Without,
+    At most two axes change. With a `rounding`, `real` gives steps of the output's scale. Without,
     the input is an image, and the output is float32, with its channels last if asked.
     """
 
@@ -143,7 +143,7 @@ class ResizeLinear(Op):
         x = np.moveaxis(x, 1, -1) if self.channels_last else x
         return self.rounding.apply(x) if self.rounding else x
 
-    def encode(self, encoder: Encoder, *slots: Slot) -> Slot:
+    def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         shape, plane = self.shape(slots[0].shape), self._plane(slots[0].shape)
         places = self.sampling.places(slots[0].shape)
         sizes = [slots[0].shape[axis] for axis in plane]
@@ -153,22 +153,22 @@ class ResizeLinear(Op):
         def as_images(a: np.ndarray) -> np.ndarray:
             return np.moveaxis(a, plane, ends).reshape(images, -1, *(1, *sizes)[-2:])
 
-        x = encoder.move(as_images, *slots)
+        x = builder.move(as_images, *slots)
         down, across = (np.zeros(1, np.float32), *(places[axis] for axis in plane))[-2:]
-        y = self._encode_images(encoder, x, down, across)
+        y = self._build_images(builder, x, down, across)
         if self.rounding is None:
             return y._replace(shape=shape)
         resized = [*others, *(shape[axis] for axis in plane)]
-        return encoder.move(lambda a: np.moveaxis(a.reshape(resized), ends, plane), y)
+        return builder.move(lambda a: np.moveaxis(a.reshape(resized), ends, plane), y)
 
-    def _encode_images(
-        self, encoder: Encoder, x: Slot, down: np.ndarray, across: np.ndarray
+    def _build_images(
+        self, builder: NativeBuilder, x: Slot, down: np.ndarray, across: np.ndarray
     ) -> Slot:
         images, channels, height, width = x.shape
         fields: dict[str, Any] = {}
         fields["rows"], fields["row_weights"] = neighbours(down, height)
         fields["columns"], fields["column_weights"] = neighbours(across, width)
-        return encoder.node(
+        return builder.node(
             "resize_linear",
             [x],
             (images, channels, len(down), len(across)),
@@ -177,7 +177,7 @@ class ResizeLinear(Op):
             scale=np.broadcast_to(self.real.scale, channels),
             addend=np.broadcast_to(self.real.addend, channels),
             bounds=np.array([self.real.low, self.real.high], np.float32),
-            rounding=(self.rounding or Rounding(0)).encode(),
+            rounding=(self.rounding or Rounding(0)).native_fields(),
             channels_last=self.channels_last,
             **fields,
         )

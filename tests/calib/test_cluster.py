@@ -16,10 +16,11 @@ from distributed import Client
 
 from eightfold.calib import CalibrationError
 from eightfold.calib.cluster import spread
-from eightfold.calib.workers import open_workers
+from eightfold.calib.connect import open_workers
 from eightfold.datasets import Sample
 from eightfold.quant.cli import main
-from eightfold.quant.scheme import Settings, quantize_graph
+from eightfold.quant.scheme.calibration import Settings
+from eightfold.quant.scheme.quantizer import Quantizer
 from support import float_networks
 from support.clusters import Processes, stamping_job, stop, wait_until
 from support.commands import EXAMPLES
@@ -76,7 +77,7 @@ def test_two_workers_give_the_local_bytes_though_one_is_killed(
                     stop(victim)
                 yield Sample(str(number), x)
 
-        result = quantize_graph(model, samples(), len(arrays), Settings(workers=workers))
+        result = Quantizer(model, samples(), len(arrays), Settings(workers=workers)).best
         return ir.to_proto(result.model).SerializeToString()
 
     with open_workers(processes.address, 1) as workers:

@@ -6,7 +6,8 @@ import onnx_ir as ir
 import pytest
 
 from eightfold.calib import CalibrationError
-from eightfold.calib.workers import Portable, open_workers
+from eightfold.calib.connect import open_workers
+from eightfold.calib.workers import Portable
 
 
 def test_results_keep_their_order_when_a_later_item_finishes_first():

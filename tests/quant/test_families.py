@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from eightfold.quant import quantize
-from eightfold.quant.graph import constant_of
 from eightfold.runtime import Session
+from eightfold.runtime.graph import constant_of
 from support import float_networks as networks
 from support.end_to_end import quantize_and_run, sqnr_db
 from support.float_networks import FloatBuilder

@@ -5,9 +5,9 @@ from onnx import TensorProto
 
 from eightfold.datasets import DataError
 from eightfold.quant import load_model
-from eightfold.quant.feeding import DataOptions, plan_feeding
-from eightfold.quant.feeding.hints import stored_form
-from eightfold.quant.formats.boundary_forms import PREPROCESSING_KEY
+from eightfold.quant.formats.common.metadata import PREPROCESSING_KEY, stored_form
+from eightfold.quant.inputs.feeding import plan_feeding
+from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.runtime import ModelError
 from support.commands import tiny_cnn
 

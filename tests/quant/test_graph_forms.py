@@ -12,7 +12,7 @@ from eightfold.quant import load_model, quantize
 from eightfold.quant.passes import simplify
 from eightfold.quant.scheme.partition import partition
 from eightfold.quant.scheme.plan import Recipe
-from eightfold.quant.scheme.targets import ANY, INTEGER_IO
+from eightfold.quant.scheme.profiles import Profile
 from eightfold.quant.scheme.watched import request_for
 from eightfold.runtime import Session
 from support.end_to_end import sqnr_db
@@ -149,10 +149,19 @@ def test_a_window_that_would_start_in_the_padding_is_dropped(tmp_path, pool, suf
         assert_close(run_onnxruntime(path, feed), run_onnxruntime(proto, feed), 0.03)
 
 
-@pytest.mark.parametrize("target", [ANY, INTEGER_IO, replace(INTEGER_IO, one_integer_part=True)])
+@pytest.mark.parametrize(
+    "target",
+    [
+        Profile(),
+        Profile().with_integer_io(),
+        replace(Profile().with_integer_io(), one_integer_part=True),
+    ],
+)
 def test_every_site_after_a_matmul_has_its_effect_measured(target):
     body = "m = MatMul(x, w) a = Add(m, b) r = Relu(a) f = Flatten(r) y = MatMul(f, v)"
     proto = text_model(body, "float[1,70,8]", w=(8, 64), b=(64,), v=(70 * 64, 5))
     model = simplify(ir.from_proto(proto))
     parts = partition(model, target=target)
-    assert set(parts.sites) <= request_for(model, parts, Recipe(True, True, True), "mse").effects
+    assert (
+        set(parts.activations) <= request_for(model, parts, Recipe(True, True, True), "mse").effects
+    )

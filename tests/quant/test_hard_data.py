@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from eightfold.quant import quantize
 from eightfold.quant.cli import main
-from eightfold.quant.scheme import EFFORTS
+from eightfold.quant.inputs.defaults import EFFORTS
 from eightfold.runtime import Session
 from support.commands import contents, write_cnn
 from support.oracles import run_onnxruntime

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
-from eightfold.quant.formats.shaped_builder import ShapedBuilder, sizes
-from eightfold.quant.graph import empty_model
+from eightfold.quant.formats.common.shaped_builder import ShapedBuilder, sizes
 from eightfold.quant.passes.layout import cancel_transposes
+from eightfold.runtime.graph import empty_model
 from support.oracles import assert_close, random_inputs, run_float
 
 

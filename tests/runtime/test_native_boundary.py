@@ -8,26 +8,26 @@ import pytest
 
 from eightfold.runtime import _native, available_isas
 from eightfold.runtime.lowering import lower
-from eightfold.runtime.partition import partition
+from eightfold.runtime.segments import split_segments
 from support.networks import NETWORKS
 from support.qdq import QdqBuilder
 
 
-def make_plan(encoded):
-    ends = ([slot.number for slot in slots] for slots in (encoded.inputs, encoded.outputs))
+def make_plan(native):
+    ends = ([slot.number for slot in slots] for slots in (native.inputs, native.outputs))
     pool = _native.ThreadPool(2)
-    return _native.Plan(encoded.tensors, encoded.nodes, *ends, available_isas()[0], pool)
+    return _native.Executable(native.tensors, native.nodes, *ends, available_isas()[0], pool)
 
 
-def buffers(encoded, slots):
-    tensors = (encoded.tensors[slot.number] for slot in slots)
+def buffers(native, slots):
+    tensors = (native.tensors[slot.number] for slot in slots)
     return [np.zeros(sizes, ["u1", "i1", "i4", "f4"][kind]) for kind, *sizes in tensors]
 
 
 def encode(network):
     b = QdqBuilder()
-    (program,) = partition(lower(b.model(*network(b))))
-    return program.encode(b.feeds)
+    (program,) = split_segments(lower(b.model(*network(b))))
+    return program.build(b.feeds)
 
 
 @pytest.mark.parametrize(
@@ -48,33 +48,33 @@ def encode(network):
     ],
 )
 def test_damaged_convolution_is_refused(change, message):
-    encoded = encode(NETWORKS[0])
-    stem = encoded.nodes[1]
+    native = encode(NETWORKS[0])
+    stem = native.nodes[1]
     is_field = change.keys() <= stem.fields.keys()
-    encoded.nodes[1] = stem._replace(**{"fields": stem.fields | change} if is_field else change)
+    native.nodes[1] = stem._replace(**{"fields": stem.fields | change} if is_field else change)
     with pytest.raises(ValueError, match=message):
-        make_plan(encoded)
+        make_plan(native)
 
 
 def test_arrays_of_the_wrong_size_or_type_are_refused():
-    encoded = encode(NETWORKS[0])
-    plan, (x,) = make_plan(encoded), buffers(encoded, encoded.inputs)
+    native = encode(NETWORKS[0])
+    plan, (x,) = make_plan(native), buffers(native, native.inputs)
     unaligned = np.frombuffer(bytes(x.nbytes + 1), x.dtype, offset=1)
     for inputs in ([], [x[:, 1:]], [x.astype(np.uint8)], [unaligned]):
         with pytest.raises(ValueError, match="array"):
-            plan.run(inputs, buffers(encoded, encoded.outputs), False)
+            plan.run(inputs, buffers(native, native.outputs), False)
 
 
 def test_outputs_that_cannot_be_written_in_place_are_refused():
-    encoded = encode(NETWORKS[0])
-    plan, (y, *others) = make_plan(encoded), buffers(encoded, encoded.outputs)
+    native = encode(NETWORKS[0])
+    plan, (y, *others) = make_plan(native), buffers(native, native.outputs)
     for output in (np.frombuffer(y.tobytes(), y.dtype), np.zeros(2 * y.size, y.dtype)[::2], None):
         with pytest.raises(TypeError):
-            plan.run(buffers(encoded, encoded.inputs), [output, *others], False)
+            plan.run(buffers(native, native.inputs), [output, *others], False)
 
 
 def test_a_tensor_of_an_unknown_type_is_refused():
-    encoded = encode(NETWORKS[0])
-    encoded.tensors[1] = (7, *encoded.tensors[1][1:])
+    native = encode(NETWORKS[0])
+    native.tensors[1] = (7, *native.tensors[1][1:])
     with pytest.raises(ValueError, match="known types"):
-        make_plan(encoded)
+        make_plan(native)

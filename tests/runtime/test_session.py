@@ -15,7 +15,7 @@ import onnx_ir as ir
 import pytest
 
 from eightfold.runtime import FloatExecutor, ModelError, Session, available_isas
-from eightfold.runtime.profile import profile
+from eightfold.runtime.timing import time_layers
 from support.float_networks import FloatBuilder
 from support.networks import PAD1, residual_network
 from support.onnx_text import text_model
@@ -143,7 +143,7 @@ def test_broken_files_are_named(tmp_path):
 
 def test_profile_names_the_kernels_and_counts_their_work(mixed):
     b, model = mixed
-    layers, roofline = profile(Session(model, isa="portable"), b.feeds, seconds=0)
+    layers, roofline = time_layers(Session(model, isa="portable"), b.feeds, seconds=0)
     assert [(layer.kernel, layer.macs) for layer in layers if layer.macs] == [
         ("direct", 40 * 40 * 48 * 27),
         ("direct", 40 * 40 * 48 * 48 * 9),

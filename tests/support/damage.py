@@ -3,8 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from eightfold.quant.graph import Builder, constant_of
-from eightfold.quant.weights import Weights
+from eightfold.runtime.graph import Builder, Weights, constant_of
 
 from .float_networks import FloatBuilder
 

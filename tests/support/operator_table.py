@@ -3,7 +3,9 @@
 import re
 from pathlib import Path
 
-from eightfold.quant.formats import ngraph_operators, onnx_graph, openvino
+from eightfold.quant.formats import openvino
+from eightfold.quant.formats.importers import ngraph_operators
+from eightfold.quant.formats.onnx import graph as onnx_graph
 from eightfold.quant.formats.openvino.operators import OPAQUE
 from eightfold.quant.formats.tflite import operators as tflite
 from eightfold.quant.formats.tflite import writer as tflite_writer

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from eightfold.runtime.encoding import TYPES
 from eightfold.runtime.lowering import lower
+from eightfold.runtime.native_graph import TYPES
 from eightfold.runtime.native_runner import as_buffer
-from eightfold.runtime.partition import partition
 from eightfold.runtime.program import Program, ReferenceRunner
+from eightfold.runtime.segments import split_segments
 from support.networks import NETWORKS, random_layer
 from support.qdq import QdqBuilder
 
@@ -33,12 +33,12 @@ def pack(item):
 
 
 def dump(model, feeds, path):
-    (program,) = partition(lower(model))
+    (program,) = split_segments(lower(model))
     assert isinstance(program, Program)
-    encoded, expected = program.encode(feeds), ReferenceRunner(program).run(feeds)
+    native, expected = program.build(feeds), ReferenceRunner(program).run(feeds)
     nodes = [
         (*node[:4], [(key, TYPES.index(a.dtype), a.tobytes()) for key, a in node.fields.items()])
-        for node in encoded.nodes
+        for node in native.nodes
     ]
     ends = [
         [
@@ -46,11 +46,11 @@ def dump(model, feeds, path):
             for slot, name in zip(slots, names, strict=True)
         ]
         for slots, names, arrays in [
-            (encoded.inputs, program.inputs, feeds),
-            (encoded.outputs, program.outputs, expected),
+            (native.inputs, program.inputs, feeds),
+            (native.outputs, program.outputs, expected),
         ]
     ]
-    path.write_bytes(pack((encoded.tensors, nodes, *ends)))
+    path.write_bytes(pack((native.tensors, nodes, *ends)))
 
 
 def main(folder, *models):

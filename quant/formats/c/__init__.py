@@ -4,10 +4,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from ..boundary_forms import PREPROCESSING_KEY, pin_shapes
-from ..drafts import Contents
-from ..finishing import RANGES_KEY, round_ends
-from ..foreign import refuse_foreign
+from ..common.files import Contents
+from ..common.metadata import PREPROCESSING_KEY
 from .arena import plan_arena
 from .attachment import attachment, read
 from .ends import dequantize_ends
@@ -47,8 +45,6 @@ def describe(model: ir.Model) -> list[str]:
 
 def _prepared(model: ir.Model) -> ir.Model:
     """A copy that takes and gives what `net_run` does."""
-    refuse_foreign(model, kept_domain="")
-    # Another tool's file has no ranges, so a layer that it leaves unrounded gives int32 sums.
-    model = pin_shapes(round_ends(model) if RANGES_KEY in model.metadata_props else model)
+    model = model.clone()
     dequantize_ends(model.graph)
     return model

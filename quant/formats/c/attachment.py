@@ -11,25 +11,25 @@ from google.protobuf.message import DecodeError
 
 from ....runtime import ModelError
 from ....runtime.session import DEFAULT_ISA_KEY, FIXED_POINT
-from .. import onnx_file
-from ..onnx_external import external_tensors
-from ..onnx_graph import from_proto
+from ..onnx import file as onnx_file
+from ..onnx.external import external_tensors
+from ..onnx.graph import from_proto
 
 _OPENING = b"/* eightfold-model-1"
 _PURPOSE = b": this model as ONNX in base64, for `eightfold run`, `eval` and `verify`.\n"
 
 
 def attachment(model: ir.Model, path: Path) -> list[bytes]:
-    encoded = base64.encodebytes(b"".join(onnx_file.write(model, path)[path]))
-    return [b"\n", _OPENING, _PURPOSE, encoded, b"*/\n"]
+    native = base64.encodebytes(b"".join(onnx_file.write(model, path)[path]))
+    return [b"\n", _OPENING, _PURPOSE, native, b"*/\n"]
 
 
 def read(path: Path) -> ir.Model:
     """Sessions run it in the C code's own arithmetic."""
     _, _, comment = path.read_bytes().partition(_OPENING + b":")
-    encoded, closing, _ = re.sub(rb"\A[^\r\n]*", b"", comment).partition(b"*/")
+    native, closing, _ = re.sub(rb"\A[^\r\n]*", b"", comment).partition(b"*/")
     try:
-        proto = onnx.ModelProto.FromString(base64.b64decode(encoded if closing else b""))
+        proto = onnx.ModelProto.FromString(base64.b64decode(native if closing else b""))
     except (binascii.Error, DecodeError):
         proto = None
     if proto is None or not proto.opset_import or any(external_tensors(proto)):

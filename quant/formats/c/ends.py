@@ -5,16 +5,23 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ...graph import Builder, attribute, constant_of, is_op, name_of, operand, sole_consumer
-from ..finishing import RESHAPES
-
-_MOVES = ("Transpose", *RESHAPES)
+from ....runtime.graph import (
+    Builder,
+    Trait,
+    attribute,
+    chain_after,
+    constant_of,
+    is_op,
+    name_of,
+    operand,
+    sole_consumer,
+)
 
 
 def dequantize_ends(graph: ir.Graph) -> None:
     """Quantized inputs and outputs become what they stand for."""
     builder = Builder(graph)
-    for chain in map(_moves_after, graph.inputs):
+    for chain in (chain_after(value, Trait.REARRANGING) for value in graph.inputs):
         codes, uses = chain[-1], list(chain[-1].uses())
         is_quantized = all(is_op(node, "DequantizeLinear") and at == 0 for node, at in uses)
         if uses and codes.dtype and is_quantized:
@@ -31,7 +38,7 @@ def dequantize_ends(graph: ir.Graph) -> None:
             for node, index in uses:
                 node.replace_input_with(index, rounded)
     for node in [node for node in graph if is_op(node, "QuantizeLinear")]:
-        codes, *moved = chain = _moves_after(node.outputs[0])
+        codes, *moved = chain = chain_after(node.outputs[0], Trait.REARRANGING)
         if chain[-1].is_graph_output():
             real = builder.op("DequantizeLinear", codes, *filter(None, node.inputs[1:]))
             real.shape = codes.shape
@@ -46,21 +53,13 @@ def dequantize_ends(graph: ir.Graph) -> None:
 
 def drop_input_casts(graph: ir.Graph) -> None:
     """An input that is cast to float becomes one. The Cast would hide its layout."""
-    for chain in map(_moves_after, graph.inputs):
+    for chain in (chain_after(value, Trait.REARRANGING) for value in graph.inputs):
         node = sole_consumer(chain[-1])
         if node and is_op(node, "Cast") and attribute(node, "to") == ir.DataType.FLOAT:
             _make_float(chain)
             if not node.outputs[0].is_graph_output():
                 node.outputs[0].replace_all_uses_with(chain[-1])
                 graph.remove(node, safe=True)
-
-
-def _moves_after(value: ir.Value) -> list[ir.Value]:
-    """The value, and each other form that it is given before anything is done with it."""
-    chain = [value]
-    while (node := sole_consumer(value)) and is_op(node, *_MOVES) and node.inputs[0] is value:
-        chain.append(value := node.outputs[0])
-    return chain
 
 
 def _make_float(values: Iterable[ir.Value]) -> None:

@@ -11,18 +11,17 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.encoding import Shape
 from ....runtime.float_runner import FloatRunner
-from ....runtime.lowering.pool import window_of
+from ....runtime.graph import Trait, Window, attribute, name_of, operand, operators_with
 from ....runtime.lowering.state import Lowering
+from ....runtime.native_graph import Shape
 from ....runtime.ops.resize import ASPECT_POLICIES, COORDINATES, Sampling, neighbours
-from ....runtime.partition import FloatSegment, reads
-from ...graph import attribute, name_of, operand
+from ....runtime.segments import FloatSegment, reads
 from .listing import Buffer, Calls, around, window
 from .moves import rearranged
 
 
-class Tensor(NamedTuple):
+class FloatTensor(NamedTuple):
     """A float tensor that depends on the model's input."""
 
     buffer: Buffer
@@ -30,18 +29,20 @@ class Tensor(NamedTuple):
     dtype: np.dtype = np.dtype(np.float32)  # the graph's; in C it is float
 
 
-def compute(body: Calls, kernel: str, shape: Shape, *inputs: Buffer, **settings: Any) -> Tensor:
+def compute(
+    body: Calls, kernel: str, shape: Shape, *inputs: Buffer, **settings: Any
+) -> FloatTensor:
     output = Buffer.of(np.float32, shape)
     body.add(kernel, *inputs, output, **settings)
-    return Tensor(output, shape)
+    return FloatTensor(output, shape)
 
 
-def moved(body: Calls, x: Tensor, arrange: Callable[[np.ndarray], np.ndarray]) -> Tensor:
+def moved(body: Calls, x: FloatTensor, arrange: Callable[[np.ndarray], np.ndarray]) -> FloatTensor:
     numbers = arrange(np.arange(x.buffer.size).reshape(x.shape))
-    return Tensor(rearranged(body, [x.buffer], numbers), numbers.shape)
+    return FloatTensor(rearranged(body, [x.buffer], numbers), numbers.shape)
 
 
-def blended(body: Calls, x: Tensor, places: list[np.ndarray]) -> Tensor:
+def blended(body: Calls, x: FloatTensor, places: list[np.ndarray]) -> FloatTensor:
     """A linear resize. `places` says for each axis where in the input each output lies."""
     for axis, at in reversed(list(enumerate(places))):
         if not np.array_equal(at, np.arange(x.shape[axis])):
@@ -57,7 +58,7 @@ def blended(body: Calls, x: Tensor, places: list[np.ndarray]) -> Tensor:
 class Section:
     """Adds a float segment's calls, and its results to `tensors`."""
 
-    def __init__(self, body: Calls, lowering: Lowering, tensors: dict[str, Tensor]) -> None:
+    def __init__(self, body: Calls, lowering: Lowering, tensors: dict[str, FloatTensor]) -> None:
         self.body, self.lowering, self.tensors = body, lowering, tensors
         self.arrays: dict[str, np.ndarray] = {}  # the constants' values, and the others' shapes
 
@@ -77,7 +78,7 @@ class Section:
             checked = node.outputs if node.op_type == "Cast" else [*inputs, *node.outputs]
             _require(node, all(self.array(v).dtype.kind == "f" for v in checked), " on integers")
             result = OPERATORS[node.op_type](self, node)
-            results = [result] if isinstance(result, Tensor) else result
+            results = [result] if isinstance(result, FloatTensor) else result
             for value, tensor in zip(node.outputs, results, strict=True):
                 self.tensors[name_of(value)] = tensor._replace(shape=self.array(value).shape)
         for name in segment.outputs:
@@ -95,12 +96,12 @@ class Section:
         stored = value.const_value
         return self.arrays[name_of(value)] if stored is None else stored.numpy()
 
-    def tensor(self, value: ir.Value | None) -> Tensor:
+    def tensor(self, value: ir.Value | None) -> FloatTensor:
         assert value is not None
         if found := self.tensors.get(name_of(value)):
             return found
         array = self.array(value)
-        return Tensor(Buffer.holding(array.astype(np.float32)), array.shape)
+        return FloatTensor(Buffer.holding(array.astype(np.float32)), array.shape)
 
     def constant(self, node: ir.Node, index: int, default: Any = ()) -> np.ndarray:
         if (value := operand(node, index)) is None:
@@ -120,7 +121,7 @@ def _require(node: ir.Node, holds: object, form: str) -> None:
         )
 
 
-def _move(section: Section, node: ir.Node) -> list[Tensor]:
+def _move(section: Section, node: ir.Node) -> list[FloatTensor]:
     """Found by running the node on the numbers of its elements. Number 0 is a Pad's zero."""
     data = {"Concat": node.inputs, "Pad": node.inputs[:3:2]}.get(node.op_type, node.inputs[:1])
     inputs = {name_of(v): section.array(v) for v in node.inputs if v and v.const_value is None}
@@ -132,13 +133,13 @@ def _move(section: Section, node: ir.Node) -> list[Tensor]:
         sources.append(x.buffer)
     _require(node, count <= 2**24, " of so many elements")
     return [
-        Tensor(rearranged(section.body, sources, numbers.astype(np.int64)), numbers.shape)
+        FloatTensor(rearranged(section.body, sources, numbers.astype(np.int64)), numbers.shape)
         for numbers in section.run((node,), inputs).values()
     ]
 
 
 def _unary(function: str, settings: Callable[..., dict[str, Any]] = lambda *_: {}) -> Callable:
-    def add(section: Section, node: ir.Node) -> Tensor:
+    def add(section: Section, node: ir.Node) -> FloatTensor:
         x = section.tensor(node.inputs[0])
         fields = {"alpha": 1.0, "low": -math.inf, "high": math.inf} | settings(section, node)
         fields |= {"function": function, "size": x.buffer.size}
@@ -157,7 +158,7 @@ def _hard_sigmoid_settings(_: Section, node: ir.Node) -> dict[str, Any]:
     return line | {"low": 0.0, "high": 1.0}
 
 
-def _combined(body: Calls, operation: str, a: Tensor, b: Tensor) -> Tensor:
+def _combined(body: Calls, operation: str, a: FloatTensor, b: FloatTensor) -> FloatTensor:
     shape = np.broadcast_shapes(a.shape, b.shape, (1,))
     views = (np.broadcast_to(np.empty(x.shape, np.int8), shape) for x in (a, b))
     axes = np.column_stack([shape, *(view.strides for view in views)]).astype(np.int32)
@@ -165,27 +166,27 @@ def _combined(body: Calls, operation: str, a: Tensor, b: Tensor) -> Tensor:
     return compute(body, "float_binary", shape, a.buffer, b.buffer, **settings)
 
 
-def _binary(section: Section, node: ir.Node) -> Tensor:
+def _binary(section: Section, node: ir.Node) -> FloatTensor:
     result, *others = map(section.tensor, node.inputs)
     for other in others:
         result = _combined(section.body, node.op_type.upper(), result, other)
     return result
 
 
-def _square(section: Section, node: ir.Node) -> Tensor:
+def _square(section: Section, node: ir.Node) -> FloatTensor:
     _require(node, section.constant(node, 1).ravel().tolist() == [2], " but the square")
     x = section.tensor(node.inputs[0])
     return _combined(section.body, "MUL", x, x)
 
 
-def _softmax(section: Section, node: ir.Node) -> Tensor:
+def _softmax(section: Section, node: ir.Node) -> FloatTensor:
     x = section.tensor(node.inputs[0])
     settings = {"axis": around(x.shape, attribute(node, "axis", -1))}
     settings |= {"gives_logarithms": node.op_type == "LogSoftmax"}
     return compute(section.body, "float_softmax", x.shape, x.buffer, **settings)
 
 
-def _reduce(section: Section, node: ir.Node) -> Tensor:
+def _reduce(section: Section, node: ir.Node) -> FloatTensor:
     x = section.tensor(node.inputs[0])
     axes = attribute(node, "axes") or section.constant(node, 1).tolist()
     if not axes and not attribute(node, "noop_with_empty_axes"):
@@ -199,7 +200,7 @@ def _reduce(section: Section, node: ir.Node) -> Tensor:
     return x
 
 
-def _resize(section: Section, node: ir.Node) -> Tensor | list[Tensor]:
+def _resize(section: Section, node: ir.Node) -> FloatTensor | list[FloatTensor]:
     coordinates = attribute(node, "coordinate_transformation_mode", "half_pixel")
     policy = attribute(node, "keep_aspect_ratio_policy", "stretch")
     mode = attribute(node, "mode", "nearest")
@@ -213,7 +214,7 @@ def _resize(section: Section, node: ir.Node) -> Tensor | list[Tensor]:
     return blended(section.body, x, places)
 
 
-def _layer(section: Section, node: ir.Node) -> Tensor:
+def _layer(section: Section, node: ir.Node) -> FloatTensor:
     """A Conv. A Gemm or MatMul is one on images of a single pixel."""
     x, weights, shape = (
         section.tensor(node.inputs[0]),
@@ -224,7 +225,7 @@ def _layer(section: Section, node: ir.Node) -> Tensor:
     if node.op_type == "Conv":
         _require(node, weights.ndim <= 4, " in three dimensions")
         before, after = ((s[0], *(1, *s[2:])[-2:], s[1]) for s in (x.shape, shape))
-        spans = window_of(node, weights.shape[2:]).encode(x.shape)
+        spans = Window.of(node, weights.shape[2:]).native_fields(x.shape)
     else:
         is_plain = weights.ndim == 2 and bias.size in (1, *bias.shape[-1:])
         _require(node, is_plain and not attribute(node, "transA"), " with these operands")
@@ -247,12 +248,12 @@ def _layer(section: Section, node: ir.Node) -> Tensor:
     )
 
 
-_RENAMES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_RENAMES = operators_with(Trait.RESHAPING | Trait.CASTING)
 _MOVES = "Concat DepthToSpace Expand Gather Pad Slice SpaceToDepth Split Tile Transpose"
 _REDUCTIONS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceSum")
 
-OPERATORS: dict[str, Callable[[Section, ir.Node], Tensor | list[Tensor]]] = {
-    **dict.fromkeys(_RENAMES, lambda s, n: Tensor(s.tensor(n.inputs[0]).buffer, s.shape(n))),
+OPERATORS: dict[str, Callable[[Section, ir.Node], FloatTensor | list[FloatTensor]]] = {
+    **dict.fromkeys(_RENAMES, lambda s, n: FloatTensor(s.tensor(n.inputs[0]).buffer, s.shape(n))),
     **dict.fromkeys(_MOVES.split(), _move),
     **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("Add", "Div", "Max", "Min", "Mul", "PRelu", "Sub"), _binary),

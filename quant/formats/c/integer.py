@@ -1,4 +1,4 @@
-"""Calls of the integer kernels, one function for each kind of node that the runtime encodes.
+"""Calls of the integer kernels, one function for each kind of node in a native graph.
 
 The runtime's uint8 codes are int8 here, 128 lower. Tensors have their channels last.
 """
@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....runtime import ModelError
-from ....runtime.encoding import TYPES, Encoded, Node, Shape
 from ....runtime.fixed_point import BLEND_BITS, SHARE_BITS, Ratio, Terms, blend_weights
+from ....runtime.native_graph import TYPES, NativeGraph, NativeNode, Shape
 from .listing import Buffer, Calls, window
 from .moves import rearranged
 
 _FEWEST_DEPTHWISE_CHANNELS = 8  # one block of kernels/depthwise.c
 
 
-class Step(NamedTuple):
-    """An encoded node with its buffers, and the NHWC extents of its inputs and of its output."""
+class NativeCall(NamedTuple):
+    """A native node with its buffers, and the NHWC extents of its inputs and of its output."""
 
     body: Calls
     fields: dict[str, np.ndarray]
@@ -45,12 +45,12 @@ class Step(NamedTuple):
         return window(self.given[0], self.extents, self.fields["window"].tolist())
 
 
-def add_calls(body: Calls, encoded: Encoded, buffers: dict[int, Buffer]) -> None:
+def add_calls(body: Calls, native: NativeGraph, buffers: dict[int, Buffer]) -> None:
     """`buffers` holds those of the inputs, by slot number, and gets the others."""
-    for node in encoded.nodes:
+    for node in native.nodes:
         body.layer = node.name
         try:
-            buffers[node.output] = _KINDS[node.kind](_step(body, encoded, node, buffers))
+            buffers[node.output] = _KINDS[node.kind](_step(body, native, node, buffers))
         except ModelError as error:
             raise ModelError(f"node '{node.name}': {error}") from error
 
@@ -59,12 +59,14 @@ def signed(codes: np.ndarray) -> np.ndarray:
     return (codes.astype(np.uint8) ^ 128).view(np.int8)
 
 
-def _step(body: Calls, encoded: Encoded, node: Node, buffers: dict[int, Buffer]) -> Step:
-    kind, *extents = encoded.tensors[node.output]
+def _step(
+    body: Calls, native: NativeGraph, node: NativeNode, buffers: dict[int, Buffer]
+) -> NativeCall:
+    kind, *extents = native.tensors[node.output]
     inputs = [buffers[number] for number in node.inputs]
-    given = [encoded.tensors[number][1:] for number in node.inputs]
+    given = [native.tensors[number][1:] for number in node.inputs]
     dtype = np.int32 if TYPES[kind] == np.int32 else np.int8
-    return Step(body, node.fields, inputs, given, tuple(extents), dtype)
+    return NativeCall(body, node.fields, inputs, given, tuple(extents), dtype)
 
 
 def _ratios(real: np.ndarray) -> dict[str, np.ndarray]:
@@ -77,7 +79,7 @@ def _ratio(real: np.ndarray, fraction_bits: int = 0) -> dict[str, int]:
     return {"multiplier": multiplier.item(0), "shift": shift.item(0)}
 
 
-def _conv(step: Step) -> Buffer:
+def _conv(step: NativeCall) -> Buffer:
     fields, count, channels = step.fields, step.extents[3], step.given[0][3]
     groups, taps = fields["groups"].item(), math.prod(fields["window"][::4].tolist())
     if fields["weights"].size != count * channels // groups * taps:
@@ -109,7 +111,7 @@ def _conv(step: Step) -> Buffer:
     )
 
 
-def _average_pool(step: Step) -> Buffer:
+def _average_pool(step: NativeCall) -> Buffer:
     rows, columns = (step.window[axis] for axis in ("rows", "columns"))
     if math.prod(min(span["size"], span["kernel"]) for span in (rows, columns)) * 255 >= 2**31:
         raise ModelError("its sums could overflow 32 bits. Pool in two steps.")
@@ -138,7 +140,7 @@ def _pairing(extents: Shape, given: Sequence[Shape]) -> dict[str, Any]:
     return pairing
 
 
-def _add(step: Step) -> Buffer:
+def _add(step: NativeCall) -> Buffer:
     fields, a_is_sums = step.fields, step.inputs[0].dtype == np.int32
     terms = Terms.of(
         fields["a_ratio"], fields["b_ratio"].item(), fields["offset"].item(), a_is_sums
@@ -154,7 +156,7 @@ def _add(step: Step) -> Buffer:
     return step.call("add", a_multiplier=terms.a.item(0), **common)
 
 
-def _multiply(step: Step) -> Buffer:
+def _multiply(step: NativeCall) -> Buffer:
     return step.call(
         "multiply",
         pairing=_pairing(step.extents, step.given),
@@ -165,7 +167,7 @@ def _multiply(step: Step) -> Buffer:
     )
 
 
-def _prelu(step: Step) -> Buffer:
+def _prelu(step: NativeCall) -> Buffer:
     return step.call(
         "prelu",
         size=math.prod(step.extents),
@@ -176,7 +178,7 @@ def _prelu(step: Step) -> Buffer:
     )
 
 
-def _softmax(step: Step) -> Buffer:
+def _softmax(step: NativeCall) -> Buffer:
     return step.call(
         "softmax",
         pixels=math.prod(step.extents[:3]),
@@ -188,7 +190,7 @@ def _softmax(step: Step) -> Buffer:
     )
 
 
-def _resize_linear(step: Step) -> Buffer:
+def _resize_linear(step: NativeCall) -> Buffer:
     def neighbours(key: str, axis: int) -> dict[str, Any]:
         weights = blend_weights(step.fields[f"{key}_weights"]).astype(np.int16)
         sizes = {"size": step.given[0][axis], "outputs": step.extents[axis]}
@@ -207,17 +209,19 @@ def _resize_linear(step: Step) -> Buffer:
     )
 
 
-def _gather(step: Step) -> Buffer:
+def _gather(step: NativeCall) -> Buffer:
     numbers, sources = step.fields["source"], list(step.inputs)
     if numbers.min() < 0:
         numbers, sources = numbers + 1, [Buffer.holding(signed(step.fields["fill"])), *sources]
     return rearranged(step.body, sources, numbers)
 
 
-def _move(arrange: Callable[[Step, np.ndarray], np.ndarray]) -> Callable[[Step], Buffer]:
+def _move(
+    arrange: Callable[[NativeCall, np.ndarray], np.ndarray],
+) -> Callable[[NativeCall], Buffer]:
     """`arrange` gets the numbers of the inputs' elements, joined along the channels."""
 
-    def add(step: Step) -> Buffer:
+    def add(step: NativeCall) -> Buffer:
         numbers, start = [], 0
         for extents in step.given:
             numbers.append(np.arange(start, start := start + math.prod(extents)).reshape(extents))
@@ -226,7 +230,7 @@ def _move(arrange: Callable[[Step, np.ndarray], np.ndarray]) -> Callable[[Step],
     return add
 
 
-def _depth_to_space(step: Step, x: np.ndarray) -> np.ndarray:
+def _depth_to_space(step: NativeCall, x: np.ndarray) -> np.ndarray:
     (down, across), (top, left) = step.fields["block"], step.fields["corner"]
     images, height, width, _ = x.shape
     x = x.reshape(images, height, width, down, across, -1).swapaxes(2, 3)
@@ -234,7 +238,7 @@ def _depth_to_space(step: Step, x: np.ndarray) -> np.ndarray:
     return x[:, top : top + step.extents[1], left : left + step.extents[2]]
 
 
-_KINDS: dict[str, Callable[[Step], Buffer]] = {
+_KINDS: dict[str, Callable[[NativeCall], Buffer]] = {
     "add": _add,
     "average_pool": _average_pool,
     "concat": _move(lambda _, x: x),

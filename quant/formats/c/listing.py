@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ....runtime import ModelError
-from ....runtime.encoding import Shape
+from ....runtime.native_graph import Shape
 
 MAX_BUFFER_BYTES = 2**26  # so that every index fits int32, and every element's number float32
 
@@ -64,7 +64,7 @@ class Calls:
 
 
 @dataclass(frozen=True)
-class Port:
+class IoTensor:
     """A parameter of an entry point. A quantized one stands for (value - zero_point) * scale,
     where those are single or run along `axis`."""
 
@@ -77,17 +77,17 @@ class Port:
 
 
 @dataclass
-class Entry:
-    inputs: list[Port] = field(default_factory=list)
-    outputs: list[Port] = field(default_factory=list)
+class EntryPoint:
+    inputs: list[IoTensor] = field(default_factory=list)
+    outputs: list[IoTensor] = field(default_factory=list)
 
 
 @dataclass
 class Listing:
     """`net_run` is `before`, then `net_run_int8`, whose body is `integer`, then `after`."""
 
-    floats: Entry = field(default_factory=Entry)
-    integers: Entry = field(default_factory=Entry)
+    floats: EntryPoint = field(default_factory=EntryPoint)
+    integers: EntryPoint = field(default_factory=EntryPoint)
     before: Calls = field(default_factory=Calls)
     integer: Calls = field(default_factory=Calls)
     after: Calls = field(default_factory=Calls)
@@ -123,7 +123,7 @@ def around(shape: Shape, first: int, last: int | None = None) -> dict[str, int]:
 
 
 def window(before: Shape, after: Shape, spans: list[int]) -> dict[str, Any]:
-    """The `Window` struct, from two tensors' NHWC extents and an encoded window."""
+    """The `Window` struct, from two tensors' NHWC extents and a window's native fields."""
     keys = ("size", "outputs", "kernel", "stride", "dilation", "before")
     rows = dict(zip(keys, (before[1], after[1], *spans[:4]), strict=True))
     columns = dict(zip(keys, (before[2], after[2], *spans[4:]), strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ....runtime import ModelError
 from .arena import plan_arena
-from .listing import Buffer, Call, Calls, Entry, Listing, Port
+from .listing import Buffer, Call, Calls, EntryPoint, IoTensor, Listing
 
 _INCLUDE = re.compile(r'^#include "(\w+)\.c"\n', re.MULTILINE)
 _COLUMNS = 100
@@ -23,7 +23,7 @@ class Parameter(NamedTuple):
     name: str
     declaration: str
     macro: str
-    port: Port
+    port: IoTensor
 
 
 def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str, str]:
@@ -115,7 +115,7 @@ def _c_type(dtype: np.dtype) -> str:
     return "float" if dtype == np.float32 else f"{dtype.name}_t"
 
 
-def _parameters(entry: Entry, prefix: str) -> list[Parameter]:
+def _parameters(entry: EntryPoint, prefix: str) -> list[Parameter]:
     found = []
     for role, ports, const in (("input", entry.inputs, "const "), ("output", entry.outputs, "")):
         for index, port in enumerate(ports):

@@ -8,18 +8,18 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.encoding import Encoder, Shape, Slot
+from ....runtime.graph import name_of
 from ....runtime.lowering import lower
+from ....runtime.native_graph import NativeBuilder, Shape, Slot
 from ....runtime.ops.boundary import Dequantize, Prologue, Quantize
 from ....runtime.ops.deferred import Deferred
 from ....runtime.ops.resize import ResizeLinear
-from ....runtime.partition import FloatSegment, partition, reads
 from ....runtime.program import Op, Program
-from ...graph import name_of
+from ....runtime.segments import FloatSegment, reads, split_segments
 from .ends import drop_input_casts
-from .floats import Section, Tensor, blended, compute, moved
+from .floats import FloatTensor, Section, blended, compute, moved
 from .integer import add_calls
-from .listing import Buffer, Calls, Listing, Port, around
+from .listing import Buffer, Calls, IoTensor, Listing, around
 from .moves import duplicate
 
 Export = Dequantize | ResizeLinear  # the operators that give floats
@@ -31,15 +31,15 @@ def translate(model: ir.Model) -> Listing:
     model = model.clone()
     drop_input_casts(model.graph)
     lowering, listing, tensors = lower(model), Listing(), {}
-    segments = partition(lowering)
+    segments = split_segments(lowering)
     _check_segments(segments)
     for value in model.graph.inputs:
         assert value.shape is not None and value.dtype is not None
         shape = value.shape.numpy()
-        x = tensors[name_of(value)] = Tensor(
+        x = tensors[name_of(value)] = FloatTensor(
             Buffer.of(np.float32, shape), shape, value.dtype.numpy()
         )
-        listing.floats.inputs.append(Port(name_of(value), shape, x.buffer))
+        listing.floats.inputs.append(IoTensor(name_of(value), shape, x.buffer))
     body, results = listing.before, [name_of(value) for value in model.graph.outputs]
     for segment in segments:
         if isinstance(segment, Program):
@@ -50,7 +50,7 @@ def translate(model: ir.Model) -> Listing:
     for name in results:
         body.layer = name
         buffer = _own(body, tensors[name].buffer, [*listing.floats.inputs, *listing.floats.outputs])
-        listing.floats.outputs.append(Port(name, tensors[name].shape, buffer))
+        listing.floats.outputs.append(IoTensor(name, tensors[name].shape, buffer))
     return listing
 
 
@@ -80,7 +80,7 @@ def _check_segments(segments: Sequence[Program | FloatSegment]) -> None:
     )
 
 
-def _own(body: Calls, buffer: Buffer, ports: Sequence[Port]) -> Buffer:
+def _own(body: Calls, buffer: Buffer, ports: Sequence[IoTensor]) -> Buffer:
     """A buffer for an output. It cannot be a constant, or another parameter as well."""
     is_taken = buffer.constant is not None or any(port.buffer is buffer for port in ports)
     return duplicate(body, buffer) if is_taken else buffer
@@ -89,9 +89,9 @@ def _own(body: Calls, buffer: Buffer, ports: Sequence[Port]) -> Buffer:
 class _Core:
     """The integer program, with what `net_run` does to its inputs and to its outputs."""
 
-    def __init__(self, listing: Listing, tensors: dict[str, Tensor]) -> None:
+    def __init__(self, listing: Listing, tensors: dict[str, FloatTensor]) -> None:
         self.listing, self.tensors = listing, tensors
-        self.encoder = Encoder()
+        self.builder = NativeBuilder()
         self.slots: dict[str, Slot] = {}
         self.buffers: dict[int, Buffer] = {}
 
@@ -103,16 +103,16 @@ class _Core:
             self.slots[op.output] = self._import(op)
         exports: list[tuple[Export, Shape, Slot]] = []
         for op in program.ops:
-            if op not in imports and (export := self._encode(op, given, program.outputs)):
+            if op not in imports and (export := self._build(op, given, program.outputs)):
                 exports.append(export)
         order = [*results, *program.outputs]
         exports.sort(key=lambda export: order.index(export[0].output))
-        encoded = self.encoder.finish([], [slot for _, _, slot in exports])
-        add_calls(self.listing.integer, encoded, self.buffers)
+        native = self.builder.finish([], [slot for _, _, slot in exports])
+        add_calls(self.listing.integer, native, self.buffers)
         for op, shape, slot in exports:
             self.tensors[op.output] = self._export(op, shape, self.buffers[slot.number])
 
-    def _encode(
+    def _build(
         self, op: Op, given: dict[str, Shape], outputs: Sequence[str]
     ) -> tuple[Export, Shape, Slot] | None:
         """For an operator that gives floats, also its integer input in ONNX's order of axes."""
@@ -124,19 +124,19 @@ class _Core:
                 f"at '{op.name}' a tensor of integers passes to or from a float operator. "
                 "Quantize the float model with eightfold."
             )
-        self.encoder.name, slots = op.name, [self.slots[name] for name in op.inputs]
+        self.builder.name, slots = op.name, [self.slots[name] for name in op.inputs]
         if isinstance(op, Export) and gives_floats:
-            return op, slots[0].shape, self.encoder.move(np.ravel, *slots)
-        self.slots[op.output] = op.encode(self.encoder, *slots)
+            return op, slots[0].shape, self.builder.move(np.ravel, *slots)
+        self.slots[op.output] = op.add_to(self.builder, *slots)
         return None
 
     def _import(self, op: Quantize) -> Slot:
         """`net_run` does the prologue's arithmetic, and `net_run_int8` its padding."""
         x, prologue = self.tensors[op.inputs[0]], op.prologue or Prologue()
-        codes, zero = Buffer.of(np.int8, x.shape), op.grid.zero - 128
+        codes, zero = Buffer.of(np.int8, x.shape), op.encoding.zero_point - 128
         multipliers, addends = np.broadcast_arrays(prologue.multiplier, prologue.addend)
         axis = 3 if prologue.channels_last else 1
-        self.listing.before.layer = self.encoder.name = op.inputs[0]
+        self.listing.before.layer = self.builder.name = op.inputs[0]
         self.listing.before.add(
             "quantize",
             x.buffer,
@@ -144,16 +144,16 @@ class _Core:
             axis=around(x.shape, axis) if len(addends) > 1 else _whole(x.shape),
             multipliers=multipliers,
             addends=addends,
-            scale=op.grid.scale,
+            scale=op.encoding.scale,
             zero=zero,
         )
         with np.errstate(divide="ignore"):
-            grid = op.grid.scale / multipliers, zero + addends / op.grid.scale
-        self.listing.integers.inputs.append(Port(op.inputs[0], x.shape, codes, *grid, axis))
-        flat = self.encoder.slot((codes.size,), np.uint8)
+            encoding = op.encoding.scale / multipliers, zero + addends / op.encoding.scale
+        self.listing.integers.inputs.append(IoTensor(op.inputs[0], x.shape, codes, *encoding, axis))
+        flat = self.builder.slot((codes.size,), np.uint8)
         self.buffers[flat.number] = codes
         if op.prologue is None:
-            return self.encoder.move(lambda a: a.reshape(x.shape), flat)
+            return self.builder.move(lambda a: a.reshape(x.shape), flat)
         top, left, _, _ = prologue.pads
 
         def arrange(pixels: np.ndarray, border: np.ndarray) -> np.ndarray:
@@ -162,19 +162,19 @@ class _Core:
             padded[:, :, top : top + image.shape[2], left : left + image.shape[3]] = image
             return padded
 
-        fill = op.grid.quantize(addends)
-        border = self.encoder.node("constant", [], fill.shape, np.uint8, codes=fill)
-        return self.encoder.move(arrange, flat, border)
+        fill = op.encoding.quantize(addends)
+        border = self.builder.node("constant", [], fill.shape, np.uint8, codes=fill)
+        return self.builder.move(arrange, flat, border)
 
-    def _export(self, op: Export, shape: Shape, codes: Buffer) -> Tensor:
+    def _export(self, op: Export, shape: Shape, codes: Buffer) -> FloatTensor:
         listing, real = self.listing, op.real if isinstance(op, ResizeLinear) else op
         listing.integer.layer = listing.after.layer = op.output
         codes = _own(listing.integer, codes, [*listing.integers.inputs, *listing.integers.outputs])
         is_sums = codes.dtype == np.int32
         zero = 0 if is_sums else real.zero - 128
         scales, addends = np.broadcast_arrays(real.scale, real.addend)
-        grid = scales, zero - addends / np.where(scales == 0, np.float32(1), scales)
-        port = Port(op.output, shape, codes, *grid, real.axis % max(len(shape), 1))
+        encoding = scales, zero - addends / np.where(scales == 0, np.float32(1), scales)
+        port = IoTensor(op.output, shape, codes, *encoding, real.axis % max(len(shape), 1))
         y = compute(
             listing.after,
             "dequantize",

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from ..drafts import Contents
+from ..common.files import Contents
 from .parse import parse, weights_path
 from .reader import READERS, to_model
 from .serialize import serialize

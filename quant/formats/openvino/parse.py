@@ -11,10 +11,10 @@ import defusedxml.ElementTree
 import numpy as np
 
 from ....runtime import ModelError
-from ..files import is_beside, read_markup, read_weights
-from ..limits import MAX_OPERATORS, check_count, check_made, check_size
-from ..precision import widened
-from ..shaped_builder import blaming
+from ..common.files import is_beside, read_markup, read_weights
+from ..common.limits import MAX_OPERATORS, check_count, check_made, check_size
+from ..common.precision import widened
+from ..common.shaped_builder import blaming
 from .net import DTYPES, NOTES, Dims, Layer, Net, Port
 from .operators import ONCE_EXPERIMENTAL
 from .rt_info import flatten

@@ -1,18 +1,21 @@
 """Readers of convolutions, matrix products and the bias that follows them."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import onnx_ir as ir
 
-from ...graph import attribute, constant_of, is_op
+from ....runtime.graph import Window, attribute, constant_of, is_op
 from .net import Port
 from .operators import UntranslatableError
 from .read_quantized import integer_bias
-from .reading import LayerReader, Reading, fixed, like
-from .shapes import Window, dims_of, rank_of, sizes_of
+from .reading import IrReading, LayerReader, fixed, like
+from .shapes import dims_of, full_sizes, padded_to_same, rank_of, sizes_of
 
 
-def read_window(r: Reading, kernel: list[int]) -> Window:
+def read_window(r: IrReading, kernel: list[int]) -> Window:
     layer, count = r.layer, len(kernel)
     mode = layer.text("auto_pad", "explicit")
     if mode not in ("explicit", "valid", "same_upper", "same_lower"):
@@ -20,23 +23,24 @@ def read_window(r: Reading, kernel: list[int]) -> Window:
     strides, dilations = (layer.integers(key, [1] * count) for key in ("strides", "dilations"))
     if not kernel or min(kernel + strides + dilations) < 1:
         raise ValueError("its kernel, strides and dilations must be positive")
-    window = Window(kernel, strides, dilations, [0] * count, [0] * count)
+    before = after = [0] * count
     if mode == "explicit":
-        window.begin = layer.integers("pads_begin", window.begin)
-        window.end = layer.integers("pads_end", window.end)
-    return window
+        before, after = layer.integers("pads_begin", before), layer.integers("pads_end", after)
+    return Window(tuple(kernel), tuple(strides), tuple(dilations), tuple(before), tuple(after))
 
 
-def padding(r: Reading, window: Window, x: ir.Value) -> dict[str, str | list[int]]:
+def padding(r: IrReading, window: Window, x: ir.Value) -> tuple[Window, dict[str, Any]]:
+    """The window with any automatic padding worked out, and ONNX's attribute for its pads."""
     mode = r.layer.text("auto_pad", "explicit")
-    if mode.startswith("same") and not window.pad_to_same(x, mode == "same_upper"):
-        if max(window.dilations) > 1:  # onnxruntime has no automatic padding with dilation
-            raise UntranslatableError
-        return {"auto_pad": mode.upper()}
-    return {"pads": window.begin + window.end}
+    padded = padded_to_same(window, x, mode == "same_upper") if mode.startswith("same") else window
+    if padded is not None:
+        return padded, {"pads": padded.pads}
+    if max(window.dilations) > 1:  # onnxruntime has no automatic padding with dilation
+        raise UntranslatableError
+    return window, {"auto_pad": mode.upper()}
 
 
-def _ungroup(r: Reading, weights: ir.Value) -> tuple[ir.Value, int]:
+def _ungroup(r: IrReading, weights: ir.Value) -> tuple[ir.Value, int]:
     if not r.layer.type.startswith("Group"):
         return weights, 1
     groups, first, *rest = sizes_of(weights)
@@ -48,24 +52,23 @@ def _check_channels(x: ir.Value, expected: int) -> None:
         raise ValueError(f"its weights take {expected} channels, but its input is {x.shape}")
 
 
-def _convolution(r: Reading, x: ir.Value, weights: ir.Value) -> ir.Value:
+def _convolution(r: IrReading, x: ir.Value, weights: ir.Value) -> ir.Value:
     weights, groups = _ungroup(r, weights)
     channels, *kernel = sizes_of(weights, slice(1, None))
     _check_channels(x, channels * groups)
-    window = read_window(r, kernel)
-    pads = padding(r, window, x)
-    if min(window.begin + window.end) < 0:  # crops, which ONNX leaves to Pad
-        x = r.op("Pad", x, [0, 0, *window.begin, 0, 0, *window.end])
+    window, pads = padding(r, read_window(r, kernel), x)
+    if min(window.pads) < 0:  # crops, which ONNX leaves to Pad
+        x = r.op("Pad", x, [0, 0, *window.before, 0, 0, *window.after])
         pads = {"pads": [0, 0] * len(kernel)}
     return r.op("Conv", x, weights, group=groups, **_geometry(window), **pads)
 
 
-def _geometry(window: Window) -> dict[str, list[int]]:
+def _geometry(window: Window) -> dict[str, Sequence[int]]:
     return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
 
 
 def _transposed_convolution(
-    r: Reading, x: ir.Value, weights: ir.Value, output_shape: ir.Value | None = None
+    r: IrReading, x: ir.Value, weights: ir.Value, output_shape: ir.Value | None = None
 ) -> ir.Value:
     weights, groups = _ungroup(r, weights)
     channels, _, *kernel = sizes_of(weights)
@@ -73,13 +76,13 @@ def _transposed_convolution(
     window = read_window(r, kernel)
     extra = r.layer.integers("output_padding", [0] * len(kernel))
     if output_shape is not None:
-        full = window.full_sizes(x, extra)
+        full = full_sizes(window, x, extra)
         totals = [size - wanted for size, wanted in zip(full, fixed(output_shape), strict=True)]
         mode = r.layer.text("auto_pad", "explicit")
         if mode.startswith("same"):
-            window.pad(totals, odd_at_end=mode == "same_lower")  # the opposite of ONNX's names
-        ends = [total - begin for total, begin in zip(totals, window.begin, strict=True)]
-        window.end = [max(end, 0) for end in ends]
+            window = window.padded_by(totals, mode == "same_lower")  # the opposite of ONNX's names
+        ends = [total - begin for total, begin in zip(totals, window.before, strict=True)]
+        window = replace(window, after=tuple(max(end, 0) for end in ends))
         extra = [more + max(-end, 0) for more, end in zip(extra, ends, strict=True)]
     if any(more >= stride for more, stride in zip(extra, window.strides, strict=True)):
         raise UntranslatableError
@@ -88,13 +91,13 @@ def _transposed_convolution(
         x,
         weights,
         group=groups,
-        pads=window.begin + window.end,
+        pads=window.pads,
         output_padding=extra if any(extra) else None,
         **_geometry(window),
     )
 
 
-def _swap_last_axes(r: Reading, x: ir.Value) -> ir.Value:
+def _swap_last_axes(r: IrReading, x: ir.Value) -> ir.Value:
     rank = rank_of(x)
     return x if rank < 2 else r.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
 
@@ -106,7 +109,7 @@ def _are_matrices(*values: ir.Value | None) -> bool:
     )
 
 
-def _matmul(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _matmul(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     if r.layer.flag("transpose_a"):
         a = _swap_last_axes(r, a)
     if not r.layer.flag("transpose_b"):
@@ -116,7 +119,7 @@ def _matmul(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
     return r.op("MatMul", a, _swap_last_axes(r, b))
 
 
-def _attention(r: Reading, query: ir.Value, key: ir.Value, *rest: ir.Value) -> ir.Value:
+def _attention(r: IrReading, query: ir.Value, key: ir.Value, *rest: ir.Value) -> ir.Value:
     value, mask, scale = (*rest, None, None)[:3]
     if r.layer.flag("causal") or len(rest) > 3:
         raise UntranslatableError
@@ -129,7 +132,7 @@ def _attention(r: Reading, query: ir.Value, key: ir.Value, *rest: ir.Value) -> i
     return r.op("MatMul", r.op("Softmax", scores, axis=-1), value)
 
 
-def absorb_bias(r: Reading, port: Port, x: ir.Value, bias: ir.Value) -> bool:
+def absorb_bias(r: IrReading, port: Port, x: ir.Value, bias: ir.Value) -> bool:
     """Moves an added constant into the operator that made `x`, if it is one value a channel."""
     node, array = x.producer(), constant_of(bias)
     if node is None or port.layer.type not in READERS or port.readers > 1:

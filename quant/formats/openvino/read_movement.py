@@ -5,16 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of
-from ...passes.shapes import size_of
+from ....runtime.graph import constant_of, size_of
 from .operators import UntranslatableError
-from .reading import LayerReader, Operand, Reading, fixed, known
+from .reading import IrReading, LayerReader, Operand, fixed, known
 from .shapes import dims_of, rank_of, sizes_of
 
 _FAR = np.iinfo(np.int64).max
 
 
-def _reshape(r: Reading, x: ir.Value, shape: ir.Value) -> ir.Value:
+def _reshape(r: IrReading, x: ir.Value, shape: ir.Value) -> ir.Value:
     if r.layer.notes.get("op") == "Flatten":
         return r.op("Flatten", x, axis=1)
     target, copies_zeros = known(shape), r.layer.flag("special_zero")
@@ -23,7 +22,7 @@ def _reshape(r: Reading, x: ir.Value, shape: ir.Value) -> ir.Value:
     return r.op("Reshape", x, r.vector(shape), allowzero=None if copies_zeros else 1)
 
 
-def _squeeze(r: Reading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
+def _squeeze(r: IrReading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
     given = known(axes)
     if axes is None or (given is not None and not given.size):
         return r.op("Squeeze", x)
@@ -34,17 +33,17 @@ def _squeeze(r: Reading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
     return r.op("Squeeze", x, ones) if ones else x
 
 
-def _transpose(r: Reading, x: ir.Value, order: ir.Value) -> ir.Value:
+def _transpose(r: IrReading, x: ir.Value, order: ir.Value) -> ir.Value:
     return r.transpose(x, fixed(order) or list(reversed(range(rank_of(x)))))
 
 
-def _split(r: Reading, x: ir.Value, axis: ir.Value) -> Sequence[ir.Value]:
+def _split(r: IrReading, x: ir.Value, axis: ir.Value) -> Sequence[ir.Value]:
     count = len(r.layer.outputs)
     return r.node("Split", x, outputs=count, axis=fixed(axis)[0], num_outputs=count).outputs
 
 
 def _variadic_split(
-    r: Reading, x: ir.Value, axis: ir.Value, lengths: ir.Value
+    r: IrReading, x: ir.Value, axis: ir.Value, lengths: ir.Value
 ) -> Sequence[ir.Value]:
     """A length of -1 stands for the rest."""
     along, given, lengths = fixed(axis)[0], known(lengths), r.cast(lengths)
@@ -61,14 +60,14 @@ def _variadic_split(
 
 
 def _slice(
-    r: Reading, x: ir.Value, start: ir.Value, stop: ir.Value, step: ir.Value, *axes: ir.Value
+    r: IrReading, x: ir.Value, start: ir.Value, stop: ir.Value, step: ir.Value, *axes: ir.Value
 ) -> ir.Value:
     along = r.cast(axes[0]) if axes else list(range(sizes_of(start)[0]))
     return r.op("Slice", x, r.cast(start), r.cast(stop), along, r.cast(step))
 
 
 def _strided_slice(
-    r: Reading, x: ir.Value, begin: ir.Value, end: ir.Value, stride: ir.Value | None = None
+    r: IrReading, x: ir.Value, begin: ir.Value, end: ir.Value, stride: ir.Value | None = None
 ) -> ir.Value:
     """One Slice, then a Squeeze of the axes that are indexed and an Unsqueeze of the new ones."""
     count = sizes_of(begin)[0]
@@ -98,47 +97,49 @@ def _strided_slice(
     return r.op("Unsqueeze", x, output_axes[new].tolist()) if new.any() else x
 
 
-def _where(r: Reading, mask: np.ndarray, yes: np.ndarray | ir.Value, no: ir.Value) -> ir.Value:
+def _where(r: IrReading, mask: np.ndarray, yes: np.ndarray | ir.Value, no: ir.Value) -> ir.Value:
     first, second = constant_of(yes) if isinstance(yes, ir.Value) else yes, constant_of(no)
     if first is not None and second is not None:
         return r.const(np.where(mask, first, second))
     return r.op("Where", mask, yes, no) if mask.any() else no
 
 
-def _one_past(r: Reading, index: ir.Value) -> np.ndarray | ir.Value:
+def _one_past(r: IrReading, index: ir.Value) -> np.ndarray | ir.Value:
     array = constant_of(index)
     if array is not None:
         return np.where(array == -1, _FAR, array + 1)
     return r.op("Where", r.op("Equal", index, [-1]), [_FAR], r.op("Add", index, [1]))
 
 
-def _select(r: Reading, vector: ir.Value, mask: np.ndarray) -> Operand:
+def _select(r: IrReading, vector: ir.Value, mask: np.ndarray) -> Operand:
     array = constant_of(vector)
     if array is not None:
         return array[mask]
     return vector if mask.all() else r.op("Gather", vector, np.flatnonzero(mask).tolist())
 
 
-def _gather(r: Reading, x: ir.Value, indices: ir.Value, axis: ir.Value) -> ir.Value:
+def _gather(r: IrReading, x: ir.Value, indices: ir.Value, axis: ir.Value) -> ir.Value:
     if r.layer.integer("batch_dims", 0):
         raise UntranslatableError
     return r.op("Gather", x, r.cast(indices), axis=fixed(axis)[0])
 
 
-def _gather_nd(r: Reading, x: ir.Value, indices: ir.Value) -> ir.Value:
+def _gather_nd(r: IrReading, x: ir.Value, indices: ir.Value) -> ir.Value:
     batch_dims = r.layer.integer("batch_dims", 0)
     if batch_dims > 1 and r.layer.opset < 8:  # merges the batch axes
         raise UntranslatableError
     return r.op("GatherND", x, r.cast(indices), batch_dims=batch_dims)
 
 
-def _scatter_nd(r: Reading, x: ir.Value, indices: ir.Value, updates: ir.Value) -> ir.Value:
+def _scatter_nd(r: IrReading, x: ir.Value, indices: ir.Value, updates: ir.Value) -> ir.Value:
     if r.layer.text("reduction", "none") != "none":
         raise UntranslatableError
     return r.op("ScatterND", x, r.cast(indices), updates)
 
 
-def _broadcast(r: Reading, x: ir.Value, shape: ir.Value, axes: ir.Value | None = None) -> ir.Value:
+def _broadcast(
+    r: IrReading, x: ir.Value, shape: ir.Value, axes: ir.Value | None = None
+) -> ir.Value:
     mode = r.layer.text("mode", "numpy")
     if mode == "explicit" and axes is not None:
         new = [axis for axis in range(sizes_of(shape)[0]) if axis not in fixed(axes)]
@@ -148,7 +149,7 @@ def _broadcast(r: Reading, x: ir.Value, shape: ir.Value, axes: ir.Value | None =
     return r.op("Expand", x, r.cast(shape))
 
 
-def _tile(r: Reading, x: ir.Value, repeats: ir.Value) -> ir.Value:
+def _tile(r: IrReading, x: ir.Value, repeats: ir.Value) -> ir.Value:
     repeats = r.cast(repeats)
     missing = rank_of(x) - sizes_of(repeats)[0]
     if missing > 0:
@@ -158,7 +159,7 @@ def _tile(r: Reading, x: ir.Value, repeats: ir.Value) -> ir.Value:
     return r.op("Tile", x, repeats)
 
 
-def _range(r: Reading, *bounds: ir.Value) -> ir.Value:
+def _range(r: IrReading, *bounds: ir.Value) -> ir.Value:
     if "output_type" in r.layer.data:
         dtype = r.layer.dtype("output_type")
         dtype = ir.DataType.FLOAT if dtype.is_floating_point() else dtype
@@ -167,7 +168,7 @@ def _range(r: Reading, *bounds: ir.Value) -> ir.Value:
 
 
 def _pad(
-    r: Reading, x: ir.Value, begin: ir.Value, end: ir.Value, fill: ir.Value | None = None
+    r: IrReading, x: ir.Value, begin: ir.Value, end: ir.Value, fill: ir.Value | None = None
 ) -> ir.Value:
     mode = r.layer.text("pad_mode")
     if mode not in ("constant", "edge", "reflect"):
@@ -179,14 +180,14 @@ def _pad(
     return r.op("Pad", x, pads, *([fill] if fill and mode == "constant" else []), mode=mode)
 
 
-def _depth_to_space(r: Reading, x: ir.Value) -> ir.Value:
+def _depth_to_space(r: IrReading, x: ir.Value) -> ir.Value:
     if rank_of(x) != 4:
         raise UntranslatableError
     mode = {"blocks_first": "DCR", "depth_first": "CRD"}[r.layer.text("mode")]
     return r.op("DepthToSpace", x, blocksize=r.layer.integer("block_size", 1), mode=mode)
 
 
-def _space_to_depth(r: Reading, x: ir.Value) -> ir.Value:
+def _space_to_depth(r: IrReading, x: ir.Value) -> ir.Value:
     if rank_of(x) != 4:
         raise UntranslatableError
     block = r.layer.integer("block_size", 1)
@@ -194,7 +195,7 @@ def _space_to_depth(r: Reading, x: ir.Value) -> ir.Value:
     return moved if r.layer.text("mode") == "blocks_first" else _shuffle(r, moved, 1, block**2)
 
 
-def _shuffle(r: Reading, x: ir.Value, axis: int, groups: int) -> ir.Value:
+def _shuffle(r: IrReading, x: ir.Value, axis: int, groups: int) -> ir.Value:
     dims = dims_of(x)
     axis %= len(dims)
     size, rest = sizes_of(x, slice(axis, axis + 1))[0], dims[axis + 1 :]
@@ -206,7 +207,7 @@ def _shuffle(r: Reading, x: ir.Value, axis: int, groups: int) -> ir.Value:
     return r.op("Reshape", r.op("Transpose", grouped, perm=order), shape)
 
 
-def _with_output_type(r: Reading, op_type: str, x: ir.Value) -> ir.Value:
+def _with_output_type(r: IrReading, op_type: str, x: ir.Value) -> ir.Value:
     return r.cast(r.op(op_type, x), r.layer.dtype("output_type", "i64"))
 
 

@@ -3,31 +3,31 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..precision import widened
+from ..common.precision import widened
 from .operators import BROADCASTING, UNARY, UntranslatableError
 from .read_linear import absorb_bias
 from .read_quantized import as_dequantize, as_quantize, read_fake_quantize
-from .reading import LayerReader, Reading, fixed, known, like
+from .reading import IrReading, LayerReader, fixed, known, like
 from .shapes import dims_of, rank_of
 
 _GELU_OPSET = 20
 
 
-def _unary(r: Reading, x: ir.Value) -> ir.Value:
+def _unary(r: IrReading, x: ir.Value) -> ir.Value:
     return r.op(UNARY[r.layer.type][0], x)
 
 
-def _numpy_rules(r: Reading) -> None:
+def _numpy_rules(r: IrReading) -> None:
     if r.layer.text("auto_broadcast", "numpy") == "pdpd":
         raise UntranslatableError
 
 
-def _broadcasting(r: Reading, *inputs: ir.Value) -> ir.Value:
+def _broadcasting(r: IrReading, *inputs: ir.Value) -> ir.Value:
     _numpy_rules(r)
     return r.op(BROADCASTING[r.layer.type][0], *inputs)
 
 
-def _add(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _add(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     _numpy_rules(r)
     if r.layer.notes.get("op") != "Add":
         for port, x, bias in zip(r.layer.inputs, (a, b), (b, a), strict=True):
@@ -36,7 +36,7 @@ def _add(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
     return r.op("Add", a, b)
 
 
-def _multiply(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _multiply(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     _numpy_rules(r)
     return as_dequantize(r, a, b) or r.op("Mul", a, b)
 
@@ -45,14 +45,14 @@ def _is_float(x: ir.Value) -> bool:
     return x.dtype is None or x.dtype.is_floating_point()
 
 
-def _divide(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _divide(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     _numpy_rules(r)
     if not _is_float(a) and r.layer.flag("m_pythondiv", True):
         a = r.op("Sub", a, r.op("Mod", a, b))  # rounds down, where Div rounds towards zero
     return r.op("Div", a, b)
 
 
-def _mod(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _mod(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     _numpy_rules(r)
     if r.layer.type == "Mod":
         return r.op("Mod", a, b, fmod=1)
@@ -61,18 +61,18 @@ def _mod(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
     return r.op("Mod", a, b)
 
 
-def _not_equal(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _not_equal(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     _numpy_rules(r)
     return r.op("Not", r.op("Equal", a, b))
 
 
-def _squared_difference(r: Reading, a: ir.Value, b: ir.Value) -> ir.Value:
+def _squared_difference(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     _numpy_rules(r)
     difference = r.op("Sub", a, b)
     return r.op("Mul", difference, difference)
 
 
-def _clamp(r: Reading, x: ir.Value) -> ir.Value:
+def _clamp(r: IrReading, x: ir.Value) -> ir.Value:
     low, high = r.layer.number("min"), r.layer.number("max")
     dtype = like(x, 0).dtype
     if _is_float(x):
@@ -86,7 +86,7 @@ def _clamp(r: Reading, x: ir.Value) -> ir.Value:
     return r.op("Clip", x, *(like(x, end) for end in ends))
 
 
-def _prelu(r: Reading, x: ir.Value, slope: ir.Value) -> ir.Value:
+def _prelu(r: IrReading, x: ir.Value, slope: ir.Value) -> ir.Value:
     array = known(slope)
     if array is not None and array.size == 1 and r.layer.notes.get("op") != "PRelu":
         return r.op("LeakyRelu", x, alpha=float(array.item()))
@@ -95,24 +95,24 @@ def _prelu(r: Reading, x: ir.Value, slope: ir.Value) -> ir.Value:
     return r.op("PRelu", x, slope)
 
 
-def _swish(r: Reading, x: ir.Value, beta: ir.Value | None = None) -> ir.Value:
+def _swish(r: IrReading, x: ir.Value, beta: ir.Value | None = None) -> ir.Value:
     is_plain = beta is None or (known(beta) is not None and fixed(beta) == [1])
     return r.op("Mul", x, r.op("Sigmoid", x if is_plain else r.op("Mul", x, beta)))
 
 
-def _gelu(r: Reading, x: ir.Value) -> ir.Value:
+def _gelu(r: IrReading, x: ir.Value) -> ir.Value:
     # No other operator that we emit changed its meaning in that opset.
     r.builder.graph.opset_imports[""] = _GELU_OPSET
     is_tanh = r.layer.text("approximation_mode", "erf") == "tanh"
     return r.op("Gelu", x, approximate="tanh" if is_tanh else "none")
 
 
-def _whole(r: Reading, x: ir.Value) -> ir.Value:
+def _whole(r: IrReading, x: ir.Value) -> ir.Value:
     """ONNX rounds only floats."""
     return _unary(r, x) if _is_float(x) else x
 
 
-def _round(r: Reading, x: ir.Value) -> ir.Value:
+def _round(r: IrReading, x: ir.Value) -> ir.Value:
     if not _is_float(x):
         return x
     if r.layer.text("mode", "half_to_even") == "half_to_even":
@@ -121,7 +121,7 @@ def _round(r: Reading, x: ir.Value) -> ir.Value:
     return r.op("Mul", r.op("Sign", x), size)
 
 
-def _convert(r: Reading, x: ir.Value) -> ir.Value:
+def _convert(r: IrReading, x: ir.Value) -> ir.Value:
     dtype = widened(r.layer.dtype("destination_type"))
     return as_quantize(r, x, dtype) or r.cast(x, dtype)
 

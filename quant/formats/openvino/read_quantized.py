@@ -3,17 +3,30 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of, is_op
-from .grids import Grid, QuantizedArray
+from ....runtime.graph import (
+    DQ,
+    INT8,
+    INT32,
+    UINT8,
+    Encoding,
+    QuantizedArray,
+    Trait,
+    constant_of,
+    encoding_from_arrays,
+    encoding_in,
+    has_trait,
+    is_op,
+    made_by,
+)
+from .fake_quantize import limits_of, scale_between
 from .operators import UntranslatableError
-from .reading import Reading, known
+from .reading import IrReading, known
 from .shapes import rank_of
 
 _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
-_OFF_GRID = 0.01  # steps by which zero may miss a level; f16 limits miss by more and stay exact
 
 
-def read_fake_quantize(r: Reading, x: ir.Value, *limits: ir.Value) -> ir.Value:
+def read_fake_quantize(r: IrReading, x: ir.Value, *limits: ir.Value) -> ir.Value:
     if r.layer.text("auto_broadcast", "numpy") == "pdpd":
         raise UntranslatableError
     levels = r.layer.integer("levels")
@@ -32,69 +45,58 @@ def read_fake_quantize(r: Reading, x: ir.Value, *limits: ir.Value) -> ir.Value:
     return _spell_out(r, x, levels, *limits)
 
 
-def _grid_between(low: np.ndarray, high: np.ndarray, levels: int, rank: int) -> Grid | None:
-    """The uint8 grid whose first level is `low` and whose last is `high`, if zero is on it."""
-    with np.errstate(all="ignore"):
-        scale = ((high.astype(np.float64) - low) / (levels - 1)).astype(np.float32)
-        zero = -low.astype(np.float64) / scale
-        nearest = np.clip(np.rint(zero), 0, 255)
-        fits = (scale > 0) & np.isfinite(scale) & (abs(zero - nearest) <= _OFF_GRID)
-    return Grid.of(scale, nearest.astype(np.uint8), rank) if np.all(fits) else None
+def _encoding_between(low: np.ndarray, high: np.ndarray, levels: int, rank: int) -> Encoding | None:
+    found = scale_between(low, high, levels)
+    return found and encoding_from_arrays(*found, rank)
 
 
-def _noted_grid(r: Reading, low: np.ndarray, high: np.ndarray) -> Grid | None:
+def _noted_encoding(r: IrReading, low: np.ndarray, high: np.ndarray, rank: int) -> Encoding | None:
     """Rounded limits do not give a scale's last bit, so our own files note it."""
     notes = r.layer.notes
     if "scale" not in notes or len(notes["scale"].split()) != low.size:
         return None
     scale = np.array(notes["scale"].split(), np.float32)
     zero = np.array(notes["zero_point"].split(), np.int8 if "signed" in notes else np.uint8)
-    grid = Grid.of(scale.reshape(low.shape), zero.reshape(low.shape), low.ndim)
-    return grid if np.array_equal(grid.limits(), (low, high)) else None
-
-
-def _as_type(grid: Grid, dtype: np.dtype) -> Grid:
-    shift = np.iinfo(dtype).min - np.iinfo(grid.zero.dtype).min
-    return Grid(grid.scale, np.asarray(grid.zero.astype(np.int32) + shift, dtype))
+    noted = encoding_from_arrays(scale.reshape(low.shape), zero.reshape(low.shape), rank)
+    return noted if noted and np.array_equal(limits_of(noted, rank), (low, high)) else None
 
 
 def _quantize_activation(
-    r: Reading, x: ir.Value, levels: int, *limits: np.ndarray
+    r: IrReading, x: ir.Value, levels: int, *limits: np.ndarray
 ) -> ir.Value | None:
     low, high, out_low, out_high = limits
     rank = 0 if low.size == 1 else rank_of(x)
-    before = _noted_grid(r, low, high) or _grid_between(low, high, levels, rank)
+    before = _noted_encoding(r, low, high, rank) or _encoding_between(low, high, levels, rank)
     same = np.array_equal((low, high), (out_low, out_high))
-    after = before if same else _grid_between(out_low, out_high, levels, rank)
-    if before is None or after is None or len(before.axes) > 1:
+    after = before if same else _encoding_between(out_low, out_high, levels, rank)
+    if before is None or after is None:
         return None
     if levels < 256 and low.size == 1:
         x = r.op("Clip", x, low.reshape(()), high.reshape(()))
     elif levels < 256:
         x = r.op("Min", x, high)
-    return r.on_grid("DequantizeLinear", r.quantize(x, before), _as_type(after, before.zero.dtype))
+    return r.convert(DQ, r.quantize(x, before), after.as_type(before.dtype))
 
 
 def _quantize_weights(
-    r: Reading, weights: np.ndarray, levels: int, *limits: np.ndarray
+    r: IrReading, weights: np.ndarray, levels: int, *limits: np.ndarray
 ) -> ir.Value | None:
     low, high, out_low, out_high = limits
-    dead = (out_low == 0) & (out_high == 0)  # an all-zero filter fits any grid
-    grid = _grid_between(out_low, np.where(dead, 1, out_high), levels, weights.ndim)
-    if grid is None or not np.all((low < high) | dead) or not np.isfinite(weights).all():
+    dead = (out_low == 0) & (out_high == 0)  # an all-zero filter fits any encoding
+    found = scale_between(out_low, np.where(dead, 1, out_high), levels)
+    if found is None or not np.all((low < high) | dead) or not np.isfinite(weights).all():
         return None
     with np.errstate(all="ignore"):
         steps = np.rint((np.clip(weights, low, high) - low) / (high - low) * (levels - 1))
-    steps = np.where(dead, 0, steps)
-    centred = steps - grid.zero
+    steps, (scale, zero_point) = np.where(dead, 0, steps), found
+    centred = steps - zero_point
     if centred.min() >= -128 and centred.max() <= 127:
-        symmetric = Grid(grid.scale, np.zeros(grid.scale.shape, np.int8))
-        return r.dequantized(QuantizedArray(centred.astype(np.int8), symmetric))
-    return r.dequantized(QuantizedArray(steps.astype(np.uint8), grid))
+        return r.dequantized(QuantizedArray.of(centred.astype(INT8), scale, np.int8(0)))
+    return r.dequantized(QuantizedArray.of(steps.astype(UINT8), scale, zero_point))
 
 
-def _spell_out(r: Reading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.Value:
-    """The definition of FakeQuantize, for limits that no integer grid has."""
+def _spell_out(r: IrReading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.Value:
+    """The definition of FakeQuantize, for limits that no integer encoding has."""
     low, high, out_low, out_high = limits
     last = np.array(levels - 1, np.float32)
     fraction = r.op("Div", r.op("Sub", x, low), r.op("Sub", high, low))
@@ -104,32 +106,27 @@ def _spell_out(r: Reading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.Va
     return r.op("Where", r.op("Greater", x, r.op("Min", low, high)), inside, out_low)
 
 
-def _made_by(x: ir.Value | None, *op_types: str) -> ir.Node | None:
-    producer = None if x is None else x.producer()
-    return producer if is_op(producer, *op_types) else None
-
-
-def as_quantize(r: Reading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:
+def as_quantize(r: IrReading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:
     """A FakeQuantize onto the integers of `dtype`, then a Convert to it, is one QuantizeLinear."""
-    after = _made_by(x, "DequantizeLinear")
-    before = None if after is None else _made_by(after.inputs[0], "QuantizeLinear")
+    after = made_by(x, "DequantizeLinear")
+    before = None if after is None else made_by(after.inputs[0], "QuantizeLinear")
     if dtype not in _BYTES or after is None or before is None:
         return None
-    source, (scale, zero) = before.inputs[0], map(constant_of, after.inputs[1:])
-    assert source is not None and scale is not None and zero is not None
-    if np.any(scale != 1) or _as_type(Grid(scale, zero), dtype.numpy()).zero.any():
+    source, onto = before.inputs[0], encoding_in(after)
+    assert source is not None and onto is not None
+    if np.any(onto.scale != 1) or np.any(onto.as_type(dtype.numpy()).zero_point):
         return None
-    return r.quantize(source, _as_type(r.grids[before], dtype.numpy()))
+    return r.quantize(source, r.encodings[before].as_type(dtype.numpy()))
 
 
-def as_dequantize(r: Reading, x: ir.Value, factor: ir.Value) -> ir.Value | None:
+def as_dequantize(r: IrReading, x: ir.Value, factor: ir.Value) -> ir.Value | None:
     """(Convert(integers) - zero) * scale, where the integers are weights or were quantized."""
-    subtract = _made_by(x, "Sub")
-    cast = _made_by(x if subtract is None else subtract.inputs[0], "Cast")
+    subtract = made_by(x, "Sub")
+    cast = made_by(x if subtract is None else subtract.inputs[0], "Cast")
     source = None if cast is None else cast.inputs[0]
     if source is None or source.dtype is None or x.dtype != ir.DataType.FLOAT:
         return None
-    weights, quantize = constant_of(source), _made_by(source, "QuantizeLinear")
+    weights, quantize = constant_of(source), made_by(source, "QuantizeLinear")
     is_bias = weights is not None and source.dtype == ir.DataType.INT32 and subtract is None
     is_ours = r.layer.notes.get("op") == "DequantizeLinear"
     if not (is_bias or source.dtype in _BYTES) or (weights is None and not (quantize or is_ours)):
@@ -142,18 +139,18 @@ def as_dequantize(r: Reading, x: ir.Value, factor: ir.Value) -> ir.Value | None:
     if not np.array_equal(zero, np.clip(np.rint(zero), ends.min, ends.max)):
         return None
     rank = 0 if scale.size == zero.size == 1 else rank_of(source)
-    grid = Grid.of(scale, zero.astype(ends.dtype), rank)
+    zero = zero.astype(ends.dtype)
     if weights is not None:
         fits = np.broadcast_shapes(weights.shape, scale.shape) == weights.shape
-        return r.dequantized(QuantizedArray(weights, grid)) if fits else None
-    if len(grid.axes) > 1:
+        return r.dequantized(QuantizedArray.of(weights, scale, zero)) if fits else None
+    if (encoding := encoding_from_arrays(scale, zero, rank)) is None:
         return None
     if quantize is not None:
-        _share_scale(r, quantize, grid.scale)
-    return r.on_grid("DequantizeLinear", source, grid)
+        _share_scale(r, quantize, encoding.scale)
+    return r.convert(DQ, source, encoding)
 
 
-def _share_scale(r: Reading, quantize: ir.Node, exact: np.ndarray) -> None:
+def _share_scale(r: IrReading, quantize: ir.Node, exact: np.ndarray) -> None:
     """A scale worked out from rounded limits gives way to the same one stated outright."""
     derived = constant_of(quantize.inputs[1])
     assert derived is not None
@@ -161,23 +158,29 @@ def _share_scale(r: Reading, quantize: ir.Node, exact: np.ndarray) -> None:
         quantize.replace_input_with(1, r.const(exact.reshape(derived.shape)))
 
 
-def integer_bias(r: Reading, node: ir.Node, bias: np.ndarray) -> ir.Value | None:
-    """A float bias on the accumulator's grid, as integer kernels add it, if `node` has one."""
+def integer_bias(r: IrReading, node: ir.Node, bias: np.ndarray) -> ir.Value | None:
+    """A float bias on the accumulator's encoding, as integer kernels add it, if `node` has one."""
     x, weights = node.inputs[:2]
-    while mover := _made_by(x, "Flatten", "MaxPool", "Reshape", "Squeeze", "Transpose"):
-        x = mover.inputs[0]  # these keep the grid, so NNCF puts no FakeQuantize after them
-    x = _made_by(x, "DequantizeLinear")
+    while (
+        x
+        and (mover := x.producer())
+        and (has_trait(mover, Trait.REARRANGING) or is_op(mover, "MaxPool"))
+    ):
+        x = mover.inputs[0]  # these keep the encoding, so NNCF puts no FakeQuantize after them
+    x = made_by(x, "DequantizeLinear")
     input_scale = None if x is None else constant_of(x.inputs[1])
     if input_scale is None or input_scale.ndim or weights not in r.quantized:
         return None
-    grid = r.quantized[weights].grid
+    stored = r.quantized[weights]
     outputs_first = node.op_type == "Conv" or "transB" in node.attributes
-    if grid.axes not in ([], [0 if outputs_first else 1]) or grid.scale.size not in (1, bias.size):
+    if stored.axes not in ([], [0 if outputs_first else 1]) or stored.scale.size not in (
+        1,
+        bias.size,
+    ):
         return None
-    scale = input_scale * grid.scale.ravel()
+    scale = input_scale * stored.scale.ravel()
     with np.errstate(all="ignore"):
         steps = np.rint(bias.astype(np.float64) / scale)
     if not np.all(abs(steps) < 2**30):  # leaves room for the sum itself
         return None
-    grid = Grid.of(scale, np.zeros((), np.int32), 1)
-    return r.dequantized(QuantizedArray(steps.astype(np.int32), grid))
+    return r.dequantized(QuantizedArray.of(steps.astype(INT32), scale, np.int32(0)))

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from .operators import REDUCTIONS, UntranslatableError
-from .reading import LayerReader, Operand, Reading, fixed, known, like
+from .reading import IrReading, LayerReader, Operand, fixed, known, like
 from .shapes import rank_of, sizes_of
 
 
-def _reduce(r: Reading, x: ir.Value, axes: ir.Value) -> ir.Value:
+def _reduce(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
     if r.layer.notes.get("op") in ("GlobalAveragePool", "GlobalMaxPool"):
         return r.op(r.layer.notes["op"], x)
     given = known(axes)
@@ -23,13 +23,13 @@ def _reduce(r: Reading, x: ir.Value, axes: ir.Value) -> ir.Value:
     )
 
 
-def _batch_norm(r: Reading, *inputs: ir.Value) -> ir.Value:
+def _batch_norm(r: IrReading, *inputs: ir.Value) -> ir.Value:
     if r.layer.opset < 5:
         inputs = (inputs[2], *inputs[:2], *inputs[3:])  # the data came third
     return r.op("BatchNormalization", *inputs, epsilon=r.layer.number("epsilon"))
 
 
-def _mvn(r: Reading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
+def _mvn(r: IrReading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
     layer, rank = r.layer, rank_of(x)
     if axes is None:
         first = 1 if layer.flag("across_channels") else 2
@@ -53,7 +53,7 @@ def _mvn(r: Reading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
     return r.op("Div", centred, r.op("Add", r.op("Sqrt", variance), like(x, eps)))
 
 
-def _group_norm(r: Reading, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
+def _group_norm(r: IrReading, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.Value:
     groups, per_channel = r.layer.integer("num_groups"), [-1] + [1] * (rank_of(x) - 2)
     grouped = r.op("Reshape", x, [0, groups, -1])
     unit = (np.ones(groups, np.float32), np.zeros(groups, np.float32))
@@ -62,7 +62,7 @@ def _group_norm(r: Reading, x: ir.Value, scale: ir.Value, bias: ir.Value) -> ir.
     return r.op("Add", scaled, r.reshape(bias, per_channel))
 
 
-def _normalize_l2(r: Reading, x: ir.Value, axes: ir.Value) -> ir.Value:
+def _normalize_l2(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
     if not fixed(axes):
         raise UntranslatableError
     squares = r.op("ReduceSumSquare", x, r.vector(axes))
@@ -70,14 +70,14 @@ def _normalize_l2(r: Reading, x: ir.Value, axes: ir.Value) -> ir.Value:
     return r.op("Div", x, r.op("Sqrt", r.op(guard, squares, like(x, r.layer.number("eps")))))
 
 
-def _lrn(r: Reading, x: ir.Value, axes: ir.Value) -> ir.Value:
+def _lrn(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
     size = r.layer.integer("size")
     if fixed(axes) != [1] or size % 2 == 0:
         raise UntranslatableError
     return r.op("LRN", x, size=size, **{k: r.layer.number(k) for k in ("alpha", "beta", "bias")})
 
 
-def _top_k(r: Reading, x: ir.Value, k: ir.Value) -> Sequence[ir.Value]:
+def _top_k(r: IrReading, x: ir.Value, k: ir.Value) -> Sequence[ir.Value]:
     layer = r.layer
     if layer.text("sort") == "index" and fixed(k) != [1]:
         raise UntranslatableError
@@ -86,7 +86,7 @@ def _top_k(r: Reading, x: ir.Value, k: ir.Value) -> Sequence[ir.Value]:
     return values, r.cast(indices, layer.dtype("index_element_type", "i32"))
 
 
-def _suppress(r: Reading, boxes: ir.Value, scores: ir.Value, *limits: ir.Value) -> ir.Value:
+def _suppress(r: IrReading, boxes: ir.Value, scores: ir.Value, *limits: ir.Value) -> ir.Value:
     layer = r.layer
     is_soft = len(limits) > 3 and any(fixed(limits[3]))
     is_padded = layer.opset < 5  # to a fixed length
@@ -101,7 +101,7 @@ def _suppress(r: Reading, boxes: ir.Value, scores: ir.Value, *limits: ir.Value) 
     return r.cast(kept, layer.dtype("output_type", "i64"))
 
 
-def _cumulative_sum(r: Reading, x: ir.Value, axis: ir.Value | None = None) -> ir.Value:
+def _cumulative_sum(r: IrReading, x: ir.Value, axis: ir.Value | None = None) -> ir.Value:
     flags = {key: int(r.layer.flag(key)) for key in ("exclusive", "reverse")}
     return r.op("CumSum", x, axis or np.array(0, np.int64), **flags)
 

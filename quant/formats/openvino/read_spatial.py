@@ -1,5 +1,6 @@
 """Readers of pooling and resizing."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,13 @@ import onnx_ir as ir
 
 from .operators import UntranslatableError
 from .read_linear import padding, read_window
-from .reading import LayerReader, Operand, Reading, fixed, known, like
-from .shapes import dims_of, rank_of, sizes_of
+from .reading import IrReading, LayerReader, Operand, fixed, known, like
+from .shapes import dims_of, kept_overhangs, may_miss_input, overhangs, rank_of, sizes_of
 
 _MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic"}
 
 
-def _pool(r: Reading, x: ir.Value) -> ir.Value:
+def _pool(r: IrReading, x: ir.Value) -> ir.Value:
     layer, is_max = r.layer, r.layer.type == "MaxPool"
     if any(port.readers for port in layer.outputs[1:]):  # the indices
         raise UntranslatableError
@@ -22,8 +23,9 @@ def _pool(r: Reading, x: ir.Value) -> ir.Value:
     rounding = layer.text("rounding_type", "floor")
     if layer.text("auto_pad", "explicit").startswith("same"):
         rounding = "floor"
-    options: dict[str, Any] = padding(r, window, x)
-    overhangs = window.overhangs(x)
+    options: dict[str, Any]
+    window, options = padding(r, window, x)
+    past = overhangs(window, x)
     if "pads" in layer.notes:  # the Pad before it only stands for this pooling's own padding
         pad = x.producer()
         if pad is None or pad.inputs[0] is None or pad.op_type != "Pad":
@@ -31,19 +33,19 @@ def _pool(r: Reading, x: ir.Value) -> ir.Value:
         x, counts_pads = pad.inputs[0], True
         rounding = "ceil_torch" if layer.notes["ceil_mode"] == "1" else "floor"
         options = {"pads": [int(size) for size in layer.notes["pads"].split()]}
-    elif rounding != "floor" and any(overhangs):
+    elif rounding != "floor" and any(past):
         # Unlike ONNX, IR counts the overhang as padding, unless there is no other.
-        counts_overhang = counts_pads and any(window.begin + window.end)
-        if counts_overhang or (rounding == "ceil" and window.may_miss_input(x)):
-            more = overhangs if rounding == "ceil" else window.kept_overhangs(x)
-            window.end = [end + extra for end, extra in zip(window.end, more, strict=True)]
-            options, rounding = {"pads": window.begin + window.end}, "floor"
-    sides = zip(window.begin + window.end, window.kernel * 2, strict=True)
+        counts_overhang = counts_pads and any(window.pads)
+        if counts_overhang or (rounding == "ceil" and may_miss_input(window, x)):
+            more = past if rounding == "ceil" else kept_overhangs(window, x)
+            window = replace(window, after=tuple(np.add(window.after, more).tolist()))
+            options, rounding = {"pads": window.pads}, "floor"
+    sides = zip(window.pads, window.kernel * 2, strict=True)
     if rounding == "floor" and any(pad >= size for pad, size in sides):  # onnxruntime refuses it
         if not (is_max or counts_pads):
             raise UntranslatableError
         fill = like(x, float(np.finfo(np.float32).min) if is_max else 0)
-        x, options = r.op("Pad", x, [0, 0, *window.begin, 0, 0, *window.end], fill), {}
+        x, options = r.op("Pad", x, [0, 0, *window.before, 0, 0, *window.after], fill), {}
     if max(window.dilations) > 1:
         options["dilations"] = window.dilations
     if not is_max:
@@ -58,7 +60,7 @@ def _pool(r: Reading, x: ir.Value) -> ir.Value:
     )
 
 
-def _adaptive_average(r: Reading, x: ir.Value, output_sizes: ir.Value) -> ir.Value:
+def _adaptive_average(r: IrReading, x: ir.Value, output_sizes: ir.Value) -> ir.Value:
     wanted = fixed(output_sizes)
     if set(wanted) == {1}:
         return r.op("GlobalAveragePool", x)
@@ -69,7 +71,7 @@ def _adaptive_average(r: Reading, x: ir.Value, output_sizes: ir.Value) -> ir.Val
     return r.op("AveragePool", x, kernel_shape=kernel, strides=kernel)
 
 
-def _interpolate(r: Reading, x: ir.Value, target: ir.Value, *rest: ir.Value) -> ir.Value:
+def _interpolate(r: IrReading, x: ir.Value, target: ir.Value, *rest: ir.Value) -> ir.Value:
     layer, rank = r.layer, rank_of(x)
     by_scales = layer.text("shape_calculation_mode", "sizes") == "scales"
     if 4 <= layer.opset < 11:  # takes sizes and scales, of which one is ignored
@@ -95,7 +97,7 @@ def _interpolate(r: Reading, x: ir.Value, target: ir.Value, *rest: ir.Value) -> 
     return r.op("Resize", x, None, *([operand] if by_scales else [None, operand]), **options)
 
 
-def _sampling(r: Reading) -> dict[str, Any]:
+def _sampling(r: IrReading) -> dict[str, Any]:
     layer = r.layer
     mode = _MODES.get(layer.text("mode"))
     if mode is None or (layer.flag("antialias") and layer.text("mode") == "linear"):
@@ -119,7 +121,7 @@ def _sampling(r: Reading) -> dict[str, Any]:
 
 
 def _simple_rounding(
-    r: Reading, x: ir.Value, target: ir.Value, axes: list[int], by_scales: bool
+    r: IrReading, x: ir.Value, target: ir.Value, axes: list[int], by_scales: bool
 ) -> str:
     """IR's `simple` rounds up along an axis that shrinks and down along one that grows."""
     given = known(target)

@@ -8,16 +8,15 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ...graph import empty_model
-from ..foreign import OPENVINO_DOMAIN
-from ..precision import widened
-from ..shaped_builder import BoundedBuilder, blaming
+from ....runtime.graph import OPENVINO_DOMAIN, empty_model
+from ..common.precision import widened
+from ..common.shaped_builder import BoundedBuilder, blaming
 from . import read_linear, read_movement, read_pointwise, read_reductions, read_spatial
 from .boundary import ALIASES_KEY, LAYOUT_KEY, names_of, read_shape, with_symbols
 from .net import Layer, Net, Port
 from .operators import ALIASES, OPAQUE, OPSET_ATTRIBUTE, UntranslatableError
 from .parse import port_label
-from .reading import LayerReader, Reading
+from .reading import IrReading, LayerReader
 
 READERS: dict[str, LayerReader] = {
     **read_linear.READERS,
@@ -46,7 +45,7 @@ class _Translator:
         self._values: dict[Port, ir.Value] = {}
         self._dims_are_stale = False
         self._public_names: dict[Layer, str] = {}
-        self._reading = Reading(BoundedBuilder(model.graph, stored=net.stored_bytes))
+        self._reading = IrReading(BoundedBuilder(model.graph, stored=net.stored_bytes))
         ends: dict[Layer, list[str]] = {}
         for layer in net.layers:
             if layer.type in ("Parameter", "Result"):

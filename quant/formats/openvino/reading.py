@@ -7,26 +7,25 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of, is_op
-from ..inference import infer_outputs
-from ..shaped_builder import BoundedBuilder
-from .grids import Grid, QuantizedArray
+from ....runtime.graph import DQ, Encoding, Q, QuantizedArray, constant_of, is_op
+from ..common.inference import infer_outputs
+from ..common.shaped_builder import BoundedBuilder
 from .net import Layer
 from .operators import UntranslatableError
 
 Operand = ir.Value | np.ndarray | list[int] | None  # a list becomes an int64 constant
 
-# Takes the Reading, then one value for each input of `Reading.layer`.
+# Takes the IrReading, then one value for each input of `IrReading.layer`.
 LayerReader = Callable[..., ir.Value | Sequence[ir.Value]]
 
 
-class Reading:
+class IrReading:
     layer: Layer
 
     def __init__(self, builder: BoundedBuilder) -> None:
         self.builder = builder
         self.quantized: dict[ir.Value, QuantizedArray] = {}
-        self.grids: dict[ir.Node, Grid] = {}  # of each QuantizeLinear
+        self.encodings: dict[ir.Node, Encoding] = {}  # of each QuantizeLinear
         self.new_nodes: list[ir.Node] = []  # of the current layer
 
     def node(
@@ -70,7 +69,7 @@ class Reading:
         """Weights are reshaped here and now, so that they stay next to their operator."""
         if x in self.quantized:
             array = self.quantized[x].reshape(shape)
-            if len(array.grid.axes) <= 1:
+            if array.encoding:
                 return self.dequantized(array)
             value = self.op("Reshape", x, list(shape))
             self.quantized[value] = array
@@ -86,30 +85,28 @@ class Reading:
             return self.const(array.transpose(order))
         return self.op("Transpose", x, perm=order)
 
-    def on_grid(self, op_type: str, x: Operand, grid: Grid) -> ir.Value:
-        """QuantizeLinear or DequantizeLinear, for a grid that varies along one axis at most."""
-        if not grid.axes:
-            return self.op(op_type, x, grid.scale, grid.zero)
-        return self.op(op_type, x, grid.scale.ravel(), grid.zero.ravel(), axis=grid.axes[0])
+    def convert(self, op_type: str, x: Operand, encoding: Encoding) -> ir.Value:
+        """A QuantizeLinear or a DequantizeLinear."""
+        zero_point = np.asarray(encoding.zero_point, encoding.dtype)
+        return self.op(op_type, x, np.asarray(encoding.scale), zero_point, axis=encoding.axis)
 
-    def quantize(self, x: ir.Value, grid: Grid) -> ir.Value:
-        """One QuantizeLinear serves all the layers that put `x` on the same grid."""
+    def quantize(self, x: ir.Value, encoding: Encoding) -> ir.Value:
+        """One QuantizeLinear serves all the layers that give `x` the same encoding."""
         for node in x.consumers():
-            if node in self.grids and self.grids[node].equals(grid):
+            if self.encodings.get(node) == encoding:
                 return node.outputs[0]
-        integers = self.on_grid("QuantizeLinear", x, grid)
-        self.grids[self.new_nodes[-1]] = grid
+        integers = self.convert(Q, x, encoding)
+        self.encodings[self.new_nodes[-1]] = encoding
         return integers
 
     def dequantized(self, array: QuantizedArray) -> ir.Value:
-        grid = array.grid
-        if len(grid.axes) <= 1:
-            value = self.on_grid("DequantizeLinear", array.integers, grid)
-        else:  # DequantizeLinear has one axis, so those that the grid varies along are merged
-            order = grid.axes + [i for i in range(grid.scale.ndim) if i not in grid.axes]
+        if encoding := array.encoding:
+            value = self.convert(DQ, array.codes, encoding)
+        else:  # DequantizeLinear has one axis, so those that the scale varies along are merged
+            order = array.axes + [i for i in range(array.codes.ndim) if i not in array.axes]
             moved = array.transpose(order)
-            shape = moved.integers.shape
-            merged = self.dequantized(moved.reshape([-1, *shape[len(grid.axes) :]]))
+            shape = moved.codes.shape
+            merged = self.dequantized(moved.reshape([-1, *shape[len(array.axes) :]]))
             back = np.argsort(order).tolist()
             value = self.op("Transpose", self.op("Reshape", merged, list(shape)), perm=back)
         self.quantized[value] = array

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from xml.etree.ElementTree import Element, SubElement
 
 from ....runtime import ModelError
-from ..limits import MAX_DEPTH
+from ..common.limits import MAX_DEPTH
 
 _TAG = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 

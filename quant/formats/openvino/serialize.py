@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 
 from ....runtime import ModelError
-from ..limits import check_size
+from ..common.limits import check_size
 from .net import NOTES, PRECISIONS, Layer, Net, Port
 from .rt_info import nest
 

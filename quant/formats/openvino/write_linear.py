@@ -4,33 +4,25 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ...graph import name_of
+from ....runtime.graph import Window, name_of
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like
-from .shapes import Window, dims_of, sizes_of
-from .writing import NodeWriter, Source, Writing
-
-
-def window_of(w: Writing, kernel: list[int]) -> Window:
-    count = len(kernel)
-    is_explicit = w.get("auto_pad", "NOTSET") in ("NOTSET", "")
-    pads: list[int] = list(w.get("pads", ()) if is_explicit else ()) or [0, 0] * count
-    strides, dilations = (list(w.get(key, [1] * count)) for key in ("strides", "dilations"))
-    return Window(kernel, strides, dilations, pads[:count], pads[count:])
+from .shapes import dims_of, full_sizes, sizes_of
+from .writing import IrWriting, NodeWriter, Source
 
 
 def geometry(window: Window, auto_pad: str = "explicit") -> dict[str, Any]:
-    pads = {"pads_begin": window.begin, "pads_end": window.end, "auto_pad": auto_pad}
+    pads = {"pads_begin": window.before, "pads_end": window.after, "auto_pad": auto_pad}
     return {"strides": window.strides, **pads}
 
 
-def auto_pad_of(w: Writing) -> str:
+def auto_pad_of(w: IrWriting) -> str:
     mode = w.get("auto_pad", "NOTSET")
     return mode.lower() if mode.startswith("SAME") else "explicit"
 
 
-def _grouped(w: Writing, kind: str, weights: ir.Value) -> tuple[str, Source]:
+def _grouped(w: IrWriting, kind: str, weights: ir.Value) -> tuple[str, Source]:
     groups = w.get("group", 1)
     if groups == 1:
         return kind, weights
@@ -38,7 +30,7 @@ def _grouped(w: Writing, kind: str, weights: ir.Value) -> tuple[str, Source]:
     return f"Group{kind}", w.reshape(weights, [groups, first // groups, *rest])
 
 
-def _add_bias(w: Writing, port: Port, bias: Source | None) -> Port:
+def _add_bias(w: IrWriting, port: Port, bias: Source | None) -> Port:
     """The operator keeps the node's name, and the sum gets the tensor's."""
     output = w.node.outputs[0]
     port.layer.name = name_of(w.node)
@@ -46,12 +38,12 @@ def _add_bias(w: Writing, port: Port, bias: Source | None) -> Port:
     return port if bias is None else w.op("Add", 1, port, bias)
 
 
-def _channel_bias(w: Writing, bias: ir.Value | None, window: Window) -> Port | None:
+def _channel_bias(w: IrWriting, bias: ir.Value | None, window: Window) -> Port | None:
     return None if bias is None else w.reshape(bias, [1, -1] + [1] * len(window.kernel))
 
 
-def _conv(w: Writing, x: ir.Value, weights: ir.Value, bias: ir.Value | None = None) -> Port:
-    window = window_of(w, list(w.get("kernel_shape") or sizes_of(weights, slice(2, None))))
+def _conv(w: IrWriting, x: ir.Value, weights: ir.Value, bias: ir.Value | None = None) -> Port:
+    window = Window.of(w.node, list(w.get("kernel_shape") or sizes_of(weights, slice(2, None))))
     kind, filters = _grouped(w, "Convolution", weights)
     data = geometry(window, auto_pad_of(w))
     port = w.op(kind, 1, x, filters, dilations=window.dilations, **data)
@@ -59,28 +51,28 @@ def _conv(w: Writing, x: ir.Value, weights: ir.Value, bias: ir.Value | None = No
 
 
 def _conv_transpose(
-    w: Writing, x: ir.Value, weights: ir.Value, bias: ir.Value | None = None
+    w: IrWriting, x: ir.Value, weights: ir.Value, bias: ir.Value | None = None
 ) -> Port:
-    window = window_of(w, sizes_of(weights, slice(2, None)))
+    window = Window.of(w.node, sizes_of(weights, slice(2, None)))
     count = len(window.kernel)
     extra, wanted = list(w.get("output_padding", [0] * count)), w.get("output_shape")
     if wanted or auto_pad_of(w) != "explicit":
         if wanted:
-            pairs = zip(window.full_sizes(x, extra), wanted[-count:], strict=True)
+            pairs = zip(full_sizes(window, x, extra), wanted[-count:], strict=True)
             totals = [full - size for full, size in pairs]
             extra = [more + max(-total, 0) for more, total in zip(extra, totals, strict=True)]
         else:
-            axes = zip(window.spans, extra, window.strides, strict=True)
+            axes = zip(window.reaches, extra, window.strides, strict=True)
             totals = [span + more - stride for span, more, stride in axes]
             if min(totals) < 0:
                 raise UntranslatableError("runtimes disagree on SAME with a stride over the kernel")
-        window.pad(totals, odd_at_end=auto_pad_of(w) == "same_upper")
+        window = window.padded_by(totals, odd_at_end=auto_pad_of(w) == "same_upper")
     kind, filters = _grouped(w, "ConvolutionBackpropData", weights)
     data = geometry(window) | {"dilations": window.dilations, "output_padding": extra}
     return _add_bias(w, w.op(kind, 1, x, filters, **data), _channel_bias(w, bias, window))
 
 
-def _gemm(w: Writing, a: ir.Value, b: ir.Value, c: ir.Value | None = None) -> Port:
+def _gemm(w: IrWriting, a: ir.Value, b: ir.Value, c: ir.Value | None = None) -> Port:
     flips = {"transpose_a": bool(w.get("transA", 0)), "transpose_b": bool(w.get("transB", 0))}
     port = w.op("MatMul", 1, a, b, **flips)
     if (alpha := w.get("alpha", 1)) != 1:
@@ -93,7 +85,7 @@ def _gemm(w: Writing, a: ir.Value, b: ir.Value, c: ir.Value | None = None) -> Po
     return _add_bias(w, port, bias)
 
 
-def _einsum(w: Writing, *inputs: ir.Value) -> Port:
+def _einsum(w: IrWriting, *inputs: ir.Value) -> Port:
     return w.op("Einsum", 7, *inputs, equation=w.get("equation").replace(" ", ""))
 
 

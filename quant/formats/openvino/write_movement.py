@@ -5,23 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of
-from ...passes.shapes import size_of
+from ....runtime.graph import constant_of, size_of
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like
 from .shapes import rank_of
-from .writing import NodeWriter, Source, Writing, element_type, required, scalar
+from .writing import IrWriting, NodeWriter, Source, element_type, required, scalar
 
 _FAR = np.iinfo(np.int64).max
 
 
-def _sizes(w: Writing, x: ir.Value, start: int, stop: int) -> Port:
+def _sizes(w: IrWriting, x: ir.Value, start: int, stop: int) -> Port:
     shape = w.shape_of(x)
     return shape if (start, stop) == (0, _FAR) else w.op("Slice", 8, shape, [start], [stop], [1])
 
 
-def _flatten(w: Writing, x: ir.Value) -> Port:
+def _flatten(w: IrWriting, x: ir.Value) -> Port:
     axis = w.get("axis", 1)
     if axis == 1:
         return w.marked(w.op("Reshape", 1, x, [0, -1], special_zero=True))
@@ -32,7 +31,7 @@ def _flatten(w: Writing, x: ir.Value) -> Port:
     return w.op("Reshape", 1, x, shape, special_zero=False)
 
 
-def _split(w: Writing, x: ir.Value, lengths: ir.Value | None = None) -> Sequence[Port]:
+def _split(w: IrWriting, x: ir.Value, lengths: ir.Value | None = None) -> Sequence[Port]:
     axis, count = w.get("axis", 0), len(w.node.outputs)
     sizes: Source | None = lengths
     if sizes is None:
@@ -49,7 +48,7 @@ def _split(w: Writing, x: ir.Value, lengths: ir.Value | None = None) -> Sequence
 
 
 def _slice(
-    w: Writing,
+    w: IrWriting,
     x: ir.Value,
     starts: ir.Value,
     ends: ir.Value,
@@ -65,7 +64,7 @@ def _slice(
 
 
 def _pad(
-    w: Writing,
+    w: IrWriting,
     x: ir.Value,
     pads: ir.Value,
     fill: ir.Value | None = None,
@@ -89,38 +88,38 @@ def _pad(
     return w.op("Pad", 12 if may_crop else 1, x, *sides, *value, pad_mode=mode)
 
 
-def _constant_of_shape(w: Writing, shape: ir.Value) -> Port:
+def _constant_of_shape(w: IrWriting, shape: ir.Value) -> Port:
     value = w.get("value")
     fill = np.zeros((), np.float32) if value is None else value.numpy().reshape(())
     return w.op("Broadcast", 3, fill, shape, mode="numpy")
 
 
-def _scatter_nd(w: Writing, *inputs: ir.Value) -> Port:
+def _scatter_nd(w: IrWriting, *inputs: ir.Value) -> Port:
     if w.get("reduction", "none") != "none":
         raise UntranslatableError("it has a reduction")
     return w.op("ScatterNDUpdate", 4, *inputs)
 
 
-def _move_blocks(w: Writing, x: ir.Value) -> Port:
+def _move_blocks(w: IrWriting, x: ir.Value) -> Port:
     mode = "depth_first" if w.get("mode") == "CRD" else "blocks_first"
     return w.op(w.node.op_type, 1, x, block_size=w.get("blocksize"), mode=mode)
 
 
-def _transpose(w: Writing, x: ir.Value) -> Port:
+def _transpose(w: IrWriting, x: ir.Value) -> Port:
     order = list(w.get("perm") or reversed(range(rank_of(x))))
     if x in w.quantized:
         return w.weights(w.quantized[x].transpose(order))
     return w.op("Transpose", 1, x, order)
 
 
-def _reshape(w: Writing, x: ir.Value, shape: ir.Value) -> Port:
+def _reshape(w: IrWriting, x: ir.Value, shape: ir.Value) -> Port:
     target = constant_of(shape)
     if x in w.quantized and target is not None and target.all():
         return w.weights(w.quantized[x].reshape(target.tolist()))
     return w.op("Reshape", 1, x, shape, special_zero=not w.get("allowzero", 0))
 
 
-def _range(w: Writing, *bounds: ir.Value) -> Port:
+def _range(w: IrWriting, *bounds: ir.Value) -> Port:
     scalars = [x if x.shape == () else w.reshape(x, []) for x in bounds]
     return w.op("Range", 4, *scalars, output_type=element_type(bounds[0].dtype))
 

@@ -5,30 +5,30 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import LAYERS, constant_of, is_op
+from ....runtime.graph import constant_of, is_layer
 from .net import Port
 from .operators import BROADCASTING, UNARY, UntranslatableError
 from .reading import like
 from .shapes import rank_of
-from .writing import NodeWriter, Writing, required
+from .writing import IrWriting, NodeWriter, required
 
 _UNARY = {onnx_type: (kind, opset) for kind, (onnx_type, opset) in UNARY.items()}
 _FOLDED = {onnx_type: (kind, opset) for kind, (onnx_type, opset) in BROADCASTING.items()}
 _FOLDED |= dict.fromkeys(("Sum", "Mean"), _FOLDED["Add"])
 
 
-def _fold(w: Writing, *inputs: ir.Value) -> Port:
+def _fold(w: IrWriting, *inputs: ir.Value) -> Port:
     kind, opset = _FOLDED[w.node.op_type]
     return functools.reduce(lambda a, b: w.op(kind, opset, a, b), map(w.port, inputs))
 
 
-def _add(w: Writing, a: ir.Value, b: ir.Value) -> Port:
+def _add(w: IrWriting, a: ir.Value, b: ir.Value) -> Port:
     port = w.op("Add", 1, a, b)
-    could_be_bias = any(is_op(x.producer(), *LAYERS) for x in (a, b))
+    could_be_bias = any(is_layer(x.producer()) for x in (a, b))
     return w.marked(port) if could_be_bias else port
 
 
-def _power(w: Writing, x: ir.Value, exponent: ir.Value) -> Port:
+def _power(w: IrWriting, x: ir.Value, exponent: ir.Value) -> Port:
     """IR wants one type for both, and a fractional exponent must stay one."""
     result = x.dtype or ir.DataType.FLOAT
     is_fraction = result.is_integer() and exponent.dtype and exponent.dtype.is_floating_point()
@@ -37,7 +37,7 @@ def _power(w: Writing, x: ir.Value, exponent: ir.Value) -> Port:
 
 
 def _clip(
-    w: Writing, x: ir.Value, low: ir.Value | None = None, high: ir.Value | None = None
+    w: IrWriting, x: ir.Value, low: ir.Value | None = None, high: ir.Value | None = None
 ) -> Port:
     is_fixed = all(end is None or constant_of(end) is not None for end in (low, high))
     if is_fixed and x.dtype == ir.DataType.FLOAT:
@@ -49,33 +49,33 @@ def _clip(
     return port if high is None else w.op("Minimum", 1, port, high)
 
 
-def _prelu(w: Writing, x: ir.Value, slope: ir.Value) -> Port:
+def _prelu(w: IrWriting, x: ir.Value, slope: ir.Value) -> Port:
     # IR would put a vector of slopes on axis 1, where ONNX puts it on the last.
     is_vector = rank_of(slope) == 1 and rank_of(x) > 2
     slopes = w.reshape(slope, [1] * (rank_of(x) - 1) + [-1]) if is_vector else slope
     return w.marked(w.op("PReLU", 1, x, slopes))
 
 
-def _hard_sigmoid(w: Writing, x: ir.Value) -> Port:
+def _hard_sigmoid(w: IrWriting, x: ir.Value) -> Port:
     alpha, beta = like(x, w.get("alpha", 0.2)), like(x, w.get("beta", 0.5))
     if alpha == like(x, 1 / 6) and beta == 0.5:
         return w.op("HSigmoid", 5, x)
     return w.op("HardSigmoid", 1, x, alpha, beta)
 
 
-def _selu(w: Writing, x: ir.Value) -> Port:
+def _selu(w: IrWriting, x: ir.Value) -> Port:
     factors = w.get("alpha", 1.67326319217681884765625), w.get("gamma", 1.05070102214813232421875)
     return w.op("Selu", 1, x, *(like(x, factor).reshape(1) for factor in factors))
 
 
-def _gelu(w: Writing, x: ir.Value) -> Port:
+def _gelu(w: IrWriting, x: ir.Value) -> Port:
     return w.op(
         "Gelu", 7, x, approximation_mode="TANH" if w.get("approximate") == "tanh" else "ERF"
     )
 
 
 def _dropout(
-    w: Writing, x: ir.Value, _: ir.Value | None = None, training: ir.Value | None = None
+    w: IrWriting, x: ir.Value, _: ir.Value | None = None, training: ir.Value | None = None
 ) -> Port:
     if training is not None and required(training).any():
         raise UntranslatableError("it is in training mode")

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of
+from ....runtime.graph import constant_of
 from .net import Port
 from .operators import REDUCTIONS, UntranslatableError
 from .reading import like
 from .shapes import rank_of
-from .writing import NodeWriter, Source, Writing, scalar
+from .writing import IrWriting, NodeWriter, Source, scalar
 
 _REDUCTIONS = {onnx_type: (kind, opset) for kind, (onnx_type, opset) in REDUCTIONS.items()}
 _PER_CHANNEL_GROUP_NORM_OPSET = 21
 
 
-def _reduce(w: Writing, x: ir.Value, axes: ir.Value | None = None) -> Port:
+def _reduce(w: IrWriting, x: ir.Value, axes: ir.Value | None = None) -> Port:
     given = constant_of(axes)
     over: Source = list(w.get("axes", ())) if axes is None else axes
     if over == [] or (given is not None and not given.size):
@@ -26,31 +26,31 @@ def _reduce(w: Writing, x: ir.Value, axes: ir.Value | None = None) -> Port:
     return _reduce_over(w, w.port(x), over, keep_dims=bool(w.get("keepdims", 1)))
 
 
-def _reduce_over(w: Writing, x: Port, over: Source, keep_dims: bool) -> Port:
+def _reduce_over(w: IrWriting, x: Port, over: Source, keep_dims: bool) -> Port:
     if w.node.op_type == "ReduceSumSquare":
         return w.op("ReduceSum", 1, w.op("Multiply", 1, x, x), over, keep_dims=keep_dims)
     return w.op(*_REDUCTIONS[w.node.op_type], x, over, keep_dims=keep_dims)
 
 
-def _batch_norm(w: Writing, *inputs: ir.Value) -> Port:
+def _batch_norm(w: IrWriting, *inputs: ir.Value) -> Port:
     if w.get("training_mode", 0):
         raise UntranslatableError("it is in training mode")
     return w.op("BatchNormInference", 5, *inputs, epsilon=w.get("epsilon", 1e-5))
 
 
-def _standardise(w: Writing, x: ir.Value, axes: list[int]) -> Port:
+def _standardise(w: IrWriting, x: ir.Value, axes: list[int]) -> Port:
     eps = w.get("epsilon", 1e-5)
     return w.op("MVN", 6, x, axes, eps=eps, normalize_variance=True, eps_mode="INSIDE_SQRT")
 
 
-def _instance_norm(w: Writing, x: ir.Value, scale: ir.Value, bias: ir.Value) -> Port:
+def _instance_norm(w: IrWriting, x: ir.Value, scale: ir.Value, bias: ir.Value) -> Port:
     spatial = list(range(2, rank_of(x)))
     shape = [1, -1] + [1] * len(spatial)
     scaled = w.op("Multiply", 1, _standardise(w, x, spatial), w.reshape(scale, shape))
     return w.op("Add", 1, scaled, w.reshape(bias, shape))
 
 
-def _layer_norm(w: Writing, x: ir.Value, scale: ir.Value, bias: ir.Value | None = None) -> Port:
+def _layer_norm(w: IrWriting, x: ir.Value, scale: ir.Value, bias: ir.Value | None = None) -> Port:
     axis = w.get("axis", -1)
     port = _standardise(w, x, list(range(axis, 0 if axis < 0 else rank_of(x))))
     factors = constant_of(scale)
@@ -59,35 +59,35 @@ def _layer_norm(w: Writing, x: ir.Value, scale: ir.Value, bias: ir.Value | None 
     return port if bias is None else w.op("Add", 1, port, bias)
 
 
-def _group_norm(w: Writing, *inputs: ir.Value) -> Port:
+def _group_norm(w: IrWriting, *inputs: ir.Value) -> Port:
     if w.opset < _PER_CHANNEL_GROUP_NORM_OPSET:
         raise UntranslatableError("its scales are per group, as ONNX no longer has them")
     data = {"num_groups": w.get("num_groups"), "epsilon": w.get("epsilon", 1e-5)}
     return w.op("GroupNormalization", 12, *inputs, **data)
 
 
-def _lp_norm(w: Writing, x: ir.Value) -> Port:
+def _lp_norm(w: IrWriting, x: ir.Value) -> Port:
     norm = w.op(f"ReduceL{w.get('p', 2)}", 4, x, [w.get("axis", -1)], keep_dims=True)
     return w.op("Divide", 1, x, w.op("Maximum", 1, norm, like(x, float(np.finfo(np.float32).tiny))))
 
 
-def _lrn(w: Writing, x: ir.Value) -> Port:
+def _lrn(w: IrWriting, x: ir.Value) -> Port:
     defaults = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0, "size": None}
     return w.op("LRN", 1, x, [1], **{key: w.get(key, value) for key, value in defaults.items()})
 
 
-def _rank(w: Writing, x: ir.Value, k: Source, axis: int, largest: bool) -> Sequence[Port]:
+def _rank(w: IrWriting, x: ir.Value, k: Source, axis: int, largest: bool) -> Sequence[Port]:
     data = {"axis": axis, "mode": "max" if largest else "min", "sort": "value", "stable": True}
     ports = w.layer("TopK", 11, x, k, outputs=2, index_element_type="i64", **data).outputs
     ports[1].dtype = ir.DataType.INT64
     return ports
 
 
-def _top_k(w: Writing, x: ir.Value, k: ir.Value) -> Sequence[Port]:
+def _top_k(w: IrWriting, x: ir.Value, k: ir.Value) -> Sequence[Port]:
     return _rank(w, x, w.reshape(k, []), w.get("axis", -1), bool(w.get("largest", 1)))
 
 
-def _arg_extreme(w: Writing, x: ir.Value) -> Port:
+def _arg_extreme(w: IrWriting, x: ir.Value) -> Port:
     if w.get("select_last_index", 0):
         raise UntranslatableError("IR has nothing like its attribute 'select_last_index'")
     axis = w.get("axis", 0)
@@ -95,7 +95,7 @@ def _arg_extreme(w: Writing, x: ir.Value) -> Port:
     return indices if w.get("keepdims", 1) else w.op("Squeeze", 1, indices, [axis])
 
 
-def _suppress(w: Writing, boxes: ir.Value, scores: ir.Value, *limits: ir.Value | None) -> Port:
+def _suppress(w: IrWriting, boxes: ir.Value, scores: ir.Value, *limits: ir.Value | None) -> Port:
     defaults = scalar(0), like(scores, 0), like(scores, float(np.finfo(np.float32).min))
     pairs = zip((*limits, None, None, None), defaults, strict=False)
     operands = [default if limit is None else w.reshape(limit, []) for limit, default in pairs]
@@ -114,7 +114,7 @@ def _suppress(w: Writing, boxes: ir.Value, scores: ir.Value, *limits: ir.Value |
     return kept
 
 
-def _cumulative_sum(w: Writing, x: ir.Value, axis: ir.Value) -> Port:
+def _cumulative_sum(w: IrWriting, x: ir.Value, axis: ir.Value) -> Port:
     flags = {key: bool(w.get(key, 0)) for key in ("exclusive", "reverse")}
     return w.op("CumSum", 3, x, w.reshape(axis, []), **flags)
 

@@ -5,44 +5,52 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of, is_op, operand
+from ....runtime.graph import DQ, Window, constant_of, encoding_in, made_by
 from .net import Port
 from .operators import UntranslatableError
-from .shapes import Window, dims_of, rank_of
-from .write_linear import auto_pad_of, geometry, window_of
-from .writing import NodeWriter, Source, Writing
+from .shapes import (
+    dims_of,
+    kept_overhangs,
+    may_miss_input,
+    overhangs,
+    padded_to_same,
+    rank_of,
+    shortfalls,
+)
+from .write_linear import auto_pad_of, geometry
+from .writing import IrWriting, NodeWriter, Source
 
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
 _ALMOST_ZERO = np.array(1e-30, np.float32)  # OpenVINO merges a Pad of true zeros into the pooling
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 
 
-def _pool_data(w: Writing, x: ir.Value, window: Window) -> tuple[int, dict[str, Any]]:
+def _pool_data(w: IrWriting, x: ir.Value, window: Window) -> tuple[int, dict[str, Any]]:
     """The attributes that both poolings have, and the oldest opset with that rounding."""
     data = geometry(window, auto_pad_of(w)) | {"kernel": window.kernel, "rounding_type": "floor"}
     if auto_pad_of(w) != "explicit":
         return 1, data
-    if any(window.shortfalls(x)):
+    if any(shortfalls(window, x)):
         more = _past_padding(w, x, window)
-        return 1, data | {"pads_end": np.add(window.end, more).tolist()}
+        return 1, data | {"pads_end": np.add(window.after, more).tolist()}
     if not _rounds_up(w):
         return 1, data
-    if window.may_miss_input(x):
+    if may_miss_input(window, x):
         return 14, data | {"rounding_type": "ceil_torch"}
     return 1, data | {"rounding_type": "ceil"}
 
 
-def _past_padding(w: Writing, x: ir.Value, window: Window) -> list[int]:
+def _past_padding(w: IrWriting, x: ir.Value, window: Window) -> list[int]:
     """How far the last window reaches past the padding."""
-    return window.kept_overhangs(x) if _rounds_up(w) else window.shortfalls(x)
+    return kept_overhangs(window, x) if _rounds_up(w) else shortfalls(window, x)
 
 
-def _rounds_up(w: Writing) -> bool:
+def _rounds_up(w: IrWriting) -> bool:
     return bool(w.get("ceil_mode", 0)) and auto_pad_of(w) == "explicit"
 
 
-def _max_pool(w: Writing, x: ir.Value) -> Port:
-    window = window_of(w, list(w.get("kernel_shape")))
+def _max_pool(w: IrWriting, x: ir.Value) -> Port:
+    window = Window.of(w.node, list(w.get("kernel_shape")))
     opset, data = _pool_data(w, x, window)
     if opset == 1 and max(window.dilations) == 1:
         return w.op("MaxPool", 1, x, **data)
@@ -52,19 +60,19 @@ def _max_pool(w: Writing, x: ir.Value) -> Port:
     return values
 
 
-def _average_pool(w: Writing, x: ir.Value) -> Port:
-    window = window_of(w, list(w.get("kernel_shape")))
+def _average_pool(w: IrWriting, x: ir.Value) -> Port:
+    window = Window.of(w.node, list(w.get("kernel_shape")))
     opset, data = _pool_data(w, x, window)
     if max(window.dilations) > 1:
         opset, data["dilations"] = 16, window.dilations
     counts_pads = bool(w.get("count_include_pad", 0))
-    is_explicit = data["auto_pad"] == "explicit" or window.pad_to_same(
-        x, data["auto_pad"] == "same_upper"
-    )
-    rounds_up, pads = _rounds_up(w), window.begin + window.end
-    overhangs = window.overhangs(x) if rounds_up else window.shortfalls(x)
+    is_explicit = data["auto_pad"] == "explicit"
+    if not is_explicit and (padded := padded_to_same(window, x, data["auto_pad"] == "same_upper")):
+        window, is_explicit = padded, True
+    rounds_up, pads = _rounds_up(w), window.pads
+    past = overhangs(window, x) if rounds_up else shortfalls(window, x)
     # OpenVINO would count the overhang as padding, and pad integers with 0 and not the zero point.
-    miscounts = any(overhangs) or _has_zero_point(x)
+    miscounts = any(past) or _has_zero_point(x)
     if not (counts_pads and is_explicit and miscounts):
         return w.op("AvgPool", opset, x, **data, **{"exclude-pad": not counts_pads})
     data["exclude-pad"] = True
@@ -73,7 +81,7 @@ def _average_pool(w: Writing, x: ir.Value) -> Port:
     none = [0] * len(window.kernel)
     data |= {"pads_begin": none, "pads_end": _past_padding(w, x, window)}
     data |= {"rounding_type": "floor", "auto_pad": "explicit"}
-    sides = [0, 0, *window.begin], [0, 0, *window.end]
+    sides = [0, 0, *window.before], [0, 0, *window.after]
     port = w.op(
         "AvgPool", opset, w.op("Pad", 1, x, *sides, _ALMOST_ZERO, pad_mode="constant"), **data
     )
@@ -82,18 +90,17 @@ def _average_pool(w: Writing, x: ir.Value) -> Port:
 
 
 def _has_zero_point(x: ir.Value) -> bool:
-    node = x.producer()
-    zero = constant_of(operand(node, 2)) if node and is_op(node, "DequantizeLinear") else None
-    return zero is not None and bool(zero.any())
+    encoding = (node := made_by(x, DQ)) and encoding_in(node)
+    return encoding is not None and bool(np.any(encoding.zero_point))
 
 
-def _global_pool(w: Writing, x: ir.Value) -> Port:
+def _global_pool(w: IrWriting, x: ir.Value) -> Port:
     kind = "ReduceMean" if w.node.op_type == "GlobalAveragePool" else "ReduceMax"
     return w.marked(w.op(kind, 1, x, list(range(2, rank_of(x))), keep_dims=True))
 
 
 def _resize(
-    w: Writing,
+    w: IrWriting,
     x: ir.Value,
     _: ir.Value | None = None,
     scales: ir.Value | None = None,

@@ -7,9 +7,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ...graph import Builder, name_of
-from ...passes.shapes import infer_shapes
-from ..foreign import OPENVINO_DOMAIN, refuse_foreign
+from ....runtime.graph import OPENVINO_DOMAIN, Builder, infer_shapes, name_of
 from . import (
     read_linear,
     write_linear,
@@ -23,7 +21,7 @@ from .boundary import ALIASES_KEY, LAYOUT_KEY, note_symbols, shape_text
 from .net import Layer, Net, Port
 from .operators import OPSET_ATTRIBUTE, UntranslatableError
 from .shapes import dims_of
-from .writing import NodeWriter, Writing, element_type
+from .writing import IrWriting, NodeWriter, element_type
 
 WRITERS: dict[str, NodeWriter] = {
     **write_linear.WRITERS,
@@ -36,12 +34,11 @@ WRITERS: dict[str, NodeWriter] = {
 
 
 def to_net(model: ir.Model) -> Net:
-    refuse_foreign(model, OPENVINO_DOMAIN)
     model = model.clone()
     common.RemoveUnusedNodesPass()(model)
     infer_shapes(model, follow_computed=True)
     graph, metadata = model.graph, dict(model.metadata_props)
-    w = Writing(graph.opset_imports.get("", 0))
+    w = IrWriting(graph.opset_imports.get("", 0))
     parameters = [_parameter(w, value) for value in graph.inputs if not value.is_initializer()]
     for node in graph:
         _write_node(w, node)
@@ -55,7 +52,7 @@ def to_net(model: ir.Model) -> Net:
     return Net(graph.name or "model", layers, metadata)
 
 
-def _parameter(w: Writing, value: ir.Value) -> Layer:
+def _parameter(w: IrWriting, value: ir.Value) -> Layer:
     try:
         data = {"shape": shape_text(value.shape), "element_type": element_type(value.dtype)}
     except UntranslatableError as error:
@@ -68,7 +65,7 @@ def _parameter(w: Writing, value: ir.Value) -> Layer:
     return layer
 
 
-def _result(w: Writing, value: ir.Value) -> Layer:
+def _result(w: IrWriting, value: ir.Value) -> Layer:
     name = name_of(value)
     try:
         port = w.port(value)
@@ -96,7 +93,7 @@ def _name_boundary(parameters: list[Layer], results: list[Layer], metadata: dict
         port.names = list(dict.fromkeys(port.names + names))
 
 
-def _write_node(w: Writing, node: ir.Node) -> None:
+def _write_node(w: IrWriting, node: ir.Node) -> None:
     w.node, first_new = node, len(w.layers)
     try:
         ports = _translate(w, node)
@@ -120,7 +117,7 @@ def _write_node(w: Writing, node: ir.Node) -> None:
             port.names = [value.name] if value.name else []
 
 
-def _translate(w: Writing, node: ir.Node) -> Sequence[Port]:
+def _translate(w: IrWriting, node: ir.Node) -> Sequence[Port]:
     if node.domain == OPENVINO_DOMAIN:
         data = {name: found.value for name, found in node.attributes.items()}
         opset, inputs = data.pop(OPSET_ATTRIBUTE), filter(None, node.inputs)

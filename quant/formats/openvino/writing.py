@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import attribute, constant_of, name_of
-from .grids import QuantizedArray
+from ....runtime.graph import QuantizedArray, attribute, constant_of, name_of
 from .net import ELEMENT_TYPES, Layer, Port
 from .operators import UntranslatableError
 
 Source = ir.Value | Port | np.ndarray | list[int]  # a list becomes an int64 constant
 
-# Takes the Writing, then the inputs of `Writing.node`, with None for one that is left out.
+# Takes the IrWriting, then the inputs of `IrWriting.node`, with None for one that is left out.
 NodeWriter = Callable[..., Port | Sequence[Port]]
 
 
-class Writing:
+class IrWriting:
     node: ir.Node
 
     def __init__(self, opset: int) -> None:
@@ -92,7 +91,7 @@ class Writing:
         return self.dequantized(array)
 
     def dequantized(self, array: QuantizedArray) -> Port:
-        return self.dequantize(array.integers, array.grid.scale, array.grid.zero)
+        return self.dequantize(array.codes, array.scale, array.zero_point)
 
     def dequantize(self, integers: Source, scale: np.ndarray, zero: np.ndarray) -> Port:
         port = self.convert(integers, ir.DataType.FLOAT)

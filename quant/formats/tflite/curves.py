@@ -13,22 +13,19 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import erf, expit
 
-from ....runtime.lowering.pointwise import FUNCTIONS
-from ...graph import is_op
-from ...passes.activations import clamp_of
-from ..finishing import FIXED_GRIDS, Encoding, covering
+from ....runtime.graph import INT8, INT32, Encoding, clamp_of, formula_operands, is_op, row_of
 from .network import Tensor
 from .write_layers import weighted_sums
-from .writing import INT32, Placed, Writing, encoding_of, ints, rounded_constant
+from .writing import Placed, TfliteWriting, ints, natural_encoding, rounded_constant
 
-Emit = Callable[[Writing, Encoding], Tensor]
+Emit = Callable[[TfliteWriting, Encoding], Tensor]
 
 # A lookup is exact, but accelerators and XNNPACK do not take it.
 _LOOKUP_COST = 3.5
 _MOST_SOURCES = 16  # keeps a long chain from taking quadratic time
 _KERNELS: list[tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]] = [
-    ("LOGISTIC", expit, FIXED_GRIDS["Sigmoid"]),
-    ("TANH", np.tanh, FIXED_GRIDS["Tanh"]),
+    ("LOGISTIC", expit, natural_encoding("Sigmoid")),
+    ("TANH", np.tanh, natural_encoding("Tanh")),
     ("GELU", lambda x: x / 2 * (1 + erf(x / np.sqrt(2))), None),
 ]
 
@@ -42,16 +39,20 @@ class Curve:
     sources: tuple["Curve", ...] = ()
     factors: tuple["Curve", ...] = ()  # if it is the product of two
 
-    def rounded(self, w: Writing, encoding: Encoding) -> Tensor:
+    def rounded(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         return self._cheapest[1](w, encoding)
 
-    def _as_operand(self, w: Writing) -> Tensor:
+    def _as_operand(self, w: TfliteWriting) -> Tensor:
         if not self.sources:
             return self.root.tensor
         fixed = (
-            grid for _, f, grid in _KERNELS if any(self._is(f(s.values)) for s in self.sources)
+            encoding
+            for _, f, encoding in _KERNELS
+            if any(self._is(f(s.values)) for s in self.sources)
         )
-        return self.rounded(w, next(fixed, None) or covering(self.values.min(), self.values.max()))
+        return self.rounded(
+            w, next(fixed, None) or Encoding.spanning(self.values.min(), self.values.max(), INT8)
+        )
 
     @cached_property
     def _cheapest(self) -> tuple[float, Emit]:
@@ -95,10 +96,10 @@ class Curve:
         return (gain, shift) if self._is(np.clip(gain * x + shift, y.min(), y.max())) else None
 
     def _scale_and_clamp(
-        self, source: "Curve", gain: float, shift: float, w: Writing, encoding: Encoding
+        self, source: "Curve", gain: float, shift: float, w: TfliteWriting, encoding: Encoding
     ) -> Tensor:
         line = gain * source.values + shift
-        if np.allclose(line, source.values, 0, encoding[0] / 100):
+        if np.allclose(line, source.values, 0, float(encoding.scale) / 100):
             y = source.rounded(w, encoding)
         else:
             x = source._as_operand(w)
@@ -114,7 +115,7 @@ class Curve:
                 y = w.move(kind, y, y.shape, bound)
         return y
 
-    def _look_up(self, w: Writing, encoding: Encoding) -> Tensor:
+    def _look_up(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         x, table = self.root.tensor, rounded_constant(np.nan_to_num(self.values), encoding)
         codes = w.op("CAST", [x], x.shape, None, INT32)
         return w.move("GATHER", table, x.shape, w.move("ADD", codes, x.shape, ints(128)))
@@ -125,7 +126,7 @@ def _apply(
     operands: "tuple[Curve, ...] | list[Curve]",
     fixed: Encoding | None,
     options: dict[str, Any],
-    w: Writing,
+    w: TfliteWriting,
     encoding: Encoding,
 ) -> Tensor:
     tensors = [curve._as_operand(w) for curve in operands]
@@ -135,17 +136,18 @@ def _apply(
 
 
 def identity(root: Placed) -> Curve:
-    encoding = encoding_of(root.tensor)
+    encoding = root.tensor.encoding
     assert encoding is not None
-    return Curve(root, encoding[0] * (np.arange(256.0) - encoding[1]))
+    return Curve(root, encoding.scale * (np.arange(-128.0, 128) - encoding.zero_point))
 
 
-def follow(w: Writing, node: ir.Node, curves: dict[ir.Value, Curve]) -> Curve | None:
+def follow(w: TfliteWriting, node: ir.Node, curves: dict[ir.Value, Curve]) -> Curve | None:
     """The node's result as a curve, if its operands are numbers and curves of one tensor."""
     bounds = clamp_of(node)
-    if not (bounds or is_op(node, *FUNCTIONS.keys() - {"Clip"})):
+    formula = (lambda _, x: x.clip(*bounds)) if bounds else row_of(node).formula
+    inputs, operands = node.inputs[:1] if bounds else formula_operands(node), []
+    if formula is None or inputs is None:
         return None
-    inputs, operands = node.inputs[: 1 if bounds else None], []
     parents = [curves[value] for value in inputs if value in curves]
     if len({parent.root for parent in parents}) != 1:
         return None
@@ -158,7 +160,7 @@ def follow(w: Writing, node: ir.Node, curves: dict[ir.Value, Curve]) -> Curve | 
         else:
             return None
     with np.errstate(all="ignore"):
-        values = operands[0].clip(*bounds) if bounds else FUNCTIONS[node.op_type](node, *operands)
+        values = formula(node, *operands)
     sources = tuple(dict.fromkeys(s for parent in parents for s in (*parent.sources, parent)))
     factors = tuple(parents) if is_op(node, "Mul") and len(parents) == 2 else ()
     return Curve(parents[0].root, values, sources[:1] + sources[1:][-_MOST_SOURCES:], factors)

@@ -8,12 +8,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..shaped_builder import sizes
-from .step import Step
+from ..common.shaped_builder import sizes
+from .reading import TfliteReading
 
 
 def _window(
-    step: Step, x: ir.Value, kernel: Sequence[int], dilations: Sequence[int] = (1, 1)
+    step: TfliteReading, x: ir.Value, kernel: Sequence[int], dilations: Sequence[int] = (1, 1)
 ) -> dict[str, Any]:
     """The attributes that a convolution and a pool share. SAME puts an odd pad at the end."""
     strides = step.positive("stride_h", "stride_w")
@@ -29,7 +29,7 @@ def _window(
     return {**window, "pads": [t // 2 for t in totals] + [t - t // 2 for t in totals]}
 
 
-def _convolution(step: Step, perm: Sequence[int]) -> ir.Value:
+def _convolution(step: TfliteReading, perm: Sequence[int]) -> ir.Value:
     x, w, bias = step.channels_first(0), step.weights(1, perm), step.bias(2, 0, 1)
     channels, (filters, per_group, *kernel) = sizes(x)[1], sizes(w)
     groups, rest = divmod(channels, per_group)
@@ -41,15 +41,15 @@ def _convolution(step: Step, perm: Sequence[int]) -> ir.Value:
     return step.channels_last(step.activated(y))
 
 
-def conv(step: Step) -> ir.Value:
+def conv(step: TfliteReading) -> ir.Value:
     return _convolution(step, (0, 3, 1, 2))
 
 
-def depthwise_conv(step: Step) -> ir.Value:
+def depthwise_conv(step: TfliteReading) -> ir.Value:
     return _convolution(step, (3, 0, 1, 2))
 
 
-def transpose_conv(step: Step) -> ir.Value:
+def transpose_conv(step: TfliteReading) -> ir.Value:
     x, w, bias = step.channels_first(2), step.weights(1, (3, 0, 1, 2)), step.bias(3, 2, 1)
     strides, same = step.positive("stride_h", "stride_w"), step.option("padding") == "SAME"
     target = (step.ints(0) if step.is_constant(0) else step.result.shape)[1:3]
@@ -63,7 +63,7 @@ def transpose_conv(step: Step) -> ir.Value:
 
 
 def _transposed_to(
-    step: Step,
+    step: TfliteReading,
     x: ir.Value,
     w: ir.Value,
     bias: ir.Value | None,
@@ -83,7 +83,9 @@ def _transposed_to(
     return step.op("ConvTranspose", x, w, bias, strides=strides, pads=pads, output_padding=spare)
 
 
-def _cropped_at_run_time(step: Step, y: ir.Value, strides: Sequence[int], same: bool) -> ir.Value:
+def _cropped_at_run_time(
+    step: TfliteReading, y: ir.Value, strides: Sequence[int], same: bool
+) -> ir.Value:
     builder = step.builder
     target = builder.op("Gather", step.int64(0), builder.ints([1, 2]))
     start = builder.ints([0, 0])
@@ -98,7 +100,7 @@ def _cropped_at_run_time(step: Step, y: ir.Value, strides: Sequence[int], same: 
     return cropped
 
 
-def mediapipe_transpose_conv(step: Step) -> ir.Value:
+def mediapipe_transpose_conv(step: TfliteReading) -> ir.Value:
     """Its options are a C struct: padding (1 for SAME), stride_w, stride_h."""
     padding, *strides = np.frombuffer(step.operator.custom_options or b"", "<i4", 3).tolist()
     if min(strides) < 1:
@@ -112,7 +114,7 @@ def mediapipe_transpose_conv(step: Step) -> ir.Value:
     return step.channels_last(y)
 
 
-def fully_connected(step: Step) -> ir.Value:
+def fully_connected(step: TfliteReading) -> ir.Value:
     if step.option("weights_format"):
         raise ModelError("shuffled weights are not supported. Export the model again.")
     builder, x, w = step.builder, step[0], step[1]
@@ -130,7 +132,7 @@ def fully_connected(step: Step) -> ir.Value:
     return builder.op("Reshape", y, builder.op("Concat", leading, builder.ints([units]), axis=0))
 
 
-def pool(op_type: str, step: Step) -> ir.Value:
+def pool(op_type: str, step: TfliteReading) -> ir.Value:
     x, kernel = step.channels_first(0), step.positive("filter_height", "filter_width")
     window = _window(step, x, kernel)
     if op_type == "AveragePool" and kernel == sizes(x)[2:] and window["pads"] == [0] * 4:
@@ -138,7 +140,7 @@ def pool(op_type: str, step: Step) -> ir.Value:
     return step.channels_last(step.activated(step.op(op_type, x, **window)))
 
 
-def reduce(op_type: str, step: Step) -> ir.Value:
+def reduce(op_type: str, step: TfliteReading) -> ir.Value:
     rank, keep = len(sizes(step[0])), int(step.option("keep_dims"))
     axes = sorted({range(rank)[axis] for axis in step.ints(1)})
     if not axes:
@@ -151,7 +153,7 @@ def reduce(op_type: str, step: Step) -> ir.Value:
     return step.builder.op("Flatten", step.rounded_like(y, step.result))
 
 
-def resize(mode: str, step: Step) -> ir.Value:
+def resize(mode: str, step: TfliteReading) -> ir.Value:
     builder, x = step.builder, step.channels_first(0)
     corners, centres = step.option("align_corners"), step.option("half_pixel_centers")
     if corners and centres:
@@ -174,12 +176,12 @@ def resize(mode: str, step: Step) -> ir.Value:
     return step.channels_last(y)
 
 
-def move_blocks(op_type: str, step: Step) -> ir.Value:
+def move_blocks(op_type: str, step: TfliteReading) -> ir.Value:
     (size,) = step.positive("block_size")
     return step.channels_last(step.op(op_type, step.channels_first(0), blocksize=size))
 
 
-def local_response_normalization(step: Step) -> ir.Value:
+def local_response_normalization(step: TfliteReading) -> ir.Value:
     size = 2 * step.option("radius") + 1
     factors = {name: float(step.option(name)) for name in ("alpha", "beta", "bias")}
     factors["alpha"] *= size  # ONNX divides by the size; TFLite does not
@@ -192,7 +194,7 @@ def _fixed_sizes(value: ir.Value) -> list[int]:
     return sizes(value)[1:]
 
 
-def space_to_batch(step: Step) -> ir.Value:
+def space_to_batch(step: TfliteReading) -> ir.Value:
     builder, blocks, pads = step.builder, step.ints(1), step.ints(2)
     count = len(blocks)
     padded = builder.op("Pad", step[0], builder.ints([0, *pads[::2], 0, 0, *pads[1::2], 0]))
@@ -203,7 +205,7 @@ def space_to_batch(step: Step) -> ir.Value:
     return builder.reshape(builder.transpose(y, perm), [-1, *outer, channels], step.result.name)
 
 
-def batch_to_space(step: Step) -> ir.Value:
+def batch_to_space(step: TfliteReading) -> ir.Value:
     builder, blocks, crops = step.builder, step.ints(1), step.ints(2)
     count, (*outer, channels) = len(blocks), _fixed_sizes(step[0])
     y = builder.reshape(step[0], [*blocks, -1, *outer, channels])

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..limits import check_size
+from ..common.hints import metadata_hints
+from ..common.limits import check_size
 from .network import Network
 from .schema import LAYER_NAMES, METADATA_NAME, PROPERTIES_NAME
-from .tables import Table, damaged, pack
+from .tables import FlatTable, damaged, pack
 
 _CREDITS = ("name", "description", "version", "author", "license")
 _LABELS_KEY, _LABELS_NAME = "model_info.labels", "labels.txt"
@@ -22,7 +23,7 @@ _LABEL_FILES = ("TENSOR_AXIS_LABELS", "TENSOR_VALUE_LABELS")
 
 
 def read_metadata(flatbuffer: bytes, whole_file: bytes) -> dict[str, str]:
-    root = Table("ModelMetadata", flatbuffer)
+    root = FlatTable("ModelMetadata", flatbuffer)
     found = {f"tflite.{key}": getattr(root, key) for key in _CREDITS}
     for graph in root.subgraphs[:1]:
         units = (unit.options for tensor in graph.inputs for unit in tensor.process_units)
@@ -82,8 +83,6 @@ def metadata_entries(network: Network) -> dict[str, bytes]:
 
 
 def _image_fields(known: Mapping[str, str]) -> dict[str, Any]:
-    from ...feeding.hints import metadata_hints  # `feeding` imports this package
-
     hints = next((hints for hints in metadata_hints(known) if hints.mean or hints.std), None)
     if hints is None:
         return {}

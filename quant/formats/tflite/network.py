@@ -8,18 +8,10 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..limits import MAX_RANK, check_count, check_shape
+from ....runtime.graph import Encoding
+from ..common.limits import MAX_RANK, check_count, check_shape
 
 TYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")
-
-
-@dataclass(frozen=True)
-class Grid:
-    """real = scale * (stored - zero_point), with one pair in all, or one per index of `axis`."""
-
-    scale: np.ndarray
-    zero_point: np.ndarray
-    axis: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +20,7 @@ class Tensor:
     dtype: np.dtype
     shape: Sequence[int]  # -1 where the size is free
     data: np.ndarray | None = None
-    grid: Grid | None = None
+    encoding: Encoding | None = None
 
     @property
     def onnx_type(self) -> ir.DataType:
@@ -71,8 +63,8 @@ def checked_shape(shape: Sequence[int] | np.ndarray, dtype: np.dtype) -> list[in
     return dims
 
 
-def grid_of(parameters: Any, dtype: np.dtype, shape: Sequence[int]) -> Grid | None:
-    """The grid in a tensor's quantization parameters, if it is an 8-bit tensor that has one.
+def stored_encoding(parameters: Any, dtype: np.dtype, shape: Sequence[int]) -> Encoding | None:
+    """The encoding in a tensor's quantization parameters, if it is an 8-bit tensor that has one.
 
     A bias needs none: TFLite's kernels take its scale to be the input's times the weights'.
     """
@@ -89,7 +81,7 @@ def grid_of(parameters: Any, dtype: np.dtype, shape: Sequence[int]) -> Grid | No
     if np.any(zero_point != zero_point.astype(dtype)):
         raise ValueError(f"a zero point is outside {dtype}")
     if scale.size == 1:
-        return Grid(scale.reshape(()), zero_point.astype(dtype).reshape(()), 0)
+        return Encoding(scale, zero_point, dtype)
     if not 0 <= axis < len(shape) or shape[axis] != scale.size:
         raise ValueError(f"{scale.size} scales do not fit axis {axis} of {list(shape)}")
-    return Grid(scale, zero_point.astype(dtype), axis)
+    return Encoding(scale, zero_point, dtype, axis)

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..shaped_builder import sizes
+from ..common.shaped_builder import sizes
 from . import layers, shaping
-from .step import Step, Translation
+from .reading import TfliteReading, Translation
 
 # Operators that ONNX has under another name, perhaps followed by a fused activation.
 RENAMED = {
@@ -53,26 +53,26 @@ RENAMED = {
 }
 
 
-def _renamed(op_type: str, step: Step) -> ir.Value:
+def _renamed(op_type: str, step: TfliteReading) -> ir.Value:
     return step.activated(step.op(op_type, *step.all_inputs()))
 
 
-def _clamp(step: Step) -> ir.Value:
+def _clamp(step: TfliteReading) -> ir.Value:
     return step.activated(step[0], step.operator.kind)
 
 
-def _square(step: Step, x: ir.Value) -> ir.Value:
+def _square(step: TfliteReading, x: ir.Value) -> ir.Value:
     return step.op("Mul", x, x)
 
 
-def _softmax(step: Step) -> ir.Value:
+def _softmax(step: TfliteReading) -> ir.Value:
     x, beta = step[0], step.option("beta")
     return step.op(
         "Softmax", x if beta == 1 else step.builder.op("Mul", x, step.builder.like(x, beta))
     )
 
 
-def _gelu(step: Step) -> ir.Value:
+def _gelu(step: TfliteReading) -> ir.Value:
     """Spelled out, since ONNX has the operator only from opset 20."""
     op, x = step.builder.op, step[0]
     number = partial(step.builder.like, x)
@@ -84,7 +84,7 @@ def _gelu(step: Step) -> ir.Value:
     return step.op("Mul", op("Mul", x, op("Add", gate, number(1))), number(0.5))
 
 
-def _batch_matmul(step: Step) -> ir.Value:
+def _batch_matmul(step: TfliteReading) -> ir.Value:
     factors = []
     for index, option in enumerate(("adj_x", "adj_y")):
         *batch, rows, columns = range(len(sizes(step[index])))
@@ -94,33 +94,33 @@ def _batch_matmul(step: Step) -> ir.Value:
     return step.op("MatMul", *factors)
 
 
-def _arg_extreme(op_type: str, step: Step) -> ir.Value:
+def _arg_extreme(op_type: str, step: TfliteReading) -> ir.Value:
     index = step.op(op_type, step[0], axis=step.ints(1)[0], keepdims=0)
     return step.builder.cast(index, step.result.onnx_type)
 
 
-def _top_k(step: Step) -> Sequence[ir.Value]:
+def _top_k(step: TfliteReading) -> Sequence[ir.Value]:
     inputs = [step[0], step.builder.ints(step.ints(1), "k")]
     values, indices = step.builder.node("TopK", inputs, step.result.name, 2).outputs
     return values, step.builder.cast(indices, step.operator.outputs[1].onnx_type)
 
 
-def _cast(step: Step) -> ir.Value:
+def _cast(step: TfliteReading) -> ir.Value:
     return step.builder.cast(step.values.stored(step.tensor(0)), step.result.onnx_type)
 
 
-def _dequantize(step: Step) -> ir.Value | Sequence[ir.Value]:
+def _dequantize(step: TfliteReading) -> ir.Value | Sequence[ir.Value]:
     """Weights stay constants, so that their readers can reorder them."""
     tensor = step.tensor(0)
     if tensor.data is None:
         return step.builder.cast(step[0], step.result.onnx_type)
-    if tensor.grid is None:
+    if tensor.encoding is None:
         tensor = dataclasses.replace(tensor, dtype=np.dtype("f4"), data=tensor.data.astype("f4"))
     step.values.aliases[step.result] = tensor
     return ()
 
 
-def _densify(step: Step) -> Sequence[ir.Value]:
+def _densify(step: TfliteReading) -> Sequence[ir.Value]:
     step.values.aliases[step.result] = step.tensor(0)  # it was made dense as it was read
     return ()
 
@@ -155,7 +155,7 @@ OPERATORS: dict[str, Translation] = {
     "PACK": shaping.pack,
     "PAD": shaping.pad,
     "PADV2": shaping.pad,
-    "QUANTIZE": lambda step: step[0],  # every result is put on its tensor's grid
+    "QUANTIZE": lambda step: step[0],  # every result is put on its tensor's encoding
     "REDUCE_MAX": partial(layers.reduce, "ReduceMax"),
     "REDUCE_MIN": partial(layers.reduce, "ReduceMin"),
     "REDUCE_PROD": partial(layers.reduce, "ReduceProd"),

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..limits import (
+from ..common.limits import (
     MAX_OPERANDS,
     MAX_OPERATORS,
     MAX_TEXT_BYTES,
@@ -18,9 +18,9 @@ from ..limits import (
     check_made,
     check_size,
 )
-from ..shaped_builder import blaming
+from ..common.shaped_builder import blaming
 from .metadata import read_metadata, read_texts
-from .network import Network, Operator, Tensor, checked_shape, dtype_of, grid_of
+from .network import Network, Operator, Tensor, checked_shape, dtype_of, stored_encoding
 from .schema import (
     BUILTINS,
     LAYER_NAMES,
@@ -29,7 +29,7 @@ from .schema import (
     MODEL_VERSION,
     PROPERTIES_NAME,
 )
-from .tables import Table, damaged
+from .tables import FlatTable, damaged
 from .translate import translate
 
 
@@ -41,7 +41,7 @@ def read_network(path: Path) -> Network:
     data = path.read_bytes()
     if data[4:8] != MODEL_IDENTIFIER:
         raise ModelError("it is not a TFLite model. Check the file, or export it again.")
-    model = Table("Model", data)
+    model = FlatTable("Model", data)
     if model.version != MODEL_VERSION:
         raise ModelError(
             f"its schema version is {model.version}, not {MODEL_VERSION}. Export it again."
@@ -81,7 +81,7 @@ def read_network(path: Path) -> Network:
     return Network(graph.name or "main", inputs, outputs, operators, metadata)
 
 
-def _contents(buffer: Table, data: bytes) -> np.ndarray:
+def _contents(buffer: FlatTable, data: bytes) -> np.ndarray:
     if buffer.offset <= 1:  # 1 is the converter's placeholder
         return buffer.data
     if buffer.offset + buffer.size > len(data):
@@ -94,7 +94,7 @@ def _indices(vector: np.ndarray) -> list[int]:
     return vector.tolist()
 
 
-def _operator(operator: Table, code: Table, tensor_at: Callable[[int], Tensor]) -> Operator:
+def _operator(operator: FlatTable, code: FlatTable, tensor_at: Callable[[int], Tensor]) -> Operator:
     opcode = max(code.builtin_code, code.deprecated_builtin_code)  # older files have only the byte
     kind = BUILTINS[opcode] if 0 <= opcode < len(BUILTINS) else f"builtin {opcode}"
     return Operator(
@@ -107,7 +107,7 @@ def _operator(operator: Table, code: Table, tensor_at: Callable[[int], Tensor]) 
 
 
 def _tensor_reader(
-    tables: Sequence[Table], buffer_at: Callable[[int], np.ndarray], file_bytes: int
+    tables: Sequence[FlatTable], buffer_at: Callable[[int], np.ndarray], file_bytes: int
 ) -> Callable[[int], Tensor]:
     total_bytes = 0  # tensors may share a buffer, so the file's size is no bound
 
@@ -127,26 +127,26 @@ def _tensor_reader(
     return tensor_at
 
 
-def _tensor(name: str, table: Table, buffer_at: Callable[[int], np.ndarray]) -> Tensor:
+def _tensor(name: str, table: FlatTable, buffer_at: Callable[[int], np.ndarray]) -> Tensor:
     dtype = dtype_of(table.type)
     shape = checked_shape(table.shape, dtype)
     if table.quantization and table.quantization.details_type:
         raise ModelError(
             "blockwise and custom quantization are not supported. Use the float model."
         )
-    grid = grid_of(table.quantization, dtype, shape)
+    encoding = stored_encoding(table.quantization, dtype, shape)
     stored = buffer_at(table.buffer) if table.buffer else np.empty(0, np.uint8)
     if stored.size or 0 in shape:
         values = stored.view(dtype)
         data = (
             _densified(values, table.sparsity, shape) if table.sparsity else values.reshape(shape)
         )
-        return Tensor(name, dtype, data.shape, data, grid)
+        return Tensor(name, dtype, data.shape, data, encoding)
     signature = checked_shape(table.shape_signature, dtype)
-    return Tensor(name, dtype, signature or shape, None, grid)
+    return Tensor(name, dtype, signature or shape, None, encoding)
 
 
-def _densified(values: np.ndarray, sparsity: Table, shape: Sequence[int]) -> np.ndarray:
+def _densified(values: np.ndarray, sparsity: FlatTable, shape: Sequence[int]) -> np.ndarray:
     """Each level of the traversal is dense or compressed; the last ones may be inside blocks."""
     check_made(math.prod(shape) * values.itemsize, "its dense form")
     order, rank = sparsity.traversal_order.tolist(), len(shape)

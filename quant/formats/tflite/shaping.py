@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..shaped_builder import sizes
-from .step import Step
+from ..common.shaped_builder import sizes
+from .reading import TfliteReading
 
 _END = 2**63 - 1
 
 
-def reshape(step: Step) -> ir.Value:
+def reshape(step: TfliteReading) -> ir.Value:
     by_input = step.has(1) and len(step.tensor(1).shape) == 1
     if by_input and not step.is_constant(1):
         # Converters compute a flatten's shape at run time, and also state the result.
@@ -35,40 +35,42 @@ def _settles(stated: Sequence[int], x: ir.Value) -> bool:
     )
 
 
-def shape(step: Step) -> ir.Value:
+def shape(step: TfliteReading) -> ir.Value:
     dims = sizes(step[0])
     if -1 not in dims:
         return step.builder.constant(dims, step.result.name, step.result.dtype)
     return step.builder.cast(step.op("Shape", step[0]), step.result.onnx_type)
 
 
-def squeeze(step: Step) -> ir.Value:
+def squeeze(step: TfliteReading) -> ir.Value:
     dims = sizes(step[0])
     given = {range(len(dims))[axis] for axis in step.option("squeeze_dim")}
     axes = sorted(given) or [axis for axis, dim in enumerate(dims) if dim == 1]
     return step.op("Squeeze", step[0], step.builder.ints(axes, "axes")) if axes else step[0]
 
 
-def expand_dims(step: Step) -> ir.Value:
+def expand_dims(step: TfliteReading) -> ir.Value:
     return step.op("Unsqueeze", step[0], step.builder.ints(step.ints(1), "axes"))
 
 
-def transpose(step: Step) -> ir.Value:
+def transpose(step: TfliteReading) -> ir.Value:
     perm = step.ints(1)
     return step.builder.transpose(step[0], [axis % len(perm) for axis in perm], step.result.name)
 
 
-def concatenate(step: Step) -> ir.Value:
+def concatenate(step: TfliteReading) -> ir.Value:
     return step.activated(step.op("Concat", *step.all_inputs(), axis=step.option("axis")))
 
 
-def pack(step: Step) -> ir.Value:
+def pack(step: TfliteReading) -> ir.Value:
     axis = step.builder.ints([step.option("axis")], "axes")
     parts = [step.builder.op("Unsqueeze", value, axis) for value in step.all_inputs()]
     return step.op("Concat", *parts, axis=step.option("axis"))
 
 
-def _split(step: Step, x: ir.Value, axis: int, lengths: Sequence[int] = ()) -> Sequence[ir.Value]:
+def _split(
+    step: TfliteReading, x: ir.Value, axis: int, lengths: Sequence[int] = ()
+) -> Sequence[ir.Value]:
     """Into `lengths`, of which one may be -1, or into equal parts."""
     builder, count, total = step.builder, len(step.operator.outputs), sizes(x)[axis]
     if not lengths and total < 0:
@@ -84,33 +86,33 @@ def _split(step: Step, x: ir.Value, axis: int, lengths: Sequence[int] = ()) -> S
     ).outputs
 
 
-def split(step: Step) -> Sequence[ir.Value]:
+def split(step: TfliteReading) -> Sequence[ir.Value]:
     return _split(step, step[1], step.ints(0)[0])
 
 
-def split_v(step: Step) -> Sequence[ir.Value]:
+def split_v(step: TfliteReading) -> Sequence[ir.Value]:
     return _split(step, step[0], step.ints(2)[0], step.ints(1))
 
 
-def unpack(step: Step) -> Sequence[ir.Value]:
+def unpack(step: TfliteReading) -> Sequence[ir.Value]:
     axis = step.builder.ints([step.option("axis")], "axes")
     parts = _split(step, step[0], step.option("axis"))
     return [step.builder.op("Squeeze", part, axis) for part in parts]
 
 
-def pad(step: Step) -> ir.Value:
+def pad(step: TfliteReading) -> ir.Value:
     pads = step.ints(1)
     fill = None
     if step.has(2):
         tensor = step.tensor(2)
-        if tensor.data is None or tensor.grid is not None:
+        if tensor.data is None or tensor.encoding is not None:
             fill = step.builder.reshape(step[2], [])
         else:
             fill = step.builder.like(step[0], tensor.data.item())
     return step.op("Pad", step[0], step.builder.ints(pads[::2] + pads[1::2], "pads"), fill)
 
 
-def mirror_pad(step: Step) -> ir.Value:
+def mirror_pad(step: TfliteReading) -> ir.Value:
     y, pads = step[0], step.ints(1)
     if step.option("mode") == "REFLECT":
         return step.op("Pad", y, step.builder.ints(pads[::2] + pads[1::2], "pads"), mode="reflect")
@@ -122,7 +124,7 @@ def mirror_pad(step: Step) -> ir.Value:
     return y
 
 
-def _slice(step: Step, x: ir.Value, ranges: dict[int, tuple[int, int, int]]) -> ir.Value:
+def _slice(step: TfliteReading, x: ir.Value, ranges: dict[int, tuple[int, int, int]]) -> ir.Value:
     """`ranges` gives start, end and stride by axis."""
     ranges = {axis: found for axis, found in ranges.items() if found != (0, _END, 1)}
     if not ranges:
@@ -131,13 +133,13 @@ def _slice(step: Step, x: ir.Value, ranges: dict[int, tuple[int, int, int]]) -> 
     return step.op("Slice", x, *map(step.builder.ints, (starts, ends, list(ranges), strides)))
 
 
-def slice_(step: Step) -> ir.Value:
+def slice_(step: TfliteReading) -> ir.Value:
     spans = enumerate(zip(step.ints(1), step.ints(2), strict=True))
     ranges = {axis: (start, _END if n == -1 else start + n, 1) for axis, (start, n) in spans}
     return _slice(step, step[0], ranges)
 
 
-def strided_slice(step: Step) -> ir.Value:
+def strided_slice(step: TfliteReading) -> ir.Value:
     spans = list(zip(step.ints(1), step.ints(2), step.ints(3), strict=True))
     masks = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
     flags = [{m for m in masks if step.option(f"{m}_mask") >> i & 1} for i in range(len(spans))]
@@ -164,20 +166,20 @@ def strided_slice(step: Step) -> ir.Value:
     return y
 
 
-def reverse(step: Step) -> ir.Value:
+def reverse(step: TfliteReading) -> ir.Value:
     return _slice(step, step[0], dict.fromkeys(step.ints(1), (-1, -_END, -1)))
 
 
-def gather(step: Step) -> ir.Value:
+def gather(step: TfliteReading) -> ir.Value:
     if step.option("batch_dims"):
         raise ModelError("batch_dims is not supported. Export the model without it.")
     return step.op("Gather", step[0], step[1], axis=step.option("axis"))
 
 
-def with_shape_input(op_type: str, step: Step) -> ir.Value:
+def with_shape_input(op_type: str, step: TfliteReading) -> ir.Value:
     """An operator whose second input must be int64 in ONNX."""
     return step.op(op_type, step[0], step.int64(1))
 
 
-def fill(step: Step) -> ir.Value:
+def fill(step: TfliteReading) -> ir.Value:
     return step.op("Expand", step[1], step.int64(0))

@@ -20,7 +20,7 @@ def damaged(detail: str) -> ModelError:
     return ModelError(f"it is incomplete or damaged ({detail}). Download or export it again.")
 
 
-class Table:
+class FlatTable:
     """Each field is an attribute, decoded when it is asked for.
 
     Vectors of numbers are read-only views of the file. An enum is its name, or its number where
@@ -50,7 +50,9 @@ class Table:
             return self._vector(kind, start, count)
         if kind in TABLES or field.type == "union":
             return (
-                Table(kind, self._data, table.Pos + offset) if offset and kind in TABLES else None
+                FlatTable(kind, self._data, table.Pos + offset)
+                if offset and kind in TABLES
+                else None
             )
         dtype = np.dtype("u1" if kind in ENUMS else f"<{kind}")
         stored = np.frombuffer(self._data, dtype, 1, table.Pos + offset)[0] if offset else None
@@ -61,7 +63,7 @@ class Table:
         if kind in TABLES:
             if count > _MAX_TABLES or start + 4 * count > len(self._data):
                 raise ValueError("too many tables")
-            return [Table(kind, self._data, start + 4 * index) for index in range(count)]
+            return [FlatTable(kind, self._data, start + 4 * index) for index in range(count)]
         if kind != "str":
             return np.frombuffer(self._data, f"<{kind}", count, start)
         # With its closing zero, so that a file cut inside its last string is noticed.

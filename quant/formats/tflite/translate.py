@@ -7,13 +7,12 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ...graph import empty_model
+from ....runtime.graph import TFLITE_DOMAIN, empty_model
 from ...passes.layout import cancel_transposes
-from ..foreign import TFLITE_DOMAIN
-from ..shaped_builder import ShapedBuilder, blaming
+from ..common.shaped_builder import ShapedBuilder, blaming
 from .network import Network, Operator, Tensor
 from .operators import CUSTOM_OPERATORS, OPERATORS, WEIGHTED
-from .step import Step, Values
+from .reading import TfliteReading, Values
 
 
 def translate(network: Network) -> ir.Model:
@@ -40,7 +39,7 @@ def translate(network: Network) -> ir.Model:
     for number, operator in enumerate(network.operators):
         label = f", '{operator.outputs[0].name}'" if operator.outputs else ""
         with blaming(f"operator {number} ({operator.kind}{label})"):
-            _translate_operator(Step(values, operator))
+            _translate_operator(TfliteReading(values, operator))
     for tensor in network.outputs:
         with blaming(f"output '{tensor.name}'"):
             value = values.stored(tensor)
@@ -85,7 +84,7 @@ def _symbolic(name: str, shape: Sequence[int]) -> ir.Shape:
     return ir.Shape([symbol if dim < 0 else dim for dim, symbol in zip(shape, free, strict=True)])
 
 
-def _translate_operator(step: Step) -> None:
+def _translate_operator(step: TfliteReading) -> None:
     operator = step.operator
     if _is_opaque(operator):
         results = _opaque(step)
@@ -97,8 +96,10 @@ def _translate_operator(step: Step) -> None:
     results = [results] if isinstance(results, ir.Value) else results
     for tensor, value in zip(operator.outputs, results, strict=True):
         _fill_in_shape(value, tensor)
-        if tensor.grid is not None and value.dtype != tensor.onnx_type:
-            value = step.values.convert("QuantizeLinear", value, tensor.grid, f"{tensor.name}_q")
+        if tensor.encoding is not None and value.dtype != tensor.onnx_type:
+            value = step.values.convert(
+                "QuantizeLinear", value, tensor.encoding, f"{tensor.name}_q"
+            )
         if value.dtype != tensor.onnx_type:
             raise ValueError(f"it gives {value.dtype}, but '{tensor.name}' is {tensor.dtype}")
         step.values.define(tensor, value)
@@ -120,7 +121,7 @@ def _is_unknown(dim: int | ir.SymbolicDim) -> bool:
     return isinstance(dim, ir.SymbolicDim) and dim.value is None
 
 
-def _opaque(step: Step) -> Sequence[ir.Value]:
+def _opaque(step: TfliteReading) -> Sequence[ir.Value]:
     operator = step.operator
     if not operator.kind:
         raise ValueError("it is a custom operator without a name")

@@ -44,7 +44,9 @@ def _for_features(operator: Operator) -> int:
             return 3 if options["activation"] == "NONE" else 4
         case "RESIZE_NEAREST_NEIGHBOR" if options["align_corners"]:
             return 3
-        case "MUL" if all(grids := [tensor.grid for tensor in (*operands, *operator.outputs)]):
-            a, b, product = (grid.scale for grid in grids if grid)
+        case "MUL" if all(
+            encodings := [tensor.encoding for tensor in (*operands, *operator.outputs)]
+        ):
+            a, b, product = (encoding.scale for encoding in encodings if encoding)
             return 3 if a * b >= product else 1
     return 3 if options.get("half_pixel_centers") else 1

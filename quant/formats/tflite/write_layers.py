@@ -7,24 +7,30 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....calib.window import Window
-from ...graph import attribute, name_of, operand
-from ..finishing import Encoding, covering, rounded_bias_add
-from .network import Grid, Tensor
-from .writing import (
-    FLOAT,
+from ....runtime.graph import (
     INT8,
     INT32,
+    Encoding,
+    Taps,
+    Window,
+    attribute,
+    has_further_outputs,
+    name_of,
+    operand,
+    other_operand,
+    rounded_bias_add,
+)
+from .network import Tensor
+from .writing import (
+    FLOAT,
     NHWC,
-    Codes,
     NodeWriter,
     Placed,
+    TfliteWriting,
     UnwritableError,
-    Writing,
     check_type,
     constant,
     dims,
-    encoding_of,
     in_order,
     ints,
     rounded_constant,
@@ -35,31 +41,34 @@ _GAIN_CODE = 32  # two of them stay within the pair rule, and a bias gets fine s
 
 
 def layer_operands(
-    x: Tensor, weights: Codes | np.ndarray, bias: np.ndarray | None, axis: int, name: str
+    x: Tensor, weights: Sequence[np.ndarray], bias: np.ndarray | None, axis: int, name: str
 ) -> list[Tensor]:
-    """The weights and bias for the input `x`. Outputs are counted along `axis`."""
-    outputs = (weights.steps if isinstance(weights, Codes) else weights).shape[axis]
+    """The weights and bias for the input `x`. Outputs are counted along `axis`.
+
+    `weights` is one float array, or the codes from their zero point and the scale of each.
+    """
+    outputs = weights[0].shape[axis]
     bias = np.broadcast_to(np.zeros(1) if bias is None else bias.ravel(), outputs)
-    if not isinstance(weights, Codes):
-        pairs = ((weights, "weight"), (bias, "bias"))
+    if len(weights) == 1:
+        pairs = ((weights[0], "weight"), (bias, "bias"))
         return [constant(array.astype(FLOAT), f"{name}.{role}") for array, role in pairs]
-    assert x.grid is not None
-    by_output = np.moveaxis(weights.scales, axis, 0).reshape(outputs, -1).astype(FLOAT)
+    assert x.encoding is not None
+    by_output = np.moveaxis(weights[1], axis, 0).reshape(outputs, -1).astype(FLOAT)
     scales = by_output.max(axis=1)
     if np.any((by_output != scales[:, None]) & (by_output != 0)):
         raise UnwritableError("its weights have more than one scale for an output channel")
-    if np.abs(weights.steps).max() > 127:
+    if np.abs(weights[0]).max() > 127:
         raise UnwritableError("its weights reach further than 127 steps from their zero point")
-    bias_scales, zeros = x.grid.scale * scales, np.zeros(outputs, INT8)
-    codes = np.rint(bias / bias_scales.astype(np.float64)).clip(1 - 2**31, 2**31 - 1)
+    of_bias = Encoding(x.encoding.scale * scales, 0, INT32, 0)
+    codes = np.rint(bias / of_bias.scale.astype(np.float64)).clip(1 - 2**31, 2**31 - 1)
     return [
-        constant(weights.steps.astype(INT8), f"{name}.weight", Grid(scales, zeros, axis)),
-        constant(codes.astype(INT32), f"{name}.bias", Grid(bias_scales, zeros, 0)),
+        constant(weights[0].astype(INT8), f"{name}.weight", Encoding(scales, 0, INT8, axis)),
+        constant(codes.astype(INT32), f"{name}.bias", of_bias),
     ]
 
 
 def weighted_sums(
-    w: Writing,
+    w: TfliteWriting,
     x: Tensor,
     gain: float,
     shift: float,
@@ -69,10 +78,8 @@ def weighted_sums(
     **window: Any,
 ) -> Tensor:
     """gain * (the sum over each window) + shift, with one rounding: a depthwise convolution."""
-    full = (1, *kernel, x.shape[3])
-    weights: Codes | np.ndarray = np.full(full, gain)
-    if encoding:
-        weights = Codes(np.sign(weights) * _GAIN_CODE, np.abs(weights) / _GAIN_CODE)
+    gains = np.full((1, *kernel, x.shape[3]), gain)
+    weights = [np.sign(gains) * _GAIN_CODE, np.abs(gains) / _GAIN_CODE] if encoding else [gains]
     operands = layer_operands(x, weights, np.array(shift), 3, w.name)
     options = {"padding": "VALID", "stride_h": 1, "stride_w": 1, "depth_multiplier": 1} | window
     return w.op("DEPTHWISE_CONV_2D", [x, *operands], shape or x.shape, encoding, **options)
@@ -81,24 +88,26 @@ def weighted_sums(
 class _Layer:
     """A layer's input, and its weights in whichever form it will run with."""
 
-    def __init__(self, w: Writing, node: ir.Node) -> None:
+    def __init__(self, w: TfliteWriting, node: ir.Node) -> None:
         self._w, self._node = w, node
         codes = w.codes.get(node.inputs[1]) if node.inputs[1] else None
         add = self.bias_add = rounded_bias_add(node)
-        self._bias = add.inputs[add.inputs[0] is node.outputs[0]] if add else operand(node, 2)
-        self.encoding = codes and w.encoding_after(node, last=add)
+        self._bias = other_operand(add, node.outputs[0]) if add else operand(node, 2)
+        self.encoding = w.encoding_after(node, last=add) if codes else None
         self.source = w.source(node, self.encoding)
         check_type("CONV_2D", self.source.tensor)  # and the other layers, which take the same
-        self.arrays = list(codes) if codes and self.encoding else [w.required(node.inputs[1])]
+        if codes and self.encoding:
+            self.arrays = list(np.broadcast_arrays(codes.centred().astype(INT32), codes.scale))
+        else:
+            self.arrays = [w.required(node.inputs[1])]
         self.result, self.activation = w.fuse_activation(add or node)
 
     def operands(self, x: Tensor, arrays: Sequence[np.ndarray], axis: int = 0) -> list[Tensor]:
-        weights = Codes(*arrays) if self.encoding else arrays[0]
         bias = self._bias and self._w.required(self._bias)
-        return layer_operands(x, weights, bias, axis, name_of(self._node))
+        return layer_operands(x, arrays, bias, axis, name_of(self._node))
 
 
-def _image(w: Writing, placed: Placed) -> Tensor:
+def _image(w: TfliteWriting, placed: Placed) -> Tensor:
     """As NHWC. A signal with one spatial axis becomes an image of one row."""
     if len(placed.perm) == 4:
         return w.arranged(placed, NHWC)
@@ -113,7 +122,7 @@ def _image_shape(value: ir.Value) -> list[int]:
     return [batch, *_two(space, 1), channels]
 
 
-def _place_image(w: Writing, value: ir.Value, y: Tensor) -> None:
+def _place_image(w: TfliteWriting, value: ir.Value, y: Tensor) -> None:
     perm = NHWC if len(dims(value)) == 4 else _NWC
     w.placed[value] = Placed(w.reshape(y, [dims(value)[axis] for axis in perm]), perm)
 
@@ -122,12 +131,12 @@ def _two(sizes: Sequence[int], fill: int) -> list[int]:
     return [fill, *sizes][-2:]
 
 
-def _window(node: ir.Node, kernel: Sequence[int]) -> Window:
+def _window(node: ir.Node, kernel: Sequence[int]) -> Taps:
     inputs, outputs = (tuple(dims(value)[2:]) for value in (node.inputs[0], node.outputs[0]))
-    return Window.of(node, tuple(kernel), inputs, outputs)
+    return Window.of(node, kernel).over(inputs, outputs)
 
 
-def _named_padding(window: Window) -> str | None:
+def _named_padding(window: Taps) -> str | None:
     if not any(window.before + window.after):
         return "VALID"
     fills = all(
@@ -139,7 +148,7 @@ def _named_padding(window: Window) -> str | None:
 
 
 def _padded(
-    w: Writing, x: Tensor, window: Window, lowest: bool = False
+    w: TfliteWriting, x: Tensor, window: Taps, lowest: bool = False
 ) -> tuple[Tensor, dict[str, Any]]:
     """The input, with any padding that TFLite has no name for, and the window's options."""
     (stride_h, stride_w), padding = _two(window.strides, 1), _named_padding(window)
@@ -148,10 +157,10 @@ def _padded(
         return x, options
     pads = np.array([[0, *_two(side, 0), 0] for side in (window.before, window.after)]).T
     shape = (x.shape + pads.sum(axis=1)).tolist()
-    if not lowest or (x.grid and x.grid.zero_point == -128):
+    if not lowest or (x.encoding and x.encoding.zero_point == -128):
         return w.move("PAD", x, shape, ints(pads)), options
-    fill = np.array(-128, INT8) if x.grid else np.array(np.finfo(FLOAT).min)
-    return w.move("PADV2", x, shape, ints(pads), constant(fill, grid=x.grid)), options
+    fill = np.array(-128, INT8) if x.encoding else np.array(np.finfo(FLOAT).min)
+    return w.move("PADV2", x, shape, ints(pads), constant(fill, encoding=x.encoding)), options
 
 
 def _channels_last(filters: np.ndarray) -> np.ndarray:
@@ -159,7 +168,7 @@ def _channels_last(filters: np.ndarray) -> np.ndarray:
     return filters.reshape(*filters.shape[:2], *_two(filters.shape[2:], 1)).transpose(NHWC)
 
 
-def _conv(w: Writing, node: ir.Node) -> None:
+def _conv(w: TfliteWriting, node: ir.Node) -> None:
     layer = _Layer(w, node)
     x, window = _image(w, layer.source), _window(node, layer.arrays[0].shape[2:])
     x, options = _padded(w, x, window)
@@ -174,7 +183,7 @@ def _conv(w: Writing, node: ir.Node) -> None:
     _place_image(w, layer.result, y)
 
 
-def _conv_transpose(w: Writing, node: ir.Node) -> None:
+def _conv_transpose(w: TfliteWriting, node: ir.Node) -> None:
     """TFLite's has no groups or dilations, so zeros fill the kernel in their place."""
     layer, groups = _Layer(w, node), attribute(node, "group", 1)
     x, shape = _image(w, layer.source), _image_shape(layer.result)
@@ -210,7 +219,7 @@ def _conv_transpose(w: Writing, node: ir.Node) -> None:
     _place_image(w, layer.result, y)
 
 
-def _dense(w: Writing, node: ir.Node) -> None:
+def _dense(w: TfliteWriting, node: ir.Node) -> None:
     weights = w.array(node.inputs[1])
     if node.op_type == "MatMul" and (weights is None or weights.ndim != 2):
         return _matrix_product(w, node)
@@ -228,7 +237,7 @@ def _dense(w: Writing, node: ir.Node) -> None:
     w.fused.add(layer.bias_add)  # only now, since a layer that is refused leaves it to be written
 
 
-def _matrix_product(w: Writing, node: ir.Node) -> None:
+def _matrix_product(w: TfliteWriting, node: ir.Node) -> None:
     if not all(2 <= len(dims(value)) <= 5 for value in node.inputs):
         raise UnwritableError("a factor has fewer than 2 axes, or more than 5")
     factors = [w.arranged(w.real(value), in_order(len(dims(value)))) for value in node.inputs]
@@ -237,7 +246,7 @@ def _matrix_product(w: Writing, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(w.op("BATCH_MATMUL", factors, shape), in_order(len(shape)))
 
 
-def _pool_window(node: ir.Node) -> tuple[Window, dict[str, int]]:
+def _pool_window(node: ir.Node) -> tuple[Taps, dict[str, int]]:
     window = _window(node, attribute(node, "kernel_shape"))
     if max(window.dilations) > 1:
         raise UnwritableError("its window is dilated")
@@ -245,8 +254,8 @@ def _pool_window(node: ir.Node) -> tuple[Window, dict[str, int]]:
     return window, {"filter_height": height, "filter_width": width}
 
 
-def _max_pool(w: Writing, node: ir.Node) -> None:
-    if any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
+def _max_pool(w: TfliteWriting, node: ir.Node) -> None:
+    if has_further_outputs(node):
         raise UnwritableError("it also gives the indices of its maxima")
     x, (window, kernel) = _image(w, w.stored(node.inputs[0])), _pool_window(node)
     x, options = _padded(w, x, window, lowest=True)
@@ -254,7 +263,7 @@ def _max_pool(w: Writing, node: ir.Node) -> None:
     _place_image(w, node.outputs[0], y)
 
 
-def _average_pool(w: Writing, node: ir.Node) -> None:
+def _average_pool(w: TfliteWriting, node: ir.Node) -> None:
     """TFLite's pool cannot rescale, and never counts padding. A depthwise convolution does both."""
     encoding, (window, kernel) = w.encoding_after(node), _pool_window(node)
     x, shape = _image(w, w.source(node, encoding)), _image_shape(node.outputs[0])
@@ -262,31 +271,30 @@ def _average_pool(w: Writing, node: ir.Node) -> None:
     counted = _taps_counted(node, window, attribute(node, "count_include_pad", 0))
     fits = _named_padding(window) and np.array_equal(counted, inside)
     x, options = _padded(w, x, window)
-    if fits and (encoding_of(x) == encoding or counted.min() < taps):
+    if fits and (x.encoding == encoding or counted.min() < taps):
         y = w.converted(w.move("AVERAGE_POOL_2D", x, shape, **options, **kernel), encoding)
     else:
         y = weighted_sums(w, x, 1 / taps, 0, encoding, list(kernel.values()), shape, **options)
         if counted.min() < taps:
             gains = (taps / counted).astype(FLOAT).reshape(1, *shape[1:3], 1)
-            whole_steps = covering(0, 255 / max(255 // gains.max(), 1))  # so that 1 is exact
+            whole_steps = Encoding.spanning(
+                0, 255 / max(255 // gains.max(), 1), INT8
+            )  # so that 1 is exact
             factor = rounded_constant(gains, whole_steps) if encoding else constant(gains)
             y = w.op("MUL", [y, factor], shape, encoding)
     _place_image(w, node.outputs[0], y)
 
 
-def _taps_counted(node: ir.Node, window: Window, with_padding: bool) -> np.ndarray:
+def _taps_counted(node: ir.Node, taps: Taps, with_padding: bool) -> np.ndarray:
     """For each output. What hangs over the stated padding never counts."""
-    counts, pads = np.ones(()), attribute(node, "pads")
-    after = window.after if attribute(node, "auto_pad", "").startswith("SAME") else pads
-    for axis, size in enumerate(window.inputs):
-        starts = np.arange(window.outputs[axis]) * window.strides[axis] - window.before[axis]
-        end = size + (after[axis - len(window.inputs)] if with_padding and after else 0)
-        first = starts if with_padding else starts.clip(0)
-        counts = np.multiply.outer(counts, np.minimum(starts + window.kernel[axis], end) - first)
+    counts, window = np.ones(()), Window.of(node, taps.kernel)
+    for axis, size in enumerate(taps.inputs):
+        span = window.span(axis, size, taps.outputs[axis])
+        counts = np.multiply.outer(counts, span.taps_inside(size, with_padding))
     return counts.clip(1)
 
 
-def _local_response(w: Writing, node: ir.Node) -> None:
+def _local_response(w: TfliteWriting, node: ir.Node) -> None:
     x, size = _image(w, w.real(node.inputs[0])), attribute(node, "size")
     if size % 2 == 0:
         raise UnwritableError("its size is even")

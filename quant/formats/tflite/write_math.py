@@ -7,10 +7,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import attribute, operand
-from ...passes.activations import clamp_of
-from ...passes.affine import affine_of
-from ..finishing import FIXED_GRIDS, Encoding, covering
+from ....runtime.graph import INT8, Encoding, affine_of, attribute, clamp_of, operand
 from .network import Tensor
 from .operators import RENAMED
 from .write_moves import common_order
@@ -19,13 +16,14 @@ from .writing import (
     NodeWriter,
     Perm,
     Placed,
+    TfliteWriting,
     UnwritableError,
-    Writing,
     check_type,
     constant,
     dims,
     in_order,
     ints,
+    natural_encoding,
     rounded_constant,
 )
 
@@ -40,7 +38,7 @@ def _dtype(value: ir.Value) -> np.dtype:
     return FLOAT if value.dtype is None else value.dtype.numpy()
 
 
-def _broadcasting(w: Writing, node: ir.Node) -> None:
+def _broadcasting(w: TfliteWriting, node: ir.Node) -> None:
     shape, kind = dims(node.outputs[0]), _KINDS[node.op_type]
     has_integer_kernel = node.op_type in ("Add", "Sub", "Mul", "PRelu")
     encoding = (
@@ -54,7 +52,9 @@ def _broadcasting(w: Writing, node: ir.Node) -> None:
     check_type(kind, operands[0])
     for at, x in enumerate(operands):
         if encoding and x.data is not None:
-            operands[at] = rounded_constant(x.data, covering(x.data.min(), x.data.max()))
+            operands[at] = rounded_constant(
+                x.data, Encoding.spanning(x.data.min(), x.data.max(), INT8)
+            )
     if kind == "POW" and (power := operands[1]).dtype != (dtype := operands[0].dtype):
         operands[1] = w.op("CAST", [power], power.shape, None, dtype)  # only ONNX lets them differ
     result, options = node.outputs[0], {}
@@ -68,7 +68,7 @@ def _broadcasting(w: Writing, node: ir.Node) -> None:
     w.placed[result] = Placed(operands[0], perm)
 
 
-def _aligned(w: Writing, placed: Placed, perm: Perm) -> Tensor:
+def _aligned(w: TfliteWriting, placed: Placed, perm: Perm) -> Tensor:
     """An operand with as many axes as the result, in the order `perm`."""
     x, missing = placed.tensor, len(perm) - len(placed.perm)
     widened = [1] * missing + list(x.shape)
@@ -81,7 +81,7 @@ def _aligned(w: Writing, placed: Placed, perm: Perm) -> Tensor:
 class _Formula:
     """Float operators on one shape. Numbers among their operands become constants."""
 
-    def __init__(self, w: Writing, node: ir.Node) -> None:
+    def __init__(self, w: TfliteWriting, node: ir.Node) -> None:
         self._w, self.node, (self.x, self.perm) = w, node, w.real(node.inputs[0])
 
     def __call__(self, kind: str, *operands: Tensor | float, **options: float) -> Tensor:
@@ -142,23 +142,23 @@ _FORMULAS: dict[str, Callable[[_Formula], Tensor]] = {
 }
 
 
-def _by_formula(w: Writing, node: ir.Node) -> None:
+def _by_formula(w: TfliteWriting, node: ir.Node) -> None:
     formula = _Formula(w, node)
     w.placed[node.outputs[0]] = Placed(_FORMULAS[node.op_type](formula), formula.perm)
 
 
-def _cast(w: Writing, node: ir.Node) -> None:
+def _cast(w: TfliteWriting, node: ir.Node) -> None:
     x, perm = w.real(node.inputs[0])
     w.placed[node.outputs[0]] = Placed(
         w.op("CAST", [x], x.shape, None, _dtype(node.outputs[0])), perm
     )
 
 
-def _softmax(w: Writing, node: ir.Node) -> None:
+def _softmax(w: TfliteWriting, node: ir.Node) -> None:
     """TFLite's works on the last axis."""
     is_plain = node.op_type == "Softmax"
     encoding: Encoding | None = (
-        FIXED_GRIDS["Softmax"] if is_plain and w.encoding_after(node) else None
+        natural_encoding("Softmax") if is_plain and w.encoding_after(node) else None
     )
     placed = w.source(node, encoding)
     axis = attribute(node, "axis", -1) % len(placed.perm)
@@ -173,7 +173,7 @@ def _softmax(w: Writing, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(y, perm)
 
 
-def _reduce(kind: str, w: Writing, node: ir.Node) -> None:
+def _reduce(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     rank = len(dims(node.inputs[0]))
     axes = w.numbers(node.inputs[1]) if operand(node, 1) else attribute(node, "axes", [])
     if node.op_type.startswith("Global"):
@@ -200,7 +200,7 @@ def _without(perm: Perm, axes: set[int]) -> Perm:
     return tuple(map(sorted(kept).index, kept))
 
 
-def _arg_extreme(kind: str, w: Writing, node: ir.Node) -> None:
+def _arg_extreme(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     if attribute(node, "select_last_index", 0):
         raise UnwritableError("it selects the last of equal values")
     (x, held), result = w.stored(node.inputs[0]), node.outputs[0]

@@ -1,4 +1,4 @@
-"""The operators that only select or move elements. They keep their input's grid."""
+"""The operators that only select or move elements. They keep their input's encoding."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,17 +6,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import attribute, is_op, operand
-from ..finishing import RESHAPES
+from ....runtime.graph import Trait, attribute, is_op, operand, operators_with
 from .write_resize import resize
 from .writing import (
     NHWC,
-    Codes,
     NodeWriter,
     Perm,
     Placed,
+    TfliteWriting,
     UnwritableError,
-    Writing,
     constant,
     dims,
     in_order,
@@ -25,21 +23,21 @@ from .writing import (
 )
 
 
-def _transpose(w: Writing, node: ir.Node) -> None:
+def _transpose(w: TfliteWriting, node: ir.Node) -> None:
     source, result = node.inputs[0], node.outputs[0]
     order = list(attribute(node, "perm", in_order(len(dims(source)))[::-1]))
     if source is not None and source in w.codes:
-        w.codes[result] = Codes(*(array.transpose(order) for array in w.codes[source]))
+        w.codes[result] = w.codes[source].transpose(order)
     else:
         x, perm = w.stored(source)
         w.placed[result] = Placed(x, tuple(map(order.index, perm)))
 
 
-def _reshape(w: Writing, node: ir.Node) -> None:
+def _reshape(w: TfliteWriting, node: ir.Node) -> None:
     source, result = node.inputs[0], node.outputs[0]
     before, after = dims(source), dims(result)
     if source is not None and source in w.codes:
-        w.codes[result] = Codes(*(array.reshape(after) for array in w.codes[source]))
+        w.codes[result] = w.codes[source].reshape(after)
         return
     x, held = w.stored(source)
     perm = _order_after_reshape(before, held, after)
@@ -89,7 +87,7 @@ def _readers(value: ir.Value) -> Iterator[ir.Node | None]:
             yield node
 
 
-def _takes_any_order(w: Writing, node: ir.Node | None) -> bool:
+def _takes_any_order(w: TfliteWriting, node: ir.Node | None) -> bool:
     if node is None or not is_op(node, "Gemm", "MatMul") or attribute(node, "transA", 0):
         return False
     weights = node.inputs[1]
@@ -98,7 +96,7 @@ def _takes_any_order(w: Writing, node: ir.Node | None) -> bool:
     return stored is not None and stored.ndim == 2
 
 
-def _sliced(w: Writing, placed: Placed, ranges: Sequence[range]) -> Placed:
+def _sliced(w: TfliteWriting, placed: Placed, ranges: Sequence[range]) -> Placed:
     kept = [ranges[axis] for axis in placed.perm]
     # A step that is never taken may be as large as int64, and TFLite's are int32.
     kept = [range(r.start, r.start + 1) if len(r) == 1 else r for r in kept]
@@ -113,7 +111,7 @@ def _sliced(w: Writing, placed: Placed, ranges: Sequence[range]) -> Placed:
     return Placed(y, placed.perm)
 
 
-def _slice(w: Writing, node: ir.Node) -> None:
+def _slice(w: TfliteWriting, node: ir.Node) -> None:
     ranges = list(map(range, dims(node.inputs[0])))
     starts, ends = (w.numbers(node.inputs[index]) for index in (1, 2))
     axes = w.numbers(node.inputs[3]) if operand(node, 3) else range(len(starts))
@@ -123,7 +121,7 @@ def _slice(w: Writing, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = _sliced(w, w.stored(node.inputs[0]), ranges)
 
 
-def _split(w: Writing, node: ir.Node) -> None:
+def _split(w: TfliteWriting, node: ir.Node) -> None:
     ranges, axis, start = list(map(range, dims(node.inputs[0]))), attribute(node, "axis", 0), 0
     for result in node.outputs:
         ranges[axis] = range(start, start := start + dims(result)[axis])
@@ -137,8 +135,8 @@ def common_order(operands: Sequence[Placed], rank: int) -> Perm:
     return in_order(rank) if best is None else best.perm
 
 
-def _concat(w: Writing, node: ir.Node) -> None:
-    """On integers the parts must have the result's grid, so each is requantized to it."""
+def _concat(w: TfliteWriting, node: ir.Node) -> None:
+    """On integers the parts must have the result's encoding, so each is requantized to it."""
     shape, encoding = dims(node.outputs[0]), w.encoding_after(node, None)
     parts = [w.stored(value) for value in node.inputs]
     perm, tensors = common_order(parts, len(shape)), []
@@ -153,7 +151,7 @@ def _concat(w: Writing, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(y, perm)
 
 
-def _pad(w: Writing, node: ir.Node) -> None:
+def _pad(w: TfliteWriting, node: ir.Node) -> None:
     mode, fill = attribute(node, "mode", "constant"), operand(node, 2)
     fill = w.required(fill) if fill and mode == "constant" else np.zeros(())
     x, perm = w.real(node.inputs[0]) if fill.any() else w.stored(node.inputs[0])
@@ -180,7 +178,7 @@ def _pad(w: Writing, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(x, perm)
 
 
-def _gather(w: Writing, node: ir.Node) -> None:
+def _gather(w: TfliteWriting, node: ir.Node) -> None:
     placed, indices = w.stored(node.inputs[0]), w.required(node.inputs[1])
     axis = attribute(node, "axis", 0) % len(placed.perm)
     if indices.ndim != 1:
@@ -191,7 +189,7 @@ def _gather(w: Writing, node: ir.Node) -> None:
     )
 
 
-def _repeat(w: Writing, node: ir.Node) -> None:
+def _repeat(w: TfliteWriting, node: ir.Node) -> None:
     """Tile, and Expand, which tiles axes of length 1."""
     shape, placed = dims(node.outputs[0]), w.stored(node.inputs[0])
     x, perm = placed
@@ -204,7 +202,7 @@ def _repeat(w: Writing, node: ir.Node) -> None:
     )
 
 
-def _move_blocks(w: Writing, node: ir.Node) -> None:
+def _move_blocks(w: TfliteWriting, node: ir.Node) -> None:
     x, size = w.arranged(w.stored(node.inputs[0]), NHWC), attribute(node, "blocksize")
     is_crd, to_space = attribute(node, "mode") == "CRD", node.op_type == "DepthToSpace"
     if is_crd and to_space:
@@ -217,7 +215,7 @@ def _move_blocks(w: Writing, node: ir.Node) -> None:
 
 
 WRITERS: dict[str, NodeWriter] = {
-    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(operators_with(Trait.RESHAPING), _reshape),
     "Concat": _concat,
     "DepthToSpace": _move_blocks,
     "Expand": _repeat,

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import attribute, operand
-from .writing import NHWC, Placed, UnwritableError, Writing, dims, in_order, ints
+from ....runtime.graph import attribute, operand
+from .writing import NHWC, Placed, TfliteWriting, UnwritableError, dims, in_order, ints
 
 # TFLite's ways to sample, as (align_corners, half_pixel_centers), by their names in ONNX.
 _SAMPLINGS = {
@@ -20,7 +20,7 @@ _NEAREST = {
 }
 
 
-def resize(w: Writing, node: ir.Node) -> None:
+def resize(w: TfliteWriting, node: ir.Node) -> None:
     """Takes whichever of TFLite's samplings reads the same places. Names would not tell: they
     differ for some sizes and agree for others."""
     before, after, mode = (

@@ -11,29 +11,43 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ...boundary import CHANNELS_LAST_KEY, channels_last_names, input_specs
-from ...graph import LAYERS, attribute, constant_of, is_op, name_of, operand
-from ..boundary_forms import PREPROCESSING_KEY, pin_shapes, quantize_inputs, stored_preprocessing
-from ..drafts import Contents
-from ..finishing import RESHAPES, encoding_in, round_ends
-from ..foreign import TFLITE_DOMAIN, refuse_foreign
+from ....runtime.graph import (
+    INT8,
+    TFLITE_DOMAIN,
+    UINT8,
+    Q,
+    QuantizedArray,
+    Trait,
+    attribute,
+    constant_of,
+    encoding_in,
+    has_trait,
+    input_encoding,
+    is_layer,
+    is_op,
+    name_of,
+)
+from ..common.files import Contents
+from ..common.metadata import (
+    CHANNELS_LAST_KEY,
+    PREPROCESSING_KEY,
+    channels_last_names,
+    stored_preprocessing,
+)
 from . import curves, write_layers, write_math, write_moves
-from .encode import encode
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
+from .serialize import serialize
 from .writing import (
     FLOAT,
-    INT8,
     NHWC,
-    Codes,
     NodeWriter,
     Placed,
+    TfliteWriting,
     UnwritableError,
-    Writing,
     dims,
-    encoding_of,
-    grid_for,
     in_order,
+    int8_encoding_in,
     ints,
 )
 
@@ -41,17 +55,15 @@ WRITERS: dict[str, NodeWriter] = write_layers.WRITERS | write_math.WRITERS | wri
 _REFUSED = ""  # the kind of an operator that stands for a node with no TFLite form
 _LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _FAULTS_SHOWN = 5
-_SPATIAL = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "LRN")
-_SPATIAL += ("GlobalMaxPool", "DepthToSpace", "SpaceToDepth", "BatchNormalization")
 
 
 def write(model: ir.Model, path: Path) -> Contents:
-    return {path: encode(_network(model)[0])}
+    return {path: serialize(_network(model))}
 
 
 def describe(model: ir.Model) -> list[str]:
     """What a user of the file has to know."""
-    network, rounded_twice = _network(model)
+    network = _network(model)
     lines = [
         f"{role} {_described(tensor)}"
         for role, tensors in (("takes", network.inputs), ("gives", network.outputs))
@@ -60,23 +72,21 @@ def describe(model: ir.Model) -> list[str]:
     if moved := channels_last_names(network.metadata):
         lines.append(f"NHWC in this file, NCHW in the source: {', '.join(moved)}")
     if any(
-        operator.kind == "QUANTIZE" or operator.outputs[0].grid for operator in network.operators
+        operator.kind == "QUANTIZE" or operator.outputs[0].encoding
+        for operator in network.operators
     ):
         floats = Counter(o.kind for o in network.operators if _computes_floats(o))
         counts = ", ".join(f"{count} {kind}" for kind, count in floats.most_common())
         lines.append(f"float operators: {counts}" if floats else "every operator is integer")
-    lines += [
-        f"'{name}' is rounded before its normalisation and again after it, in one more "
-        "depthwise convolution: up to half a step of error, and a pass over the image"
-        for name in rounded_twice
-    ]
     return lines
 
 
 def _described(tensor: Tensor) -> str:
     text = f"'{tensor.name}': {'x'.join(map(str, tensor.shape)) or 'scalar'}, {tensor.dtype}"
-    grid = tensor.grid
-    return text + (f", scale {grid.scale:.9g}, zero point {grid.zero_point}" if grid else "")
+    encoding = tensor.encoding
+    return text + (
+        f", scale {encoding.scale:.9g}, zero point {encoding.zero_point}" if encoding else ""
+    )
 
 
 def _computes_floats(operator: Operator) -> bool:
@@ -86,30 +96,24 @@ def _computes_floats(operator: Operator) -> bool:
     )
 
 
-def _network(model: ir.Model) -> tuple[Network, list[str]]:
-    """Also the inputs that had to be rounded ahead of their normalisation."""
-    refuse_foreign(model, TFLITE_DOMAIN)
-    model = pin_shapes(round_ends(model))
-    rounded_twice = quantize_inputs(model)
-    w, moved = Writing(), channels_last_names(model.metadata_props)
+def _network(model: ir.Model) -> Network:
+    w, moved = TfliteWriting(), channels_last_names(model.metadata_props)
     inputs, outputs, followed = [], [], {}
-    for value, spec in zip(model.graph.inputs, input_specs(model), strict=True):
+    for value in model.graph.inputs:
+        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+            raise ModelError(f"input '{value.name}' is not a tensor of numbers. Export it as one.")
         is_image = len(dims(value)) == 4 and _is_channels_first(value)
-        perm, w.name = NHWC if is_image else in_order(len(dims(value))), spec.name
-        moved += [spec.name] if is_image else []
-        encoding = spec.encoding and (
-            spec.encoding[0],
-            spec.encoding[1] + 128 * (spec.dtype == INT8),
-        )
-        grid = encoding and grid_for(encoding, spec.dtype)
-        inputs.append(Tensor(spec.name, spec.dtype, [dims(value)[a] for a in perm], None, grid))
-        w.placed[value] = Placed(w.converted(inputs[-1], encoding), perm)
+        perm, w.name = NHWC if is_image else in_order(len(dims(value))), name_of(value)
+        moved += [w.name] if is_image else []
+        shape, encoding = [dims(value)[axis] for axis in perm], input_encoding(value)
+        inputs.append(Tensor(w.name, value.type.dtype.numpy(), shape, None, encoding))
+        w.placed[value] = Placed(w.converted(inputs[-1], encoding and encoding.as_type(INT8)), perm)
     for node in model.graph:
         if node not in w.fused and node.outputs[0] not in w.placed:
             first = len(w.operators)
             _write_node(w, node, followed)
             w.operators[first:] = [
-                replace(o, name=name_of(node)) if is_op(node, *LAYERS) and o.kind in _LAYERS else o
+                replace(o, name=name_of(node)) if is_layer(node) and o.kind in _LAYERS else o
                 for o in w.operators[first:]
             ]
         _follow(w, node, followed)
@@ -133,8 +137,7 @@ def _network(model: ir.Model) -> tuple[Network, list[str]]:
         metadata[CHANNELS_LAST_KEY] = json.dumps(list(dict.fromkeys(moved)))
     if stored := stored_preprocessing(metadata):
         metadata[PREPROCESSING_KEY] = json.dumps(stored | {"shape": inputs[0].shape})
-    network = Network(model.graph.name or "main", inputs, [*renamed.values()], operators, metadata)
-    return network, rounded_twice
+    return Network(model.graph.name or "main", inputs, [*renamed.values()], operators, metadata)
 
 
 def _is_channels_first(source: ir.Value) -> bool:
@@ -142,15 +145,15 @@ def _is_channels_first(source: ir.Value) -> bool:
     pending, seen = [source], {source}
     while pending:
         for node in pending.pop().consumers():
-            if is_op(node, *_SPATIAL):
+            if has_trait(node, Trait.CHANNELS_FIRST):
                 return True
-            if not is_op(node, "Transpose", "Shape", *RESHAPES):
+            if not has_trait(node, Trait.REARRANGING | Trait.SIZING):
                 pending += [value for value in node.outputs if value not in seen]
                 seen.update(node.outputs)
     return False
 
 
-def _write_node(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
+def _write_node(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
     w.name = name_of(node.outputs[0])
     try:
         write_with = _writer_of(node, followed)
@@ -172,7 +175,7 @@ def _writer_of(node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> NodeWri
     raise UnwritableError("there is no such operator")
 
 
-def _stand_in(w: Writing, node: ir.Node, fault: str | None) -> None:
+def _stand_in(w: TfliteWriting, node: ir.Node, fault: str | None) -> None:
     """Lets writing go on past a node, so that one message can name every fault."""
     operands = [w.placed[value].tensor for value in node.inputs if value in w.placed]
     w.refused.update(node.outputs)
@@ -181,28 +184,32 @@ def _stand_in(w: Writing, node: ir.Node, fault: str | None) -> None:
         w.placed[value] = Placed(w.op(_REFUSED, operands, shape, fault=fault), in_order(len(shape)))
 
 
-def _follow(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
+def _follow(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
     """A pointwise node is written in float and also followed as a curve. If a rounding comes to
     ask for the curve, nothing needs the float operators, and they are dropped."""
     result = node.outputs[0]
-    if result in w.placed and w.placed[result].tensor.grid and result.dtype == ir.DataType.FLOAT:
+    if (
+        result in w.placed
+        and w.placed[result].tensor.encoding
+        and result.dtype == ir.DataType.FLOAT
+    ):
         followed[result] = curves.identity(w.placed[result])
     elif curve := curves.follow(w, node, followed):
         followed[result] = curve
 
 
-def _convert(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
-    source, result, encoding = node.inputs[0], node.outputs[0], encoding_in(node)
+def _convert(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
+    source, result, encoding = node.inputs[0], node.outputs[0], int8_encoding_in(node)
     assert source is not None
     if source in w.codes and is_op(node, "DequantizeLinear"):
         w.codes[result] = w.codes[source]
     elif (array := w.array(source)) is not None:
-        w.codes[result] = _constant_codes(w, node, array)
+        w.codes[result] = _constant_codes(node, array)
     elif encoding is None:
         raise UnwritableError("an activation must have 8 bits and one scale")
     elif is_op(node, "DequantizeLinear"):
-        if encoding_of(w.placed[source].tensor) != encoding and source not in w.refused:
-            raise UnwritableError("it reads integers that were not rounded to its grid")
+        if w.placed[source].tensor.encoding != encoding and source not in w.refused:
+            raise UnwritableError("it reads integers that were not rounded to its encoding")
         w.placed[result] = w.placed[source]
     elif curve := followed.get(source):
         w.name = name_of(source)
@@ -212,23 +219,14 @@ def _convert(w: Writing, node: ir.Node, followed: dict[ir.Value, curves.Curve]) 
         w.placed[result] = Placed(w.converted(x, encoding), perm)
 
 
-def _constant_codes(w: Writing, node: ir.Node, array: np.ndarray) -> Codes:
-    if attribute(node, "block_size", 0):
-        raise UnwritableError("its scales are per block")
-    zero = w.required(node.inputs[2]) if operand(node, 2) else np.zeros((), np.uint8)
-    trailing = (1,) * (array.ndim - 1 - attribute(node, "axis", 1) % max(array.ndim, 1))
-    scales, zeros = (
-        part.reshape(-1, *trailing) if part.size > 1 else part.reshape(())
-        for part in (w.required(node.inputs[1]), zero.astype(np.int32))
-    )
-    if is_op(node, "QuantizeLinear"):
-        limits = np.iinfo(zero.dtype)
-        array = (np.rint(array / scales) + zeros).clip(limits.min, limits.max)
-    steps = array.astype(np.int32) - zeros
-    return Codes(steps, np.broadcast_to(scales, array.shape))
+def _constant_codes(node: ir.Node, array: np.ndarray) -> QuantizedArray:
+    if (encoding := encoding_in(node)) is None:
+        raise UnwritableError("its scales are per block or not constant, or its codes not integers")
+    codes = encoding.quantize(array) if is_op(node, Q) else array
+    return QuantizedArray(codes, *encoding.broadcast(codes.ndim))
 
 
-def _custom(w: Writing, node: ir.Node) -> None:
+def _custom(w: TfliteWriting, node: ir.Node) -> None:
     options = attribute(node, "custom_options")
     if not isinstance(options, ir.TensorProtocol):
         raise UnwritableError("it lacks its custom_options")
@@ -242,12 +240,12 @@ def _custom(w: Writing, node: ir.Node) -> None:
     w.operators.append(Operator(node.op_type, inputs, outputs, {}, options.tobytes()))
 
 
-def _output(w: Writing, value: ir.Value, taken: Sequence[Tensor]) -> Tensor:
+def _output(w: TfliteWriting, value: ir.Value, taken: Sequence[Tensor]) -> Tensor:
     """A tensor of its own, of the value's type."""
     w.name, placed = name_of(value), w.stored(value)
     y = placed.tensor if placed.perm == NHWC else w.arranged(placed, sorted(placed.perm))
-    if y.grid and value.dtype == ir.DataType.UINT8:
-        y = w.op("QUANTIZE", [y], y.shape, encoding_of(y), np.dtype("u1"))
+    if y.encoding and value.dtype == ir.DataType.UINT8:
+        y = w.op("QUANTIZE", [y], y.shape, y.encoding.as_type(UINT8))
     elif value.dtype != ir.DataType.INT8:
         y = w.converted(y, None)
     if y in taken or constant_of(value) is not None:

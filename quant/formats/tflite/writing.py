@@ -7,15 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of, name_of, sole_consumer
-from ...passes.activations import clamp_of
-from ..finishing import Encoding, encoding_in, quantizer_after
-from ..limits import MAX_MADE_BYTES
-from .network import Grid, Operator, Tensor
+from ....runtime.graph import (
+    INT8,
+    INT32,
+    OPERATOR_ROWS,
+    Encoding,
+    QuantizedArray,
+    byte_encoding_in,
+    clamp_of,
+    constant_of,
+    name_of,
+    quantizer_after,
+    sole_consumer,
+)
+from ..common.limits import MAX_MADE_BYTES
+from .network import Operator, Tensor
 
 Perm = tuple[int, ...]
 NHWC = (0, 2, 3, 1)
-FLOAT, INT8, INT32 = np.dtype("f4"), np.dtype("i1"), np.dtype("i4")
+FLOAT = np.dtype("f4")
 _FUSED = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _EXTREMES = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN")
@@ -42,24 +52,6 @@ class Placed(NamedTuple):
     perm: Perm
 
 
-class Codes(NamedTuple):
-    """A quantized constant. Both arrays have its shape, and `steps` count from the zero point."""
-
-    steps: np.ndarray
-    scales: np.ndarray
-
-
-def grid_for(encoding: Encoding, dtype: np.dtype = INT8) -> Grid:
-    zero_point = encoding[1] - 128 * (dtype == INT8)
-    return Grid(np.array(encoding[0], FLOAT), np.array(zero_point, dtype), 0)
-
-
-def encoding_of(tensor: Tensor) -> Encoding | None:
-    if tensor.grid is None:
-        return None
-    return float(tensor.grid.scale), int(tensor.grid.zero_point) + 128 * (tensor.dtype == INT8)
-
-
 def dims(value: ir.Value | None) -> list[int]:
     if value is None or value.shape is None or not value.shape.is_static():
         raise UnwritableError("one of its sizes is known only at run time")
@@ -67,7 +59,7 @@ def dims(value: ir.Value | None) -> list[int]:
 
 
 def check_type(kind: str, x: Tensor) -> None:
-    is_usual = x.grid is not None or x.dtype in (FLOAT, np.bool_)
+    is_usual = x.encoding is not None or x.dtype in (FLOAT, np.bool_)
     if not is_usual and x.dtype.name not in _OTHER_TYPES.get(kind, "").split():
         raise UnwritableError(f"it computes on {x.dtype}")
 
@@ -80,20 +72,32 @@ def ints(values: Any) -> Tensor:
     return constant(np.asarray(values, INT32))
 
 
-def constant(array: np.ndarray, name: str = "", grid: Grid | None = None) -> Tensor:
-    return Tensor(name, array.dtype, array.shape, array, grid)
+def constant(array: np.ndarray, name: str = "", encoding: Encoding | None = None) -> Tensor:
+    return Tensor(name, array.dtype, array.shape, array, encoding)
 
 
 def rounded_constant(array: np.ndarray | np.floating, encoding: Encoding) -> Tensor:
-    codes = (np.rint(array / encoding[0]) + encoding[1]).clip(0, 255) - 128
-    return constant(np.asarray(codes, INT8), grid=grid_for(encoding))
+    return constant(encoding.quantize(array), encoding=encoding)
 
 
-class Writing:
+def int8_encoding_in(node: ir.Node | None) -> Encoding | None:
+    """TFLite computes on int8, whichever 8-bit type the graph has."""
+    encoding = byte_encoding_in(node)
+    return encoding and encoding.as_type(INT8)
+
+
+def natural_encoding(op_type: str) -> Encoding:
+    """The only one that TFLite's kernel gives its result."""
+    encoding = OPERATOR_ROWS[op_type].natural_encoding
+    assert encoding is not None
+    return encoding.as_type(INT8)
+
+
+class TfliteWriting:
     def __init__(self) -> None:
         self.operators: list[Operator] = []
         self.placed: dict[ir.Value, Placed] = {}
-        self.codes: dict[ir.Value, Codes] = {}
+        self.codes: dict[ir.Value, QuantizedArray] = {}
         self.feature_orders: dict[ir.Node, np.ndarray] = {}  # of dense layers that read NHWC
         self.fused: set[ir.Node | None] = set()  # into the operator before them
         self.refused: set[ir.Value] = set()
@@ -119,17 +123,17 @@ class Writing:
         dtype: np.dtype | None = None,
         **options: Any,
     ) -> Tensor:
-        """The result of a new operator: int8 if it has an `encoding`, and by default float."""
-        dtype = dtype if dtype is not None else INT8 if encoding else FLOAT
-        result = Tensor(self.name, dtype, list(shape), None, encoding and grid_for(encoding, dtype))
+        """The result of a new operator: codes if it has an `encoding`, and by default float."""
+        dtype = encoding.dtype if encoding else FLOAT if dtype is None else dtype
+        result = Tensor(self.name, dtype, list(shape), None, encoding)
         self.operators.append(Operator(kind, inputs, [result], options))
         return result
 
     def move(
         self, kind: str, x: Tensor, shape: Sequence[int], *more: Tensor, **options: Any
     ) -> Tensor:
-        """An operator whose result has the type and grid of its input."""
-        return self.op(kind, [x, *more], shape, encoding_of(x), x.dtype, **options)
+        """An operator whose result has the type and encoding of its input."""
+        return self.op(kind, [x, *more], shape, x.encoding, x.dtype, **options)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if list(x.shape) == list(shape):
@@ -141,8 +145,8 @@ class Writing:
         return self.move("GATHER", x, shape, ints(indices), axis=axis)
 
     def converted(self, x: Tensor, encoding: Encoding | None) -> Tensor:
-        """`x` as int8 on this grid, or for None as float."""
-        if encoding_of(x) == encoding and (encoding is None or x.dtype == INT8):
+        """`x` in this encoding, or for None as float."""
+        if x.encoding == encoding:
             return x
         kind = "QUANTIZE" if encoding else "DEQUANTIZE"
         return self._once((x, encoding), lambda: self.op(kind, [x], x.shape, encoding))
@@ -163,7 +167,7 @@ class Writing:
     def array(self, value: ir.Value | None) -> np.ndarray | None:
         """A constant, dequantized."""
         if value is not None and value in self.codes:
-            return self.codes[value].steps * self.codes[value].scales.astype(np.float64)
+            return self.codes[value].centred() * self.codes[value].scale.astype(np.float64)
         return constant_of(value)
 
     def numbers(self, value: ir.Value | None) -> list[int]:
@@ -185,22 +189,22 @@ class Writing:
 
     def real(self, value: ir.Value | None) -> Placed:
         x, perm = self.stored(value)
-        if x.grid and value and value.dtype and value.dtype.is_integer():
+        if x.encoding and value and value.dtype and value.dtype.is_integer():
             raise UnwritableError("it computes on quantized codes as plain integers")
         return Placed(self.converted(x, None), perm)
 
     def encoding_after(
         self, node: ir.Node, operands: int | None = 1, last: ir.Node | None = None
     ) -> Encoding | None:
-        """The grid of the node's result if it can run on integers: its leading operands are
+        """The encoding of the node's result if it can run on integers: its leading operands are
         quantized, and its result is rounded, or else that of `last`, which is fused into it."""
         quantizer = quantizer_after((last or node).outputs[0])
         if all(value in self.codes for value in node.inputs[:operands]):
             return None  # constants are held as floats, until they meet a quantized tensor
         for value in node.inputs[:operands]:
-            if value not in self.codes and self.stored(value).tensor.grid is None:
+            if value not in self.codes and self.stored(value).tensor.encoding is None:
                 return None
-        return quantizer and encoding_in(quantizer)
+        return int8_encoding_in(quantizer)
 
     def source(self, node: ir.Node, encoding: Encoding | None) -> Placed:
         """The first operand, for a node that runs on integers if it has an `encoding`."""
@@ -215,4 +219,4 @@ class Writing:
         return clamp.outputs[0], _FUSED[bounds]
 
 
-NodeWriter = Callable[[Writing, ir.Node], None]
+NodeWriter = Callable[[TfliteWriting, ir.Node], None]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...graph import constant_of, name_of, operand
+from ....runtime.graph import constant_of, name_of, operand
+from .diagnosis import Diagnosis, figure
 from .sampling import channel_rows, rms
 from .scalings import OTHER_MAGNITUDE, PHOTO_BRIGHTNESS, PHOTO_CONTRAST, Scaling
 from .subject import Feed, Run, Subject
-from .verdict import Verdict, figure
 
 # A distance of 1 is twice the contrast, or a quarter of the way from black to white. The two
 # closest conventions, ImageNet's and -1 to 1, are 1.2 apart.
@@ -75,7 +75,7 @@ class _Norm:
         return Moments.of(list(map(self.rows, feeds)))
 
 
-def judge_by_batch_norm(subject: Subject, node: ir.Node, is_linear: bool) -> Verdict | None:
+def judge_by_batch_norm(subject: Subject, node: ir.Node, is_linear: bool) -> Diagnosis | None:
     """None if it has no say, as when its statistics were never measured on any data."""
     source, mean, variance = node.inputs[0], *(constant_of(operand(node, n)) for n in (3, 4))
     if source is None or mean is None or variance is None or not variance.max() > 0:
@@ -136,7 +136,7 @@ def _solve(slopes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, bool]:
 
 def _compare_tones(
     subject: Subject, scaling: Scaling, name: str, trained: Tone, given: Tone
-) -> Verdict:
+) -> Diagnosis:
     implied, samples = trained.in_pixels(scaling), given.in_pixels(scaling)
     figures = (
         f"Under this preprocessing, the statistics of BatchNorm '{name}' imply training pixels of "
@@ -144,7 +144,7 @@ def _compare_tones(
     )
     if implied.distance(samples) < _CLOSE:
         covered = "They agree, though an error below 45 in mean or 60% in std may not show."
-        return Verdict("passed", f"{figures} {covered}")
+        return Diagnosis("passed", f"{figures} {covered}")
 
     def misfit(other: Scaling) -> float:
         tone = trained.in_pixels(other)
@@ -162,14 +162,14 @@ def _compare_tones(
     stated = any(other.stated and other.flags == scaling.flags for other in subject.alternatives)
     fitting = list(filter(matches, subject.alternatives))
     if fitting and not stated and misfit(scaling) > max(_CLOSE, 2 * misfit(fitting[0])):
-        return Verdict("warning", figures, fitting[0], fitting[1:])
+        return Diagnosis("warning", figures, fitting[0], fitting[1:])
     beyond_black_or_white = max(-implied.brightness, implied.brightness - 255) > _QUARTER / 4
     if misfit(scaling) > _FAR or (beyond_black_or_white and misfit(scaling) > _CLOSE):
         nearest = min(subject.alternatives, key=misfit)
         solved = _solved(scaling, trained, samples)
-        return Verdict("warning", figures, nearest if misfit(nearest) < 2 * _CLOSE else solved)
+        return Diagnosis("warning", figures, nearest if misfit(nearest) < 2 * _CLOSE else solved)
     unsure = "Samples unlike the training images would explain that as well as a wrong mean or std."
-    return Verdict("not checked", f"{figures} {unsure}")
+    return Diagnosis("not checked", f"{figures} {unsure}")
 
 
 def _solved(scaling: Scaling, trained: Tone, samples: Tone) -> Scaling:
@@ -179,7 +179,7 @@ def _solved(scaling: Scaling, trained: Tone, samples: Tone) -> Scaling:
     return Scaling(words, (mean,) * channels, (float(f"{std:.2g}"),) * channels, scaling.bgr)
 
 
-def _compare_directly(subject: Subject, norm: _Norm) -> Verdict | None:
+def _compare_directly(subject: Subject, norm: _Norm) -> Diagnosis | None:
     """Behind an activation, or for data other than images, only a gross error is certain."""
     stored, seen = norm.stored, norm.observe(subject.feeds(_SAMPLES))
 
@@ -190,11 +190,13 @@ def _compare_directly(subject: Subject, norm: _Norm) -> Verdict | None:
     ratio = float(np.median(seen.spread / stored.spread))
     figures = f"BatchNorm '{norm.name}' sees {figure(ratio)} times the spread of its training."
     if misfit(seen) < _CLOSE / 2 and _spreads_follow(stored.spread, seen.spread):
-        return Verdict("passed", f"{figures} A small error in mean or std would not show.")
+        return Diagnosis("passed", f"{figures} A small error in mean or std would not show.")
     if 1 / OTHER_MAGNITUDE < ratio < OTHER_MAGNITUDE:
         return None
     if subject.scaling is None:
-        return Verdict("warning", figures) if _spreads_follow(stored.spread, seen.spread) else None
+        return (
+            Diagnosis("warning", figures) if _spreads_follow(stored.spread, seen.spread) else None
+        )
     tried = {
         other: norm.observe(subject.feeds(_SAMPLES_PER_ALTERNATIVE, other))
         for other in subject.alternatives
@@ -205,7 +207,7 @@ def _compare_directly(subject: Subject, norm: _Norm) -> Verdict | None:
         if misfit(tried[s]) < _CLOSE and _spreads_follow(stored.spread, tried[s].spread)
     ]
     fitting.sort(key=lambda other: misfit(tried[other]))
-    return Verdict("warning", figures, fitting[0], fitting[1:]) if fitting else None
+    return Diagnosis("warning", figures, fitting[0], fitting[1:]) if fitting else None
 
 
 def _spreads_follow(stored: np.ndarray, seen: np.ndarray) -> bool:

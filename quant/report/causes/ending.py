@@ -10,13 +10,13 @@ import onnx_ir as ir
 from scipy.special import entr, softmax
 
 from ....datasets.inputs import InputSpec
-from ...boundary import class_count, final_operator, shape_of
-from ...formats import runnable
+from ....runtime.graph import final_operator, runnable, shape_of
+from ...inputs.boundary import class_count
+from .diagnosis import Diagnosis, figure
 from .layers import evens_out_scale, last_layers, logits_of
 from .sampling import rms
 from .scalings import Scaling
 from .subject import Run, Subject
-from .verdict import Verdict, figure
 
 _SAMPLES_TO_CONFIRM, _SAMPLES_TO_RANK = 2, 8
 _OVERBLOWN = 24  # as a difference of logits, odds of 10^10
@@ -57,14 +57,14 @@ class Ending:
             return f"{said}, and still by {figure(lessened)} when divided by {_TO_UNIT_SIZE}."
         return None
 
-    def warning(self, finding: str, candidates: Sequence[Scaling]) -> Verdict:
+    def warning(self, finding: str, candidates: Sequence[Scaling]) -> Diagnosis:
         """The likely candidate is one that is stated, or else the one that gives sure answers."""
         best = next((scaling for scaling in candidates if scaling.stated), None)
         if best is None and self._classes:
             doubts = {scaling: self._doubt(scaling) for scaling in candidates}
             if min(doubts.values()) < math.inf:
                 best = min(doubts, key=doubts.__getitem__)
-        return Verdict("warning", finding, best, [other for other in candidates if other != best])
+        return Diagnosis("warning", finding, best, [other for other in candidates if other != best])
 
     def _may_make_images(self) -> bool:
         """Those can rightly be pixel-sized."""

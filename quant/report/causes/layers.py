@@ -5,19 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ...graph import LAYERS, constant_of, is_op, operand
+from ....runtime.graph import Trait, constant_of, has_trait, is_layer, is_op, operand
 
-_MOVES = ("Cast", "Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
-_LINEAR = (
-    *LAYERS,
-    *_MOVES,
-    *("Add", "Sub", "Mul", "Div", "BatchNormalization", "AveragePool", "Resize", "Pad"),
-    *("Gather", "Slice", "Split", "Concat", "SpaceToDepth"),
-)
-_PROPORTIONAL = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "GlobalAveragePool", "ReduceMean")
-_SIZES = ("Shape", "Constant", "ConstantOfShape")
-# These bend within a few units of zero, so unlike Relu they give their input a scale.
-_CURVES = ("HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Gelu", "Erf", "Mish", "Softplus")
 _HIGHEST_BEND = 6
 _FIRST_LAYERS = 3
 
@@ -35,7 +24,7 @@ class Opening:
         if self.activation is not None and is_op(self.activation, "Clip"):
             top = constant_of(operand(self.activation, 2))
             return top is not None and bool((top <= _HIGHEST_BEND).all())
-        return is_op(self.activation, *_CURVES)
+        return has_trait(self.activation, Trait.CURVED)
 
 
 def opening_of(model: ir.Model, start: ir.Value) -> Opening:
@@ -47,10 +36,12 @@ def opening_of(model: ir.Model, start: ir.Value) -> Opening:
         depth = max(depths[value] for value in reads)
         if depth > _FIRST_LAYERS:
             continue
-        linear = is_op(node, *_LINEAR) and (len(reads) == 1 or not is_op(node, "Mul", "Div"))
+        linear = has_trait(node, Trait.LINEAR) and (
+            len(reads) == 1 or not is_op(node, "Mul", "Div")
+        )
         if not linear or not bent.isdisjoint(reads):
             bent.update(node.outputs)
-        depths.update(dict.fromkeys(node.outputs, depth + is_op(node, *LAYERS)))
+        depths.update(dict.fromkeys(node.outputs, depth + is_layer(node)))
         if depth and node.inputs[0] in depths:
             if opening.norm is None and is_op(node, "BatchNormalization"):
                 opening.norm, opening.norm_is_linear = node, node.outputs[0] not in bent
@@ -63,15 +54,19 @@ def last_layers(model: ir.Model) -> list[ir.Value]:
     """The outputs of the layers that no other layer follows."""
     followed: set[ir.Node] = set()
     for node in reversed(model.graph):
-        if node in followed or is_op(node, *LAYERS):
+        if node in followed or is_layer(node):
             followed.update(node.predecessors())
-    return [n.outputs[0] for n in model.graph if is_op(n, *LAYERS) and n not in followed]
+    return [n.outputs[0] for n in model.graph if is_layer(n) and n not in followed]
 
 
 def logits_of(output: ir.Value) -> ir.Value:
     """A classifier's scores before any Softmax."""
     node = output.producer()
-    while node and is_op(node, "Softmax", "LogSoftmax", *_MOVES) and (source := node.inputs[0]):
+    while (
+        node
+        and (is_op(node, "Softmax", "LogSoftmax") or has_trait(node, Trait.KEEPING_VALUES))
+        and (source := node.inputs[0])
+    ):
         output, node = source, source.producer()
     return output
 
@@ -84,4 +79,6 @@ def evens_out_scale(values: Sequence[ir.Value]) -> bool:
         if node not in seen:
             seen.add(node)
             waiting += node.predecessors()
-    return not all(is_op(node, *_LINEAR, *_PROPORTIONAL, *_SIZES) for node in seen)
+    return not all(
+        has_trait(node, Trait.LINEAR | Trait.PROPORTIONAL | Trait.SIZING) for node in seen
+    )

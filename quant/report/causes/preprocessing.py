@@ -9,15 +9,15 @@ import onnx_ir as ir
 from ....datasets import DataError, Sample
 from ....datasets.inputs import InputSpec
 from ....runtime import ModelError
-from ...feeding.choice import Choice, DataOptions, choose_preprocessing
+from ...inputs.preprocessing import Choice, DataOptions, choose_preprocessing
 from .batch_norm import judge_by_batch_norm
 from .check import Check
+from .diagnosis import Diagnosis
 from .layers import opening_of
 from .responses import judge_by_responses
 from .sampling import channel_rows
 from .scalings import Scaling, apparent_scaling, conventions
 from .subject import Subject
-from .verdict import Verdict
 
 _NAME = "preprocessing"
 _LEAST_CONTRAST = 2  # in pixel values
@@ -88,23 +88,23 @@ def _stated(model: ir.Model, spec: InputSpec, used: Scaling) -> list[Scaling]:
     return stated
 
 
-def _judge(subject: Subject) -> Verdict:
+def _judge(subject: Subject) -> Diagnosis:
     if subject.scaling:
         rows = (channel_rows(x, subject.channel_axis) for _, x in subject.feeds(_SAMPLES))
         if max(row.std(axis=1).max() for row in rows) * subject.scaling.step < _LEAST_CONTRAST:
-            return Verdict("not checked", "The samples are blank, so they show nothing.")
+            return Diagnosis("not checked", "The samples are blank, so they show nothing.")
     start = next(value for value in subject.model.graph.inputs if value.name == subject.input)
     opening = opening_of(subject.model, start)
     verdict = opening.norm and judge_by_batch_norm(subject, opening.norm, opening.norm_is_linear)
     if verdict is None and subject.scaling:
         verdict = judge_by_responses(subject, subject.scaling, opening)
     lacking = "no activation" if subject.scaling else "the arrays' range is not that of images"
-    return verdict or Verdict(
+    return verdict or Diagnosis(
         "not checked", f"The first layers hold no usable BatchNorm statistics, and {lacking}."
     )
 
 
-def _next_step(verdict: Verdict, by_flags: bool) -> str | None:
+def _next_step(verdict: Diagnosis, by_flags: bool) -> str | None:
     def offer(scaling: Scaling) -> str:
         return f"{scaling.flags} ({scaling.words})"
 

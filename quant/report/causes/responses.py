@@ -6,19 +6,19 @@ input from unit-sized, and nothing finer.
 
 import numpy as np
 
+from .diagnosis import Diagnosis, figure
 from .ending import Ending
 from .layers import Opening
 from .sampling import channel_rows, rms
 from .scalings import OTHER_MAGNITUDE, PHOTO_CONTRAST, Scaling
 from .subject import Subject
-from .verdict import Verdict, figure
 
 _SAMPLES = 8
 _SATURATED = 24  # four times the whole range of a Relu6
 _LOUD, _FAINT = 4, 1 / 4
 
 
-def judge_by_responses(subject: Subject, scaling: Scaling, opening: Opening) -> Verdict | None:
+def judge_by_responses(subject: Subject, scaling: Scaling, opening: Opening) -> Diagnosis | None:
     source = opening.activation and opening.activation.inputs[0]
     if source is None:
         return None
@@ -50,8 +50,8 @@ def judge_by_responses(subject: Subject, scaling: Scaling, opening: Opening) -> 
         if proof := ending.sign_of_excess():
             return ending.warning(f"The input is too large. {figures} {proof}", smaller)
         unsure = "That is right only if the model was trained on values of this size."
-        return Verdict("not checked", f"{figures} {unsure}", possible=smaller)
-    return Verdict(
+        return Diagnosis("not checked", f"{figures} {unsure}", possible=smaller)
+    return Diagnosis(
         "not checked",
         f"{figures} That shows no gross error of scale. But without BatchNorm statistics from "
         "training, a wrong mean cannot be seen, nor a mix-up of 0 to 1, -1 to 1 and ImageNet's.",

@@ -3,24 +3,23 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.lowering.constants import quantized_constant
-from ...graph import LAYERS, attribute, constant_of, is_op, name_of, operand
+from ....runtime.graph import (
+    Trait,
+    attribute,
+    constant_of,
+    has_trait,
+    is_layer,
+    is_op,
+    name_of,
+    operand,
+    quantized_constant,
+    stores_inputs_first,
+)
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
-from ...weights import stores_inputs_first
 from .check import Check
 
 _NAME = "saturation"
 _NAMED = 3
-_KEEPS_CODES = (
-    "Reshape",
-    "Flatten",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Pad",
-    "MaxPool",
-    "Concat",
-)
 _NEXT_STEP = (
     "To deploy on such a CPU, quantize the float model with `eightfold quantize`, whose weights "
     "cannot saturate. To keep this file, set the session entry `session.x64quantprecision` to 1 in "
@@ -57,7 +56,7 @@ def _signed_filters(node: ir.Node) -> np.ndarray | None:
     codes = None
     if is_op(node, "ConvInteger", "MatMulInteger"):
         codes = constant_of(operand(node, 1))
-    elif is_op(node, *LAYERS) and _is_quantized(node.inputs[0]):
+    elif is_layer(node) and _is_quantized(node.inputs[0]):
         stored = quantized_constant(operand(node, 1))
         codes = stored and stored.codes
     if codes is None or codes.dtype != np.int8 or codes.ndim < 2 or not codes.size:
@@ -73,6 +72,6 @@ def _signed_filters(node: ir.Node) -> np.ndarray | None:
 def _is_quantized(value: ir.Value | None) -> bool:
     """Where only the weights are, the layer runs in float."""
     node = value and value.producer()
-    if node is not None and is_op(node, *_KEEPS_CODES):
+    if node is not None and has_trait(node, Trait.COPYING):
         return _is_quantized(node.inputs[0])
     return is_op(node, "DequantizeLinear")

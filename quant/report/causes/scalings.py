@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ...feeding.choice import IMAGENET_MEAN, IMAGENET_STD
+from ...inputs.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from ..words import per_channel
 
 # Pixel-sized and unit-sized inputs differ by 58 to 255 times, those of one kind by 4.4 at most.

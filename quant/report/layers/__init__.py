@@ -1,6 +1,6 @@
 """What the report says of each integer layer."""
 
 from .attribution import Attribution, attribute_error
-from .table import Activation, Layer, layer_table
+from .table import ActivationRow, LayerRow, layer_table
 
-__all__ = ["Activation", "Attribution", "Layer", "attribute_error", "layer_table"]
+__all__ = ["ActivationRow", "Attribution", "LayerRow", "attribute_error", "layer_table"]

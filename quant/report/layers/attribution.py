@@ -17,10 +17,9 @@ from threadpoolctl import threadpool_limits
 from ....calib.backward import backpropagate, tensors_for_backward
 from ....datasets import Sample
 from ....runtime import FloatExecutor
-from ...formats import runnable
-from ...graph import Builder, is_op, name_of
+from ....runtime.graph import Builder, is_op, name_of, runnable
 from .matching import Match, match_layers
-from .sites import Rounding, Site, find_sites
+from .rounded import RoundedTensor, RoundingTally, find_rounded
 
 _MOST_AT_ONCE = 4  # each sample in flight holds all of its tensors
 _BY_CHANCE = 2.5  # a mean of 12 squared normals is within this factor of 1, 96 times in 100
@@ -55,7 +54,7 @@ class Costs:
 
     weights: dict[str, Cost] = field(default_factory=lambda: defaultdict(Cost))  # by layer
     tensors: dict[str, Cost] = field(default_factory=lambda: defaultdict(Cost))
-    roundings: dict[str, Rounding] = field(default_factory=dict)
+    roundings: dict[str, RoundingTally] = field(default_factory=dict)
     macs: dict[str, int] = field(default_factory=dict)
 
     def merge(self, other: Self) -> None:
@@ -77,7 +76,7 @@ class Costs:
 class Attribution:
     matches: list[Match]
     unpaired: list[str]
-    sites: list[Site]
+    rounded: list[RoundedTensor]
     costs: Costs
 
 
@@ -87,18 +86,20 @@ def attribute_error(
     """`simplified` is the float model."""
     model = runnable(simplified)
     matches, unpaired = match_layers(model, int8_model)
-    sites, costs = find_sites(model, matches), Costs()
+    rounded, costs = find_rounded(model, matches), Costs()
     if matches:
-        probe = _Probe(model, matches, sites)
+        probe = _Probe(model, matches, rounded)
         with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_AT_ONCE)) as pool:
             for found in pool.map(probe.costs, range(len(samples)), samples):
                 costs.merge(found)
-    return Attribution(matches, unpaired, sites, costs)
+    return Attribution(matches, unpaired, rounded, costs)
 
 
 class _Probe:
-    def __init__(self, model: ir.Model, matches: Sequence[Match], sites: Sequence[Site]) -> None:
-        self._model, self._sites = model, {site.tensor: site for site in sites}
+    def __init__(
+        self, model: ir.Model, matches: Sequence[Match], rounded: Sequence[RoundedTensor]
+    ) -> None:
+        self._model, self._sites = model, {tensor.name: tensor for tensor in rounded}
         self._matches = {name_of(match.node.outputs[0]): match for match in matches}
         extended = model.clone()
         builder = Builder(extended.graph)
@@ -124,7 +125,9 @@ class _Probe:
                     else:
                         costs.weights[layer] = Cost.of(gradient, error)
                 if name in self._sites and np.isfinite(tensors[name]).all():
-                    costs.roundings[name], error = Rounding.of(self._sites[name], tensors[name])
+                    costs.roundings[name], error = RoundingTally.of(
+                        self._sites[name], tensors[name]
+                    )
                     costs.tensors[name] = Cost.of(gradient, error)
         return costs
 

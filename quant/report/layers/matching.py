@@ -9,10 +9,8 @@ import numpy as np
 import onnx_ir as ir
 import scipy
 
-from ...formats.finishing import RESHAPES
-from ...graph import LAYERS, is_op, name_of
+from ....runtime.graph import Trait, Weights, has_trait, is_layer, name_of
 from ...scheme.channel_maps import ChannelMap, read_maps
-from ...weights import Weights
 from .stored import StoredLayer, stored_layers
 
 _SIGNS_COMPARED = 1024
@@ -51,7 +49,7 @@ def match_layers(simplified: ir.Model, int8_model: ir.Model) -> tuple[list[Match
 
     Layers of one shape are paired by the signs of their weights, which survive any rescaling.
     """
-    floats = {n: w for n in simplified.graph if is_op(n, *LAYERS) and (w := Weights.of(n))}
+    floats = {n: w for n in simplified.graph if is_layer(n) and (w := Weights.of(n))}
     stored, maps = stored_layers(int8_model), read_maps(int8_model.metadata_props)
     groups: dict[tuple[int, ...], tuple[list[ir.Node], list[StoredLayer]]]
     groups = defaultdict(lambda: ([], []))
@@ -90,7 +88,7 @@ def _arranged_like(node: ir.Node, ours: Weights, theirs: Weights) -> Weights:
     """A dense layer after a feature map reads it channels first or last, as its format does."""
     filters, source = theirs.filters.reshape(ours.filters.shape), node.inputs[0]
     choices = [filters]
-    while source is not None and (maker := source.producer()) and is_op(maker, *RESHAPES):
+    while source is not None and (maker := source.producer()) and has_trait(maker, Trait.RESHAPING):
         source = maker.inputs[0]
     sizes = list(source.shape or ())[1:] if source is not None else []
     length = math.prod(filters.shape[2:])

@@ -1,21 +1,29 @@
-"""The integer layers of any tool's INT8 model, as real weights and the grids around them."""
+"""The integer layers of any tool's INT8 model, as real weights and the encodings around them."""
 
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ....runtime.lowering.constants import constant
-from ...formats import runnable
-from ...formats.finishing import RESHAPES, encoding_in, has_integer_weights
-from ...graph import LAYERS, Builder, is_op, name_of, operand
+from ....runtime.graph import (
+    UINT8,
+    Builder,
+    Encoding,
+    Trait,
+    Weights,
+    byte_encoding_in,
+    clamp_of,
+    folded_constant,
+    has_integer_weights,
+    has_trait,
+    is_layer,
+    is_op,
+    name_of,
+    operand,
+    runnable,
+)
 from ...passes import simplify
-from ...passes.activations import clamp_of
-from ...scheme.grid import Grid
-from ...weights import Weights
 
-_MOVES = (*RESHAPES, "Transpose", "Pad")
 _ROUNDINGS = ("QuantizeLinear", "DequantizeLinear")
 
 
@@ -23,24 +31,24 @@ _ROUNDINGS = ("QuantizeLinear", "DequantizeLinear")
 class StoredLayer:
     name: str
     weights: Weights
-    input_grid: Grid | None
-    output_grid: Grid | None
+    input_encoding: Encoding | None
+    output_encoding: Encoding | None
 
 
 def stored_layers(int8_model: ir.Model) -> list[StoredLayer]:
     """In the arrangement that `simplify` gives a float model's, whatever the file's layout."""
     model = runnable(int8_model)
-    grids = {
-        name_of(node): (_grid_before(node), _grid_after(node))
+    encodings = {
+        name_of(node): (_encoding_before(node), _encoding_after(node))
         for node in model.graph
-        if is_op(node, *LAYERS) and _is_integer(node)
+        if is_layer(node) and _is_integer(node)
     }
     _dequantize(model)
-    layers = (node for node in simplify(model).graph if is_op(node, *LAYERS))
+    layers = (node for node in simplify(model).graph if is_layer(node))
     return [
-        StoredLayer(name_of(node), weights, *grids[name_of(node)])
+        StoredLayer(name_of(node), weights, *encodings[name_of(node)])
         for node in layers
-        if name_of(node) in grids and (weights := Weights.of(node))
+        if name_of(node) in encodings and (weights := Weights.of(node))
     ]
 
 
@@ -49,22 +57,22 @@ def _is_integer(layer: ir.Node) -> bool:
     weights = operand(layer, 1)
     maker = weights and weights.producer()
     return has_integer_weights(layer) or (
-        is_op(maker, "DequantizeLinear") and constant(weights) is not None
+        is_op(maker, "DequantizeLinear") and folded_constant(weights) is not None
     )
 
 
-def _grid_before(layer: ir.Node) -> Grid | None:
+def _encoding_before(layer: ir.Node) -> Encoding | None:
     node: ir.Node | None = layer
-    while node is not None and (node is layer or is_op(node, *_MOVES)):
+    while node is not None and (node is layer or _only_moves(node)):
         source = operand(node, 0)
         node = source and source.producer()
-    return _grid_of(node) if node is not None and is_op(node, "DequantizeLinear") else None
+    return _encoding_in(node) if node is not None and is_op(node, "DequantizeLinear") else None
 
 
-def _grid_after(layer: ir.Node) -> Grid | None:
+def _encoding_after(layer: ir.Node) -> Encoding | None:
     """None if a BatchNorm follows the rounding: the float layer's output is then another tensor."""
     node = _next(layer)
-    while node is not None and (is_op(node, *_MOVES) or clamp_of(node) or _adds_a_bias(node)):
+    while node is not None and (_only_moves(node) or clamp_of(node) or _adds_a_bias(node)):
         node = _next(node)
     if node is None or not is_op(node, "QuantizeLinear"):
         return None
@@ -74,7 +82,7 @@ def _grid_after(layer: ir.Node) -> Grid | None:
     is_unfolded = reader is not None and (
         is_op(reader, "BatchNormalization") or _adds_a_bias(reader)
     )
-    return None if is_unfolded else _grid_of(node)
+    return None if is_unfolded else _encoding_in(node)
 
 
 def _next(node: ir.Node) -> ir.Node | None:
@@ -84,13 +92,17 @@ def _next(node: ir.Node) -> ir.Node | None:
     return readers[0] if is_one else None
 
 
+def _only_moves(node: ir.Node) -> bool:
+    return has_trait(node, Trait.REARRANGING) or is_op(node, "Pad")
+
+
+def _encoding_in(node: ir.Node) -> Encoding | None:
+    encoding = byte_encoding_in(node)
+    return encoding.as_type(UINT8) if encoding and encoding.scale > 0 else None
+
+
 def _adds_a_bias(node: ir.Node) -> bool:
-    return is_op(node, "Add") and any(constant(value) is not None for value in node.inputs)
-
-
-def _grid_of(node: ir.Node) -> Grid | None:
-    encoding = encoding_in(node)
-    return Grid(np.float32(encoding[0]), encoding[1]) if encoding and encoding[0] > 0 else None
+    return is_op(node, "Add") and any(folded_constant(value) is not None for value in node.inputs)
 
 
 def _dequantize(model: ir.Model) -> None:
@@ -99,7 +111,7 @@ def _dequantize(model: ir.Model) -> None:
     for node in [node for node in model.graph if is_op(node, "DequantizeLinear")]:
         result, codes = node.outputs[0], node.inputs[0]
         maker = codes and codes.producer()
-        if (array := constant(result)) is not None:
+        if (array := folded_constant(result)) is not None:
             real = builder.constant(array, name_of(result))
         elif maker is not None and is_op(maker, "QuantizeLinear"):
             real = maker.inputs[0]

@@ -7,25 +7,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....runtime.graph import name_of
 from ....runtime.native_runner import LayerTime
-from ...graph import name_of
-from ...scheme.grid import TOP
 from .attribution import Attribution
 from .matching import Match
-from .sites import Rounding, Site
+from .rounded import RoundedTensor, RoundingTally
 
 # Weights this far from the float ones were rescaled if a factor per channel brings them this near.
 _FAR_DB, _NEAR_DB = 22, 26
 
 
 @dataclass(frozen=True)
-class Activation:
+class ActivationRow:
     """A rounded tensor, with each channel divided by its factor as the file stores it."""
 
     tensor: str
     sqnr_db: float | None
     clipped: float  # percent of its values
-    range: tuple[float, float]  # of the grid
+    range: tuple[float, float]  # of the encoding
     observed: tuple[float, float]
     channel_spread: float | None  # how many times as far as the median channel the widest reaches
     histogram_range: tuple[float, float]
@@ -33,7 +32,7 @@ class Activation:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerRow:
     """Shares are percent of the error at the model's outputs. None was not measured."""
 
     name: str
@@ -45,33 +44,33 @@ class Layer:
     error_share: float | None
     weight_share: float | None
     activation_share: float | None
-    activation: Activation | None  # of the tensors that count towards it, the costliest
+    activation: ActivationRow | None  # of the tensors that count towards it, the costliest
     macs: int | None
     time_ms: float | None
 
 
 def layer_table(
     found: Attribution, times: Sequence[LayerTime], dead_channels: Mapping[str, tuple[int, int]]
-) -> list[Layer]:
+) -> list[LayerRow]:
     """`dead_channels` are those that calibration counted, for the layers that it names."""
     costs, seconds, owned = found.costs, defaultdict(float), defaultdict(list)
     for step in times:
         seconds[step.name] += step.seconds
-    for site in found.sites:
-        if site.tensor in costs.roundings:
-            owned[site.owner].append(site)
+    for tensor in found.rounded:
+        if tensor.name in costs.roundings:
+            owned[tensor.owner].append(tensor)
     comparable, total = not rescaled_layers(found.matches), costs.total
 
     def share(cost: float) -> float | None:
         return 100 * cost / total if comparable and total else None
 
-    def row(position: int, match: Match) -> Layer:
-        name, sites, filters = name_of(match.node), owned[match.node], match.stored.weights.rows
-        of_tensors = sum(costs.tensors[site.tensor].value for site in sites)
-        worst = max(sites, key=lambda site: costs.tensors[site.tensor].value, default=None)
+    def row(position: int, match: Match) -> LayerRow:
+        name, rounded, filters = name_of(match.node), owned[match.node], match.stored.weights.rows
+        of_tensors = sum(costs.tensors[tensor.name].value for tensor in rounded)
+        worst = max(rounded, key=lambda tensor: costs.tensors[tensor.name].value, default=None)
         shown = worst if comparable else None
         time = seconds.get(match.stored.name)
-        return Layer(
+        return LayerRow(
             name=name,
             op_type=match.node.op_type,
             position=position,
@@ -81,7 +80,7 @@ def layer_table(
             error_share=share(costs.weights[name].value + of_tensors),
             weight_share=share(costs.weights[name].value),
             activation_share=share(of_tensors),
-            activation=shown and _activation(shown, costs.roundings[shown.tensor]),
+            activation=shown and _activation(shown, costs.roundings[shown.name]),
             macs=costs.macs.get(name),
             time_ms=None if time is None else 1000 * time,
         )
@@ -117,18 +116,17 @@ def _sqnr(exact: np.ndarray, stored: np.ndarray) -> float | None:
     return _decibels(*(float(np.square(part).sum(dtype=np.float64)) for part in parts))
 
 
-def _activation(site: Site, rounding: Rounding) -> Activation:
-    scale, zero_point = float(site.grid.scale), site.grid.zero_point
+def _activation(tensor: RoundedTensor, rounding: RoundingTally) -> ActivationRow:
     reaches = np.maximum(-rounding.low, rounding.high)
     reaches = reaches[reaches > 0]
-    return Activation(
-        tensor=site.tensor,
+    return ActivationRow(
+        tensor=tensor.name,
         sqnr_db=_decibels(rounding.signal, rounding.noise),
         clipped=100 * rounding.clipped / rounding.values,
-        range=(scale * -zero_point, scale * (TOP - zero_point)),
+        range=tensor.encoding.range,
         observed=(float(rounding.low.min()), float(rounding.high.max())),
         channel_spread=float(reaches.max() / np.median(reaches)) if len(reaches) > 1 else None,
-        histogram_range=site.bin_edges,
+        histogram_range=tensor.bin_edges,
         histogram=rounding.counts.tolist(),
     )
 

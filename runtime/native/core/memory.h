@@ -54,7 +54,7 @@ class Block {
   size_t size_;
 };
 
-// Holds a plan's weights one after another, in the order in which they are used.
+// Holds an executable's weights one after another, in the order in which they are used.
 class Constants {
  public:
   // Zeroed, and aligned to a cache line.

@@ -22,7 +22,7 @@ constexpr int size_of(Type type) { return type == Type::kInt32 || type == Type::
 struct Tensor {
   Type type;
   int images, height, width, channels;
-  int pitch = 0;  // bytes from one pixel to the next; the plan sets it
+  int pitch = 0;  // bytes from one pixel to the next; the executable sets it
 
   int64_t pixels() const { return int64_t{height} * width; }
   int64_t row_bytes() const { return int64_t{width} * pitch; }
@@ -34,7 +34,7 @@ struct Tensor {
   }
 };
 
-// An array that belongs to the caller, and is only read while the plan is made.
+// An array that belongs to the caller, and is only read while the executable is made.
 struct Field {
   Type type;
   const void* data;

@@ -5,7 +5,7 @@
 
 namespace eightfold {
 
-// A "conv" node's weights. Valid only while the plan is made.
+// A "conv" node's weights. Valid only while the executable is made.
 struct Filters {
   explicit Filters(const Setup& setup);
 

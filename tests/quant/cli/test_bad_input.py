@@ -22,7 +22,9 @@ def refusal(cli, project):
 
 @pytest.fixture
 def no_calibration(monkeypatch):
-    monkeypatch.setattr("eightfold.quant.job.Quantizer", lambda *_: pytest.fail("too late"))
+    monkeypatch.setattr(
+        "eightfold.quant.pipeline.job.Quantizer", lambda *_: pytest.fail("too late")
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,8 @@ from scipy.special import softmax
 
 from eightfold import calib
 from eightfold.datasets import flowers, preprocessing
-from eightfold.quant import scheme
 from eightfold.quant.cli import flags
-from eightfold.quant.job import Job
+from eightfold.quant.pipeline.job import Job
 from support.commands import EXAMPLES, command_line, contents, tiny_cnn, write_cnn
 from support.pictures import picture
 
@@ -94,7 +93,6 @@ def test_help_imports_nothing_heavy():
 
 
 def test_the_parsers_choices_are_the_real_ones():
-    assert tuple(scheme.EFFORTS) == flags.EFFORTS
     assert tuple(calib.RANGE_METHODS) == flags.RANGE_METHODS
     assert preprocessing.RESIZE_METHODS == flags.RESIZE_METHODS
     assert tuple(flowers.SPLITS) == flags.SPLITS

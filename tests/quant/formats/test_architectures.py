@@ -3,7 +3,7 @@
 import openvino
 import pytest
 
-from eightfold.quant.formats import load_model, save_model
+from eightfold.quant import load_model, save_model
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_float, run_onnxruntime, run_openvino
 

@@ -13,8 +13,8 @@ import pytest
 
 from eightfold.quant import load_model, save_model
 from eightfold.quant.cli import main
-from eightfold.quant.destinations import check_destinations
-from eightfold.quant.formats.drafts import recover, scratch_folder, write_together
+from eightfold.quant.output.destinations import check_destinations
+from eightfold.quant.output.drafts import recover, scratch_folder, write_together
 from eightfold.runtime import ModelError
 from support.commands import command_line, write_cnn
 from support.random_graphs import random_graph
@@ -72,7 +72,7 @@ def assert_pairs_match(folder):
 
 @pytest.mark.parametrize("old", [{}, dict.fromkeys(NAMES, b"old")], ids=["first", "again"])
 def test_a_kill_at_any_step_is_undone_by_the_next_command(old, tmp_path, monkeypatch):
-    monkeypatch.setattr("eightfold.quant.formats.drafts._SECONDS_TO_LOCK", -1)
+    monkeypatch.setattr("eightfold.quant.output.drafts._SECONDS_TO_LOCK", -1)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     outcomes = []
     for step in itertools.count():
@@ -103,7 +103,7 @@ def test_a_model_that_a_kill_set_aside_is_found_by_reading_it(tmp_path):
 
 @pytest.mark.parametrize("name", [".eightfold-cache", ".eightfold-settings"])
 def test_a_users_folder_with_a_name_like_ours_stays(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("eightfold.quant.formats.drafts._SECONDS_TO_LOCK", -1)
+    monkeypatch.setattr("eightfold.quant.output.drafts._SECONDS_TO_LOCK", -1)
     (tmp_path / name).mkdir()
     (tmp_path / name / "net.stats").write_bytes(b"mine")
     recover(tmp_path)

@@ -8,14 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from eightfold.quant import formats
-from eightfold.quant.formats import (
-    default_extension,
-    load_model,
-    output_files,
-    save_model,
-    source_files,
-)
+from eightfold.quant import formats, load_model, save_model
+from eightfold.quant.formats import default_extension, output_files, source_files
 from eightfold.runtime import ModelError
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, run_float

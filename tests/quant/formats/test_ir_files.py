@@ -9,8 +9,9 @@ import pytest
 from openvino import opset13 as op
 from openvino.utils.node_factory import NodeFactory
 
-from eightfold.quant.formats import load_model, runnable, save_model
+from eightfold.quant import load_model, save_model
 from eightfold.runtime import ModelError
+from eightfold.runtime.graph import runnable
 from support.onnx_text import saved, text_model
 from support.oracles import CORE, assert_close, random_inputs, run_float, run_openvino
 from support.random_graphs import random_graph

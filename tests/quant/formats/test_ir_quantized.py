@@ -5,10 +5,11 @@ import pytest
 from openvino import opset13 as op
 
 from eightfold.datasets import Sample
-from eightfold.quant.formats import load_model, save_model
-from eightfold.quant.graph import constant_of
-from eightfold.quant.scheme import Settings, quantize_graph
+from eightfold.quant import load_model, save_model
+from eightfold.quant.scheme.calibration import Settings
+from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.runtime import Session
+from eightfold.runtime.graph import constant_of
 from support.networks import NETWORKS, residual_network
 from support.onnx_text import saved, text_model
 from support.oracles import (
@@ -59,7 +60,7 @@ def test_our_kernels_give_the_same_bytes_from_ir(network, signed, tmp_path):
 def test_so_do_they_for_whatever_the_quantizer_makes(seed, tmp_path):
     source = random_graph(seed)
     samples = [Sample(str(index), random_inputs(source, index), None) for index in range(4)]
-    model = quantize_graph(source, samples, len(samples), Settings(effort="fast")).model
+    model = Quantizer(source, samples, len(samples), Settings(effort="fast")).best.model
     sessions = Session(through_ir(model, tmp_path)), Session(model)
     assert_close(*(list(session.run(samples[0].inputs).values()) for session in sessions), 0)
 
@@ -68,7 +69,7 @@ def test_a_grouped_transposed_convolution_keeps_a_scale_for_each_output(tmp_path
     proto = text_model("y = ConvTranspose<group=2, strides=[2,2]>(x, w, b)", w=(4, 3, 2, 2), b=(6,))
     source = load_model(saved(proto, tmp_path))
     sample = Sample("one", {"x": abs(random_inputs(source)["x"])}, None)
-    model = quantize_graph(source, [sample], 1, Settings(effort="fast")).model
+    model = Quantizer(source, [sample], 1, Settings(effort="fast")).best.model
     stored = [
         sorted(
             constant_of(x).tobytes()

@@ -7,7 +7,7 @@ import pytest
 from openvino import opset1, opset4, opset5, opset8, opset10, opset13, opset14
 from openvino.utils.node_factory import NodeFactory
 
-from eightfold.quant.formats import load_model
+from eightfold.quant import load_model
 from support.oracles import assert_close, random_inputs, run_onnxruntime, run_openvino
 
 op = opset13

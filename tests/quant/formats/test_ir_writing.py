@@ -4,9 +4,10 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from eightfold.quant.formats import check_writable, load_model, save_model
+from eightfold.quant import load_model, save_model
 from eightfold.quant.formats.openvino import WRITERS
 from eightfold.quant.formats.openvino.operators import REDUCTIONS, UNARY
+from eightfold.quant.output.saving import contents_for
 from eightfold.runtime import ModelError
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_onnxruntime, run_openvino
@@ -162,7 +163,7 @@ def test_every_operator_that_is_written_has_a_case():
 )
 def test_what_ir_cannot_hold_is_named_and_nothing_is_written(proto, cause, tmp_path):
     model = load_model(saved(proto, tmp_path))
-    for attempt in check_writable, save_model:
+    for attempt in contents_for, save_model:
         with pytest.raises(ModelError, match=cause):
             attempt(model, tmp_path / "m.xml")
     assert [path.name for path in tmp_path.iterdir()] == ["source.onnx"]

@@ -4,10 +4,11 @@ import onnx_ir as ir
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from eightfold.quant.formats import load_model, save_model, source_files
-from eightfold.quant.graph import constant_of
+from eightfold.quant import load_model, save_model
+from eightfold.quant.formats import source_files
 from eightfold.quant.passes import simplify
 from eightfold.runtime import ModelError, Session
+from eightfold.runtime.graph import constant_of
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_float, run_onnxruntime, run_openvino
 

@@ -5,8 +5,9 @@ import onnx
 import openvino
 import pytest
 
-from eightfold.quant.formats import load_model, runnable, save_model
+from eightfold.quant import load_model, save_model
 from eightfold.runtime import ModelError
+from eightfold.runtime.graph import runnable
 from support.oracles import (
     CORE,
     assert_close,

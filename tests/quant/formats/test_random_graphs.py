@@ -1,7 +1,7 @@
 import onnx_ir as ir
 import pytest
 
-from eightfold.quant.formats import load_model, save_model
+from eightfold.quant import load_model, save_model
 from support.oracles import assert_close, random_inputs, run_onnxruntime, run_openvino
 from support.random_graphs import random_graph
 

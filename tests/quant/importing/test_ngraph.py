@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pytest
 
-from eightfold.quant.formats import load_model
+from eightfold.quant import load_model
 from eightfold.runtime import FloatExecutor, ModelError
 from support.ngraph import evaluate, function_of, seeded_parameters
 from support.oracles import assert_close

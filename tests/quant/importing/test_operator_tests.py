@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from eightfold.quant.formats import load_model
-from eightfold.quant.formats.operator_tests import run_cases
+from eightfold.quant import load_model
+from eightfold.quant.formats.importers.operator_tests import run_cases
 from eightfold.runtime import ModelError
 
 SAMPLE = "formats/samples/fused-conv.jsonc"

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from eightfold.quant.formats import load_model
-from eightfold.quant.formats.recipe import read_network
+from eightfold.quant import load_model
+from eightfold.quant.formats.importers.recipe import read_network
 from eightfold.runtime import FloatExecutor, ModelError
 from support.litert import Net, assert_agrees
 

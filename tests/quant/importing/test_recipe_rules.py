@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from eightfold.quant.formats import load_model
+from eightfold.quant import load_model
 from eightfold.quant.passes import simplify
 from support.oracles import assert_close, random_inputs, run_float
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from eightfold.quant import load_model, quantize
-from eightfold.quant.formats.bound_weights import bind_weights
-from eightfold.quant.formats.operator_tests import read_cases
-from eightfold.quant.graph import Builder, attribute, constant_of
+from eightfold.quant.formats.common.bound_weights import bind_weights
+from eightfold.quant.formats.importers.operator_tests import read_cases
 from eightfold.quant.passes import simplify
 from eightfold.runtime import FloatExecutor, Session
+from eightfold.runtime.graph import Builder, attribute, constant_of
 from support.ngraph import evaluate, function_of, seeded_parameters
 
 LAYOUT = ("Reshape", "Transpose")

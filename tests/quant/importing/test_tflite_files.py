@@ -5,10 +5,11 @@ import pytest
 from ai_edge_litert import schema_py_generated as litert_schema
 from PIL import Image
 
-from eightfold.quant.formats import load_model, runnable, save_model
+from eightfold.quant import load_model, save_model
 from eightfold.quant.formats.tflite import schema
 from eightfold.quant.verify.runtimes import RUNTIMES
 from eightfold.runtime import ModelError
+from eightfold.runtime.graph import runnable
 from support import litert
 from support.litert import Net, assert_agrees, run_litert
 

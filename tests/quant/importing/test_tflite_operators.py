@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from eightfold.quant.formats import load_model
+from eightfold.quant import load_model
 from eightfold.quant.formats.tflite.operators import OPERATORS
 from support.litert import Net, assert_agrees, full_range_inputs
 

@@ -7,10 +7,9 @@ import pytest
 from onnxruntime import quantization
 
 from eightfold.quant import evaluate, quantize, save_model
-from eightfold.quant.graph import Builder
 from eightfold.quant.scheme.channel_maps import MAPS_KEY
-from eightfold.quant.weights import Weights
 from eightfold.runtime import FloatExecutor, ModelError
+from eightfold.runtime.graph import Builder, Weights
 from support import damage
 from support.commands import write_cnn
 from support.pictures import write_pictures

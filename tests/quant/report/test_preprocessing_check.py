@@ -8,7 +8,8 @@ from PIL import Image
 
 from eightfold.datasets import Sample
 from eightfold.quant import load_model
-from eightfold.quant.feeding import DataOptions, plan_feeding
+from eightfold.quant.inputs.feeding import plan_feeding
+from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.quant.report.causes import check_preprocessing
 from eightfold.runtime import FloatExecutor
 from support import float_networks

@@ -8,13 +8,13 @@ from eightfold.calib import CalibrationError
 from eightfold.calib.collect import collect
 from eightfold.calib.statistics import Request
 from eightfold.datasets import Sample
-from eightfold.quant.graph import name_of
 from eightfold.quant.passes import simplify
-from eightfold.quant.scheme import PixelGrid, Settings
-from eightfold.quant.scheme.calibration import calibrate
+from eightfold.quant.scheme.calibration import Settings, calibrate
+from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.plan import Recipe
-from eightfold.quant.scheme.targets import ANY, TARGETS
+from eightfold.quant.scheme.profiles import PROFILES, Profile
 from eightfold.runtime import FloatExecutor, Session
+from eightfold.runtime.graph import name_of
 from support import float_networks as networks
 from support.end_to_end import sqnr_db
 
@@ -36,15 +36,15 @@ def pixel_network(mean, **window):
     model = simplify(b.model(b.layer(x, 8, 4)))
     pixels = b.rng.integers(0, 256, (6, 1, 3, 16, 16)) // np.reshape([1, 2, 3], (3, 1, 1))
     images = (pixels - np.reshape(mean, (3, 1, 1))) / np.reshape(std, (3, 1, 1))
-    return model, [{"x0": x} for x in np.float32(images)], {"x0": PixelGrid(mean, std, axis=1)}
+    return model, [{"x0": x} for x in np.float32(images)], {"x0": Normalisation(mean, std, axis=1)}
 
 
-@pytest.mark.parametrize("target", [ANY, TARGETS[".tflite"]], ids=["any", "tflite"])
+@pytest.mark.parametrize("target", [Profile(), PROFILES["litert"]], ids=["any", "tflite"])
 @pytest.mark.parametrize("family", [networks.efficientnet, networks.squeezenet, networks.yolo])
 def test_any_node_can_be_put_in_float_without_another_pass(family, target):
     b = networks.FloatBuilder()
     model, arrays = simplify(b.model(*family(b))), b.samples(4)
-    calibrated = calibrated_on(model, arrays, effort="fast", targets=target)
+    calibrated = calibrated_on(model, arrays, effort="fast", profile=target)
     (wanted,) = FloatExecutor(model).run(arrays[0]).values()
     for name in map(name_of, model.graph):
         other = calibrated.with_float([name])
@@ -55,9 +55,9 @@ def test_any_node_can_be_put_in_float_without_another_pass(family, target):
 
 def test_it_gives_the_bytes_of_a_pass_with_those_nodes_in_float():
     model, arrays, grids = pixel_network((124, 116, 104), pads=[1] * 4)
-    calibrated = calibrated_on(model, arrays, pixel_grids=grids)
+    calibrated = calibrated_on(model, arrays, normalisations=grids)
     for name in map(name_of, model.graph):
-        direct = calibrated_on(model, arrays, pixel_grids=grids, keep_float=(name,))
+        direct = calibrated_on(model, arrays, normalisations=grids, keep_float=(name,))
         replanned = calibrated.with_float([name])
         assert ir.to_proto(written(replanned)) == ir.to_proto(written(direct))
         assert (replanned.model is calibrated.model) == (name != name_of(model.graph[0]))
@@ -73,8 +73,8 @@ def test_a_name_is_not_a_pattern():
 @pytest.mark.parametrize("mean", [(124, 116, 104), (127, 127, 127)])
 def test_a_stem_on_the_pixel_grid_has_the_statistics_that_measuring_it_there_gives(mean):
     model, arrays, grids = pixel_network(mean, pads=[1] * 4)
-    calibrated = calibrated_on(model, arrays, pixel_grids=grids)
-    assert calibrated.planner.fixed_grids
+    calibrated = calibrated_on(model, arrays, normalisations=grids)
+    assert calibrated.planner.imposed
     stem, *_ = layers = tuple(name_of(n.outputs[0]) for n in calibrated.planner.parts.layers)
     samples = [Sample("", x) for x in arrays]
     direct = collect(calibrated.model, samples, Request({}, layers, frozenset(layers)))

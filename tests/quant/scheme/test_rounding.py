@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eightfold.calib.moments import Covariance, Mixtures
-from eightfold.quant.scheme.grid import Grid
 from eightfold.quant.scheme.rounding import round_by_covariance, round_to_nearest, smallest_scales
-from eightfold.quant.weights import Weights
+from eightfold.runtime.graph import Encoding, Weights
 
 f32 = np.float32
 SHAPES = {
@@ -62,7 +61,7 @@ def test_feedback_is_closer_on_unseen_patches_and_neither_is_biased(shape):
 
 @given(st.floats(-1e6, 0, width=32), st.floats(0, 1e6, width=32))
 def test_a_grid_covers_its_range_to_half_a_step(low, high):
-    grid = Grid.covering(low, high)
+    grid = Encoding.covering(low, high)
     assert np.finfo(f32).tiny < grid.scale < np.inf
     assert -(grid.zero_point + 0.51) * grid.scale <= low
     assert grid.high + 0.51 * grid.scale >= high

@@ -13,17 +13,18 @@ from eightfold.calib.moments import Covariance
 from eightfold.calib.observer import Observer
 from eightfold.calib.stored import framed
 from eightfold.datasets import Sample
-from eightfold.quant.graph import name_of
 from eightfold.quant.passes import simplify
-from eightfold.quant.scheme import PixelGrid, Settings, quantize_graph
-from eightfold.quant.scheme.calibration import calibrate
-from eightfold.quant.scheme.targets import INTEGER_IO, TARGETS
+from eightfold.quant.scheme.calibration import Settings, calibrate
+from eightfold.quant.scheme.pixels import Normalisation
+from eightfold.quant.scheme.profiles import PROFILES, Profile
+from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.runtime import ModelError
+from eightfold.runtime.graph import name_of
 from support import float_networks as networks
 from support.saved_statistics import VERSION_1, small_model, small_samples
 
 MEAN, STD = (124, 116, 104), (58.4, 57.1, 57.4)
-GRIDS = {"x0": PixelGrid(MEAN, STD, axis=1)}
+GRIDS = {"x0": Normalisation(MEAN, STD, axis=1)}
 
 
 def network(family=networks.efficientnet):
@@ -38,8 +39,8 @@ def images(count=26):
 
 
 def quantized(model, samples, **settings):
-    settings = Settings(pixel_grids=GRIDS, **settings)
-    result = quantize_graph(model, iter(samples), len(samples), settings)
+    settings = Settings(normalisations=GRIDS, **settings)
+    result = Quantizer(model, iter(samples), len(samples), settings).best
     return ir.to_proto(result.model).SerializeToString()
 
 
@@ -63,9 +64,9 @@ def saved(tmp_path_factory):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"targets": TARGETS[".tflite"]},
-        {"targets": TARGETS[".c"], "effort": "fast"},
-        {"targets": INTEGER_IO, "ranges": "minmax"},
+        {"profile": PROFILES["litert"]},
+        {"profile": PROFILES["c"], "effort": "fast"},
+        {"profile": Profile().with_integer_io(), "ranges": "minmax"},
         {"keep_float": ("Conv2", "Sigmoid*")},
         {"effort": "best"},
     ],

@@ -5,17 +5,18 @@ import onnx_ir as ir
 import pytest
 
 from eightfold.datasets import Sample
-from eightfold.quant.graph import Builder, constant_of, name_of
 from eightfold.quant.passes import simplify
-from eightfold.quant.scheme import PixelGrid, Settings, quantize_graph
-from eightfold.quant.scheme.calibration import calibrate
+from eightfold.quant.scheme.calibration import Settings, calibrate
 from eightfold.quant.scheme.equalise import equalised_weights
 from eightfold.quant.scheme.holdout import Holdout
 from eightfold.quant.scheme.partition import partition
+from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.plan import Recipe
+from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.quant.scheme.search import search, steps_for
 from eightfold.quant.scheme.ties import FIXED, find_ties
 from eightfold.runtime import FloatExecutor, Session
+from eightfold.runtime.graph import Builder, constant_of, name_of
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
 from support.oracles import assert_close, random_inputs, run_onnxruntime
@@ -29,7 +30,7 @@ def samples_of(arrays):
 
 
 def quantized(model, arrays, **settings):
-    return quantize_graph(model, samples_of(arrays), len(arrays), Settings(**settings))
+    return Quantizer(model, samples_of(arrays), len(arrays), Settings(**settings)).best
 
 
 def outputs_of(runner, arrays):
@@ -213,17 +214,17 @@ def test_pixels_lose_nothing_on_their_way_in(mean, padding):
     pixels = b.rng.integers(0, 256, (4, 1, 3, 16, 16))
     images = (pixels - np.reshape(mean, (3, 1, 1))) / np.reshape(std, (3, 1, 1))
     arrays = [{"x0": image.astype(f32)} for image in images]
-    grids = {"x0": PixelGrid(mean, std, axis=1)}
-    result = quantized(model, arrays, effort="fast", pixel_grids=grids)
+    grids = {"x0": Normalisation(mean, std, axis=1)}
+    result = quantized(model, arrays, effort="fast", normalisations=grids)
     assert fidelity(model, result.model, arrays) > 100
     assert result.float_ops == Session(result.model).float_nodes == []
 
 
 def test_arrays_that_are_not_pixels_get_an_ordinary_range():
     b, model = residual_network(blocks=0)
-    grids = {"x0": PixelGrid((128,) * 3, (128,) * 3, axis=1)}
+    grids = {"x0": Normalisation((128,) * 3, (128,) * 3, axis=1)}
     for first in (b.samples(1)[0], {"x0": np.zeros((1, 3, 16, 16), f32)}):
-        result = quantized(model, [first, *b.samples(9)], effort="fast", pixel_grids=grids)
+        result = quantized(model, [first, *b.samples(9)], effort="fast", normalisations=grids)
         assert fidelity(model, result.model, b.samples(9)) > 30
 
 

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <list>
 
-#include "core/plan.h"
+#include "core/executable.h"
 
 namespace eightfold {
 
@@ -34,13 +34,13 @@ struct Recording {
       program.outputs.push_back(number()), outputs.push_back(bytes());
   }
 
-  bool is_reproduced_by(const Plan& plan) const {
+  bool is_reproduced_by(const Executable& executable) const {
     std::vector<Bytes> results;
     std::vector<const void*> from;
     std::vector<void*> to;
     for (const Bytes& input : inputs) from.push_back(input.data());
     for (const Bytes& output : outputs) to.push_back(results.emplace_back(output.size()).data());
-    plan.run(from.data(), to.data());
+    executable.run(from.data(), to.data());
     return results == outputs;
   }
 
@@ -67,8 +67,8 @@ struct Recording {
   std::vector<Bytes> inputs, outputs;
 };
 
-inline void run_on_zeros(const Plan& plan) {
-  const Program& program = plan.program();
+inline void run_on_zeros(const Executable& executable) {
+  const Program& program = executable.program();
   std::list<Bytes> buffers;
   const auto allocate = [&](const std::vector<int>& tensors) {
     std::vector<void*> pointers;
@@ -78,7 +78,7 @@ inline void run_on_zeros(const Plan& plan) {
     }
     return pointers;
   };
-  plan.run(allocate(program.inputs).data(), allocate(program.outputs).data());
+  executable.run(allocate(program.inputs).data(), allocate(program.outputs).data());
 }
 
 }  // namespace eightfold

@@ -15,8 +15,8 @@ namespace {
 
 // On one thread; then on three, from two callers at once.
 bool passes(const Recording& recording, const std::string& isa) {
-  const Plan alone(recording.program, kernels_for(isa), std::make_shared<ThreadPool>(1));
-  const Plan shared(recording.program, kernels_for(isa), std::make_shared<ThreadPool>(3));
+  const Executable alone(recording.program, kernels_for(isa), std::make_shared<ThreadPool>(1));
+  const Executable shared(recording.program, kernels_for(isa), std::make_shared<ThreadPool>(3));
   auto other = std::async(std::launch::async, [&] { return recording.is_reproduced_by(shared); });
   const bool own = recording.is_reproduced_by(shared);
   return other.get() && own && recording.is_reproduced_by(alone);
@@ -54,8 +54,9 @@ bool is_refused_when_damaged(Program program, const std::string& isa, std::mt199
   std::list<std::vector<int32_t>> kept;
   damage(program, kept, random);
   try {
-    const Plan plan(program, kernels_for(isa), std::make_shared<ThreadPool>(1 + random() % 3));
-    run_on_zeros(plan);
+    const Executable executable(program, kernels_for(isa),
+                                std::make_shared<ThreadPool>(1 + random() % 3));
+    run_on_zeros(executable);
     return false;
   } catch (const std::invalid_argument&) {
     return true;

@@ -1,0 +1,1 @@
+"""ONNX: its files, its old opsets, and the operators that onnxruntime adds."""

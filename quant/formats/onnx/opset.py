@@ -1,0 +1,93 @@
+"""Brings an ONNX model to an opset that has per-channel quantization and that runtimes know."""
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from ....runtime import ModelError
+from ....runtime.graph import (
+    OPSET,
+    attribute,
+    constant_of,
+    infer_shapes,
+    is_op,
+    name_of,
+    rank_of,
+    replace_node,
+    sole_consumer,
+)
+from ..common.validity import check_graph
+
+WORKING_OPSET = 13
+_SETTLED_OPSET = 21  # the newest that every onnxruntime we work with runs
+_SETTLED_IR_VERSION = 10
+
+
+def settle_opset(model: ir.Model) -> ir.Model:
+    version = model.opset_imports.setdefault("", OPSET)
+    if version < WORKING_OPSET:
+        model = _upgrade(model, version)
+    elif version > _SETTLED_OPSET:
+        # Exporters stamp their newest opset, even where the operators in use are all older.
+        nodes = [node for node in model.graph.all_nodes() if not node.domain]
+        needs = [onnx.defs.get_schema(node.op_type, version).since_version for node in nodes]
+        model.opset_imports[""] = max([_SETTLED_OPSET, *needs])
+    opset = onnx.helper.make_opsetid("", model.opset_imports[""])
+    least = onnx.helper.find_min_ir_version_for([opset], ignore_unknown=True)
+    model.ir_version = max(least, min(model.ir_version, _SETTLED_IR_VERSION))
+    return model
+
+
+def _upgrade(old: ir.Model, version: int) -> ir.Model:
+    for node in old.graph.all_nodes():
+        if is_op(node, "Scan") and version < 9:  # the converter would drop its batch axis
+            raise ModelError(
+                f"node '{name_of(node)}' is a Scan of opset {version}, which cannot be upgraded. "
+                f"Export the model with opset {WORKING_OPSET} or later."
+            )
+    check_graph(old)  # the converter crashes on some faults
+    old.ir_version = max(old.ir_version, 4)  # from then on, weights need not be listed as inputs
+    try:
+        proto = onnx.version_converter.convert_version(ir.to_proto(old), WORKING_OPSET)
+    except Exception as error:  # the converter's exceptions share no narrower base
+        raise ModelError(
+            f"it cannot be upgraded from opset {version}: {str(error).rpartition('failed: ')[2]}\n"
+            f"Export it with opset {WORKING_OPSET} or later."
+        ) from error
+    model = ir.from_proto(proto)
+    model.metadata_props.update(old.metadata_props)
+    for value, declared in zip(model.graph.outputs, old.graph.outputs, strict=True):
+        value.shape = declared.shape
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    if version == 10:
+        _shrink_as_onnxruntime_does(model)
+    _unwrap_softmaxes(model)
+    return model
+
+
+def _shrink_as_onnxruntime_does(model: ir.Model) -> None:
+    """Opset 10 leaves open how a nearest Resize rounds. Its runtime rounds up when it shrinks."""
+    for node in model.graph:
+        scales = constant_of(node.inputs[2]) if is_op(node, "Resize") else None
+        if scales is not None and scales.size and scales.max() <= 1:
+            node.attributes.add(ir.AttrString("nearest_mode", "ceil"))
+
+
+def _unwrap_softmaxes(model: ir.Model) -> None:
+    """Where it knows no rank, the converter flattens around a Softmax, even on the last axis."""
+    nodes = [node for node in model.graph if is_op(node, "Softmax", "LogSoftmax")]
+    if nodes:
+        infer_shapes(model, follow_computed=True)
+    for node in nodes:
+        flatten = node.inputs[0] and node.inputs[0].producer()
+        reshape = sole_consumer(node.outputs[0])
+        if not (flatten and reshape and is_op(flatten, "Flatten") and is_op(reshape, "Reshape")):
+            continue
+        x, shape = flatten.inputs[0], reshape.inputs[1] and reshape.inputs[1].producer()
+        restores = shape is not None and is_op(shape, "Shape") and shape.inputs[0] is x
+        if restores and attribute(flatten, "axis", 1) + 1 == rank_of(x):
+            node.replace_input_with(0, x)
+            node.name = name_of(node)
+            replace_node(reshape, node.outputs[0])
+    common.RemoveUnusedNodesPass()(model)

@@ -1,0 +1,26 @@
+"""An encoding as the limits of a FakeQuantize."""
+
+import numpy as np
+
+from ....runtime.graph import UINT8, Encoding, code_range
+
+_OFF_LEVEL = 0.01  # steps by which zero may miss a level; f16 limits miss by more and stay exact
+
+
+def limits_of(encoding: Encoding, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """The real values of the lowest and the highest code, shaped to go with a tensor."""
+    scale, zero_point = encoding.broadcast(rank)
+    low, high = (end - zero_point.astype(np.float32) for end in code_range(encoding.dtype))
+    return np.asarray(low * scale), np.asarray(high * scale)
+
+
+def scale_between(
+    low: np.ndarray, high: np.ndarray, levels: int
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The scales and uint8 zero points that give these limits, if zero is one of the levels."""
+    with np.errstate(all="ignore"):
+        scale = ((high.astype(np.float64) - low) / (levels - 1)).astype(np.float32)
+        zero = -low.astype(np.float64) / scale
+        nearest = np.clip(np.rint(zero), *code_range(UINT8))
+        fits = (scale > 0) & np.isfinite(scale) & (abs(zero - nearest) <= _OFF_LEVEL)
+    return (scale, nearest.astype(UINT8)) if np.all(fits) else None

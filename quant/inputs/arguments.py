@@ -1,0 +1,24 @@
+"""Checks the arguments that `quantize` and `evaluate` share."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..formats import PathLike
+from .defaults import usable_cpus
+
+
+def named_files(*arguments: object) -> list[Path]:
+    """Of those arguments that are paths."""
+    return [Path(path).resolve() for path in arguments if isinstance(path, str | os.PathLike)]
+
+
+def paths_of(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return list(dict.fromkeys(map(Path, paths)))
+
+
+def check_threads(threads: int | None) -> int:
+    if threads is not None and threads < 1:
+        raise ValueError(f"threads is {threads}. It must be 1 or more.")
+    return threads or usable_cpus()

@@ -1,0 +1,42 @@
+"""Decides how a model is fed: its preprocessing, and the classes that labels refer to."""
+
+import os
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ...datasets import DataError
+from ...datasets.classes import Classes, read_classes
+from ...datasets.sources import Feeder
+from ...runtime.graph import runnable
+from .boundary import class_count, input_specs
+from .preprocessing import Choice, DataOptions, choose_preprocessing
+
+__all__ = ["Choice", "DataOptions", "plan_feeding"]
+
+
+def plan_feeding(
+    model: ir.Model, options: DataOptions, threads: int
+) -> tuple[Feeder, Choice | None]:
+    """The choice is None for a model that cannot take images."""
+    inputs = input_specs(model, options.input_shape)
+    classes = _classes(model, options)
+    choice = choose_preprocessing(model, inputs, options, classifier=classes is not None)
+    return Feeder(inputs, choice and choice.preprocessing, classes, threads), choice
+
+
+def _classes(model: ir.Model, options: DataOptions) -> Classes | None:
+    count = class_count(runnable(model))
+    if count is None:
+        if options.classes is not None:
+            raise DataError(
+                "--classes needs a classifier, and this model's output is not one score per class. "
+                "Leave it out."
+            )
+        return None
+    if options.classes is not None:
+        if not isinstance(options.classes, str | os.PathLike):
+            raise TypeError("classes is not a path. Save the names in a file, one to a line.")
+        return read_classes(Path(options.classes), count)
+    names = tuple(model.metadata_props.get("model_info.labels", "").split())
+    return Classes(count, names if len(names) == count else ())

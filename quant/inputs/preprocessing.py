@@ -1,0 +1,159 @@
+"""Chooses preprocessing: from flags, then metadata, then the graph, then convention."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...datasets import DataError
+from ...datasets.inputs import InputSpec, shape_fits
+from ...datasets.preprocessing import RESIZE_METHODS, Preprocessing
+from ...runtime.graph import INT8, UINT8, Encoding, input_encoding
+from ..formats.common.hints import Hints, metadata_hints
+from .boundary import InputShapes
+from .opening import expected_input
+
+IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+IMAGENET_SIZE = 224
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """What the user said about the data. None leaves it to be chosen."""
+
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    resize: str | None = None
+    bgr: bool | None = None
+    input_shape: InputShapes | None = None
+    classes: str | os.PathLike[str] | None = None
+    recorded: Sequence[Hints] = ()  # by the run that saved the statistics which are reused
+
+    @property
+    def sets_preprocessing(self) -> bool:
+        return any(value is not None for value in (self.mean, self.std, self.resize, self.bgr))
+
+
+@dataclass(frozen=True)
+class Choice:
+    preprocessing: Preprocessing
+    why: dict[str, str]  # for each of normalisation, resize, channels and size
+    warnings: list[str]
+
+
+def choose_preprocessing(
+    model: ir.Model, inputs: Sequence[InputSpec], options: DataOptions, classifier: bool
+) -> Choice | None:
+    given = _from_options(options)
+    sources = [given, *options.recorded, *metadata_hints(model.metadata_props)]
+    if len(inputs) != 1:
+        return None
+    spec, size_why = _sized(inputs[0], sources, classifier)
+    if spec.layout is None:
+        return None
+    if options.input_shape:
+        size_why = given.why
+    channels = spec.size_of("C") or 1
+    # Metadata can say what a quantized input means, but a plain integer one takes only pixels.
+    sources.insert(
+        len(sources) if spec.encoding else 1 + len(options.recorded),
+        _from_type(spec, model.graph.inputs[0]),
+    )
+    sources += [_from_graph(model.graph.inputs[0]), *_conventions(channels, classifier)]
+
+    def first(*fields: str) -> Any:
+        return next(s for s in sources if any(getattr(s, field) is not None for field in fields))
+
+    scaling, order, resize = first("mean", "std"), first("bgr"), first("resize")
+    bgr = order.bgr and channels == 3
+    step = -1 if bgr and scaling.input_order else 1
+    mean = _per_channel("mean", scaling.mean or (0,), channels, scaling.why)[::step]
+    std = _per_channel("std", scaling.std or (1,), channels, scaling.why)[::step]
+    if min(std) <= 0:
+        raise DataError(f"std {std} ({scaling.why}) is not above 0. Pass another with --std.")
+    why = {
+        "normalisation": scaling.why,
+        "resize": resize.why,
+        "channels": order.why if channels == 3 else "the input has one channel",
+        "size": size_why,
+    }
+    chosen = Preprocessing(spec, mean, std, resize.resize, bgr, first("pad_value").pad_value)
+    return Choice(chosen, why, _doubts(mean, std) if scaling is given else [])
+
+
+def _from_options(options: DataOptions) -> Hints:
+    if options.resize not in (None, *RESIZE_METHODS):
+        raise DataError(f"resize is {options.resize!r}. Use one of {', '.join(RESIZE_METHODS)}.")
+    mean, std = (
+        None if values is None else tuple(np.ravel(values).tolist())
+        for values in (options.mean, options.std)
+    )
+    return Hints("as given", mean, std, options.resize, options.bgr)
+
+
+def _from_type(spec: InputSpec, value: ir.Value) -> Hints:
+    if spec.dtype.kind not in "iu":
+        return Hints("")
+    encoding = input_encoding(value) or Encoding(1, 0, spec.dtype)
+    mean, scale = (
+        (encoding.as_type(UINT8) if spec.dtype == INT8 else encoding).zero_point,
+        float(encoding.scale),
+    )
+    return Hints(f"the input is {spec.dtype}, so it gets pixels as they are", (mean,), (1 / scale,))
+
+
+def _from_graph(value: ir.Value) -> Hints:
+    expected = expected_input(value)
+    if expected is None:
+        return Hints("")
+    why = f"the graph opens with its own normalisation, of {expected.words}"
+    return Hints(why, (expected.mean,), (expected.std,))
+
+
+def _conventions(channels: int, classifier: bool) -> list[Hints]:
+    mean, std = (
+        values if channels == 3 else (round(sum(values) / 3, 3),)
+        for values in (IMAGENET_MEAN, IMAGENET_STD)
+    )
+    return [
+        Hints("ImageNet's, assumed; set --mean and --std if it was trained otherwise", mean, std),
+        Hints("the default for a classifier", resize="crop" if classifier else None),
+        Hints("the default", resize="stretch", bgr=False, pad_value=0),
+    ]
+
+
+def _sized(spec: InputSpec, sources: Sequence[Hints], classifier: bool) -> tuple[InputSpec, str]:
+    """The input with what sizes can be filled in, and where its height and width come from."""
+    if spec.layout and spec.size_of("H") and spec.size_of("W"):
+        return spec, "the model's"
+    for hints in sources:
+        if hints.shape and (spec.shape is None or shape_fits(hints.shape, spec.shape)):
+            return replace(spec, shape=hints.shape), hints.why
+    left_open = "the model leaves it open; set it with --input-shape"
+    if classifier and spec.layout and spec.shape and not (spec.size_of("H") or spec.size_of("W")):
+        sizes = zip(spec.layout, spec.shape, strict=True)
+        shape = tuple(IMAGENET_SIZE if axis in "HW" else size for axis, size in sizes)
+        return replace(spec, shape=shape), f"assumed: {left_open}"
+    return spec, left_open
+
+
+def _per_channel(name: str, values: Sequence[float], channels: int, why: str) -> tuple[float, ...]:
+    if len(set(values)) == 1:
+        values = tuple(values[:1]) * channels
+    if len(values) != channels or not all(map(math.isfinite, values)):
+        wanted = "one number, as the input is grey" if channels == 1 else "one or three numbers"
+        raise DataError(f"{name} {values} ({why}) must be {wanted}. Pass it with --{name}.")
+    return tuple(map(float, values))
+
+
+def _doubts(mean: Sequence[float], std: Sequence[float]) -> list[str]:
+    if max(map(abs, mean)) <= 1 and max(std) < 1:
+        return [
+            "--mean and --std look like values for pixels from 0 to 1, but they apply to pixels "
+            "from 0 to 255. Multiply them by 255."
+        ]
+    return []

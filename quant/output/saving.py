@@ -1,0 +1,102 @@
+"""Finishes a model for its format's target, and writes it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ...datasets.inputs import Shape, shape_fits, show_shape
+from ...runtime import ModelError
+from ...runtime.graph import name_of, refuse_foreign, shape_of
+from ..formats import Format, PathLike, file_contents, format_of
+from ..formats.common.files import Contents
+from ..formats.common.metadata import stored_preprocessing
+from ..formats.common.validity import check_graph
+from ..passes import simplify
+from ..scheme.finishing import round_ends
+from ..scheme.integer_io import quantize_inputs
+from ..scheme.profiles import PROFILES, Profile
+from .drafts import write_together
+
+
+def save_model(model: ir.Model, path: PathLike) -> None:
+    """Writes `model` in the format of the path's extension, whole or not at all."""
+    if not isinstance(model, ir.Model):
+        raise TypeError(
+            f"the model is a {type(model).__name__}. Pass what load_model returns, "
+            "or call save on the result of quantize."
+        )
+    write_together(contents_for(model, Path(path)))
+
+
+def contents_for(model: ir.Model, path: Path) -> Contents:
+    """Touches no file, so it also finds what a format cannot hold."""
+    form = format_of(path, "write")
+    try:
+        return file_contents(_finished(model, form)[0], path)
+    except ModelError as error:
+        raise ModelError(f"cannot write {path}: {error}") from error
+
+
+def describe(model: ir.Model, path: Path) -> list[str]:
+    """What a user has to know about the file that `save_model` makes of `model`."""
+    form = format_of(path, "write")
+    if form.describe is None:
+        return []
+    model, rounded_twice = _finished(model, form)
+    return form.describe(model) + [
+        f"'{name}' is rounded before its normalisation and again after it, in one more "
+        "depthwise convolution: up to half a step of error, and a pass over the image"
+        for name in rounded_twice
+    ]
+
+
+def profile_for(path: Path) -> Profile:
+    return PROFILES[format_of(path, "write").target]
+
+
+def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | None:
+    """The mean and the std that its images are fed with."""
+    stored = stored_preprocessing(model.metadata_props)
+    return (stored["mean"], stored["std"]) if stored else None
+
+
+def _finished(model: ir.Model, form: Format) -> tuple[ir.Model, list[str]]:
+    """Also the inputs that had to be rounded ahead of their normalisation."""
+    refuse_foreign(model, form.domain)
+    profile = PROFILES[form.target]
+    if profile.integer_ends:
+        model = round_ends(model, profile)
+    if profile.fixed_shapes:
+        model = pin_shapes(model)
+    if not profile.plain_input:
+        return model, []
+    model = model.clone()
+    return model, quantize_inputs(model, stored_normalisation(model))
+
+
+def pin_shapes(model: ir.Model, shapes: Mapping[str, Shape | None] | None = None) -> ir.Model:
+    """A simplified copy whose inputs have fixed sizes. Open ones come from `shapes`, then from
+    the stored preprocessing, and an open batch is 1."""
+    model = model.clone()
+    stored = stored_preprocessing(model.metadata_props).get("shape")
+    was_open = False
+    for value in model.graph.inputs:
+        declared = shape_of(value)
+        if declared is not None and None not in declared:
+            continue
+        offers = [(shapes or {}).get(name_of(value)), stored, declared]
+        fitting = [s for s in offers if s and (declared is None or shape_fits(s, declared))]
+        shape = next((s for s in fitting if None not in s[1:]), None)
+        if shape is None:
+            raise ModelError(
+                f"input '{name_of(value)}' ({show_shape(declared)}) has open sizes, and this "
+                "format needs fixed ones. Fill them in with --input-shape."
+            )
+        value.shape, was_open = ir.Shape([size or 1 for size in shape]), True
+    if was_open or any(None in (shape_of(value) or (None,)) for value in model.graph.outputs):
+        for value in (value for node in model.graph for value in node.outputs):
+            if value.shape is not None and not value.shape.is_static():
+                value.shape = None
+        check_graph(model)
+    return simplify(model)

@@ -1,0 +1,1 @@
+"""The stages of `quantize` and `evaluate`, in order."""

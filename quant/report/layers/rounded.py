@@ -1,0 +1,132 @@
+"""The float tensors that an INT8 file rounds, and what rounding does to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import onnx_ir as ir
+
+from ....calib.tensors import by_channel
+from ....runtime.graph import (
+    Encoding,
+    Role,
+    channel_axis,
+    clamps_after,
+    is_layer,
+    name_of,
+    row_of,
+    step_count,
+)
+from .matching import Match
+
+# The histogram covers the encoding, and half as much again on either side.
+BINS, _CODES_PER_BIN, _MARGIN = 64, 8, 128
+
+
+@dataclass(frozen=True)
+class RoundedTensor:
+    """`owner` is the last layer on the way to the tensor, or if that is in float, its reader."""
+
+    value: ir.Value
+    owner: ir.Node
+    encoding: Encoding
+    factors: np.ndarray | None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.value)
+
+    @property
+    def bin_edges(self) -> tuple[float, float]:
+        ends = np.array([0, BINS * _CODES_PER_BIN]) - _MARGIN - self.encoding.zero_point
+        return float(ends[0] * self.encoding.scale), float(ends[1] * self.encoding.scale)
+
+
+def find_rounded(simplified: ir.Model, matches: Sequence[Match]) -> list[RoundedTensor]:
+    """The outputs and inputs of the integer layers. Pixels on their own encoding lose nothing."""
+    rounded: dict[ir.Value, RoundedTensor] = {}
+    for match in matches:
+        _, result, _ = clamps_after(match.node.outputs[0])
+        if encoding := match.stored.output_encoding:
+            rounded[result] = RoundedTensor(result, match.node, encoding, match.channels.writes)
+
+    places = {match.node: place for place, match in enumerate(matches)}
+    latest: dict[ir.Node | None, int] = {}
+    for node in simplified.graph:
+        before = max((latest.get(maker, -1) for maker in node.predecessors()), default=-1)
+        latest[node] = places.get(node, -1 if is_layer(node) else before)
+    for match in matches:
+        source, encoding = match.node.inputs[0], match.stored.input_encoding
+        if source is None or encoding is None or match.channels.offset is not None:
+            continue
+        if not any(
+            value in rounded and rounded[value].encoding == encoding
+            for value in _moved_from(source)
+        ):
+            place = latest.get(source.producer(), -1)
+            owner = matches[place].node if place >= 0 else match.node
+            rounded.setdefault(source, RoundedTensor(source, owner, encoding, match.channels.reads))
+    return list(rounded.values())
+
+
+def _moved_from(value: ir.Value) -> list[ir.Value]:
+    """The value, and those of which it is a rearrangement."""
+    chain = [value]
+    while (maker := chain[-1].producer()) and row_of(maker).role is Role.MOVE and maker.inputs[0]:
+        chain.append(maker.inputs[0])
+    return chain
+
+
+@dataclass
+class RoundingTally:
+    """Totals over a tensor's values, taken as stored: each channel divided by its factor."""
+
+    signal: float
+    noise: float
+    values: int
+    clipped: int
+    low: np.ndarray  # per channel
+    high: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, tensor: RoundedTensor, x: np.ndarray) -> tuple[Self, np.ndarray]:
+        """With the error of each value of `x`, in the float model's units."""
+        scale, zero_point = np.float32(tensor.encoding.scale), tensor.encoding.zero_point
+        axis = channel_axis(tensor.value)
+        channels = x.shape[axis] if x.ndim > 1 else 1
+        has_factors = tensor.factors is not None and len(tensor.factors) == channels
+        step = scale * (
+            tensor.factors[:, None] if tensor.factors is not None and has_factors else 1
+        )
+        exact = by_channel(x.astype(np.float32, copy=False), channels, axis) / step
+        codes = np.rint(exact)
+        error = codes.clip(-zero_point, step_count(tensor.encoding.dtype) - zero_point)
+        clipped = np.count_nonzero(error != codes)
+        error -= exact
+        # Exact zeros, which every encoding holds, would dwarf the other bins after a Relu.
+        bins = (codes[exact != 0] + (zero_point + _MARGIN)) * np.float32(1 / _CODES_PER_BIN)
+        found = cls(
+            signal=float(np.square(exact).sum(dtype=np.float64)),
+            noise=float(np.square(error).sum(dtype=np.float64)),
+            values=exact.size,
+            clipped=int(clipped),
+            low=exact.min(axis=(0, 2)) * scale,
+            high=exact.max(axis=(0, 2)) * scale,
+            counts=np.bincount(bins.clip(0, BINS - 1).astype(np.intp), minlength=BINS),
+        )
+        if channels == 1 or not axis:
+            return found, (error * step).reshape(x.shape)
+        return found, np.moveaxis((error * step).reshape(np.moveaxis(x, axis, 1).shape), 1, axis)
+
+    def merge(self, other: Self) -> None:
+        self.signal += other.signal
+        self.noise += other.noise
+        self.values += other.values
+        self.clipped += other.clipped
+        self.counts += other.counts
+        if len(self.low) != len(other.low):  # their number varies with the input
+            self.low, self.high = (self.low.min(keepdims=True), self.high.max(keepdims=True))
+            other.low, other.high = other.low.min(keepdims=True), other.high.max(keepdims=True)
+        self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)

@@ -1,0 +1,104 @@
+"""Rounds the ends of a model that was planned for a target which leaves them in float."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from ...runtime import ModelError
+from ...runtime.graph import (
+    UINT8,
+    Builder,
+    Encoding,
+    Trait,
+    encoding_of,
+    encoding_operands,
+    has_integer_weights,
+    has_trait,
+    is_layer,
+    name_of,
+    operand,
+    quantizer_after,
+    rounded_bias_add,
+    rounded_copy,
+    row_of,
+)
+from .partition import Partition
+from .profiles import Profile
+
+ENDS_ROUNDED_KEY = "eightfold.ends_rounded"  # in `graph.meta`, which no file stores
+RANGES_KEY = "eightfold.unrounded_ranges"
+
+
+def unrounded_ranges(parts: Partition, range_of: Callable[[str], tuple[float, float]]) -> str:
+    """The metadata that lets `round_ends` do its work later, without the samples."""
+    names = [name_of(parts.result_of(layer)) for layer in parts.layers]
+    return json.dumps({name: range_of(name) for name in names if name not in parts.activations})
+
+
+def round_ends(model: ir.Model, profile: Profile) -> ir.Model:
+    """A copy in which every integer layer is rounded, and so is what leads on to an output."""
+    model = model.clone()
+    builder, ranges = Builder(model.graph), _stored_ranges(model)
+    is_ours = model.metadata_props.pop(RANGES_KEY, None) is not None
+    if model.graph.meta.get(ENDS_ROUNDED_KEY) or not (is_ours or profile.no_sums):
+        return model
+    tail: set[ir.Node] = set()
+    for node in reversed(model.graph):
+        is_bounded = row_of(node).natural_encoding or has_trait(node, Trait.BOUNDED_BY_INPUT)
+        if is_bounded and tail.issuperset(node.successors()):
+            tail.add(node)
+    for node in list(model.graph):
+        source, result = encoding_of(operand(node, 0)), node.outputs[0]
+        if source is None:
+            continue
+        if node in tail:
+            round_everywhere(builder, result, row_of(node).natural_encoding or source)
+        elif is_layer(node) and has_integer_weights(node):
+            if quantizer_after(result) or rounded_bias_add(node):
+                continue
+            if name_of(result) not in ranges:
+                raise ModelError(
+                    f"the output '{name_of(result)}' of layer '{name_of(node)}' must be rounded "
+                    "for this format, and the model holds no range for it. Quantize the float "
+                    "model with this file as the output."
+                )
+            round_everywhere(builder, result, Encoding.spanning(*ranges[name_of(result)]))
+    return model
+
+
+def round_everywhere(builder: Builder, value: ir.Value, encoding: Encoding) -> None:
+    """Makes every reader of `value` see it rounded, the model's caller included."""
+    uses, builder.before = tuple(value.uses()), None
+    operands = encoding_operands(builder, encoding.as_type(UINT8), name_of(value))
+    hand_over(builder, value, rounded_copy(builder, value, operands), uses, as_output=True)
+    builder.graph.sort()
+
+
+def hand_over(
+    builder: Builder,
+    value: ir.Value,
+    rounded: ir.Value,
+    uses: Iterable[tuple[ir.Node, int]],
+    as_output: bool,
+) -> None:
+    """Gives `rounded` to these readers of `value`, and with `as_output` to the model's caller."""
+    for reader, index in uses:
+        reader.replace_input_with(index, rounded)
+    if as_output and value.is_graph_output():
+        name, outputs = name_of(value), builder.graph.outputs
+        outputs[:] = [rounded if output is value else output for output in outputs]
+        value.name, rounded.name = builder.unique(f"{name}.unrounded"), name
+        rounded.metadata_props.update(value.metadata_props)
+
+
+def _stored_ranges(model: ir.Model) -> dict[str, tuple[float, float]]:
+    try:
+        stored = json.loads(model.metadata_props.get(RANGES_KEY, "{}"))
+        ranges = {name: (float(low), float(high)) for name, (low, high) in stored.items()}
+        if all(math.isfinite(high - low) for low, high in ranges.values()):
+            return ranges
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        pass
+    raise ModelError(f"the model's metadata '{RANGES_KEY}' is damaged. Quantize it again.")

@@ -1,0 +1,165 @@
+"""Moves a model's first rounding up to its input, and gives it integer inputs and outputs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from ...datasets.preprocessing import WHITE
+from ...runtime.graph import (
+    Builder,
+    Encoding,
+    Trait,
+    affine_of,
+    byte_encoding_in,
+    constant_of,
+    encoding_of,
+    encoding_operands,
+    has_trait,
+    is_op,
+    name_of,
+    pads_with_zero,
+    quantizer_after,
+    rank_of,
+    size_of,
+    sole_consumer,
+)
+from .finishing import round_ends, round_everywhere
+from .profiles import Profile
+
+IO_TYPES = ("float", "int8", "uint8")
+_GAIN_CODE = 64  # the weight of a 1x1 convolution that only scales; leaves its bias fine steps
+
+
+MeanAndStd = tuple[Sequence[float], Sequence[float]]
+
+
+def pixel_encoding(mean: Sequence[float], std: Sequence[float]) -> Encoding:
+    """One encoding for (pixel - mean) / std in every channel: a code per pixel, if it can be."""
+    ends = (np.array([[0], [WHITE]]) - np.asarray(mean)) / np.asarray(std)
+    if np.ptp(ends, axis=1).any() or not 0 <= mean[0] <= WHITE:
+        return Encoding.spanning(ends.min(), ends.max())
+    # With a mean such as 127.5, steps of one pixel would put every value halfway between codes.
+    widen = 1 if mean[0] == round(mean[0]) else 1.03
+    return Encoding(widen / std[0], round(mean[0]))
+
+
+def quantize_inputs(model: ir.Model, normalisation: MeanAndStd | None) -> list[str]:
+    """Moves each first rounding up to its input, so that the normalisation between them runs on
+    integers too. Works in place, and returns the inputs that are now rounded twice."""
+    builder, rounded_twice = Builder(model.graph), []
+    for source in model.graph.inputs:
+        steps = leading_steps(source)
+        value = steps[-1].outputs[0] if steps else source
+        quantizer = quantizer_after(value) if source.dtype == ir.DataType.FLOAT else None
+        if not steps or quantizer is None or quantizer.inputs[0] is not value:
+            continue
+        encoding = byte_encoding_in(quantizer)
+        assert encoding is not None
+        is_lossless = True
+        while steps:
+            run = []
+            while steps and affine_of(steps[-1]) is not None:
+                run.insert(0, steps.pop())
+            if run:
+                is_first = not any(map(affine_of, steps))
+                known = pixel_encoding(*normalisation) if normalisation and is_first else None
+                value, encoding = _as_convolution(builder, run, encoding, known)
+                is_lossless = False
+            else:
+                value = steps.pop().inputs[0]
+            assert value is not None
+            round_everywhere(builder, value, encoding)
+        rounded_twice += [] if is_lossless else [name_of(source)]
+    common.RemoveUnusedNodesPass()(model)
+    return rounded_twice
+
+
+def leading_steps(value: ir.Value) -> list[ir.Node]:
+    """The layout changes, padding and normalisation that an input goes through first."""
+    steps = []
+    while (node := sole_consumer(value)) is not None and _can_lead(node, value):
+        steps.append(node)
+        value = node.outputs[0]
+    return steps
+
+
+def _can_lead(node: ir.Node, value: ir.Value) -> bool:
+    if is_op(node, "Pad"):
+        return pads_with_zero(node) and constant_of(node.inputs[1]) is not None
+    if (affine := affine_of(node)) is not None:
+        fits = {len(affine.scale), len(affine.shift)} <= {1, size_of(value, 1) or 0}
+        return rank_of(value) in (3, 4) and fits and bool(size_of(value, 1) and affine.scale.all())
+    return has_trait(node, Trait.REARRANGING) and node.inputs[0] is value
+
+
+def _as_convolution(
+    builder: Builder, run: list[ir.Node], result: Encoding, known: Encoding | None
+) -> tuple[ir.Value, Encoding]:
+    """Replaces per-channel arithmetic by a depthwise convolution. Returns its input, and the
+    encoding for that: `known`, or one that reaches all of the result's."""
+    affines = [affine for node in run if (affine := affine_of(node))]
+    source, channels = affines[0].source, size_of(affines[0].source, 1) or 1
+    gain, shift = np.ones(channels), np.zeros(channels)
+    for affine in affines:
+        gain, shift = affine.scale * gain, affine.scale * shift + affine.shift
+    ends = (np.c_[list(result.range)] - shift) / gain
+    encoding = known or Encoding.spanning(ends.min(), ends.max())
+    scales = (np.abs(gain) / _GAIN_CODE).astype(np.float32)
+    bias_scales = encoding.scale * scales
+    kernel, name = [1] * ((rank_of(source) or 0) - 2), name_of(run[-1])
+    codes = (np.sign(gain) * _GAIN_CODE).astype(np.int8).reshape(-1, 1, *kernel)
+    builder.before = run[-1]
+    weight, bias = (
+        builder.op("DequantizeLinear", *map(builder.constant, pair), name=f"{name}.gain", axis=0)
+        for pair in ((codes, scales), (np.rint(shift / bias_scales).astype(np.int32), bias_scales))
+    )
+    y = builder.op("Conv", source, weight, bias, name=name, group=channels, kernel_shape=kernel)
+    y.shape, y.dtype = run[-1].outputs[0].shape, ir.DataType.FLOAT
+    run[-1].outputs[0].replace_all_uses_with(y)
+    builder.graph.remove(run, safe=True)
+    return source, encoding
+
+
+def with_integer_io(
+    model: ir.Model, dtype: np.dtype, normalisation: MeanAndStd | None
+) -> tuple[ir.Model, list[str]]:
+    """A copy that takes and gives codes of this type, and a warning for each input or output
+    that has to stay float."""
+    model, warnings = round_ends(model, Profile().with_integer_io()), []
+    quantize_inputs(model, normalisation)
+    builder, graph = Builder(model.graph), model.graph
+
+    def constants(encoding: Encoding, name: str) -> list[ir.Value]:
+        return encoding_operands(builder, encoding.as_type(dtype), name)
+
+    def stays_float(kind: str, value: ir.Value) -> None:
+        warnings.append(
+            f"{kind} '{name_of(value)}' stays float despite --io {dtype}, since it belongs to a "
+            "part of the model that is left in float."
+        )
+
+    for value in (value for value in graph.inputs if value.dtype == ir.DataType.FLOAT):
+        uses = tuple(value.uses())
+        if (encoding := byte_encoding_in(quantizer_after(value))) is None:
+            stays_float("input", value)
+            continue
+        builder.before, name = graph[0], name_of(value)
+        real = builder.op(
+            "DequantizeLinear", value, *constants(encoding, name), name=f"{name}.real"
+        )
+        real.shape, real.type = value.shape, ir.TensorType(ir.DataType.FLOAT)
+        value.type = ir.TensorType(ir.DataType.from_numpy(dtype))
+        for reader, index in uses:
+            reader.replace_input_with(index, real)
+    builder.before = None
+    for value in dict.fromkeys(v for v in graph.outputs if v.dtype == ir.DataType.FLOAT):
+        if (encoding := encoding_of(value)) is None:
+            stays_float("output", value)
+            continue
+        name, value.name = name_of(value), builder.unique(f"{name_of(value)}.real")
+        codes = builder.op("QuantizeLinear", value, *constants(encoding, name), name=f"{name}.io")
+        codes.name, codes.shape, codes.dtype = name, value.shape, ir.DataType.from_numpy(dtype)
+        graph.outputs[:] = [codes if output is value else output for output in graph.outputs]
+    return model, warnings

@@ -1,0 +1,35 @@
+"""What each target demands of a quantized model, one row each. Imports nothing heavy."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Each flag is a demand, so a profile for several targets makes those of any."""
+
+    activation_type: str = "uint8"  # in the graph; a format whose kernels take int8 shifts it
+    pair_rule: bool = True  # see pair_rule.py
+    plain_input: bool = False  # one scale and zero point, with no arithmetic ahead of them
+    integer_ends: bool = False  # every layer is rounded, and so is a tail that can be
+    no_sums: bool = False  # even in another tool's file, no layer may give its int32 sums
+    natural_encodings: bool = False  # for every Sigmoid and Tanh, not only those of the tail
+    fixed_shapes: bool = False
+    one_integer_part: bool = False  # no float operator between two integer layers
+
+    def joined(self, other: Self) -> Self:
+        flags = (field.name for field in fields(self) if getattr(other, field.name) is True)
+        return replace(self, **dict.fromkeys(flags, True))
+
+    def with_integer_io(self) -> Self:
+        return replace(self, plain_input=True, integer_ends=True, no_sums=True)
+
+
+DEFAULT_TARGET = "onnxruntime"
+PROFILES = {
+    "onnxruntime": Profile(),
+    "openvino": Profile(),
+    "litert": Profile(natural_encodings=True, fixed_shapes=True).with_integer_io(),
+    "c": Profile(integer_ends=True, fixed_shapes=True, one_integer_part=True),
+    "eightfold": Profile(),
+}

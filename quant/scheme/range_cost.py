@@ -1,0 +1,123 @@
+"""The expected cost, at the model's output, of one tensor's encoding and channel factors.
+
+Widths of ranges, and factors, are whole numbers of steps on a logarithmic scale, so that scaling
+a channel is a shift along its table of clipping costs.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...calib.effect import Effect
+from ...calib.extremes import Extremes
+from ...runtime.graph import SMALLEST_SCALE, UINT8, Encoding, step_count
+
+STEPS_PER_OCTAVE = 8
+_STEPS = step_count(UINT8)
+# Both count from the width that just holds the largest value seen.
+_LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
+_WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
+_SPREAD = 0.09  # octaves by which unseen values typically differ
+_SURPRISES = 0.5  # images' worth of belief that any channel can act like a busy one
+_BUSY = 0.85  # a quantile of the channels: their mean would follow the few largest
+
+
+def ratio(steps: np.ndarray | int) -> np.ndarray:
+    return np.exp2(np.divide(steps, STEPS_PER_OCTAVE))
+
+
+class RangeChoice(NamedTuple):
+    """A range of width ratio(`width`). `exact` says that its values fall on the encoding anyway."""
+
+    width: int
+    zero_point: int
+    exact: bool = False
+
+
+class Offers(NamedTuple):
+    """For each of `widths`: the best zero point, and what clipping and rounding then cost."""
+
+    widths: np.ndarray
+    zero_points: np.ndarray
+    clipping: np.ndarray
+    rounding: np.ndarray
+
+
+class RangeCost:
+    def __init__(self, effect: Effect, extremes: Extremes, ceiling: float, samples: int) -> None:
+        low, high = extremes.range
+        # Widths count from 1, so that tensors can share them; or from a ceiling, to hit it.
+        self.is_capped = math.isfinite(ceiling)
+        self._unit = ceiling if self.is_capped else 1.0
+        largest = STEPS_PER_OCTAVE * math.log2(extremes.magnitude)
+        self._origin = 0 if self.is_capped else round(largest)
+        self._zero_points = np.arange(0 if high > 0 else _STEPS, _STEPS + 1 if low < 0 else 1)
+        self._rounding = effect.rounding / (12 * _STEPS**2)
+        thresholds = self._unit * ratio(self._origin + _LEVELS)
+        self._clipping = _unseen_clipping(effect, thresholds, samples)
+        if self.is_capped:  # saturation has to do the Clip's work
+            self._clipping[0, :, _LEVELS > 0] = np.finfo(np.float32).max
+
+    def encoding(self, choice: RangeChoice) -> Encoding:
+        octaves, steps = divmod(choice.width, STEPS_PER_OCTAVE)  # an octave up is exactly twice
+        scale = math.ldexp(self._unit * float(ratio(steps)) / _STEPS, octaves)
+        return Encoding(max(scale, SMALLEST_SCALE), choice.zero_point)
+
+    def offers(self, shifts: np.ndarray) -> Offers:
+        """When each channel's own range is `shifts` steps from the tensor's."""
+        columns = (shifts[:, None] + np.arange(len(_LEVELS)))[None]
+        totals = _at(self._clipping, columns).sum(axis=1, dtype=np.float64)
+        ends = _WIDTHS[:, None] + _ends(self._zero_points)[:, None]
+        clipping = sum(np.interp(ends[side], _LEVELS, totals[side]) for side in (0, 1))
+        widths = self._origin + _WIDTHS
+        rounding = self._rounding @ ratio(2 * shifts) * (self._unit * ratio(widths)) ** 2
+        best = np.argmin(clipping, axis=1)
+        return Offers(widths, self._zero_points[best], np.min(clipping, axis=1), rounding)
+
+    def of_shifts(self, choice: RangeChoice, shifts: np.ndarray) -> np.ndarray:
+        """[channel, shift]: each channel's cost at each of `shifts`."""
+        widths = self._unit * ratio(choice.width + shifts)
+        cost = np.outer(self._rounding * (not choice.exact), widths**2)
+        for table, end in zip(self._clipping, _ends(np.array(choice.zero_point)), strict=True):
+            below, part = divmod(choice.width - self._origin - _LEVELS[0] + end, 1)
+            for column, weight in ((below, 1 - part), (below + 1, part)):
+                cost += weight * table.take(int(column) + shifts, axis=1, mode="clip")
+        return cost
+
+
+def _ends(zero_points: np.ndarray) -> np.ndarray:
+    """The high and the low end of a range, in steps from its width."""
+    shares = np.stack([_STEPS - zero_points, zero_points]) / _STEPS
+    return STEPS_PER_OCTAVE * np.log2(np.maximum(shares, 1e-9))
+
+
+def _at(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(table, columns.clip(0, table.shape[-1] - 1), axis=-1)
+
+
+def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np.ndarray:
+    """[side, channel, threshold]: the cost of clipping, on images that were not seen.
+
+    The measured cost is zero beyond a channel's largest value, which the next image may pass.
+    """
+    # First, every value might have been somewhat larger or smaller.
+    octaves = np.linspace(-2.5, 2.5, 41)
+    chances = np.exp(-np.abs(octaves) / _SPREAD)
+    rungs, blend = np.log2(effect.thresholds), np.zeros((len(effect.thresholds), len(thresholds)))
+    columns = np.arange(len(thresholds))
+    for octave, weight in zip(octaves, chances / chances.sum() * 4**octaves, strict=True):
+        rung = np.interp(np.log2(thresholds) - octave, rungs, np.arange(len(rungs)))
+        below = np.minimum(rung.astype(np.intp), len(rungs) - 2)
+        blend[below, columns] += weight * (below + 1 - rung)
+        blend[below + 1, columns] += weight * (rung - below)
+    own = effect.clipping @ blend.astype(np.float32)
+    # Second, a quiet channel might once act like a busy one. If the output is unusually
+    # sensitive to it, that means as large an effect, not as large a value.
+    relative = effect.sensitivity / effect.sensitivity.mean()
+    offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(1))).astype(np.intp)
+    aligned = _at(own, (columns - offset[:, None])[None])
+    rank = int(_BUSY * (aligned.shape[1] - 1))
+    busy = np.partition(aligned, rank, axis=1)[:, rank : rank + 1]
+
+    return own + _at(busy, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)

@@ -1,0 +1,45 @@
+"""Which axis of a tensor counts its channels: 1 in a feature map, the last in a row of tokens."""
+
+import onnx_ir as ir
+
+from .nodes import attribute, constant_of
+from .operators import Trait, has_trait
+from .shapes import rank_of, size_of
+
+_KEY = "channel_axis"
+
+
+def channel_axis(value: ir.Value) -> int:
+    """As `mark_channel_axes` last found it. Copies of the graph keep it, and files do not."""
+    return value.meta.get(_KEY, 1)
+
+
+def channel_count(value: ir.Value) -> int | None:
+    return size_of(value, channel_axis(value))
+
+
+def mark_channel_axes(graph: ir.Graph) -> None:
+    """The operator that makes a tensor decides, or else one that reads it. Where neither has a
+    say, the axis carries over from an operand."""
+    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+        maker, rank = value.producer(), rank_of(value) or 0
+        readers = (node for node, position in value.uses() if not position)
+        demands = (_axis_demanded(node, rank) for node in (maker, *readers))
+        value.meta[_KEY] = next(filter(None, demands), None) or _axis_carried(maker, rank) or 1
+
+
+def _axis_demanded(node: ir.Node | None, rank: int) -> int | None:
+    if has_trait(node, Trait.CHANNELS_LAST):
+        return max(rank - 1, 1)
+    return 1 if has_trait(node, Trait.CHANNELS_FIRST) else None
+
+
+def _axis_carried(node: ir.Node | None, rank: int) -> int | None:
+    if node is None or rank < 3 or has_trait(node, Trait.RESHAPING):
+        return None
+    sources = (v for v in node.inputs if v and constant_of(v) is None and rank_of(v) == rank)
+    if (source := next(sources, None)) is None:
+        return None
+    if has_trait(node, Trait.TRANSPOSING):
+        return list(attribute(node, "perm", range(rank)[::-1])).index(channel_axis(source))
+    return channel_axis(source)

@@ -1,0 +1,176 @@
+#include "executable.h"
+
+#include <chrono>
+#include <numeric>
+
+namespace eightfold {
+namespace {
+
+double now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void copy_pixels(const Tensor& t, const void* from, int64_t from_pitch, void* to,
+                 int64_t to_pitch) {
+  const int64_t pixels = t.images * t.pixels(), bytes = t.channels * size_of(t.type);
+  const bool dense = from_pitch == to_pitch;
+  for (int64_t i = 0; i < (dense ? 1 : pixels); ++i) {
+    std::memcpy(static_cast<uint8_t*>(to) + i * to_pitch,
+                static_cast<const uint8_t*>(from) + i * from_pitch, dense ? pixels * bytes : bytes);
+  }
+}
+
+}  // namespace
+
+struct Executable::Workspace {
+  Block block;
+  std::vector<uint8_t*> tensors;
+  std::vector<std::vector<View>> inputs;  // room for each thread's views
+};
+
+Executable::Executable(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
+                       const std::function<void()>& after_packing)
+    : program_(std::move(program)), pool_(std::move(pool)) {
+  program_.validate();
+  layers_ = make_layers(program_, kernels, constants_, after_packing);
+  stages_ = schedule(program_, layers_, pool_->threads());
+  arena_ = plan_arena(program_, layers_, stages_);
+  program_.nodes.clear();
+}
+
+Executable::~Executable() {
+  for (auto& slot : idle_) delete slot.load();
+}
+
+std::unique_ptr<Executable::Workspace> Executable::take_workspace() const {
+  for (auto& slot : idle_) {
+    if (Workspace* found = slot.exchange(nullptr)) return std::unique_ptr<Workspace>(found);
+  }
+  const int threads = pool_->threads();
+  Block block(arena_.thread_offset + threads * arena_.thread_bytes);
+  std::vector<uint8_t*> tensors;
+  for (const Region& region : arena_.tensors)
+    tensors.push_back(block.open(region.offset, region.size));
+  size_t most_inputs = 0;
+  for (const Layer& layer : layers_) most_inputs = std::max(most_inputs, layer.inputs.size());
+  // The spare views keep two threads' views off one cache line.
+  std::vector<std::vector<View>> inputs(threads, std::vector<View>(most_inputs + 2));
+  return std::unique_ptr<Workspace>(new Workspace{std::move(block), tensors, inputs});
+}
+
+void Executable::put_back(std::unique_ptr<Workspace> workspace) const {
+  for (auto& slot : idle_) {
+    Workspace* empty = nullptr;
+    if (slot.compare_exchange_strong(empty, workspace.get())) return void(workspace.release());
+  }
+}
+
+void Executable::run_calls(Workspace& workspace, const Stage& stage, int thread, int image,
+                           double* seconds) const noexcept {
+  const auto own = [&](const Region& region) {
+    const int64_t start = arena_.thread_offset + thread * arena_.thread_bytes;
+    return workspace.block.open(start + region.offset, region.size);
+  };
+  const auto view = [&](int tensor, bool whole_batch) {
+    View found{program_.tensors[tensor], workspace.tensors[tensor]};
+    found.data += image * found.image_bytes();
+    if (whole_batch) found.height *= found.images;
+    return found;
+  };
+  View* inputs = workspace.inputs[thread].data();
+  int first_rows[kMostStageLayers] = {};
+
+  for (const Call& call : stage.calls[thread]) {
+    const double start = seconds ? now() : 0;
+    const Layer& layer = layers_[call.layer];
+    const bool whole_batch = layer.step->whole_batch;
+    const int position = call.layer - stage.layers.begin;
+    for (size_t i = 0; i < layer.inputs.size(); ++i) inputs[i] = view(layer.inputs[i], whole_batch);
+    if (position > 0) {
+      inputs[0].data = own(arena_.strips[call.layer - 1]);
+      inputs[0].first_row = first_rows[position - 1];
+    }
+    View output = view(layer.output, whole_batch);
+    if (call.layer + 1 < stage.layers.end) {
+      output.data = own(arena_.strips[call.layer]);
+      output.first_row = first_rows[position] = call.first_row;
+      if (call.kept > 0) {
+        std::memmove(output.data, output.data + call.dropped * output.row_bytes(),
+                     call.kept * output.row_bytes());
+      }
+    }
+    layer.step->run({inputs, output, call.rows, call.blocks, own(arena_.scratch)});
+    if (seconds) seconds[position] += now() - start;
+  }
+}
+
+void Executable::run(const void* const* inputs, void* const* outputs, double* seconds) const {
+  std::unique_ptr<Workspace> workspace = take_workspace();
+  std::vector<uint8_t*>& data = workspace->tensors;
+  for (size_t i = 0; i < program_.inputs.size(); ++i) {
+    const int number = program_.inputs[i];
+    const Tensor& t = program_.tensors[number];
+    if (t.type == Type::kFloat) {
+      data[number] = static_cast<uint8_t*>(const_cast<void*>(inputs[i]));
+    } else {
+      copy_pixels(t, inputs[i], t.channels * size_of(t.type), data[number], t.pitch);
+    }
+  }
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    const int number = program_.outputs[i];
+    if (program_.tensors[number].type == Type::kFloat)
+      data[number] = static_cast<uint8_t*>(outputs[i]);
+  }
+
+  ThreadPool::Lease workers(*pool_);
+  for (const Stage& stage : stages_) {
+    const double start = seconds ? now() : 0;
+    const Layer& last = layers_[stage.layers.end - 1];
+    const int images = last.step->whole_batch ? 1 : program_.tensors[last.output].images;
+    double shares[kMostStageLayers] = {};
+    const auto work = [&](int thread) {
+      for (int image = 0; image < images && size_t(thread) < stage.calls.size(); ++image) {
+        run_calls(*workspace, stage, thread, image, seconds && thread == 0 ? shares : nullptr);
+      }
+    };
+    stage.calls.size() == 1 ? work(0) : workers.each(work);
+    if (!seconds) continue;
+    // The first thread's own times say how to divide the stage's among its layers.
+    const double busy = std::accumulate(shares, shares + stage.layers.size(), 1e-12);
+    const double elapsed = now() - start;
+    for (int i = 0; i < stage.layers.size(); ++i) {
+      seconds[stage.layers.begin + i] += elapsed * shares[i] / busy;
+    }
+  }
+
+  for (size_t i = 0; i < program_.outputs.size(); ++i) {
+    const int number = program_.outputs[i];
+    const Tensor& t = program_.tensors[number];
+    if (t.type != Type::kFloat) {
+      copy_pixels(t, data[number], t.pitch, outputs[i], t.channels * size_of(t.type));
+    }
+  }
+  put_back(std::move(workspace));
+}
+
+double measure_roofline(const Kernels& kernels) {
+  constexpr int kTerms = 96, kTiles = 256, kAttempts = 40;
+  const int channels = kernels.tile_vectors * kernels.lanes, pixels = kTiles * kernels.tile_pixels;
+  Constants memory;
+  const Panel panel{memory.allocate<int8_t>(kTerms * channels * 4),
+                    memory.allocate<int32_t>(kTerms), memory.allocate<int32_t>(channels), kTerms,
+                    kernels.tile_vectors};
+  const int32_t* zeros = memory.allocate<int32_t>(pixels);
+  Product product{
+      memory.allocate<uint8_t>(kOverRead), zeros, zeros, pixels, panel, {}, panel.weights, 0};
+  product.output.data = memory.allocate<uint8_t>(channels * 4);
+  double best = 0;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    const double start = now();
+    kernels.convolve(product);
+    best = std::max(best, 4.0 * kTerms * channels * pixels / (now() - start));
+  }
+  return best;
+}
+
+}  // namespace eightfold

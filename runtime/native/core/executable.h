@@ -1,0 +1,47 @@
+// A program made ready for one instruction set and one number of threads.
+#pragma once
+
+#include <array>
+
+#include "arena.h"
+#include "thread_pool.h"
+
+namespace eightfold {
+
+class Executable {
+ public:
+  // Throws std::invalid_argument, naming the node, if anything in the program does not fit.
+  // `after_packing` lets the caller give back the memory of each layer's weights in turn.
+  Executable(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
+             const std::function<void()>& after_packing = {});
+  ~Executable();
+
+  // Buffers are dense: integer ones pixel by pixel, float ones plane by plane. Any number of
+  // threads may call this at once. `seconds`, if given, gains the time of each layer.
+  void run(const void* const* inputs, void* const* outputs, double* seconds = nullptr) const;
+
+  const Program& program() const { return program_; }  // its nodes are gone
+  const std::vector<Layer>& layers() const { return layers_; }
+
+ private:
+  struct Workspace;
+
+  std::unique_ptr<Workspace> take_workspace() const;
+  void put_back(std::unique_ptr<Workspace> workspace) const;
+  void run_calls(Workspace& workspace, const Stage& stage, int thread, int image,
+                 double* seconds) const noexcept;
+
+  Program program_;
+  Constants constants_;
+  std::vector<Layer> layers_;
+  std::vector<Stage> stages_;
+  Arena arena_;
+  std::shared_ptr<ThreadPool> pool_;
+  // No lock guards these, since a fork could leave one held.
+  mutable std::array<std::atomic<Workspace*>, 16> idle_{};
+};
+
+// The multiply-adds a second of the convolution kernel on one core, with all its data in the cache.
+double measure_roofline(const Kernels& kernels);
+
+}  // namespace eightfold
