@@ -99,10 +99,10 @@ class Bench:
         if not paths[DRIFT].exists():
             images = calibration_images(IMAGES)
             samples = (Sample(path.name, {"x": score.prepare(path)}, None) for path in images)
-            grids = {"x": Normalisation(score.MEAN, score.STD, axis=1)}
+            normalisations = {"x": Normalisation(score.MEAN, score.STD, axis=1)}
             model, settings = (
                 simplify(load_model(self.source)),
-                Settings("best", threads=THREADS, normalisations=grids),
+                Settings("best", threads=THREADS, normalisations=normalisations),
             )
             with threadpool_limits(1):
                 calibrated = calibrate(model, samples, IMAGES, settings)

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from eightfold.datasets import Sample
 from eightfold.quant import load_model, quantize
-from eightfold.quant.formats.c.host import HostBuild
 from eightfold.quant.inputs.boundary import class_count
 from eightfold.quant.inputs.feeding import plan_feeding
 from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.quant.report.scores import FidelityTally
+from eightfold.quant.verify.c_host import HostBuild
 from eightfold.runtime import FloatExecutor, Session
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"

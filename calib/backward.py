@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
-from ..runtime.graph import name_of, values_read
+from ..runtime.graph.nodes import name_of, values_read
 from .gradients import CLAMPS, Backward, rule_for
 from .outputs import float_outputs
 from .tensors import Tensors

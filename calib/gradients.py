@@ -8,7 +8,9 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import expit, ndtr
 
-from ..runtime.graph import Trait, Window, attribute, has_trait, name_of
+from ..runtime.graph.nodes import attribute, name_of
+from ..runtime.graph.operators import Trait, has_trait
+from ..runtime.graph.windows import Window
 from .patches import gather, scatter
 from .tensors import Tensors, array_of
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..runtime.graph import Taps
+from ..runtime.graph.windows import Taps
 from .patches import tap_coverage
 
 _GRADIENTS_PER_IMAGE = 32

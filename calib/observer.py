@@ -8,7 +8,9 @@ import onnx_ir as ir
 
 from ..datasets import Sample
 from ..runtime import FloatExecutor
-from ..runtime.graph import Taps, Window, attribute, is_rectified, name_of
+from ..runtime.graph.clamps import is_rectified
+from ..runtime.graph.nodes import attribute, name_of
+from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
 from .effect import Effect
 from .errors import CalibrationError

@@ -7,7 +7,9 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import log_softmax, softmax
 
-from ..runtime.graph import Trait, attribute, made_by, name_of, producer_before
+from ..runtime.graph.nodes import attribute, made_by, name_of
+from ..runtime.graph.operators import Trait
+from ..runtime.graph.walks import producer_before
 from .tensors import Tensors
 
 # Calibration images are often ones that the model is sure of. Softened, its answers on them

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from ..runtime.graph import Taps
+from ..runtime.graph.windows import Taps
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..runtime.graph import Taps, Window, is_rectified, name_of, with_fresh_shapes
+from ..runtime.graph.clamps import is_rectified
+from ..runtime.graph.nodes import name_of
+from ..runtime.graph.shapes import with_fresh_shapes
+from ..runtime.graph.windows import Taps, Window
 from .extremes import Extremes
 from .moments import PatchMean
 from .statistics import Request

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..runtime.graph import name_of
+from ..runtime.graph.nodes import name_of
 
 Tensors = dict[str, np.ndarray]
 

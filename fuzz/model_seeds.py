@@ -58,9 +58,14 @@ def recipes() -> Iterator[bytes]:
             if t.data is not None:
                 tag, words = ("explicit", t.data.flat) if t.data.size < 9 else ("gaussian", (0, 1))
                 text += f' filler {{ tag: "{tag}" {fields("arg", [repr(str(w)) for w in words])} }}'
-            if t.grid:
-                grid = fields("scale", t.grid.scale), fields("zero_point", t.grid.zero_point)
-                text += f" quant {{ {' '.join(grid)} quantized_dimension: {t.grid.axis} }}"
+            if t.encoding:
+                encoding = (
+                    fields("scale", t.encoding.scale),
+                    fields("zero_point", t.encoding.zero_point),
+                )
+                text += (
+                    f" quant {{ {' '.join(encoding)} quantized_dimension: {t.encoding.axis or 0} }}"
+                )
             lines.append(f"operand {{ name: {names[t]} {text} }}")
 
         def ends(part: Any, names: dict[Any, str] = names) -> str:

@@ -12,6 +12,7 @@ from mutations import Trees
 
 from eightfold.calib import CalibrationError
 from eightfold.calib.collect import collect
+from eightfold.calib.statistics import Statistics
 from eightfold.calib.stored import framed
 from eightfold.quant.pipeline.stats_file import StatsFile
 from eightfold.quant.scheme.partition import partition
@@ -25,17 +26,18 @@ EVERY_KIND = request_for(MODEL, partition(MODEL), Recipe(True, True, True), "mse
 REQUEST = EVERY_KIND.narrowed({"x"}, {"y"})  # two histograms would pass the limit on an input
 
 
-def opened(path: Path) -> StatsFile:
-    file = StatsFile(path, MODEL, REQUEST, preprocessing="", flags="")
+def statistics(path: Path) -> None:
+    """Saves them there, or reads them."""
+    file = StatsFile(path, MODEL)
     for sample in SAMPLES:
         file.note(sample, is_held_back=False)
-    return file
+    file.statistics(MODEL, REQUEST, lambda r: collect(MODEL, SAMPLES, r) if r else Statistics())
 
 
 def seeds() -> list[bytes]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "seed.stats"
-        opened(path).save(collect(MODEL, SAMPLES, REQUEST))
+        statistics(path)
         return [path.read_bytes()]
 
 
@@ -60,7 +62,7 @@ def mutate(data: bytes, rng: random.Random) -> bytes | None:
 
 def reuse(path: Path) -> None:
     try:
-        opened(path).load()
+        statistics(path)
     except CalibrationError as error:
         raise ModelError(str(error)) from error
 

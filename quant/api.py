@@ -12,7 +12,7 @@ from ..calib import RANGE_METHODS
 from ..calib.connect import open_workers
 from ..datasets.sources import Source, check_split
 from ..runtime import ModelError
-from ..runtime.graph import is_quantized
+from ..runtime.graph.qdq import is_quantized
 from .formats import PathLike, output_files
 from .formats.common.metadata import PREPROCESSING_KEY, stored_form
 from .inputs.arguments import check_threads, named_files, paths_of

@@ -8,7 +8,9 @@ import onnx
 import onnx_ir as ir
 
 from .errors import ModelError
-from .graph import Trait, has_trait, name_of, with_fresh_shapes
+from .graph.nodes import name_of
+from .graph.operators import Trait, has_trait
+from .graph.shapes import with_fresh_shapes
 
 _LARGEST_SHAPE_CONSTANT = 64  # elements
 

@@ -56,6 +56,8 @@ class FloatExecutor:
         options.log_severity_level = _FATAL_ONLY
         # Idle workers would otherwise spin on the cores that our own kernels need next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Without VNNI, its integer kernels would otherwise saturate on other tools' weights.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         # In the graph's own order, a tensor is read while it is in the cache.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         lent = [onnxruntime.OrtValue.ortvalue_from_numpy(a) for a in self._weights.values()]

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .errors import MALFORMED, ModelError
-from .graph import require_fit
+from .graph.shapes import require_fit
 from .native_graph import NativeBuilder, NativeGraph, Shape, Slot
 
 

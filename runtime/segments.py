@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from .errors import ModelError
-from .graph import name_of, values_read
+from .graph.nodes import name_of, values_read
 from .lowering.state import Lowering
 from .program import Op, Program
 

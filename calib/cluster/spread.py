@@ -19,7 +19,7 @@ from dask.sizeof import sizeof
 from distributed import Future
 
 from ...datasets import Sample
-from ...runtime.graph import attribute
+from ...runtime.graph.nodes import attribute
 from ..chunks import CHUNK, ChunkMixtures, Sampler, add_mixtures, summed
 from ..moments import Covariance
 from ..statistics import Request, Statistics

@@ -29,7 +29,8 @@ def main(args: argparse.Namespace) -> int:
 
     from ...datasets.inputs import show_shape
     from ...runtime import Session, available_isas
-    from ...runtime.graph import is_quantized, runnable
+    from ...runtime.graph.foreign import runnable
+    from ...runtime.graph.qdq import is_quantized
     from ..inputs.models import load_model
     from ..report.text import table
     from ..report.timing import time_in_turns

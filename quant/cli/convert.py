@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ...runtime import ModelError
-    from ...runtime.graph import is_quantized
+    from ...runtime.graph.qdq import is_quantized
     from ..formats import output_files, source_files
     from ..formats.common.files import naming
     from ..inputs.boundary import input_specs

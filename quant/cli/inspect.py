@@ -15,7 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from ...datasets.inputs import show_shape
     from ...runtime import Session
-    from ...runtime.graph import is_quantized, runnable, shape_of
+    from ...runtime.graph.foreign import runnable
+    from ...runtime.graph.qdq import is_quantized
+    from ...runtime.graph.shapes import shape_of
     from ..formats import source_files
     from ..formats.common.files import naming
     from ..inputs.feeding import plan_feeding

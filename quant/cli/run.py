@@ -51,7 +51,7 @@ def _check_cases(args: argparse.Namespace) -> int:
 def _predict(args: argparse.Namespace) -> int:
     from ...datasets.sources import check_split
     from ...runtime import Session
-    from ...runtime.graph import runnable
+    from ...runtime.graph.foreign import runnable
     from ..inputs.feeding import plan_feeding
     from ..inputs.models import load_model
     from ..report.predictions import prediction_lines

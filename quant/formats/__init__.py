@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from ...runtime.graph import OPENVINO_DOMAIN, TFLITE_DOMAIN
+from ...runtime.graph.foreign import OPENVINO_DOMAIN, TFLITE_DOMAIN
 from . import c, openvino
 from .common.bound_weights import bind_weights
 from .common.files import Contents, check_is_model_file, naming

@@ -9,14 +9,9 @@ import onnx_ir as ir
 from ...datasets import DataError
 from ...datasets.inputs import InputSpec, shape_fits, show_shape
 from ...runtime import ModelError
-from ...runtime.graph import (
-    final_operator,
-    input_encoding,
-    name_of,
-    output_encoding,
-    shape_of,
-    with_fresh_shapes,
-)
+from ...runtime.graph.nodes import name_of
+from ...runtime.graph.shapes import shape_of, with_fresh_shapes
+from ...runtime.graph.walks import final_operator, input_encoding, output_encoding
 from ..formats.common.metadata import channels_last_names
 
 InputShapes = Sequence[int] | Mapping[str, Sequence[int]]  # the name "" stands for the only input

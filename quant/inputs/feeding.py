@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ...datasets import DataError
 from ...datasets.classes import Classes, read_classes
 from ...datasets.sources import Feeder
-from ...runtime.graph import runnable
+from ...runtime.graph.foreign import runnable
 from .boundary import class_count, input_specs
 from .preprocessing import Choice, DataOptions, choose_preprocessing
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import Trait, attribute, constant_of, has_trait, is_op, sole_consumer
+from ...runtime.graph.nodes import attribute, constant_of, is_op, sole_consumer
+from ...runtime.graph.operators import Trait, has_trait
 
 # Normalised inputs are near 1 and raw pixels near 128, so a shift or divisor of 16 is for pixels.
 _PIXEL_SIZED = 16

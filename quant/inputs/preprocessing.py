@@ -12,7 +12,8 @@ import onnx_ir as ir
 from ...datasets import DataError
 from ...datasets.inputs import InputSpec, shape_fits
 from ...datasets.preprocessing import RESIZE_METHODS, Preprocessing
-from ...runtime.graph import INT8, UINT8, Encoding, input_encoding
+from ...runtime.graph.encoding import INT8, UINT8, Encoding
+from ...runtime.graph.walks import input_encoding
 from ..formats.common.hints import Hints, metadata_hints
 from .boundary import InputShapes
 from .opening import expected_input

@@ -7,7 +7,9 @@ import onnx_ir as ir
 
 from ...datasets.inputs import Shape, shape_fits, show_shape
 from ...runtime import ModelError
-from ...runtime.graph import name_of, refuse_foreign, shape_of
+from ...runtime.graph.foreign import refuse_foreign
+from ...runtime.graph.nodes import name_of
+from ...runtime.graph.shapes import shape_of
 from ..formats import Format, PathLike, file_contents, format_of
 from ..formats.common.files import Contents
 from ..formats.common.metadata import stored_preprocessing

@@ -3,7 +3,8 @@
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ...runtime.graph import infer_shapes, mark_channel_axes
+from ...runtime.graph.channels import mark_channel_axes
+from ...runtime.graph.shapes import infer_shapes
 from .activations import fuse_activations
 from .affine import fold_affine, spell_batch_norm_as_conv
 from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools

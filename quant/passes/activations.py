@@ -5,16 +5,9 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import (
-    Builder,
-    clamp_of,
-    constant_of,
-    is_op,
-    name_of,
-    operand,
-    replace_node,
-    sole_consumer,
-)
+from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.clamps import clamp_of
+from ...runtime.graph.nodes import constant_of, is_op, name_of, operand, sole_consumer
 
 
 def fuse_activations(model: ir.Model) -> bool:

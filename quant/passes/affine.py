@@ -3,17 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import (
-    Affine,
-    Builder,
-    Weights,
-    affine_of,
-    is_op,
-    name_of,
-    rank_of,
-    replace_node,
-    sole_consumer,
-)
+from ...runtime.graph.affine import Affine, affine_of
+from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import is_op, name_of, sole_consumer
+from ...runtime.graph.shapes import rank_of
 
 
 def fold_affine(model: ir.Model) -> bool:

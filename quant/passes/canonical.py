@@ -3,18 +3,17 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import (
-    Builder,
+from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.nodes import (
     attribute,
     constant_of,
     has_further_outputs,
     is_op,
     name_of,
     operand,
-    rank_of,
-    replace_node,
     sole_consumer,
 )
+from ...runtime.graph.shapes import rank_of
 
 _POOLS = {"ReduceMean": "GlobalAveragePool", "ReduceMax": "GlobalMaxPool"}
 _POOLED_RANKS = (3, 4, 5)  # onnxruntime pools no more than three axes

@@ -4,19 +4,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import FloatExecutor
-from ...runtime.graph import (
-    DQ,
-    Builder,
-    Trait,
-    attribute,
-    constant_of,
-    has_trait,
-    is_op,
-    name_of,
-    operand,
-    rank_of,
-    size_of,
-)
+from ...runtime.graph.building import Builder
+from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand
+from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.qdq import DQ
+from ...runtime.graph.shapes import rank_of, size_of
 
 
 def fold_constants(model: ir.Model) -> bool:

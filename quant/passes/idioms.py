@@ -3,20 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import (
-    Builder,
-    Trait,
-    attribute,
-    constant_of,
-    has_trait,
-    is_op,
-    name_of,
-    rank_of,
-    replace_node,
-    row_of,
-    size_of,
-    sole_consumer,
-)
+from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, sole_consumer
+from ...runtime.graph.operators import Trait, has_trait, row_of
+from ...runtime.graph.shapes import rank_of, size_of
 
 _PIECEWISE_LINEAR = ("Relu", "Neg", "Abs", "Add", "Sub", "Mul")
 _DEEPEST = 6

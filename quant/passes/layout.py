@@ -15,17 +15,10 @@ import onnx_ir as ir
 import scipy
 from onnx_ir.passes import common
 
-from ...runtime.graph import (
-    Builder,
-    Trait,
-    attribute,
-    constant_of,
-    encoding_in,
-    has_trait,
-    is_op,
-    name_of,
-    sole_consumer,
-)
+from ...runtime.graph.building import Builder
+from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, sole_consumer
+from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.qdq import encoding_in
 from .layout_rules import Movable, Operand, is_product, movable
 from .permutations import Perm, compose, dims_of, inverse, is_identity, is_weight, rearranged_weight
 

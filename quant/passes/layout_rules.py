@@ -9,18 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import (
-    Builder,
-    Trait,
-    attribute,
-    constant_of,
-    has_trait,
-    is_op,
-    matmul_bias_add,
-    name_of,
-    operand,
-    sole_consumer,
-)
+from ...runtime.graph.building import Builder
+from ...runtime.graph.layers import matmul_bias_add
+from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand, sole_consumer
+from ...runtime.graph.operators import Trait, has_trait
 from .permutations import Perm, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
 Operand = tuple[ir.Node, int]  # one input of one node

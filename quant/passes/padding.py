@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import attribute, is_op, spatial_zero_pads
+from ...runtime.graph.nodes import attribute, is_op
+from ...runtime.graph.windows import spatial_zero_pads
 
 
 def fold_pads(model: ir.Model) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import Builder, attribute, constant_of, is_op, name_of
+from ...runtime.graph.building import Builder
+from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of
 
 Perm = tuple[int, ...]
 

@@ -11,7 +11,8 @@ from ...calib.connect import open_workers
 from ...datasets.inputs import show_shape
 from ...datasets.sources import Source, check_split
 from ...runtime import ModelError, Session
-from ...runtime.graph import is_quantized, shape_of
+from ...runtime.graph.qdq import is_quantized
+from ...runtime.graph.shapes import shape_of
 from ..formats import PathLike
 from ..formats.common.metadata import PREPROCESSING_KEY, stored_preprocessing
 from ..inputs.arguments import check_threads, named_files, paths_of

@@ -23,7 +23,10 @@ from ...calib.stored import NotOursError, StoredStatistics, damaged, serialize_s
 from ...datasets import Sample
 from ...datasets.downloads import failed_download
 from ...runtime import ModelError
-from ...runtime.graph import Sizes, Weights, constant_of, is_layer, name_of, operand
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import constant_of, name_of, operand
+from ...runtime.graph.operators import is_layer
+from ...runtime.graph.windows import Sizes
 from ..formats.common.hints import Hints, stored_hints
 from ..formats.common.metadata import PREPROCESSING_KEY, stored_preprocessing
 from ..output.destinations import check_destinations

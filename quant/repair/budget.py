@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from ...datasets import DataError
 from ...runtime import ModelError
-from ...runtime.graph import name_of
+from ...runtime.graph.nodes import name_of
 from ..report.comparison import Comparison
 from ..report.layers import attribute_error
 from ..report.record import Budget

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ...runtime.graph import name_of
+from ...runtime.graph.nodes import name_of
 from ..report.layers.attribution import Costs
 from ..scheme.partition import Partition
 

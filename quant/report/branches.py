@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from ...calib.outputs import joined_tensors
 from ...datasets import Sample
-from ...runtime.graph import attribute, final_operator, name_of
+from ...runtime.graph.nodes import attribute, name_of
+from ...runtime.graph.walks import final_operator
 from .scores import FidelityTally
 
 

@@ -7,7 +7,8 @@ import onnx_ir as ir
 
 from ...datasets import DataError, Sample
 from ...runtime import ModelError
-from ...runtime.graph import final_operator, name_of
+from ...runtime.graph.nodes import name_of
+from ...runtime.graph.walks import final_operator
 from .accuracy import AccuracyTally
 from .answers import Answers
 from .branches import Branches

@@ -53,6 +53,6 @@ def histogram_outline(activation: ActivationRow) -> str:
 
 
 def grid_span(activation: ActivationRow) -> tuple[float, float]:
-    """The left edge and the width of the grid on its histogram."""
+    """The left edge and the width of the range on its histogram."""
     (start, end), (low, high) = activation.histogram_range, activation.range
     return 100 * (low - start) / (end - start), 100 * (high - low) / (end - start)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ...datasets import Sample
 from ...datasets.classes import Classes
 from ...datasets.inputs import show_shape
-from ...runtime.graph import final_operator
+from ...runtime.graph.walks import final_operator
 from ..inputs.boundary import real_outputs
 from .scores import class_shares
 from .words import printable

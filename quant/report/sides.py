@@ -10,7 +10,8 @@ from ...calib.observer import not_finite
 from ...calib.outputs import joined_tensors
 from ...datasets import Sample
 from ...runtime import FloatExecutor, ModelError, Session, available_isas
-from ...runtime.graph import name_of, runnable
+from ...runtime.graph.foreign import runnable
+from ...runtime.graph.nodes import name_of
 from ..inputs.boundary import input_specs, moved_to_channels_last, real_outputs
 
 Arrays = Mapping[str, np.ndarray]

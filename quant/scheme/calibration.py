@@ -14,7 +14,8 @@ from ...calib.statistics import Request, Statistics
 from ...calib.workers import Workers
 from ...datasets import Sample
 from ...runtime import ModelError
-from ...runtime.graph import is_op, name_of, runnable
+from ...runtime.graph.foreign import runnable
+from ...runtime.graph.nodes import is_op, name_of
 from .drift import correct_drift
 from .equalise import Encodings
 from .holdout import Holdout

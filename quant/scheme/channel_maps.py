@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime import ModelError
-from ...runtime.graph import name_of
+from ...runtime.graph.nodes import name_of
 from .equalise import Factors
 from .partition import Partition
 from .pixels import PIXELS_KEY

@@ -18,7 +18,10 @@ from ...calib.observer import layer_input
 from ...calib.statistics import Request
 from ...datasets import Sample
 from ...runtime import Session
-from ...runtime.graph import Builder, Weights, is_op, name_of, runnable, values_read
+from ...runtime.graph.building import Builder
+from ...runtime.graph.foreign import runnable
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import is_op, name_of, values_read
 from .partition import Partition
 from .plan import Plan, mean_patch
 from .rewrite import rewrite

@@ -11,7 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.statistics import Statistics
-from ...runtime.graph import Encoding, Weights, name_of
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import name_of
 from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
 from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio

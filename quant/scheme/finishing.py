@@ -7,23 +7,13 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from ...runtime.graph import (
-    UINT8,
-    Builder,
-    Encoding,
-    Trait,
-    encoding_of,
-    encoding_operands,
-    has_integer_weights,
-    has_trait,
-    is_layer,
-    name_of,
-    operand,
-    quantizer_after,
-    rounded_bias_add,
-    rounded_copy,
-    row_of,
-)
+from ...runtime.graph.building import Builder
+from ...runtime.graph.clamps import quantizer_after
+from ...runtime.graph.encoding import UINT8, Encoding
+from ...runtime.graph.nodes import name_of, operand
+from ...runtime.graph.operators import Trait, has_trait, is_layer, row_of
+from ...runtime.graph.qdq import encoding_of, encoding_operands, rounded_copy
+from ...runtime.graph.walks import has_integer_weights, rounded_bias_add
 from .partition import Partition
 from .profiles import Profile
 

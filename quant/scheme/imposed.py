@@ -7,7 +7,9 @@ import onnx_ir as ir
 
 from ...calib.statistics import Statistics
 from ...datasets.preprocessing import WHITE
-from ...runtime.graph import affine_of, is_op, name_of, row_of, sole_consumer
+from ...runtime.graph.affine import affine_of
+from ...runtime.graph.nodes import is_op, name_of, sole_consumer
+from ...runtime.graph.operators import row_of
 from .equalise import Encodings, Factors
 from .integer_io import leading_steps, pixel_encoding
 from .partition import Partition

@@ -7,24 +7,14 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...datasets.preprocessing import WHITE
-from ...runtime.graph import (
-    Builder,
-    Encoding,
-    Trait,
-    affine_of,
-    byte_encoding_in,
-    constant_of,
-    encoding_of,
-    encoding_operands,
-    has_trait,
-    is_op,
-    name_of,
-    pads_with_zero,
-    quantizer_after,
-    rank_of,
-    size_of,
-    sole_consumer,
-)
+from ...runtime.graph.affine import affine_of
+from ...runtime.graph.building import Builder
+from ...runtime.graph.clamps import quantizer_after
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.nodes import constant_of, is_op, name_of, pads_with_zero, sole_consumer
+from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.qdq import byte_encoding_in, encoding_of, encoding_operands
+from ...runtime.graph.shapes import rank_of, size_of
 from .finishing import round_ends, round_everywhere
 from .profiles import Profile
 

@@ -10,7 +10,7 @@ from ...calib.observer import not_finite
 from ...calib.outputs import divergence, float_outputs
 from ...datasets import Sample
 from ...runtime import FloatExecutor, Session
-from ...runtime.graph import runnable
+from ...runtime.graph.foreign import runnable
 
 
 class Judge:

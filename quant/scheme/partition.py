@@ -8,23 +8,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph import (
-    OperatorRow,
-    Role,
-    Trait,
-    channel_count,
-    clamp_of,
-    constant_of,
-    formula_operands,
-    has_trait,
-    is_op,
-    matmul_bias_add,
-    name_of,
-    rank_of,
-    row_of,
-    runnable,
-    sole_consumer,
-)
+from ...runtime.graph.channels import channel_count
+from ...runtime.graph.clamps import clamp_of
+from ...runtime.graph.foreign import runnable
+from ...runtime.graph.layers import matmul_bias_add
+from ...runtime.graph.nodes import constant_of, is_op, name_of, sole_consumer
+from ...runtime.graph.operators import OperatorRow, Role, Trait, formula_operands, has_trait, row_of
+from ...runtime.graph.shapes import rank_of
 from .profiles import DEFAULT_TARGET, PROFILES, Profile
 
 _TAIL_SOFTMAX = OperatorRow(role=Role.RESCALE)

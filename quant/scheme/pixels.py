@@ -13,21 +13,14 @@ from ...calib.statistics import Statistics
 from ...datasets import Sample
 from ...datasets.preprocessing import WHITE
 from ...runtime import FloatExecutor
-from ...runtime.graph import (
-    Builder,
-    Encoding,
-    Trait,
-    Weights,
-    Window,
-    affine_of,
-    attribute,
-    has_trait,
-    infer_shapes,
-    is_op,
-    name_of,
-    size_of,
-    sole_consumer,
-)
+from ...runtime.graph.affine import affine_of
+from ...runtime.graph.building import Builder
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import attribute, is_op, name_of, sole_consumer
+from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.shapes import infer_shapes, size_of
+from ...runtime.graph.windows import Window
 
 PIXELS_KEY = "pixels"  # in a stem's `meta`: its float input is scale * its new one + offset
 _TOLERANCE = 0.2  # of a pixel level: float16 inputs are this far off, resampled ones up to 0.5

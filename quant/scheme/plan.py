@@ -11,7 +11,9 @@ import onnx_ir as ir
 
 from ...calib.ranges import choose_range
 from ...calib.statistics import Statistics
-from ...runtime.graph import Encoding, Weights, attribute, name_of
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import attribute, name_of
 from .equalise import (
     Encodings,
     Factors,

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from ...datasets import Sample
-from ...runtime.graph import Encoding, name_of
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.nodes import name_of
 from ..passes import simplify
 from .calibration import Calibrated, Settings, calibrate, checked_partition
 from .channel_maps import stored_maps

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...calib.effect import Effect
 from ...calib.extremes import Extremes
-from ...runtime.graph import SMALLEST_SCALE, UINT8, Encoding, step_count
+from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
 
 STEPS_PER_OCTAVE = 8
 _STEPS = step_count(UINT8)

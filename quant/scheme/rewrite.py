@@ -4,18 +4,12 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ...runtime.graph import (
-    Builder,
-    Encoding,
-    Role,
-    as_stored,
-    encoding_operands,
-    is_op,
-    name_of,
-    replace_node,
-    rounded_copy,
-    stores_inputs_first,
-)
+from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.layers import as_stored, stores_inputs_first
+from ...runtime.graph.nodes import is_op, name_of
+from ...runtime.graph.operators import Role
+from ...runtime.graph.qdq import encoding_operands, rounded_copy
 from .finishing import ENDS_ROUNDED_KEY, hand_over
 from .partition import Partition
 from .plan import Plan

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...calib.moments import Covariance
-from ...runtime.graph import SMALLEST_SCALE, UINT8, Weights, step_count
+from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, step_count
+from ...runtime.graph.layers import Weights
 from .feedback import cholesky, damp, round_with_feedback
 from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 

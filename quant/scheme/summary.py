@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.statistics import Statistics
-from ...runtime.graph import name_of
+from ...runtime.graph.nodes import name_of
 from .calibration import Calibrated
 from .integer_io import leading_steps
 from .partition import FloatOp, Partition

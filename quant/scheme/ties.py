@@ -6,18 +6,10 @@ import numpy as np
 import onnx_ir as ir
 import scipy
 
-from ...runtime.graph import (
-    Factor,
-    OperatorRow,
-    Role,
-    attribute,
-    channel_axis,
-    channel_count,
-    constant_of,
-    operand,
-    rank_of,
-    size_of,
-)
+from ...runtime.graph.channels import channel_axis, channel_count
+from ...runtime.graph.nodes import attribute, constant_of, operand
+from ...runtime.graph.operators import Factor, OperatorRow, Role
+from ...runtime.graph.shapes import rank_of, size_of
 from .partition import Partition, data_operands
 
 FIXED = 0  # the factor that must stay 1

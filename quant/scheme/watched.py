@@ -6,7 +6,10 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ...calib.statistics import Request, Statistics
-from ...runtime.graph import Role, Weights, channel_axis, name_of, sole_consumer
+from ...runtime.graph.channels import channel_axis
+from ...runtime.graph.layers import Weights
+from ...runtime.graph.nodes import name_of, sole_consumer
+from ...runtime.graph.operators import Role
 from .partition import Activation, Partition, data_operands, partition
 from .plan import Recipe
 from .profiles import Profile

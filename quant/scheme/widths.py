@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...runtime.graph import is_op, name_of
+from ...runtime.graph.nodes import is_op, name_of
 from .partition import Partition
 from .range_cost import STEPS_PER_OCTAVE, Offers, RangeChoice, RangeCost
 

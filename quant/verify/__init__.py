@@ -11,7 +11,10 @@ import onnx_ir as ir
 
 from ...datasets import DataError, Sample
 from ...runtime import ModelError, Session, available_isas
-from ...runtime.graph import final_operator, has_integer_weights, is_layer, name_of, runnable
+from ...runtime.graph.foreign import runnable
+from ...runtime.graph.nodes import name_of
+from ...runtime.graph.operators import is_layer
+from ...runtime.graph.walks import final_operator, has_integer_weights
 from ..inputs.boundary import real_outputs
 from ..report.scores import Fidelity, FidelityTally
 from ..report.timing import time_in_turns

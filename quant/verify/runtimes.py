@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 
 from ...runtime import ModelError
-from ...runtime.graph import Trait, operators_with
-from ..formats.c.host import HostBuild
+from ...runtime.graph.operators import Trait, operators_with
 from ..formats.tflite.operators import WEIGHTED
 from ..formats.tflite.reader import read_network
 from ..output.drafts import scratch_folder
+from .c_host import HostBuild
 
 Inputs = Mapping[str, np.ndarray]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ..errors import MALFORMED, ModelError
-from ..graph import name_of
+from ..graph.nodes import name_of
 from . import (
     boundary,
     conv_transpose,

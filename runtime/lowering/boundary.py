@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import attribute, folded_constant, made_by, name_of, operand, spatial_zero_pads
+from ..graph.nodes import attribute, made_by, name_of, operand
+from ..graph.qdq import folded_constant
+from ..graph.windows import spatial_zero_pads
 from ..ops.boundary import Prologue, Quantize
 from ..ops.elementwise import Lookup
 from .state import IDENTITY, Codes, Integers, Lowering, held_encoding

@@ -6,15 +6,10 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import (
-    QuantizedArray,
-    Window,
-    attribute,
-    integers,
-    made_by,
-    operand,
-    quantized_constant,
-)
+from ..graph.encoding import QuantizedArray
+from ..graph.nodes import attribute, made_by, operand
+from ..graph.qdq import integers, quantized_constant
+from ..graph.windows import Window
 from ..ops.conv_transpose import ConvTranspose
 from .linear import as_filters, lower_linear
 from .state import Lowering

@@ -4,7 +4,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from ..graph import attribute
+from ..graph.nodes import attribute
 from ..ops.cut import DepthToSpace, Slice, SpaceToDepth, SplitPart
 from .move import lower_move, lower_sized_move
 from .state import Lowering

@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import clamp_of, name_of, operand
+from ..graph.clamps import clamp_of
+from ..graph.nodes import name_of, operand
 from ..ops.elementwise import Add
 from .state import IDENTITY, Codes, Lowering, Sums, rounding_after
 

@@ -8,22 +8,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import (
-    INT8,
-    UINT8,
-    Encoding,
-    QuantizedArray,
-    Window,
-    attribute,
-    bias_add,
-    clamps_after,
-    folded_constant,
-    is_per_channel,
-    name_of,
-    operand,
-    other_operand,
-    quantized_constant,
-)
+from ..graph.clamps import clamps_after
+from ..graph.encoding import INT8, UINT8, Encoding, QuantizedArray
+from ..graph.layers import bias_add, is_per_channel
+from ..graph.nodes import attribute, name_of, operand, other_operand
+from ..graph.qdq import folded_constant, quantized_constant
+from ..graph.windows import Window
 from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
 from .state import Codes, Lowering, Sums, channel_rounding_after, rounding_after

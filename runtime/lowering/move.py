@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import attribute, folded_constant, integers, name_of, operand
+from ..graph.nodes import attribute, name_of, operand
+from ..graph.qdq import folded_constant, integers
 from ..ops.move import Concat, Flatten, Pad, Reshape, Squeeze, Transpose, Unsqueeze
 from ..program import Op
 from .sizes import with_operands

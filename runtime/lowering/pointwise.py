@@ -3,7 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import folded_constant, formula_operands, operand, row_of
+from ..graph.nodes import operand
+from ..graph.operators import formula_operands, row_of
+from ..graph.qdq import folded_constant
 from .state import Lowering, Tabled
 
 

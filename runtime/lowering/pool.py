@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
-from ..graph import Window, attribute, has_further_outputs, integers, name_of, operand
+from ..graph.nodes import attribute, has_further_outputs, name_of, operand
+from ..graph.qdq import integers
+from ..graph.windows import Window
 from ..ops.pool import AveragePool, MaxPool
 from ..ops.reduce import GlobalMaxPool, Mean
 from ..program import Op

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import attribute, folded_constant, name_of, operand, sole_consumer
+from ..graph.nodes import attribute, name_of, operand, sole_consumer
+from ..graph.qdq import folded_constant
 from ..ops.boundary import Dequantize
 from ..ops.resize import (
     ASPECT_POLICIES,

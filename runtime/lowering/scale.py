@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ..graph import attribute, folded_constant, name_of, operand
+from ..graph.nodes import attribute, name_of, operand
+from ..graph.qdq import folded_constant
 from ..ops.scale import Multiply, PRelu, Softmax
 from .state import Lowering, rounding_after
 

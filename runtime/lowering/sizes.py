@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ..graph import Trait, folded_constant, has_trait, name_of, operand
+from ..graph.nodes import name_of, operand
+from ..graph.operators import Trait, has_trait
+from ..graph.qdq import folded_constant
 from ..native_graph import Shape
 from ..ops.deferred import Deferred
 from ..program import Op

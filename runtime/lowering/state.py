@@ -8,22 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arithmetic import Rounding
-from ..graph import (
-    DQ,
-    INT8,
-    UINT8,
-    Encoding,
-    Q,
-    byte_encoding_in,
-    clamps_after,
-    encoding_in,
-    is_op,
-    name_of,
-    quantized_constant,
-    shape_of,
-    sole_consumer,
-    with_fresh_shapes,
-)
+from ..graph.clamps import clamps_after
+from ..graph.encoding import INT8, UINT8, Encoding
+from ..graph.nodes import is_op, name_of, sole_consumer
+from ..graph.qdq import DQ, Q, byte_encoding_in, encoding_in, quantized_constant
+from ..graph.shapes import shape_of, with_fresh_shapes
 from ..ops.boundary import Dequantize
 from ..ops.elementwise import Lookup
 from ..ops.move import Constant

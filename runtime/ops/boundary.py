@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph import Encoding
+from ..graph.encoding import Encoding
 from ..native_graph import NativeBuilder, Shape, Slot, last_axis
 from ..program import Op
 

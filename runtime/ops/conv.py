@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arithmetic import Rounding
-from ..graph import Window
+from ..graph.windows import Window
 from ..native_graph import NativeBuilder, Shape, Slot, last_axis
 from ..program import Op
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Window, require_fit
+from ..graph.shapes import require_fit
+from ..graph.windows import Window
 from ..native_graph import NativeBuilder, Shape, Slot
 from .conv import Linear
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..graph import require_fit
+from ..graph.shapes import require_fit
 from ..native_graph import NativeBuilder, Shape, Slot, to_stored
 from ..program import Op
 

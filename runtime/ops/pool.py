@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arithmetic import Rounding
-from ..graph import Encoding, Window
+from ..graph.encoding import Encoding
+from ..graph.windows import Window
 from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 

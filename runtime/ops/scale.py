@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..arithmetic import Rounding
-from ..graph import Encoding
+from ..graph.encoding import Encoding
 from ..native_graph import NativeBuilder, Shape, Slot, to_stored
 from ..program import Elementwise, Op
 

@@ -9,6 +9,7 @@ from eightfold.datasets import DataError
 from eightfold.datasets.images import read_image
 from eightfold.datasets.inputs import InputSpec
 from eightfold.datasets.preprocessing import Preprocessing
+from eightfold.runtime.graph.encoding import Encoding
 from support.pictures import picture
 
 
@@ -146,7 +147,9 @@ def test_pixels_of_unknown_range_are_refused(tmp_path, pixel):
 @pytest.mark.parametrize(
     "shape", [(1, 3, 20, 24), (1, 20, 24, 3), (3, 20, 24), (20, 24, 1), (None, 20, 24)]
 )
-@pytest.mark.parametrize(("dtype", "encoding"), [("float16", None), ("int8", (1 / 64, -3))])
+@pytest.mark.parametrize(
+    ("dtype", "encoding"), [("float16", None), ("int8", Encoding(1 / 64, -3, np.dtype("int8")))]
+)
 def test_a_fed_array_turns_back_into_its_picture(png, shape, dtype, encoding):
     spec = InputSpec("x", shape, np.dtype(dtype), encoding)
     channels = spec.size_of("C")

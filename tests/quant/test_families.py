@@ -6,7 +6,7 @@ import pytest
 
 from eightfold.quant import quantize
 from eightfold.runtime import Session
-from eightfold.runtime.graph import constant_of
+from eightfold.runtime.graph.nodes import constant_of
 from support import float_networks as networks
 from support.end_to_end import quantize_and_run, sqnr_db
 from support.float_networks import FloatBuilder

@@ -150,18 +150,18 @@ def test_a_window_that_would_start_in_the_padding_is_dropped(tmp_path, pool, suf
 
 
 @pytest.mark.parametrize(
-    "target",
+    "profile",
     [
         Profile(),
         Profile().with_integer_io(),
         replace(Profile().with_integer_io(), one_integer_part=True),
     ],
 )
-def test_every_site_after_a_matmul_has_its_effect_measured(target):
+def test_every_activation_after_a_matmul_has_its_effect_measured(profile):
     body = "m = MatMul(x, w) a = Add(m, b) r = Relu(a) f = Flatten(r) y = MatMul(f, v)"
     proto = text_model(body, "float[1,70,8]", w=(8, 64), b=(64,), v=(70 * 64, 5))
     model = simplify(ir.from_proto(proto))
-    parts = partition(model, target=target)
+    parts = partition(model, profile=profile)
     assert (
         set(parts.activations) <= request_for(model, parts, Recipe(True, True, True), "mse").effects
     )

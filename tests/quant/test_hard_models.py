@@ -8,7 +8,7 @@ import pytest
 
 from eightfold.quant import load_model, quantize
 from eightfold.runtime import ModelError, Session
-from eightfold.runtime.graph import constant_of
+from eightfold.runtime.graph.nodes import constant_of
 from support.end_to_end import quantize_and_run, sqnr_db
 from support.float_networks import FloatBuilder
 from support.oracles import run_onnxruntime

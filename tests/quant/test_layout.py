@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from eightfold.quant.formats.common.shaped_builder import ShapedBuilder, sizes
 from eightfold.quant.passes.layout import cancel_transposes
-from eightfold.runtime.graph import empty_model
+from eightfold.runtime.graph.building import empty_model
 from support.oracles import assert_close, random_inputs, run_float
 
 

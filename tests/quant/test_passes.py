@@ -7,7 +7,7 @@ from onnx_ir.passes import common
 
 from eightfold.quant import load_model, passes
 from eightfold.quant.passes import simplify
-from eightfold.runtime.graph import infer_shapes
+from eightfold.runtime.graph.shapes import infer_shapes
 from support.float_networks import FloatBuilder
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_onnxruntime

@@ -38,13 +38,13 @@ def mixed():
     return b, b.model(b.conv(y, 48, (3, 3), pads=PAD1), x)
 
 
-def test_open_sizes_keep_only_a_few_plans(mixed):
+def test_open_sizes_keep_only_a_few_executables(mixed):
     b, model = mixed
     session, reference = Session(model, 2), Session(model, isa="reference")
     for shape in [(1, 3, 5 + i, 30 - i) for i in range(6)] + [(3, 3, 1, 1), (1, 3, 5, 30)]:
         feeds = {"x0": b.rng.normal(size=shape).astype(np.float32)}
         assert_same(session.run(feeds), reference.run(feeds))
-    assert len(session._stages[0][1]._plans) == 4
+    assert len(session._stages[0][1]._executables) == 4
 
 
 def test_any_float_array_gives_the_same_answer(mixed):
@@ -184,21 +184,17 @@ def test_a_session_outlives_its_file(tmp_path, kind, contents):
     assert_same(session.run(b.feeds), Session(b.model(y)).run(b.feeds))
 
 
-def test_an_integer_model_imports_only_what_it_needs_and_sympy_still_works(tmp_path):
+def test_an_integer_model_imports_only_what_it_needs(tmp_path):
     b = QdqBuilder()
     onnx.save(b.proto(b.conv(b.input((1, 3, 4, 4), declared=["n", 3, 4, 4]), 4)), tmp_path / "m")
     script = """if True:
         import sys, numpy
         from eightfold.runtime import Session
         Session(sys.argv[1]).run({"x0": numpy.zeros((2, 3, 4, 4))})
-        print(*{"onnxruntime", "scipy", "sympy"} & sys.modules.keys())
-        import onnx_ir
-        print((onnx_ir.SymbolicDim("max(n, 3)") * 2).evaluate({"n": 5}))
-        import sympy
-        print(isinstance(sympy.Max, type))
+        print(*{"numpy", "onnxruntime", "scipy"} & sys.modules.keys())
     """
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m"], text=True)
-    assert printed.split() == ["10", "True"]
+    assert printed.split() == ["numpy"]
 
 
 def test_float_nodes_may_come_in_any_order():

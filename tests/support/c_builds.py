@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from eightfold.quant import load_model, save_model
-from eightfold.quant.formats.c.host import HostBuild
+from eightfold.quant.verify.c_host import HostBuild
 from eightfold.runtime import Session
 
 from .commands import EXAMPLES

@@ -3,7 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from eightfold.runtime.graph import Builder, Weights, constant_of
+from eightfold.runtime.graph.building import Builder
+from eightfold.runtime.graph.layers import Weights
+from eightfold.runtime.graph.nodes import constant_of
 
 from .float_networks import FloatBuilder
 

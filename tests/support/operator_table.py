@@ -1,6 +1,7 @@
-"""The table of operators in docs/formats.md. Run this file to bring the page up to date."""
+"""The lists of operators in docs/formats.md. Run this file to bring the page up to date."""
 
 import re
+import textwrap
 from pathlib import Path
 
 from eightfold.quant.formats import openvino
@@ -17,7 +18,7 @@ def updated_page():
     expanded = {}
     for domain, name in onnx_graph.EXPANDED:
         expanded.setdefault(f"`{domain}`" if domain else "withdrawn or integer", []).append(name)
-    rows = {
+    lists = {
         **{f"ONNX, spelled out on reading: {key}": names for key, names in expanded.items()},
         "OpenVINO IR, read": [*openvino.READERS, "Const", "Parameter", "Result"],
         "OpenVINO IR, carried along": OPAQUE,
@@ -30,9 +31,13 @@ def updated_page():
         ],
         "nGraph JSON, read": ngraph_operators.OPERATORS,
     }
-    lines = [f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items()]
-    table = "".join(["| Format | Operators |\n", "| --- | --- |\n", *lines])
-    page, count = re.subn(r"\| Format \| Operators \|\n(\|.*\n)*", table, PAGE.read_text("utf-8"))
+    text = "".join(
+        f"### {title}\n\n{textwrap.fill(', '.join(sorted(names)), 130)}\n\n"
+        for title, names in lists.items()
+    )
+    page, count = re.subn(
+        r"(?s)### ONNX, spelled.*?(?=^## )", text, PAGE.read_text("utf-8"), flags=re.M
+    )
     assert count == 1
     return page
 

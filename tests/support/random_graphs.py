@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from eightfold.quant.formats.common.inference import infer_outputs
-from eightfold.runtime.graph import Builder, empty_model
+from eightfold.runtime.graph.building import Builder, empty_model
 
 ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Elu", "Abs")
 

@@ -5,17 +5,10 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph import (
-    Builder,
-    Trait,
-    attribute,
-    chain_after,
-    constant_of,
-    is_op,
-    name_of,
-    operand,
-    sole_consumer,
-)
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand, sole_consumer
+from ....runtime.graph.operators import Trait
+from ....runtime.graph.walks import chain_after
 
 
 def dequantize_ends(graph: ir.Graph) -> None:

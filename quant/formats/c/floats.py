@@ -12,7 +12,9 @@ import onnx_ir as ir
 
 from ....runtime import ModelError
 from ....runtime.float_runner import FloatRunner
-from ....runtime.graph import Trait, Window, attribute, name_of, operand, operators_with
+from ....runtime.graph.nodes import attribute, name_of, operand
+from ....runtime.graph.operators import Trait, operators_with
+from ....runtime.graph.windows import Window
 from ....runtime.lowering.state import Lowering
 from ....runtime.native_graph import Shape
 from ....runtime.ops.resize import ASPECT_POLICIES, COORDINATES, Sampling, neighbours

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph import name_of
+from ....runtime.graph.nodes import name_of
 from ....runtime.lowering import lower
 from ....runtime.native_graph import NativeBuilder, Shape, Slot
 from ....runtime.ops.boundary import Dequantize, Prologue, Quantize

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ....datasets import DataError
 from ....datasets.array_files import open_arrays
 from ....runtime import ModelError
-from ....runtime.graph import name_of
+from ....runtime.graph.nodes import name_of
 from .files import check_is_model_file
 from .limits import check_size
 

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from ....runtime.graph import attribute, name_of, operand
+from ....runtime.graph.nodes import attribute, name_of, operand
 from .limits import MAX_OPERANDS, check_count, check_shape
 from .requirements import check_operands
 

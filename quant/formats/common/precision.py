@@ -4,7 +4,8 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ....runtime.graph import Builder, is_op, name_of
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import is_op, name_of
 
 _HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision")

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import attribute, constant_of, operand, rank_of, size_of
+from ....runtime.graph.nodes import attribute, constant_of, operand
+from ....runtime.graph.shapes import rank_of, size_of
 from .limits import MAX_OPERANDS, MAX_SIZE
 
 _CHOICES = {

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
 from ....runtime import ModelError
-from ....runtime.graph import Builder, constant_of
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import constant_of
 from .inference import infer_outputs
 from .limits import check_made
 

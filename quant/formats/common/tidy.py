@@ -4,7 +4,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import Builder, is_layer, is_op, name_of
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import is_op, name_of
+from ....runtime.graph.operators import is_layer
 from .precision import drop_idle_casts, widen
 from .validity import check_graph
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from onnx.checker import ValidationError
 
 from ....runtime import ModelError
-from ....runtime.graph import name_of
+from ....runtime.graph.nodes import name_of
 from ...passes.constants import evaluate, known_sizes
 from .inference import (
     LARGEST_SHAPE_OPERAND,

@@ -9,7 +9,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import empty_model, is_op, name_of
+from ....runtime.graph.building import empty_model
+from ....runtime.graph.nodes import is_op, name_of
 from ..common.files import read_text
 from ..common.limits import MAX_OPERATORS, check_count
 from ..common.shaped_builder import ShapedBuilder, blaming

@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph import Window, constant_of
+from ....runtime.graph.nodes import constant_of
+from ....runtime.graph.windows import Window
 from ..common.limits import MAX_RANK, check_count, check_size
 from ..common.shaped_builder import ShapedBuilder, sizes
 

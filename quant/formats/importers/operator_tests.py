@@ -11,7 +11,7 @@ import onnx_ir as ir
 import pyjson5
 
 from ....runtime import ModelError, Session
-from ....runtime.graph import IR_VERSION, OPSET
+from ....runtime.graph.building import IR_VERSION, OPSET
 from ..common.files import check_is_model_file, naming, read_text
 from ..common.limits import MAX_DEPTH
 from ..common.shaped_builder import blaming

@@ -3,7 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import Builder, attribute, name_of, rank_of
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import attribute, name_of
+from ....runtime.graph.shapes import rank_of
 from .rewriting import Rule, restate
 
 MICROSOFT = "com.microsoft"

@@ -8,7 +8,8 @@ from onnx.checker import ValidationError
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import TFLITE_DOMAIN, name_of
+from ....runtime.graph.foreign import TFLITE_DOMAIN
+from ....runtime.graph.nodes import name_of
 from ....runtime.onnx_file import check_values
 from ..common.inference import check_signature
 from ..common.limits import MAX_OPERATORS, check_count

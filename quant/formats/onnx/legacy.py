@@ -3,7 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import Builder, attribute
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import attribute
 from .rewriting import Rule, restate
 
 

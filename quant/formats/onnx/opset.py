@@ -6,17 +6,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import (
-    OPSET,
-    attribute,
-    constant_of,
-    infer_shapes,
-    is_op,
-    name_of,
-    rank_of,
-    replace_node,
-    sole_consumer,
-)
+from ....runtime.graph.building import OPSET, replace_node
+from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, sole_consumer
+from ....runtime.graph.shapes import infer_shapes, rank_of
 from ..common.validity import check_graph
 
 WORKING_OPSET = 13

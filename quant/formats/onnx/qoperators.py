@@ -5,7 +5,9 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import Builder, attribute, constant_of, is_op, name_of, operand, rank_of
+from ....runtime.graph.building import Builder
+from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand
+from ....runtime.graph.shapes import rank_of
 from .fused import MICROSOFT, channels_first, channels_last, image_rank
 from .rewriting import Rule, restate
 
@@ -52,10 +54,10 @@ def _real(builder: Builder, operands: Operands, axis: int = 0) -> ir.Value:
 
 
 def _quantized(
-    builder: Builder, x: ir.Value, grid: Operands, like: ir.Value | None = None
+    builder: Builder, x: ir.Value, encoding: Operands, like: ir.Value | None = None
 ) -> ir.Value:
     """Without a zero point, the result has the type of `like`."""
-    scale, zero = (*grid, None, None)[:2]
+    scale, zero = (*encoding, None, None)[:2]
     if zero is None and _is_signed(like):
         zero = builder.constant(0, "zero", np.int8)
     return _with_whole_pixels(builder, "QuantizeLinear", (x, scale, zero))
@@ -77,11 +79,11 @@ def _real_bias(builder: Builder, bias: ir.Value | None, *scales: ir.Value | None
     if first is None or second is None:
         return (_real(builder, (bias, builder.op("Mul", *scales), None)),)
     scale = np.asarray(first * second)
-    grid = (
+    encoding = (
         builder.constant(scale, "scale"),
         builder.constant(np.zeros(scale.shape, np.int32), "zero"),
     )
-    return (_real(builder, (bias, *grid), axis=(rank_of(bias) or 1) - 1),)
+    return (_real(builder, (bias, *encoding), axis=(rank_of(bias) or 1) - 1),)
 
 
 def _conv(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value:
@@ -91,12 +93,12 @@ def _conv(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value
 
 
 def _gemm(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value:
-    bias, *grid = (*inputs, None, None, None)[6:9]
+    bias, *encoding = (*inputs, None, None, None)[6:9]
     a = _real(builder, inputs[:3])
     b = _real(builder, inputs[3:6], axis=0 if attribute(node, "transB", 0) else 1)
     node.attributes.add(ir.AttrFloat32("beta", attribute(node, "alpha", 1.0)))  # scales the sum
     y = restate(builder, node, "Gemm", a, b, *_real_bias(builder, bias, inputs[1], inputs[4]))
-    return y if grid[0] is None else _quantized(builder, y, tuple(grid))
+    return y if encoding[0] is None else _quantized(builder, y, tuple(encoding))
 
 
 def _binary(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value:
@@ -143,13 +145,13 @@ def wrap_movers(model: ir.Model) -> None:
             continue
         if attribute(node, "mode", "nearest") != "nearest":  # truncates, where a pair would round
             continue
-        grid = tuple(quantize.inputs[1:])
+        encoding = tuple(quantize.inputs[1:])
         builder.before = node
-        node.replace_input_with(0, _real(builder, (source, *grid)))
+        node.replace_input_with(0, _real(builder, (source, *encoding)))
         builder.before = after
         for value in node.outputs if is_op(node, "Split") else node.outputs[:1]:
             uses, name = list(value.uses()), name_of(value)
-            integers = _quantized(builder, value, grid, like=source)
+            integers = _quantized(builder, value, encoding, like=source)
             for user, index in uses:
                 user.replace_input_with(index, integers)
             if value.is_graph_output():

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
-from ....runtime.graph import Builder, name_of, replace_node
+from ....runtime.graph.building import Builder, replace_node
+from ....runtime.graph.nodes import name_of
 from ..common.shaped_builder import blaming
 
 # Takes a builder, the node and its inputs. Returns the new output, or None to leave the node.

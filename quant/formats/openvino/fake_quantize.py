@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....runtime.graph import UINT8, Encoding, code_range
+from ....runtime.graph.encoding import UINT8, Encoding, code_range
 
 _OFF_LEVEL = 0.01  # steps by which zero may miss a level; f16 limits miss by more and stay exact
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ....runtime.graph import Window, attribute, constant_of, is_op
+from ....runtime.graph.nodes import attribute, constant_of, is_op
+from ....runtime.graph.windows import Window
 from .net import Port
 from .operators import UntranslatableError
 from .read_quantized import integer_bias

@@ -3,21 +3,17 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import (
-    DQ,
+from ....runtime.graph.encoding import (
     INT8,
     INT32,
     UINT8,
     Encoding,
     QuantizedArray,
-    Trait,
-    constant_of,
     encoding_from_arrays,
-    encoding_in,
-    has_trait,
-    is_op,
-    made_by,
 )
+from ....runtime.graph.nodes import constant_of, is_op, made_by
+from ....runtime.graph.operators import Trait, has_trait
+from ....runtime.graph.qdq import DQ, encoding_in
 from .fake_quantize import limits_of, scale_between
 from .operators import UntranslatableError
 from .reading import IrReading, known

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import OPENVINO_DOMAIN, empty_model
+from ....runtime.graph.building import empty_model
+from ....runtime.graph.foreign import OPENVINO_DOMAIN
 from ..common.precision import widened
 from ..common.shaped_builder import BoundedBuilder, blaming
 from . import read_linear, read_movement, read_pointwise, read_reductions, read_spatial

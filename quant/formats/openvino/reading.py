@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import DQ, Encoding, Q, QuantizedArray, constant_of, is_op
+from ....runtime.graph.encoding import Encoding, QuantizedArray
+from ....runtime.graph.nodes import constant_of, is_op
+from ....runtime.graph.qdq import DQ, Q
 from ..common.inference import infer_outputs
 from ..common.shaped_builder import BoundedBuilder
 from .net import Layer

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import Window
+from ....runtime.graph.windows import Window
 from .net import Dims
 from .operators import UntranslatableError
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ....runtime.graph import Window, name_of
+from ....runtime.graph.nodes import name_of
+from ....runtime.graph.windows import Window
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import constant_of, size_of
+from ....runtime.graph.nodes import constant_of
+from ....runtime.graph.shapes import size_of
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like

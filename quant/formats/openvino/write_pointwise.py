@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import constant_of, is_layer
+from ....runtime.graph.nodes import constant_of
+from ....runtime.graph.operators import is_layer
 from .net import Port
 from .operators import BROADCASTING, UNARY, UntranslatableError
 from .reading import like

@@ -3,16 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import (
-    Encoding,
-    QuantizedArray,
-    attribute,
-    constant_of,
-    encoding_in,
-    is_op,
-    name_of,
-    step_count,
-)
+from ....runtime.graph.encoding import Encoding, QuantizedArray, step_count
+from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
+from ....runtime.graph.qdq import encoding_in
 from .fake_quantize import limits_of
 from .net import Port
 from .operators import UntranslatableError

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import DQ, Window, constant_of, encoding_in, made_by
+from ....runtime.graph.nodes import constant_of, made_by
+from ....runtime.graph.qdq import DQ, encoding_in
+from ....runtime.graph.windows import Window
 from .net import Port
 from .operators import UntranslatableError
 from .shapes import (

@@ -7,7 +7,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import OPENVINO_DOMAIN, Builder, infer_shapes, name_of
+from ....runtime.graph.building import Builder
+from ....runtime.graph.foreign import OPENVINO_DOMAIN
+from ....runtime.graph.nodes import name_of
+from ....runtime.graph.shapes import infer_shapes
 from . import (
     read_linear,
     write_linear,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import QuantizedArray, attribute, constant_of, name_of
+from ....runtime.graph.encoding import QuantizedArray
+from ....runtime.graph.nodes import attribute, constant_of, name_of
 from .net import ELEMENT_TYPES, Layer, Port
 from .operators import UntranslatableError
 

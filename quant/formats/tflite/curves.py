@@ -13,7 +13,10 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import erf, expit
 
-from ....runtime.graph import INT8, INT32, Encoding, clamp_of, formula_operands, is_op, row_of
+from ....runtime.graph.clamps import clamp_of
+from ....runtime.graph.encoding import INT8, INT32, Encoding
+from ....runtime.graph.nodes import is_op
+from ....runtime.graph.operators import formula_operands, row_of
 from .network import Tensor
 from .write_layers import weighted_sums
 from .writing import Placed, TfliteWriting, ints, natural_encoding, rounded_constant

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph import Encoding
+from ....runtime.graph.encoding import Encoding
 from ..common.limits import MAX_RANK, check_count, check_shape
 
 TYPES = ("FLOAT32", "FLOAT16", "FLOAT64", "INT8", "UINT8", "INT16", "INT32", "INT64", "BOOL")

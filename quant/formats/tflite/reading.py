@@ -8,7 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph import INT32, Encoding, constant_of, is_layer
+from ....runtime.graph.encoding import INT32, Encoding
+from ....runtime.graph.nodes import constant_of
+from ....runtime.graph.operators import is_layer
 from ..common.limits import MAX_OPERANDS, check_count
 from ..common.shaped_builder import ShapedBuilder
 from .network import Operator, Tensor

@@ -7,7 +7,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
-from ....runtime.graph import TFLITE_DOMAIN, empty_model
+from ....runtime.graph.building import empty_model
+from ....runtime.graph.foreign import TFLITE_DOMAIN
 from ...passes.layout import cancel_transposes
 from ..common.shaped_builder import ShapedBuilder, blaming
 from .network import Network, Operator, Tensor

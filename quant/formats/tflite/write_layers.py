@@ -7,19 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import (
-    INT8,
-    INT32,
-    Encoding,
-    Taps,
-    Window,
-    attribute,
-    has_further_outputs,
-    name_of,
-    operand,
-    other_operand,
-    rounded_bias_add,
-)
+from ....runtime.graph.encoding import INT8, INT32, Encoding
+from ....runtime.graph.nodes import attribute, has_further_outputs, name_of, operand, other_operand
+from ....runtime.graph.walks import rounded_bias_add
+from ....runtime.graph.windows import Taps, Window
 from .network import Tensor
 from .writing import (
     FLOAT,

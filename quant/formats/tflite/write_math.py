@@ -7,7 +7,10 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import INT8, Encoding, affine_of, attribute, clamp_of, operand
+from ....runtime.graph.affine import affine_of
+from ....runtime.graph.clamps import clamp_of
+from ....runtime.graph.encoding import INT8, Encoding
+from ....runtime.graph.nodes import attribute, operand
 from .network import Tensor
 from .operators import RENAMED
 from .write_moves import common_order

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import Trait, attribute, is_op, operand, operators_with
+from ....runtime.graph.nodes import attribute, is_op, operand
+from ....runtime.graph.operators import Trait, operators_with
 from .write_resize import resize
 from .writing import (
     NHWC,

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import attribute, operand
+from ....runtime.graph.nodes import attribute, operand
 from .writing import NHWC, Placed, TfliteWriting, UnwritableError, dims, in_order, ints
 
 # TFLite's ways to sample, as (align_corners, half_pixel_centers), by their names in ONNX.

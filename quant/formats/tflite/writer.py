@@ -11,22 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph import (
-    INT8,
-    TFLITE_DOMAIN,
-    UINT8,
-    Q,
-    QuantizedArray,
-    Trait,
-    attribute,
-    constant_of,
-    encoding_in,
-    has_trait,
-    input_encoding,
-    is_layer,
-    is_op,
-    name_of,
-)
+from ....runtime.graph.encoding import INT8, UINT8, QuantizedArray
+from ....runtime.graph.foreign import TFLITE_DOMAIN
+from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
+from ....runtime.graph.operators import Trait, has_trait, is_layer
+from ....runtime.graph.qdq import Q, encoding_in
+from ....runtime.graph.walks import input_encoding
 from ..common.files import Contents
 from ..common.metadata import (
     CHANNELS_LAST_KEY,

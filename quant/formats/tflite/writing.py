@@ -7,19 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import (
-    INT8,
-    INT32,
-    OPERATOR_ROWS,
-    Encoding,
-    QuantizedArray,
-    byte_encoding_in,
-    clamp_of,
-    constant_of,
-    name_of,
-    quantizer_after,
-    sole_consumer,
-)
+from ....runtime.graph.clamps import clamp_of, quantizer_after
+from ....runtime.graph.encoding import INT8, INT32, Encoding, QuantizedArray
+from ....runtime.graph.nodes import constant_of, name_of, sole_consumer
+from ....runtime.graph.operators import OPERATOR_ROWS
+from ....runtime.graph.qdq import byte_encoding_in
 from ..common.limits import MAX_MADE_BYTES
 from .network import Operator, Tensor
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import constant_of, name_of, operand
+from ....runtime.graph.nodes import constant_of, name_of, operand
 from .diagnosis import Diagnosis, figure
 from .sampling import channel_rows, rms
 from .scalings import OTHER_MAGNITUDE, PHOTO_BRIGHTNESS, PHOTO_CONTRAST, Scaling

@@ -10,7 +10,9 @@ import onnx_ir as ir
 from scipy.special import entr, softmax
 
 from ....datasets.inputs import InputSpec
-from ....runtime.graph import final_operator, runnable, shape_of
+from ....runtime.graph.foreign import runnable
+from ....runtime.graph.shapes import shape_of
+from ....runtime.graph.walks import final_operator
 from ...inputs.boundary import class_count
 from .diagnosis import Diagnosis, figure
 from .layers import evens_out_scale, last_layers, logits_of

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from ....runtime.graph import Trait, constant_of, has_trait, is_layer, is_op, operand
+from ....runtime.graph.nodes import constant_of, is_op, operand
+from ....runtime.graph.operators import Trait, has_trait, is_layer
 
 _HIGHEST_BEND = 6
 _FIRST_LAYERS = 3

@@ -3,18 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph import (
-    Trait,
-    attribute,
-    constant_of,
-    has_trait,
-    is_layer,
-    is_op,
-    name_of,
-    operand,
-    quantized_constant,
-    stores_inputs_first,
-)
+from ....runtime.graph.layers import stores_inputs_first
+from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand
+from ....runtime.graph.operators import Trait, has_trait, is_layer
+from ....runtime.graph.qdq import quantized_constant
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
 from .check import Check
 

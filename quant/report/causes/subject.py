@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ....datasets import Sample
 from ....runtime import FloatExecutor
-from ....runtime.graph import name_of
+from ....runtime.graph.nodes import name_of
 from .scalings import Scaling
 
 _MOST_VALUES = 32 * 3 * 224 * 224  # of input for one measurement, so large images cost no more

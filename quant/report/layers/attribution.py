@@ -17,7 +17,9 @@ from threadpoolctl import threadpool_limits
 from ....calib.backward import backpropagate, tensors_for_backward
 from ....datasets import Sample
 from ....runtime import FloatExecutor
-from ....runtime.graph import Builder, is_op, name_of, runnable
+from ....runtime.graph.building import Builder
+from ....runtime.graph.foreign import runnable
+from ....runtime.graph.nodes import is_op, name_of
 from .matching import Match, match_layers
 from .rounded import RoundedTensor, RoundingTally, find_rounded
 

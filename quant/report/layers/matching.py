@@ -9,7 +9,9 @@ import numpy as np
 import onnx_ir as ir
 import scipy
 
-from ....runtime.graph import Trait, Weights, has_trait, is_layer, name_of
+from ....runtime.graph.layers import Weights
+from ....runtime.graph.nodes import name_of
+from ....runtime.graph.operators import Trait, has_trait, is_layer
 from ...scheme.channel_maps import ChannelMap, read_maps
 from .stored import StoredLayer, stored_layers
 

@@ -8,16 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ....calib.tensors import by_channel
-from ....runtime.graph import (
-    Encoding,
-    Role,
-    channel_axis,
-    clamps_after,
-    is_layer,
-    name_of,
-    row_of,
-    step_count,
-)
+from ....runtime.graph.channels import channel_axis
+from ....runtime.graph.clamps import clamps_after
+from ....runtime.graph.encoding import Encoding, step_count
+from ....runtime.graph.nodes import name_of
+from ....runtime.graph.operators import Role, is_layer, row_of
 from .matching import Match
 
 # The histogram covers the encoding, and half as much again on either side.

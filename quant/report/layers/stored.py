@@ -5,23 +5,15 @@ from dataclasses import dataclass
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ....runtime.graph import (
-    UINT8,
-    Builder,
-    Encoding,
-    Trait,
-    Weights,
-    byte_encoding_in,
-    clamp_of,
-    folded_constant,
-    has_integer_weights,
-    has_trait,
-    is_layer,
-    is_op,
-    name_of,
-    operand,
-    runnable,
-)
+from ....runtime.graph.building import Builder
+from ....runtime.graph.clamps import clamp_of
+from ....runtime.graph.encoding import UINT8, Encoding
+from ....runtime.graph.foreign import runnable
+from ....runtime.graph.layers import Weights
+from ....runtime.graph.nodes import is_op, name_of, operand
+from ....runtime.graph.operators import Trait, has_trait, is_layer
+from ....runtime.graph.qdq import byte_encoding_in, folded_constant
+from ....runtime.graph.walks import has_integer_weights
 from ...passes import simplify
 
 _ROUNDINGS = ("QuantizeLinear", "DequantizeLinear")

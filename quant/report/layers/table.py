@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....runtime.graph import name_of
+from ....runtime.graph.nodes import name_of
 from ....runtime.native_runner import LayerTime
 from .attribution import Attribution
 from .matching import Match

@@ -9,7 +9,7 @@ import pytest
 from eightfold.quant import load_model, quantize
 from eightfold.quant.cli import main
 from eightfold.quant.formats.c.floats import OPERATORS
-from eightfold.quant.formats.c.host import HostBuild
+from eightfold.quant.verify.c_host import HostBuild
 from eightfold.runtime import FloatExecutor, ModelError, Session
 from support.c_builds import macros_of
 from support.commands import EXAMPLES, write_cnn

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eightfold.quant import load_model, save_model
-from eightfold.quant.formats.c.host import HostBuild
 from eightfold.quant.formats.c.listing import Buffer, Calls
 from eightfold.quant.formats.c.moves import rearranged
+from eightfold.quant.verify.c_host import HostBuild
 from eightfold.runtime import ModelError, Session
 from support.c_builds import STRICT, check_in_c, macros_of, output_of
 from support.c_networks import detector_head, every_kernel

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from eightfold.quant import load_model
-from eightfold.runtime.graph import constant_of
+from eightfold.runtime.graph.nodes import constant_of
 from support.commands import contents, run_process, write_cnn
 from support.litert import Net
 

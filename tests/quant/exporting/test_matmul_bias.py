@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eightfold.quant import load_model, quantize
-from eightfold.quant.formats.c.host import HostBuild
+from eightfold.quant.verify.c_host import HostBuild
 from eightfold.runtime import FloatExecutor
 from support.end_to_end import sqnr_db
 from support.litert import run_litert

@@ -67,7 +67,7 @@ def test_bytes_depend_on_neither_locale_hash_seed_nor_path(tmp_path):
     for name in WRITTEN:
         save_model(load_model(source), tmp_path / "plain" / name)
     script = (
-        "import sys; from eightfold.quant.formats import load_model, save_model\n"
+        "import sys; from eightfold.quant import load_model, save_model\n"
         "for path in sys.argv[2:]: save_model(load_model(sys.argv[1]), path); load_model(path)"
     )
     settings = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONHASHSEED": "7"}

@@ -11,7 +11,7 @@ from openvino.utils.node_factory import NodeFactory
 
 from eightfold.quant import load_model, save_model
 from eightfold.runtime import ModelError
-from eightfold.runtime.graph import runnable
+from eightfold.runtime.graph.foreign import runnable
 from support.onnx_text import saved, text_model
 from support.oracles import CORE, assert_close, random_inputs, run_float, run_openvino
 from support.random_graphs import random_graph

@@ -9,7 +9,7 @@ from eightfold.quant import load_model, save_model
 from eightfold.quant.scheme.calibration import Settings
 from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.runtime import Session
-from eightfold.runtime.graph import constant_of
+from eightfold.runtime.graph.nodes import constant_of
 from support.networks import NETWORKS, residual_network
 from support.onnx_text import saved, text_model
 from support.oracles import (

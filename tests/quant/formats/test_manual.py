@@ -2,7 +2,7 @@ from eightfold.quant.formats import FORMATS
 from support.operator_table import PAGE, updated_page
 
 
-def test_the_table_of_operators_is_that_of_the_code():
+def test_the_lists_of_operators_are_those_of_the_code():
     assert PAGE.read_text("utf-8") == updated_page(), "run tests/support/operator_table.py"
 
 

@@ -8,7 +8,7 @@ from eightfold.quant import load_model, save_model
 from eightfold.quant.formats import source_files
 from eightfold.quant.passes import simplify
 from eightfold.runtime import ModelError, Session
-from eightfold.runtime.graph import constant_of
+from eightfold.runtime.graph.nodes import constant_of
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_float, run_onnxruntime, run_openvino
 

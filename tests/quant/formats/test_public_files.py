@@ -7,7 +7,7 @@ import pytest
 
 from eightfold.quant import load_model, save_model
 from eightfold.runtime import ModelError
-from eightfold.runtime.graph import runnable
+from eightfold.runtime.graph.foreign import runnable
 from support.oracles import (
     CORE,
     assert_close,

@@ -31,7 +31,8 @@ def as_tflite(network, path):
     for operator in network.operators:
         for tensor in (*operator.inputs, *operator.outputs):
             if tensor not in numbers:
-                grid = tensor.grid and (tensor.grid.scale, tensor.grid.zero_point, tensor.grid.axis)
+                stored = tensor.encoding
+                grid = stored and (stored.scale, stored.zero_point, stored.axis or 0)
                 numbers[tensor] = net.tensor(tensor.shape, tensor.dtype, tensor.data, grid)
         inputs = [numbers[tensor] for tensor in operator.inputs]
         if operator.kind.endswith("CONV_2D") and inputs[2:] in ([], [-1]):

@@ -8,7 +8,8 @@ from eightfold.quant.formats.common.bound_weights import bind_weights
 from eightfold.quant.formats.importers.operator_tests import read_cases
 from eightfold.quant.passes import simplify
 from eightfold.runtime import FloatExecutor, Session
-from eightfold.runtime.graph import Builder, attribute, constant_of
+from eightfold.runtime.graph.building import Builder
+from eightfold.runtime.graph.nodes import attribute, constant_of
 from support.ngraph import evaluate, function_of, seeded_parameters
 
 LAYOUT = ("Reshape", "Transpose")

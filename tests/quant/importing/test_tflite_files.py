@@ -9,7 +9,7 @@ from eightfold.quant import load_model, save_model
 from eightfold.quant.formats.tflite import schema
 from eightfold.quant.verify.runtimes import RUNTIMES
 from eightfold.runtime import ModelError
-from eightfold.runtime.graph import runnable
+from eightfold.runtime.graph.foreign import runnable
 from support import litert
 from support.litert import Net, assert_agrees, run_litert
 

@@ -9,7 +9,8 @@ from onnxruntime import quantization
 from eightfold.quant import evaluate, quantize, save_model
 from eightfold.quant.scheme.channel_maps import MAPS_KEY
 from eightfold.runtime import FloatExecutor, ModelError
-from eightfold.runtime.graph import Builder, Weights
+from eightfold.runtime.graph.building import Builder
+from eightfold.runtime.graph.layers import Weights
 from support import damage
 from support.commands import write_cnn
 from support.pictures import write_pictures

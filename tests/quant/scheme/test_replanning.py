@@ -14,7 +14,7 @@ from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.plan import Recipe
 from eightfold.quant.scheme.profiles import PROFILES, Profile
 from eightfold.runtime import FloatExecutor, Session
-from eightfold.runtime.graph import name_of
+from eightfold.runtime.graph.nodes import name_of
 from support import float_networks as networks
 from support.end_to_end import sqnr_db
 
@@ -54,10 +54,10 @@ def test_any_node_can_be_put_in_float_without_another_pass(family, target):
 
 
 def test_it_gives_the_bytes_of_a_pass_with_those_nodes_in_float():
-    model, arrays, grids = pixel_network((124, 116, 104), pads=[1] * 4)
-    calibrated = calibrated_on(model, arrays, normalisations=grids)
+    model, arrays, normalisations = pixel_network((124, 116, 104), pads=[1] * 4)
+    calibrated = calibrated_on(model, arrays, normalisations=normalisations)
     for name in map(name_of, model.graph):
-        direct = calibrated_on(model, arrays, normalisations=grids, keep_float=(name,))
+        direct = calibrated_on(model, arrays, normalisations=normalisations, keep_float=(name,))
         replanned = calibrated.with_float([name])
         assert ir.to_proto(written(replanned)) == ir.to_proto(written(direct))
         assert (replanned.model is calibrated.model) == (name != name_of(model.graph[0]))
@@ -71,9 +71,9 @@ def test_a_name_is_not_a_pattern():
 
 
 @pytest.mark.parametrize("mean", [(124, 116, 104), (127, 127, 127)])
-def test_a_stem_on_the_pixel_grid_has_the_statistics_that_measuring_it_there_gives(mean):
-    model, arrays, grids = pixel_network(mean, pads=[1] * 4)
-    calibrated = calibrated_on(model, arrays, normalisations=grids)
+def test_a_stem_fed_whole_pixels_has_the_statistics_that_measuring_it_there_gives(mean):
+    model, arrays, normalisations = pixel_network(mean, pads=[1] * 4)
+    calibrated = calibrated_on(model, arrays, normalisations=normalisations)
     assert calibrated.planner.imposed
     stem, *_ = layers = tuple(name_of(n.outputs[0]) for n in calibrated.planner.parts.layers)
     samples = [Sample("", x) for x in arrays]

@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from eightfold.calib.moments import Covariance, Mixtures
 from eightfold.quant.scheme.rounding import round_by_covariance, round_to_nearest, smallest_scales
-from eightfold.runtime.graph import Encoding, Weights
+from eightfold.runtime.graph.layers import Weights
 
 f32 = np.float32
 SHAPES = {
@@ -57,11 +55,3 @@ def test_feedback_is_closer_on_unseen_patches_and_neither_is_biased(shape):
     ]
     assert np.square(errors[1]).mean() < 0.4 * np.square(errors[0]).mean()
     assert all(np.abs(error.mean(axis=2)).max() < 0.2 * error.std() for error in errors)
-
-
-@given(st.floats(-1e6, 0, width=32), st.floats(0, 1e6, width=32))
-def test_a_grid_covers_its_range_to_half_a_step(low, high):
-    grid = Encoding.covering(low, high)
-    assert np.finfo(f32).tiny < grid.scale < np.inf
-    assert -(grid.zero_point + 0.51) * grid.scale <= low
-    assert grid.high + 0.51 * grid.scale >= high

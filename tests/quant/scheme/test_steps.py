@@ -16,7 +16,8 @@ from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.quant.scheme.search import search, steps_for
 from eightfold.quant.scheme.ties import FIXED, find_ties
 from eightfold.runtime import FloatExecutor, Session
-from eightfold.runtime.graph import Builder, constant_of, name_of
+from eightfold.runtime.graph.building import Builder
+from eightfold.runtime.graph.nodes import constant_of, name_of
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
 from support.oracles import assert_close, random_inputs, run_onnxruntime
@@ -74,9 +75,9 @@ def test_a_residual_group_shares_its_factors_and_stays_exact_in_float():
     assert_close(run_onnxruntime(ir.to_proto(model), x), expected, 1e-5)
 
 
-# A Clip's bound moves into the grid, which a float graph does not have.
+# A Clip's bound moves into the encoding, which a float graph does not have.
 @pytest.mark.parametrize(
-    "seed", seeds(30, lambda p: all(s.ceiling > 1e9 for s in p.sites.values()))
+    "seed", seeds(30, lambda p: all(s.ceiling > 1e9 for s in p.activations.values()))
 )
 def test_equalisation_is_exact_in_float_on_random_graphs(seed):
     model = simplify(random_graph(seed))
@@ -214,17 +215,19 @@ def test_pixels_lose_nothing_on_their_way_in(mean, padding):
     pixels = b.rng.integers(0, 256, (4, 1, 3, 16, 16))
     images = (pixels - np.reshape(mean, (3, 1, 1))) / np.reshape(std, (3, 1, 1))
     arrays = [{"x0": image.astype(f32)} for image in images]
-    grids = {"x0": Normalisation(mean, std, axis=1)}
-    result = quantized(model, arrays, effort="fast", normalisations=grids)
+    normalisations = {"x0": Normalisation(mean, std, axis=1)}
+    result = quantized(model, arrays, effort="fast", normalisations=normalisations)
     assert fidelity(model, result.model, arrays) > 100
     assert result.float_ops == Session(result.model).float_nodes == []
 
 
 def test_arrays_that_are_not_pixels_get_an_ordinary_range():
     b, model = residual_network(blocks=0)
-    grids = {"x0": Normalisation((128,) * 3, (128,) * 3, axis=1)}
+    normalisations = {"x0": Normalisation((128,) * 3, (128,) * 3, axis=1)}
     for first in (b.samples(1)[0], {"x0": np.zeros((1, 3, 16, 16), f32)}):
-        result = quantized(model, [first, *b.samples(9)], effort="fast", normalisations=grids)
+        result = quantized(
+            model, [first, *b.samples(9)], effort="fast", normalisations=normalisations
+        )
         assert fidelity(model, result.model, b.samples(9)) > 30
 
 

@@ -13,18 +13,22 @@ from eightfold.calib.moments import Covariance
 from eightfold.calib.observer import Observer
 from eightfold.calib.stored import framed
 from eightfold.datasets import Sample
+from eightfold.quant import quantize
 from eightfold.quant.passes import simplify
+from eightfold.quant.pipeline.stats_file import StatsFile
 from eightfold.quant.scheme.calibration import Settings, calibrate
 from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.profiles import PROFILES, Profile
 from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.runtime import ModelError
-from eightfold.runtime.graph import name_of
+from eightfold.runtime.graph.nodes import name_of
 from support import float_networks as networks
+from support.commands import write_cnn
+from support.pictures import write_pictures
 from support.saved_statistics import VERSION_1, small_model, small_samples
 
 MEAN, STD = (124, 116, 104), (58.4, 57.1, 57.4)
-GRIDS = {"x0": Normalisation(MEAN, STD, axis=1)}
+NORMALISATIONS = {"x0": Normalisation(MEAN, STD, axis=1)}
 
 
 def network(family=networks.efficientnet):
@@ -38,8 +42,9 @@ def images(count=26):
     return [Sample(f"{number}.png", {"x0": x}) for number, x in enumerate(arrays)]
 
 
-def quantized(model, samples, **settings):
-    settings = Settings(normalisations=GRIDS, **settings)
+def quantized(model, samples, stats=None, **settings):
+    store = stats and StatsFile(stats, model)
+    settings = Settings(normalisations=NORMALISATIONS, stats=store, **settings)
     result = Quantizer(model, iter(samples), len(samples), settings).best
     return ir.to_proto(result.model).SerializeToString()
 
@@ -93,8 +98,8 @@ def test_what_differs_is_named(saved):
     model, samples = network(), images()
     with pytest.raises(CalibrationError, match=r"net\.stats .* from 26 samples, .* has 25"):
         quantized(model, samples[1:], stats=saved)
-    with pytest.raises(CalibrationError, match=r"preprocessing differs \(it was none, now bgr"):
-        quantized(model, samples, stats=saved, preprocessing="bgr")
+    with pytest.raises(CalibrationError, match=r"preprocessing differs \(it was none, now .*mean"):
+        StatsFile(saved, model).use_preprocessing('{"mean": [0], "std": [1], "shape": []}')
     samples[3].inputs["x0"][0, 0, 0, 0] += 1  # one that is held back
     with pytest.raises(CalibrationError, match="images differ, in their content"):
         quantized(model, samples, stats=saved)
@@ -104,24 +109,48 @@ def test_what_differs_is_named(saved):
         quantized(model, images(), stats=saved)
 
 
-def test_what_a_higher_effort_lacks_is_named(tmp_path):
+def test_another_bias_shows_in_the_values(saved):
+    model = network()
+    bias = model.graph[0].inputs[2]
+    bias.const_value = ir.tensor(bias.const_value.numpy() + 0.01, name=bias.name)
+    with pytest.raises(CalibrationError, match="the model differs, as the values of"):
+        quantized(model, images(), stats=saved)
+
+
+@pytest.mark.parametrize("settings", [{}, {"effort": "fast", "ranges": "mse"}])
+def test_what_a_file_lacks_is_measured_again(tmp_path, settings):
     quantized(network(), images(2), stats=tmp_path / "s", effort="fast")
-    with pytest.raises(CalibrationError, match=r"--effort fast, and lacks the effects .* covar"):
-        quantized(network(), images(2), stats=tmp_path / "s")
-    with pytest.raises(CalibrationError, match="lacks the histograms"):
-        quantized(network(), images(2), stats=tmp_path / "s", effort="fast", ranges="mse")
+    before = (tmp_path / "s").read_bytes()
+    wanted = quantized(network(), images(2), **settings)
+    assert quantized(network(), images(2), stats=tmp_path / "s", **settings) == wanted
+    assert (tmp_path / "s").read_bytes() == before
+
+
+def test_the_preprocessing_that_a_file_records_is_used_again(tmp_path):
+    model, folder = write_cnn(tmp_path / "net.onnx"), write_pictures(tmp_path / "in", ["a.png"])
+    options = {"stats": tmp_path / "net.stats", "explain": False}
+    quantize(model, folder, mean=100, std=50, resize="stretch", effort="fast", **options)
+    report = quantize(model, folder, **options).report.to_dict()
+    used = report["preprocessing"]
+    assert (used["mean"][0], used["std"][0], used["resize"]) == (100, 50, "stretch")
+    assert used["why"]["normalisation"] == "recorded in net.stats"
+    assert any("lacks some effects and covariances" in text for text in report["warnings"])
+    with pytest.raises(CalibrationError, match="preprocessing differs"):
+        quantize(model, folder, mean=90, **options)
 
 
 def reuse_small(path, **settings):
-    samples = small_samples()
-    return calibrate(small_model(), samples, len(samples), Settings(stats=path, **settings))
+    model, samples = small_model(), small_samples()
+    store = path and StatsFile(path, model)
+    return calibrate(model, samples, len(samples), Settings(stats=store, **settings))
 
 
 @pytest.mark.parametrize("settings", [{}, {"ranges": "mse"}])
-def test_a_version_1_file_still_opens(settings, tmp_path):
-    stored = reuse_small(Path(shutil.copy(VERSION_1, tmp_path)), **settings)
-    ours, theirs = stored.planner.statistics, reuse_small(None, **settings).planner.statistics
-    assert stored.reused and ours.samples == theirs.samples
+def test_a_version_1_file_still_opens(settings, tmp_path, monkeypatch):
+    theirs = reuse_small(None, **settings).planner.statistics
+    forbid_a_pass(monkeypatch)
+    ours = reuse_small(Path(shutil.copy(VERSION_1, tmp_path)), **settings).planner.statistics
+    assert ours.samples == theirs.samples
     for name, mean in theirs.means.items():
         np.testing.assert_allclose(ours.means[name].value, mean.value, atol=1e-5)
     for name, extremes in theirs.extremes.items():
@@ -189,5 +218,5 @@ def test_a_file_without_the_tensors_that_could_not_be_measured_serves_only_its_o
     kept = (name_of(model.graph[3]),)
     first = quantized(model, images(2), keep_float=kept, **settings)
     assert quantized(model, images(2), keep_float=kept, **settings) == first
-    with pytest.raises(CalibrationError, match="serves only the same --keep-float"):
+    with pytest.raises(CalibrationError, match="NaN or infinite"):
         quantized(model, images(2), **settings)

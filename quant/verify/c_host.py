@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ....runtime import ModelError
-from ....runtime.native_graph import Shape
-from ...output.drafts import scratch_folder
-from ..common.files import read_text
+from ...runtime import ModelError
+from ...runtime.native_graph import Shape
+from ..formats.common.files import read_text
+from ..output.drafts import scratch_folder
 
 _ENTRY = re.compile(r"^void (\w+)_run(|_int8)\((.*)\);$", re.MULTILINE)
 _PARAMETER = re.compile(r"(float|int8|int32)(?:_t)? \*((?:in|out)put\d*)")
