@@ -9,7 +9,7 @@ import onnx_ir as ir
 from scipy.special import expit, ndtr
 
 from ..runtime.graph.nodes import attribute, name_of
-from ..runtime.graph.operators import Trait, has_trait
+from ..runtime.graph.operators import Trait, has_trait, row_of
 from ..runtime.graph.windows import Window
 from .patches import gather, scatter
 from .tensors import Tensors, array_of
@@ -176,6 +176,13 @@ def _slope(derivative: Callable[[Backward], np.ndarray | float]) -> Rule:
     return lambda s: _summed_to(s.g * derivative(s), s.x.shape)
 
 
+def _slope_of_formula(s: Backward) -> np.ndarray:
+    """By central differences, so that a new activation function needs no rule of its own."""
+    formula, step = row_of(s.node).formula, np.maximum(np.abs(s.x), 1) / 256
+    assert formula is not None
+    return (formula(s.node, s.x + step) - formula(s.node, s.x - step)) / (2 * step)
+
+
 def _reshape(s: Backward) -> np.ndarray:
     return s.g.reshape(s.x.shape)
 
@@ -227,4 +234,7 @@ RULES: dict[str, Rule] = {
 def rule_for(node: ir.Node) -> Rule | None:
     if has_trait(node, Trait.RESHAPING | Trait.CASTING):
         return _reshape
-    return None if node.domain else RULES.get(node.op_type)
+    fallback = (
+        _slope(_slope_of_formula) if has_trait(node, Trait.UNARY) and row_of(node).formula else None
+    )
+    return None if node.domain else RULES.get(node.op_type, fallback)

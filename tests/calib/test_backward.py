@@ -10,6 +10,7 @@ from support.float_networks import FloatBuilder
 
 f32, ints = np.float32, np.array
 ACTIVATIONS = "Relu Sigmoid Tanh HardSigmoid HardSwish LeakyRelu Softplus Erf Exp Abs Neg Softmax"
+ACTIVATIONS += " Elu Mish Swish Gelu"
 OPERATORS = {
     **{name: lambda b, x, name=name: b.node(name, x) for name in ACTIVATIONS.split()},
     "conv": lambda b, x: b.layer(x, 4, 6, 3),
@@ -48,7 +49,7 @@ def gradients(model, x):
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_a_rule_gives_the_gradient(name):
-    b = FloatBuilder()
+    b = FloatBuilder(opset=24)
     y = OPERATORS[name](b, b.image(4, (8, 8)))
     # Values lie further apart than the step below, which so crosses no kink of a max-pool.
     x = {"x0": b.rng.permutation(np.linspace(-4, 4, 256, dtype=f32)).reshape(1, 4, 8, 8)}

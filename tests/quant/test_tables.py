@@ -28,7 +28,7 @@ from support.oracles import run_onnxruntime
 
 QUANTIZED = [name for name, row in OPERATOR_ROWS.items() if row.role is not Role.FLOAT]
 WITHOUT_A_GRADIENT = dict.fromkeys(
-    ("Elu", "Mish", "Swish", "GlobalMaxPool", "DepthToSpace", "SpaceToDepth"), "not written yet"
+    ("GlobalMaxPool", "DepthToSpace", "SpaceToDepth"), "not written yet"
 )
 
 
