@@ -11,6 +11,7 @@ from scipy.special import expit, ndtr
 from ..runtime.graph.nodes import attribute, name_of
 from ..runtime.graph.operators import Trait, has_trait, row_of
 from ..runtime.graph.windows import Window
+from ..runtime.ops.cut import DepthToSpace, SpaceToDepth
 from .patches import gather, scatter
 from .tensors import Tensors, array_of
 
@@ -101,6 +102,23 @@ def _pool(s: Backward) -> np.ndarray:
         result[read] += claimed
         unclaimed[written] -= claimed
     return result
+
+
+def _global_maximum(s: Backward) -> np.ndarray:
+    result = np.zeros((*s.x.shape[:2], math.prod(s.x.shape[2:])), np.float32)
+    first = s.x.reshape(result.shape).argmax(axis=2, keepdims=True)
+    np.put_along_axis(result, first, s.g.reshape(first.shape), axis=2)
+    return result.reshape(s.x.shape)
+
+
+def _blocks(inverse: type[DepthToSpace | SpaceToDepth]) -> Rule:
+    """Each of the two operators undoes the other, in the same mode."""
+
+    def rule(s: Backward) -> np.ndarray:
+        block, is_crd = attribute(s.node, "blocksize"), attribute(s.node, "mode") == "CRD"
+        return inverse("", (), "", block, is_crd).arrange(s.g)
+
+    return rule
 
 
 def _mean(s: Backward) -> np.ndarray:
@@ -199,6 +217,9 @@ RULES: dict[str, Rule] = {
     "AveragePool": _pool,
     "GlobalAveragePool": _mean,
     "ReduceMean": _mean,
+    "GlobalMaxPool": _global_maximum,
+    "DepthToSpace": _blocks(SpaceToDepth),
+    "SpaceToDepth": _blocks(DepthToSpace),
     "Concat": _concat,
     "Slice": _slice,
     "Split": _split,

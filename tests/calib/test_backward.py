@@ -30,6 +30,12 @@ OPERATORS = {
         "MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
     ),
     "mean pool": lambda b, x: b.node("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2]),
+    "global max": lambda b, x: b.node("GlobalMaxPool", x),
+    "to space": lambda b, x: b.node("DepthToSpace", b.layer(x, 4, 12), blocksize=2),
+    "to space, CRD": lambda b, x: b.node(
+        "DepthToSpace", b.layer(x, 4, 12), blocksize=2, mode="CRD"
+    ),
+    "to depth": lambda b, x: b.node("SpaceToDepth", x, blocksize=2),
     "mean": lambda b, x: b.node("ReduceMean", x, ints([-1]), keepdims=0),
     "excite": lambda b, x: b.excite(x, 4, "Relu", "Sigmoid"),
     "clip": lambda b, x: b.node("Clip", x, f32(0), f32(1)),

@@ -27,15 +27,12 @@ from support.float_networks import FloatBuilder
 from support.oracles import run_onnxruntime
 
 QUANTIZED = [name for name, row in OPERATOR_ROWS.items() if row.role is not Role.FLOAT]
-WITHOUT_A_GRADIENT = dict.fromkeys(
-    ("GlobalMaxPool", "DepthToSpace", "SpaceToDepth"), "not written yet"
-)
 
 
 @pytest.mark.parametrize("op_type", QUANTIZED)
 def test_a_quantized_operator_has_a_lowering_and_a_gradient(op_type):
     assert op_type in lowering.RULES or OPERATOR_ROWS[op_type].formula
-    assert (rule_for(ir.node(op_type, [])) is None) == (op_type in WITHOUT_A_GRADIENT)
+    assert rule_for(ir.node(op_type, [])) is not None
 
 
 def test_every_row_is_an_operator_of_onnx():
