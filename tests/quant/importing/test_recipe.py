@@ -37,9 +37,9 @@ def as_tflite(network, path):
         inputs = [numbers[tensor] for tensor in operator.inputs]
         if operator.kind.endswith("CONV_2D") and inputs[2:] in ([], [-1]):
             inputs[2:] = [np.zeros(operator.outputs[0].shape[-1], "f4")]
-        elif len(inputs) == 3 and operator.inputs[2] and operator.inputs[1].grid:
+        elif len(inputs) == 3 and operator.inputs[2] and operator.inputs[1].encoding:
             bias = net.graph.tensors[inputs[2]]
-            scale = operator.inputs[0].grid.scale * operator.inputs[1].grid.scale
+            scale = operator.inputs[0].encoding.scale * operator.inputs[1].encoding.scale
             bias.quantization = net.graph.tensors[net.tensor(grid=(scale, 0, 0))].quantization
         if operator.kind == "PADV2":  # the public recipe's fill is an integer
             inputs[2] = operator.inputs[2].data.astype("f4")
