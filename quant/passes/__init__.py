@@ -5,12 +5,12 @@ from onnx_ir.passes import common
 
 from ...runtime.graph.channels import mark_channel_axes
 from ...runtime.graph.shapes import infer_shapes
-from .activations import fuse_activations
-from .affine import fold_affine, spell_batch_norm_as_conv
+from .affine import fold_affine, fold_pads, spell_batch_norm_as_conv
 from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
 from .constants import fix_reshape_targets, fold_constants
 from .idioms import (
     drop_expands,
+    fuse_activations,
     fuse_leaky_relu,
     fuse_prelu,
     join_reshapes,
@@ -18,7 +18,6 @@ from .idioms import (
     split_sums,
 )
 from .layout import cancel_transposes
-from .padding import fold_pads
 
 __all__ = ["simplify"]
 

@@ -1,4 +1,4 @@
-"""Folds BatchNorm, and Mul and Add by per-channel constants, into the layer before them."""
+"""Folds into a layer the zero padding before it, and the per-channel arithmetic after it."""
 
 import numpy as np
 import onnx_ir as ir
@@ -6,30 +6,29 @@ import onnx_ir as ir
 from ...runtime.graph.affine import Affine, affine_of
 from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.layers import Weights
-from ...runtime.graph.nodes import is_op, name_of, sole_consumer
+from ...runtime.graph.nodes import attribute, is_op, name_of, sole_consumer
 from ...runtime.graph.shapes import rank_of
+from ...runtime.graph.windows import spatial_zero_pads
+from .rules import for_each_node, respell
 
 
-def fold_affine(model: ir.Model) -> bool:
+@for_each_node
+def fold_affine(layer: ir.Node, builder: Builder) -> bool:
     """a * (W x + b) + c == (a W) x + (a b + c)."""
-    builder = Builder(model.graph)
-    changed = False
-    for layer in model.graph:
-        weights = Weights.of(layer) if is_op(layer, "Conv", "ConvTranspose", "Gemm") else None
-        if weights is None:
-            continue
-        channels = len(weights.bias)
-        scale, shift, folded = np.ones(channels), weights.bias.astype(np.float64), False
-        while (node := sole_consumer(layer.outputs[0])) is not None:
-            affine = affine_of(node, weights.filters.ndim - 1)
-            if affine is None or {len(affine.scale), len(affine.shift)} - {1, channels}:
-                break
-            scale, shift, folded = affine.scale * scale, affine.scale * shift + affine.shift, True
-            replace_node(node, layer.outputs[0])
-        if folded:
-            weights.scaled(outputs=scale).with_bias(shift).store(layer, builder)
-            changed = True
-    return changed
+    weights = Weights.of(layer) if is_op(layer, "Conv", "ConvTranspose", "Gemm") else None
+    if weights is None:
+        return False
+    channels = len(weights.bias)
+    scale, shift, folded = np.ones(channels), weights.bias.astype(np.float64), False
+    while (node := sole_consumer(layer.outputs[0])) is not None:
+        affine = affine_of(node, weights.filters.ndim - 1)
+        if affine is None or {len(affine.scale), len(affine.shift)} - {1, channels}:
+            break
+        scale, shift, folded = affine.scale * scale, affine.scale * shift + affine.shift, True
+        replace_node(node, layer.outputs[0])
+    if folded:
+        weights.scaled(outputs=scale).with_bias(shift).store(layer, builder)
+    return folded
 
 
 def spell_batch_norm_as_conv(model: ir.Model) -> bool:
@@ -52,11 +51,8 @@ def spell_batch_norm_as_conv(model: ir.Model) -> bool:
         weight = builder.constant(scale, f"{name}.weight", np.float32)
         shift = np.broadcast_to(affine.shift, channels)
         bias = builder.constant(shift, f"{name}.bias", np.float32)
-        conv = builder.node(
-            "Conv", [affine.source, weight, bias], group=channels, kernel_shape=kernel
-        )
-        replace_node(node, conv.outputs[0])
-        conv.name = name
+        inputs = [affine.source, weight, bias]
+        conv = respell(node, builder, "Conv", inputs, group=channels, kernel_shape=kernel)
         after_a_layer.add(conv)
         changed = True
     return changed
@@ -68,3 +64,18 @@ def _is_scale_and_shift(node: ir.Node, affine: Affine) -> bool:
     if following is None or affine.source.shape is None or affine_of(following) is None:
         return False
     return 1 < len(affine.scale) == affine.source.shape[1]
+
+
+@for_each_node
+def fold_pads(conv: ir.Node, builder: Builder) -> bool:
+    """Conv(Pad(x, zeros)) == Conv(x) with larger pads."""
+    if not is_op(conv, "Conv") or attribute(conv, "auto_pad", "").startswith("SAME"):
+        return False
+    pad = conv.inputs[0] and conv.inputs[0].producer()
+    if pad is None or (extra := spatial_zero_pads(pad)) is None:
+        return False
+    pads = np.add(attribute(conv, "pads", 0), extra)
+    conv.attributes["pads"] = ir.AttrInt64s("pads", pads.tolist())
+    conv.attributes.pop("auto_pad", None)
+    conv.replace_input_with(0, pad.inputs[0])
+    return True

@@ -14,27 +14,26 @@ from ...runtime.graph.nodes import (
     sole_consumer,
 )
 from ...runtime.graph.shapes import rank_of
+from .rules import for_each_node, respell
 
 _POOLS = {"ReduceMean": "GlobalAveragePool", "ReduceMax": "GlobalMaxPool"}
 _POOLED_RANKS = (3, 4, 5)  # onnxruntime pools no more than three axes
 
 
-def drop_no_ops(model: ir.Model) -> bool:
+@for_each_node
+def drop_no_ops(node: ir.Node, builder: Builder) -> bool:
     """Remove nodes that return their input: Identity, Dropout, a Cast to the same type..."""
-    changed = False
-    for node in model.graph:
-        source = operand(node, 0)
-        if source is None or not _returns_its_input(node, source):
-            continue
-        if not node.outputs[0].is_graph_output():
-            node.outputs[0].replace_all_uses_with(source)
-            model.graph.remove(node, safe=True)
-        elif source.producer() is not None and sole_consumer(source) is node:
-            replace_node(node, source)
-        else:
-            continue
-        changed = True
-    return changed
+    source = operand(node, 0)
+    if source is None or not _returns_its_input(node, source):
+        return False
+    if not node.outputs[0].is_graph_output():
+        node.outputs[0].replace_all_uses_with(source)
+        builder.graph.remove(node, safe=True)
+    elif source.producer() is not None and sole_consumer(source) is node:
+        replace_node(node, source)
+    else:
+        return False
+    return True
 
 
 def _returns_its_input(node: ir.Node, source: ir.Value) -> bool:
@@ -48,60 +47,50 @@ def _returns_its_input(node: ir.Node, source: ir.Value) -> bool:
     return is_op(node, "Identity") or (is_op(node, "Concat") and len(node.inputs) == 1)
 
 
-def make_dense_layers_gemm(model: ir.Model) -> bool:
+@for_each_node
+def make_dense_layers_gemm(node: ir.Node, builder: Builder) -> bool:
     """A matrix times constant weights becomes Gemm(x, W, b) with transB=1 and alpha=beta=1."""
-    builder = Builder(model.graph)
-    changed = False
-    for node in model.graph:
-        is_matrix_product = is_op(node, "MatMul") and rank_of(node.inputs[0]) == 2
-        if not (is_matrix_product or is_op(node, "Gemm")):
-            continue
-        weight, bias = constant_of(node.inputs[1]), constant_of(operand(node, 2))
-        if weight is None or weight.ndim != 2 or weight.dtype != np.float32:
-            continue
-        if operand(node, 2) is not None and (bias is None or np.prod(bias.shape[:-1]) != 1):
-            continue
-        alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
-        rows = weight if attribute(node, "transB", 0) else weight.T
-        has_plain_bias = bias is None or bias.shape == (len(rows),)
-        if rows is weight and alpha == beta == 1 and has_plain_bias:
-            continue
-        name = name_of(node)
-        operands = [node.inputs[0], builder.constant(alpha * rows, f"{name}.weight")]
-        if bias is not None:
-            bias = np.broadcast_to(beta * bias.reshape(-1), len(rows))
-            operands.append(builder.constant(bias, f"{name}.bias"))
-        builder.before = node
-        gemm = builder.node("Gemm", operands, transB=1)
-        if attribute(node, "transA", 0):
-            gemm.attributes["transA"] = node.attributes["transA"]
-        replace_node(node, gemm.outputs[0])
-        gemm.name = name
-        changed = True
-    return changed
+    is_matrix_product = is_op(node, "MatMul") and rank_of(node.inputs[0]) == 2
+    if not (is_matrix_product or is_op(node, "Gemm")):
+        return False
+    weight, bias = constant_of(node.inputs[1]), constant_of(operand(node, 2))
+    if weight is None or weight.ndim != 2 or weight.dtype != np.float32:
+        return False
+    if operand(node, 2) is not None and (bias is None or np.prod(bias.shape[:-1]) != 1):
+        return False
+    alpha, beta = attribute(node, "alpha", 1.0), attribute(node, "beta", 1.0)
+    rows = weight if attribute(node, "transB", 0) else weight.T
+    has_plain_bias = bias is None or bias.shape == (len(rows),)
+    if rows is weight and alpha == beta == 1 and has_plain_bias:
+        return False
+    name = name_of(node)
+    operands = [node.inputs[0], builder.constant(alpha * rows, f"{name}.weight")]
+    if bias is not None:
+        bias = np.broadcast_to(beta * bias.reshape(-1), len(rows))
+        operands.append(builder.constant(bias, f"{name}.bias"))
+    gemm = respell(node, builder, "Gemm", operands, transB=1)
+    if attribute(node, "transA", 0):
+        gemm.attributes["transA"] = node.attributes["transA"]
+    return True
 
 
-def make_spatial_means_pools(model: ir.Model) -> bool:
+@for_each_node
+def make_spatial_means_pools(node: ir.Node, builder: Builder) -> bool:
     """A mean over every axis after the channels is a GlobalAveragePool, which runtimes fuse.
 
     Likewise a maximum is a GlobalMaxPool.
     """
-    builder = Builder(model.graph)
-    changed = False
-    for node in model.graph:
-        rank = rank_of(source := operand(node, 0)) or 0
-        if not is_op(node, *_POOLS) or rank not in _POOLED_RANKS:
-            continue
-        if source is None or source.dtype not in (ir.DataType.FLOAT, None):
-            continue
-        axes = attribute(node, "axes", constant_of(operand(node, 1)))
-        if axes is None or sorted(np.ravel(axes) % rank) != list(range(2, rank)):
-            continue
-        builder.before = node
-        name = name_of(node)
-        pooled = builder.op(_POOLS[node.op_type], source, name=f"{name}.pool")
-        if not attribute(node, "keepdims", 1):
-            pooled = builder.op("Flatten", pooled, name=f"{name}.flatten")
-        replace_node(node, pooled)
-        changed = True
-    return changed
+    rank = rank_of(source := operand(node, 0)) or 0
+    if not is_op(node, *_POOLS) or rank not in _POOLED_RANKS:
+        return False
+    if source is None or source.dtype not in (ir.DataType.FLOAT, None):
+        return False
+    axes = attribute(node, "axes", constant_of(operand(node, 1)))
+    if axes is None or sorted(np.ravel(axes) % rank) != list(range(2, rank)):
+        return False
+    name = name_of(node)
+    pooled = builder.op(_POOLS[node.op_type], source, name=f"{name}.pool")
+    if not attribute(node, "keepdims", 1):
+        pooled = builder.op("Flatten", pooled, name=f"{name}.flatten")
+    replace_node(node, pooled)
+    return True

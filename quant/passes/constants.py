@@ -9,6 +9,7 @@ from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, opera
 from ...runtime.graph.operators import Trait, has_trait
 from ...runtime.graph.qdq import DQ
 from ...runtime.graph.shapes import rank_of, size_of
+from .rules import for_each_node
 
 
 def fold_constants(model: ir.Model) -> bool:
@@ -41,28 +42,26 @@ def fold_constants(model: ir.Model) -> bool:
     return changed or bool(results)
 
 
-def fix_reshape_targets(model: ir.Model) -> bool:
+@for_each_node
+def fix_reshape_targets(node: ir.Node, builder: Builder) -> bool:
     """Give a Reshape a constant target where its output's shape can be written as one."""
-    builder = Builder(model.graph)
-    changed = False
-    for node in model.graph:
-        if not is_op(node, "Reshape") or constant_of(node.inputs[1]) is not None:
-            continue
-        source, shape = node.inputs[0], node.outputs[0].shape
-        if source is None or shape is None or 0 in shape.dims:
-            continue
-        target = [size_of(node.outputs[0], axis) or -1 for axis in range(len(shape))]
-        for axis, (before, after) in enumerate(zip(source.shape or (), shape, strict=False)):
-            if isinstance(after, ir.SymbolicDim) and after.value is not None and before == after:
-                target[axis] = 0  # copied from the input
-        is_open = source.shape is None or not source.shape.is_static()
-        if is_open and node.outputs[0].is_graph_output() and target and -1 not in target:
-            target[0] = -1  # runtimes ignore an output's declared batch, so it is often wrong
-        if target.count(-1) <= 1:
-            node.replace_input_with(1, builder.constant(target, f"{name_of(node)}.shape", np.int64))
-            node.attributes.pop("allowzero", None)
-            changed = True
-    return changed
+    if not is_op(node, "Reshape") or constant_of(node.inputs[1]) is not None:
+        return False
+    source, shape = node.inputs[0], node.outputs[0].shape
+    if source is None or shape is None or 0 in shape.dims:
+        return False
+    target = [size_of(node.outputs[0], axis) or -1 for axis in range(len(shape))]
+    for axis, (before, after) in enumerate(zip(source.shape or (), shape, strict=False)):
+        if isinstance(after, ir.SymbolicDim) and after.value is not None and before == after:
+            target[axis] = 0  # copied from the input
+    is_open = source.shape is None or not source.shape.is_static()
+    if is_open and node.outputs[0].is_graph_output() and target and -1 not in target:
+        target[0] = -1  # runtimes ignore an output's declared batch, so it is often wrong
+    if target.count(-1) <= 1:
+        node.replace_input_with(1, builder.constant(target, f"{name_of(node)}.shape", np.int64))
+        node.attributes.pop("allowzero", None)
+        return True
+    return False
 
 
 def _is_foldable(node: ir.Node) -> bool:

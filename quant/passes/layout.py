@@ -16,7 +16,7 @@ import scipy
 from onnx_ir.passes import common
 
 from ...runtime.graph.building import Builder
-from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, sole_consumer
+from ...runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, sole_consumer
 from ...runtime.graph.operators import Trait, has_trait
 from ...runtime.graph.qdq import encoding_in
 from .layout_rules import Movable, Operand, is_product, movable
@@ -177,8 +177,8 @@ def _choose_layout(
     adrift = region[0].inputs[0][0] not in anchored
 
     def cost(layout: Perm) -> tuple[int, ...]:
-        """Transposes: that move data; in all; beside a convolution; between a MatMul and its
-        rounding; beside an anchored region."""
+        """Counts of Transposes, the most important first: those that move data, all of them,
+        those beside a convolution, after a MatMul that is then rounded, by an anchored region."""
         parting = near = 0
         moving = count = beside = sum(member.penalty(layout) for member in region)
         for source in sources:
@@ -187,9 +187,7 @@ def _choose_layout(
             count += len(set(demands.values()))
             moving += sum(_moves_data(dims, perm) for perm in set(demands.values()))
             for node, _ in demands:
-                beside += has_trait(node, Trait.CHANNELS_FIRST) + has_trait(
-                    source.producer(), Trait.CHANNELS_FIRST
-                )
+                beside += sum(has_trait(n, Trait.CHANNELS_FIRST) for n in (node, source.producer()))
                 parting += is_rounded and is_product(source.producer())
                 near += adrift and (node in anchored or source.producer() in anchored)
         return moving, count, beside, parting, near
@@ -260,7 +258,7 @@ def _replace_by_reshape(builder: Builder, node: ir.Node) -> bool:
     target = [dim if isinstance(dim := dims_of(source)[axis], int) else -1 for axis in perm]
     if target.count(-1) > 1 or 0 in target:
         return False
-    if (producer := source.producer()) is not None and is_op(producer, "Reshape", "Unsqueeze"):
+    if producer := made_by(source, "Reshape", "Unsqueeze"):
         source = producer.inputs[0]
     shape = builder.constant(target, f"{name_of(node)}_shape", np.int64)
     _substitute(builder, node, builder.op("Reshape", source, shape, name=name_of(node)))

@@ -13,6 +13,7 @@ from ...runtime.graph.building import Builder
 from ...runtime.graph.layers import matmul_bias_add
 from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand, sole_consumer
 from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.shapes import rank_of
 from .permutations import Perm, dims_of, inverse, is_identity, is_weight, rearranged_weight
 
 Operand = tuple[ir.Node, int]  # one input of one node
@@ -120,7 +121,7 @@ def _widened(builder: Builder, value: ir.Value, perm: Perm) -> ir.Value:
 
 
 def _along_axis(node: ir.Node) -> Movable | None:
-    if node.op_type == "Gather" and len(getattr(node.inputs[1], "shape", None) or ()) != 1:
+    if node.op_type == "Gather" and rank_of(node.inputs[1]) != 1:
         return None
 
     def adapt(builder: Builder, perm: Perm) -> None:
@@ -200,17 +201,15 @@ def _resize(node: ir.Node) -> Movable | None:
     def move_axes(builder: Builder, perm: Perm) -> None:
         node.attributes["axes"] = ir.AttrInt64s("axes", _moved(axes, perm))
 
-    lists = (
-        Movable([(node, 0)], node.outputs, move_axes) if axes else _per_axis_list(node, [1, 2, 3])
-    )
+    by_attribute = Movable([(node, 0)], node.outputs, move_axes)
+    lists = by_attribute if axes else _per_axis_list(node, [1, 2, 3])
     if lists is None:
         return None
     scales = constant_of(operand(node, 2))
     before, after = dims_of(node.inputs[0]), dims_of(node.outputs[0])
     if scales is not None and scales.size:
-        resized = [
-            a for a, scale in zip(axes or range(len(before)), scales, strict=False) if scale != 1
-        ]
+        scaled = zip(axes or range(len(before)), scales, strict=False)
+        resized = [axis for axis, scale in scaled if scale != 1]
     else:
         resized = [axis for axis, dim in enumerate(before) if axis and dim != after[axis]]
 

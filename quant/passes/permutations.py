@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime.graph.building import Builder
-from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of
+from ...runtime.graph.nodes import attribute, constant_of, made_by, name_of
 
 Perm = tuple[int, ...]
 
@@ -31,8 +31,7 @@ def dims_of(value: ir.Value | None) -> list[int | ir.SymbolicDim]:
 
 def is_weight(value: ir.Value | None) -> bool:
     """Whether `value` is a constant, or a dequantized one."""
-    producer = None if value is None else value.producer()
-    if producer is not None and is_op(producer, "DequantizeLinear"):
+    if producer := made_by(value, "DequantizeLinear"):
         value = None if attribute(producer, "block_size") else producer.inputs[0]
     return constant_of(value) is not None
 
