@@ -43,7 +43,6 @@ def _without_weights(proto: onnx.ModelProto) -> bytes:
 
 def _refuse_empty_pools(serialized: bytes, shapes: Mapping[str, tuple[int, ...]]) -> None:
     model = ir.from_proto(onnx.ModelProto.FromString(serialized))
-    model.graph.sort()
     for node in with_fresh_shapes(model, shapes).graph:
         made = (node.outputs[0].shape or ())[2:] if has_trait(node, Trait.POOLING) else ()
         if any(isinstance(size, int) and size < 1 for size in made):

@@ -154,7 +154,7 @@ def _resize_linear(op: ResizeLinear, x: np.ndarray) -> np.ndarray:
     return Ratio.of(op.real.scale, 2 * BLEND_BITS).times(blend)
 
 
-# Each gives the output in steps of its encoding, before the zero point and the clamp.
+# Each gives the output in steps of the output's scale, before the zero point and the clamp.
 _STEPS: dict[type, Callable[..., np.ndarray]] = {
     Add: _add,
     AveragePool: _average_pool,

@@ -32,9 +32,8 @@ class FloatRunner:
         used = {name for node in segment.nodes for name in reads(node)}.union(segment.outputs)
         for name, value in source.graph.initializers.items():
             if name in used:
-                self._model.graph.register_initializer(
-                    ir.Value(name=name, const_value=value.const_value)
-                )
+                copy = ir.Value(name=name, const_value=value.const_value)
+                self._model.graph.register_initializer(copy)
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if os.getpid() not in self._executors:

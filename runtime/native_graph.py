@@ -25,12 +25,8 @@ class Slot(NamedTuple):
         if len(self.shape) < 2:
             return 1, 1, 1, math.prod(self.shape)
         images, *spatial = _without(self.shape, self.channel_axis)
-        return (
-            images,
-            math.prod(spatial[:-1]),
-            math.prod(spatial[-1:]),
-            self.shape[self.channel_axis],
-        )
+        height, width = math.prod(spatial[:-1]), math.prod(spatial[-1:])
+        return images, height, width, self.shape[self.channel_axis]
 
 
 class NativeNode(NamedTuple):
@@ -96,9 +92,8 @@ class NativeBuilder:
         """A node of a kind in runtime/native/ops/registry.cpp. Fields are numbers or arrays."""
         output = self.slot(shape, dtype)
         arrays = {key: _as_field(value) for key, value in fields.items()}
-        self.nodes.append(
-            NativeNode(kind, self.name, [s.number for s in inputs], output.number, arrays)
-        )
+        numbers = [slot.number for slot in inputs]
+        self.nodes.append(NativeNode(kind, self.name, numbers, output.number, arrays))
         return output
 
     def move(
@@ -136,9 +131,9 @@ class NativeBuilder:
         return output._replace(channel_axis=channel_axis)
 
     def with_channel_axis(self, slot: Slot, axis: int) -> Slot:
-        return (
-            slot if slot.channel_axis == axis else self.move(lambda x: x, slot, channel_axis=axis)
-        )
+        if slot.channel_axis == axis:
+            return slot
+        return self.move(lambda x: x, slot, channel_axis=axis)
 
     def broadcast(self, slot: Slot, shape: Shape) -> Slot:
         if slot.shape == shape:

@@ -39,10 +39,8 @@ class NativeRunner:
         made = [np.empty(slot.shape, native_type(slot.dtype)) for slot in native.outputs]
         seconds = executable.run(given, made, times is not None)
         if times is not None:
-            times += (
-                LayerTime(*row, time)
-                for row, time in zip(executable.layers(), seconds, strict=True)
-            )
+            timed = zip(executable.layers(), seconds, strict=True)
+            times += (LayerTime(*row, time) for row, time in timed)
         return {
             name: array if array.dtype == np.float32 else from_stored(array.view(slot.dtype), slot)
             for name, array, slot in zip(self._program.outputs, made, native.outputs, strict=True)
@@ -61,9 +59,8 @@ class NativeRunner:
             return found
         try:
             native = self._program.build(inputs)
-            given, made = (
-                [slot.number for slot in slots] for slots in (native.inputs, native.outputs)
-            )
+            given = [slot.number for slot in native.inputs]
+            made = [slot.number for slot in native.outputs]
             executable = _native.Executable(
                 native.tensors, native.nodes, given, made, self._isa, self._pool, after_packing
             )

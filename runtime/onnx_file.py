@@ -19,6 +19,7 @@ from .errors import ModelError
 
 _ADVICE = "Session reads .onnx files; give other formats to eightfold.quant.load_model first."
 _EIGHT_BIT: dict[int, type] = {onnx.TensorProto.INT8: np.int8, onnx.TensorProto.UINT8: np.uint8}
+_UNREADABLE = (DecodeError, ValueError, KeyError, onnx.checker.ValidationError, ir.serde.SerdeError)
 _WORTH_CUTTING_BYTES = 16384
 _VARINT, _LENGTH_PREFIXED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _LISTS = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data")
@@ -44,13 +45,7 @@ class OnnxFile:
             onnx.load_external_data_for_model(proto, str(Path(path).parent))
             self.model = ir.from_proto(proto)
             self._bind(self._weights)
-        except (
-            DecodeError,
-            ValueError,
-            KeyError,
-            onnx.checker.ValidationError,
-            ir.serde.SerdeError,
-        ) as error:
+        except _UNREADABLE as error:
             raise ModelError(f"{path} cannot be read as ONNX: {error}\n{_ADVICE}") from error
         if not self.model.graph.outputs:
             raise ModelError(f"{path} holds no ONNX graph.\n{_ADVICE}")

@@ -47,6 +47,9 @@ class Op(ABC):
 class Elementwise(Op):
     """Its result has its channels where its inputs have theirs, if they agree."""
 
+    def shape(self, *shapes: Shape) -> Shape:
+        return np.broadcast_shapes(*shapes)
+
     def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         axis, is_codes = slots[0].channel_axis, all(slot.dtype.itemsize == 1 for slot in slots)
         if axis == 1 or not is_codes or len({(s.shape, s.channel_axis) for s in slots}) > 1:
@@ -58,7 +61,7 @@ class Elementwise(Op):
 
 
 class Blank(NamedTuple):
-    """As much of an array as building needs."""
+    """An array's shape and type, which are all that `Program.build` reads."""
 
     shape: Shape
     dtype: np.dtype
@@ -97,10 +100,8 @@ class Program:
         for op in self.ops:
             builder.name = op.name
             slots[op.output] = op.add_to(builder, *(slots[name] for name in op.inputs))
-        return builder.finish(
-            [slots[n] for n in self.inputs],
-            [builder.with_channel_axis(slots[n], 1) for n in self.outputs],
-        )
+        outputs = [builder.with_channel_axis(slots[name], 1) for name in self.outputs]
+        return builder.finish([slots[name] for name in self.inputs], outputs)
 
 
 class ReferenceRunner:

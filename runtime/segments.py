@@ -24,9 +24,9 @@ class FloatSegment:
 def split_segments(lowering: Lowering) -> list[Program | FloatSegment]:
     """Segments in running order. What depends on no input is left to the float segments."""
     graph = lowering.model.graph
-    wanted = [value.name or "" for value in graph.outputs]
+    wanted = [name_of(value) for value in graph.outputs]
     # Float segments have even levels and integer ones odd. Constants have no level.
-    levels = {value.name or "": 0 for value in graph.inputs if not value.is_initializer()}
+    levels = {name_of(value): 0 for value in graph.inputs if not value.is_initializer()}
     given = set(levels)
     members: dict[int, list[Unit]] = defaultdict(list)
     units = _in_order(lowering, wanted)
@@ -61,9 +61,8 @@ def split_segments(lowering: Lowering) -> list[Program | FloatSegment]:
             segments.append(Program(inputs, outputs, ops))
         else:
             nodes = _in_order(lowering, list(outputs), stop=given | set(inputs), lowered=False)
-            segments.append(
-                FloatSegment(inputs, outputs, tuple(n for n in nodes if isinstance(n, ir.Node)))
-            )
+            floats = tuple(node for node in nodes if isinstance(node, ir.Node))
+            segments.append(FloatSegment(inputs, outputs, floats))
     if constants:
         segments.append(FloatSegment((), tuple(constants), ()))
     return segments[::-1]

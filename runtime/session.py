@@ -12,6 +12,7 @@ from . import _native
 from .errors import ModelError
 from .fixed_point import in_fixed_point
 from .float_runner import FloatRunner
+from .graph.nodes import name_of
 from .lowering import lower
 from .native_runner import LayerTime, NativeRunner
 from .onnx_file import OnnxFile
@@ -55,7 +56,7 @@ class Session:
         if not isinstance(model, ir.Model):
             model = (file := OnnxFile(model)).model
         self._inputs = {
-            value.name or "": (value.dtype, value.shape)
+            name_of(value): (value.dtype, value.shape)
             for value in model.graph.inputs
             if not value.is_initializer()
         }
@@ -63,7 +64,7 @@ class Session:
             if dtype == ir.DataType.UNDEFINED:
                 raise ModelError(f"input '{name}' has no type.\nExport the model again.")
         self.input_names = list(self._inputs)
-        self.output_names = [value.name or "" for value in model.graph.outputs]
+        self.output_names = [name_of(value) for value in model.graph.outputs]
         self.float_nodes: list[FloatNode] = []
         self._stages = []
         pool = _native.ThreadPool(threads)
@@ -159,6 +160,6 @@ def _computed_nodes(segment: FloatSegment) -> list[FloatNode]:
     varying, nodes = set(segment.inputs), []
     for node in segment.nodes:
         if varying.intersection(reads(node)):
-            varying.update(value.name or "" for value in node.outputs)
-            nodes.append(FloatNode(node.name or node.outputs[0].name or "", node.op_type))
+            varying.update(name_of(value) for value in node.outputs)
+            nodes.append(FloatNode(name_of(node), node.op_type))
     return nodes

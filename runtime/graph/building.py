@@ -42,13 +42,9 @@ class Builder:
     def constant(
         self, array: ArrayLike, name: str = "const", dtype: DTypeLike | None = None
     ) -> ir.Value:
-        tensor = ir.Tensor(np.asarray(array, dtype, order="C"), name=self.unique(name))
-        value = ir.Value(
-            name=tensor.name,
-            shape=ir.Shape(tensor.shape),
-            type=ir.TensorType(tensor.dtype),
-            const_value=tensor,
-        )
+        name = self.unique(name)
+        tensor = ir.Tensor(np.asarray(array, dtype, order="C"), name=name)
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self.graph.register_initializer(value)
         return value
 

@@ -19,8 +19,8 @@ def channel_count(value: ir.Value) -> int | None:
 
 
 def mark_channel_axes(graph: ir.Graph) -> None:
-    """The operator that makes a tensor decides, or else one that reads it. Where neither has a
-    say, the axis carries over from an operand."""
+    """Takes each axis from the operator that makes the tensor, or else from one that reads it.
+    If neither needs a particular axis, the tensor inherits that of an operand."""
     for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
         maker, rank = value.producer(), rank_of(value) or 0
         readers = (node for node, position in value.uses() if not position)

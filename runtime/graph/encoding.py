@@ -160,9 +160,8 @@ class QuantizedArray:
         parts = self.scale.take(which), self.zero_point.take(which)
         for axis in range(which.ndim):  # an earlier reshape may have repeated them along an axis
             firsts = [part.take([0], axis) for part in parts]
-            if firsts[0].size > 1 and all(
-                np.all(a == b) for a, b in zip(firsts, parts, strict=True)
-            ):
+            is_repeated = all(np.all(a == b) for a, b in zip(firsts, parts, strict=True))
+            if firsts[0].size > 1 and is_repeated:
                 parts = firsts
         return QuantizedArray(codes, *parts)
 

@@ -62,9 +62,8 @@ class Weights:
     def store(self, layer: ir.Node, builder: Builder) -> None:
         """Make these the weights of `layer`. Its old ones may be shared, so they stay."""
         name = name_of(layer)
-        layer.replace_input_with(
-            1, builder.constant(as_stored(layer, self.filters), f"{name}.weight")
-        )
+        weight = builder.constant(as_stored(layer, self.filters), f"{name}.weight")
+        layer.replace_input_with(1, weight)
         if layer.op_type != "MatMul":
             layer.resize_inputs(3)
             layer.replace_input_with(2, builder.constant(self.bias, f"{name}.bias"))

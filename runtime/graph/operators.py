@@ -219,11 +219,7 @@ _UNLISTED = OperatorRow()
 
 
 def row_of(node: ir.Node | None) -> OperatorRow:
-    return (
-        OPERATOR_ROWS.get(node.op_type, _UNLISTED)
-        if node is not None and not node.domain
-        else _UNLISTED
-    )
+    return _UNLISTED if node is None or node.domain else OPERATOR_ROWS.get(node.op_type, _UNLISTED)
 
 
 def has_trait(node: ir.Node | None, traits: Trait) -> bool:

@@ -78,9 +78,8 @@ def _zero_point(node: ir.Node) -> np.ndarray | None:
         return folded_constant(given)
     source = operand(node, 0)
     if node.op_type == Q:
-        return np.zeros(
-            (), ir.DataType(attribute(node, "output_dtype") or ir.DataType.UINT8).numpy()
-        )
+        dtype = ir.DataType(attribute(node, "output_dtype") or ir.DataType.UINT8)
+        return np.zeros((), dtype.numpy())
     if quantizer := made_by(source, Q):
         like = _zero_point(quantizer)
     elif source is not None and source.dtype is not None:

@@ -36,7 +36,11 @@ def with_fresh_shapes(
 ) -> ir.Model:
     """A copy whose shapes follow from its inputs alone, as those noted in a file can be stale.
     `inputs` replaces the shapes of those that it names."""
-    model = model.clone()
+    try:
+        model = model.clone()
+    except RuntimeError:  # `clone` needs sorted nodes, but a Session takes them in any order
+        model = ir.from_proto(ir.to_proto(model))
+        model.graph.sort()
     for value in model.graph.inputs:
         if inputs and value.name in inputs:
             value.shape = ir.Shape(inputs[name_of(value)])
@@ -54,7 +58,7 @@ def _pools_rounding_down(model: ir.Model) -> Iterator[None]:
     pools = {
         node: list(node.attributes.values())
         for node in model.graph.all_nodes()
-        if not node.domain and attribute(node, "ceil_mode")
+        if not node.domain and attribute(node, "ceil_mode") and attribute(node, "kernel_shape")
         if not attribute(node, "auto_pad", "").startswith("SAME")
     }
     for node in pools:

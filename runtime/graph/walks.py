@@ -44,11 +44,8 @@ def input_encoding(value: ir.Value) -> Encoding | None:
     """That of an input which the model dequantizes."""
     for node, position in tuple(value.uses())[:1]:
         if not position:
-            return (
-                input_encoding(node.outputs[0])
-                if has_trait(node, Trait.REARRANGING)
-                else _single(node, DQ)
-            )
+            is_moved = has_trait(node, Trait.REARRANGING)
+            return input_encoding(node.outputs[0]) if is_moved else _single(node, DQ)
     return None
 
 

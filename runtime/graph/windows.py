@@ -54,9 +54,8 @@ class Window:
     @classmethod
     def of(cls, node: ir.Node, kernel: Sequence[int]) -> Self:
         rank, auto_pad = len(kernel), attribute(node, "auto_pad") or "NOTSET"
-        strides, dilations = (
-            attribute(node, key) or [1] * rank for key in ("strides", "dilations")
-        )
+        strides = attribute(node, "strides") or [1] * rank
+        dilations = attribute(node, "dilations") or [1] * rank
         pads = (auto_pad == "NOTSET" and attribute(node, "pads")) or [0] * 2 * rank
         if (len(strides), len(dilations), len(pads)) != (rank, rank, 2 * rank):
             raise ValueError(f"its strides, dilations or pads do not suit {rank} spatial axes")
@@ -89,9 +88,8 @@ class Window:
         return self.padded_by(totals, odd_at_end)
 
     def over(self, inputs: Sequence[int], outputs: Sequence[int] | None = None) -> "Taps":
-        spans = [
-            self.span(at, size, outputs[at] if outputs else None) for at, size in enumerate(inputs)
-        ]
+        counts = outputs or [None] * len(inputs)
+        spans = [self.span(axis, size, counts[axis]) for axis, size in enumerate(inputs)]
         outputs, before = tuple(s.outputs for s in spans), tuple(s.before for s in spans)
         return Taps(tuple(inputs), outputs, self.kernel, self.strides, self.dilations, before)
 

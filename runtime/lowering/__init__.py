@@ -6,18 +6,7 @@ import onnx_ir as ir
 
 from ..errors import MALFORMED, ModelError
 from ..graph.nodes import name_of
-from . import (
-    boundary,
-    conv_transpose,
-    cut,
-    elementwise,
-    linear,
-    move,
-    pointwise,
-    pool,
-    resize,
-    scale,
-)
+from . import boundary, conv_transpose, elementwise, linear, move, pool, resize, scale
 from .state import Lowering
 
 # A rule emits integer operators and binds the node's output, or returns without doing so, which
@@ -29,7 +18,7 @@ RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
     "Concat": move.concat,
     "Conv": linear.conv,
     "ConvTranspose": conv_transpose.conv_transpose,
-    "DepthToSpace": cut.depth_to_space,
+    "DepthToSpace": move.depth_to_space,
     "DequantizeLinear": boundary.dequantize,
     "Flatten": move.flatten,
     "Gemm": linear.gemm,
@@ -46,10 +35,10 @@ RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
     "Relu": elementwise.clip,
     "Reshape": move.reshape,
     "Resize": resize.resize,
-    "Slice": cut.slice_,
+    "Slice": move.slice_,
     "Softmax": scale.softmax,
-    "SpaceToDepth": cut.space_to_depth,
-    "Split": cut.split,
+    "SpaceToDepth": move.space_to_depth,
+    "Split": move.split,
     "Squeeze": move.squeeze,
     "Sub": elementwise.add,
     "Transpose": move.transpose,
@@ -87,7 +76,7 @@ def _check_wiring(node: ir.Node, lowering: Lowering) -> None:
 
 
 def _lower_node(node: ir.Node, lowering: Lowering) -> None:
-    is_table = pointwise.tabulate(node, lowering)
+    is_table = elementwise.tabulate(node, lowering)
     rule = RULES.get(node.op_type)
     if rule and (not is_table or rule is elementwise.clip):
         rule(node, lowering)

@@ -27,9 +27,8 @@ def quantize(node: ir.Node, lowering: Lowering) -> None:
     elif source.dtype in (None, ir.DataType.FLOAT):
         source, prologue = _find_prologue(source, lowering)
         output = lowering.fresh(node.outputs[0])
-        tensor = lowering.emit(
-            Quantize(name_of(node), (name_of(source),), output, encoding, prologue)
-        )
+        op = Quantize(name_of(node), (name_of(source),), output, encoding, prologue)
+        tensor = lowering.emit(op)
     else:
         return
     lowering.held[node.outputs[0]] = Integers(tensor, signed)

@@ -16,9 +16,9 @@ from ..graph.qdq import folded_constant, quantized_constant
 from ..graph.windows import Window
 from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
-from .state import Codes, Lowering, Sums, channel_rounding_after, rounding_after
+from .state import Codes, Lowering, Sums, channel_rounding_after, finite_ratio, rounding_after
 
-_ANY_RANK_GEMM = 29  # the first opset
+_ANY_RANK_GEMM = 29  # the first opset in which Gemm takes more than two axes
 
 
 class Filters(NamedTuple):
@@ -41,10 +41,8 @@ def conv(node: ir.Node, lowering: Lowering) -> None:
             return
         # Each filter reads one channel, so it can take over that channel's scale.
         scale = weights.scale * x.encoding.scale.repeat(len(weights.codes) // groups)
-        x, weights = (
-            Codes(x.tensor, Encoding(1, x.encoding.zero_point[0])),
-            Filters(weights.codes, scale),
-        )
+        x = Codes(x.tensor, Encoding(1, x.encoding.zero_point[0]))
+        weights = Filters(weights.codes, scale)
     make = partial(Conv, window=Window.of(node, weights.codes.shape[2:]), groups=groups)
     lower_linear(node, lowering, x, weights, make, rank=weights.codes.ndim)
 
@@ -108,33 +106,21 @@ def lower_linear(
     elif bias is not None and not is_per_channel(folded_constant(bias), channels, 2, -1):
         return
     whole, addend = _split_bias(bias, scale)
-    common = (
-        name_of(node),
-        (x.tensor,),
-        lowering.fresh(value),
-        weights.codes,
-        whole,
-        x.encoding.zero_point,
-    )
+    output = lowering.fresh(value)
+    common = (name_of(node), (x.tensor,), output, weights.codes, whole, x.encoding.zero_point)
     lowering.absorbed.update(absorbed)
     if (out := rounding_after(value)) and not addend.any():
-        lowering.finish(make(*common, _ratio(scale, out.encoding.scale), out.rounding), out)
+        lowering.finish(make(*common, finite_ratio(scale / out.encoding.scale), out.rounding), out)
         return
     if axis == 1 and not addend.any() and (out := channel_rounding_after(value, channels)):
-        tensor = lowering.emit(make(*common, _ratio(scale, out.encoding.scale), out.rounding))
+        op = make(*common, finite_ratio(scale / out.encoding.scale), out.rounding)
         lowering.absorbed.update(out.nodes)
-        lowering.held[out.nodes[-1].outputs[0]] = Codes(tensor, out.encoding)
+        lowering.held[out.nodes[-1].outputs[0]] = Codes(lowering.emit(op), out.encoding)
         return
     tensor = lowering.emit(make(*common, scale, None))
     clamps, value, (low, high) = clamps_after(value)
     lowering.absorbed.update(clamps)
     lowering.held[value] = Sums(tensor, scale, addend, axis, rank, low, high)
-
-
-def _ratio(scale: np.ndarray, output_scale: np.ndarray | np.float32) -> np.ndarray:
-    if not np.isfinite(ratio := scale / output_scale).all():
-        raise ValueError("its output scale is too small for its input scales")
-    return ratio
 
 
 def _split_bias(bias: ir.Value | None, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Rules for operators that move codes. Their output stays on the input's encoding."""
+"""Rules for operators that move codes. Their output keeps the input's encoding."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ..graph.nodes import attribute, name_of, operand
 from ..graph.qdq import folded_constant, integers
+from ..ops.cut import DepthToSpace, Slice, SpaceToDepth, SplitPart
 from ..ops.move import Concat, Flatten, Pad, Reshape, Squeeze, Transpose, Unsqueeze
 from ..program import Op
 from .sizes import with_operands
@@ -88,7 +89,7 @@ def concat(node: ir.Node, lowering: Lowering) -> None:
     parts = [part for value in node.inputs if (part := lowering.codes(value))]
     if len(parts) != len(node.inputs):
         return
-    # The QuantizeLinear that follows then finds its own encoding, and costs nothing.
+    # The parts take the encoding of the QuantizeLinear that follows, which then costs nothing.
     out = rounding_after(node.outputs[0])
     encoding = out.encoding if out else parts[0].encoding
     if out is None and any(part.encoding != encoding for part in parts):
@@ -106,7 +107,36 @@ def _axes(node: ir.Node) -> tuple[int, ...] | None:
 
 
 def _inferred_sizes(shape: Sequence[int | None] | None) -> tuple[int, ...] | None:
-    """A computed out is as good as a constant if all but one of its sizes are known."""
+    """A Reshape's computed target is as good as a constant if at most one size is unknown."""
     if shape is None or shape.count(None) > 1:
         return None
     return tuple(size or -1 for size in shape)
+
+
+def slice_(node: ir.Node, lowering: Lowering) -> None:
+    if len(node.inputs) >= 3:
+        lower_sized_move(node, lowering, Slice, [1, 2, 3, 4])
+
+
+def split(node: ir.Node, lowering: Lowering) -> None:
+    axis, stated = attribute(node, "axis", 0), tuple(attribute(node, "split", ()))
+
+    def part(index: int, name: str, inputs: tuple[str], output: str, sizes: tuple) -> SplitPart:
+        return SplitPart(name, inputs, output, axis, index, len(node.outputs), sizes or stated)
+
+    for index in range(len(node.outputs)):
+        lower_sized_move(node, lowering, partial(part, index), [1], index)
+
+
+def depth_to_space(node: ir.Node, lowering: Lowering) -> None:
+    lower_move(node, lowering, DepthToSpace, _block(node), attribute(node, "mode") == "CRD")
+
+
+def space_to_depth(node: ir.Node, lowering: Lowering) -> None:
+    lower_move(node, lowering, SpaceToDepth, _block(node), attribute(node, "mode") == "CRD")
+
+
+def _block(node: ir.Node) -> int:
+    if (block := attribute(node, "blocksize", 0)) < 1:
+        raise ValueError("its blocksize is below 1")
+    return block

@@ -69,8 +69,8 @@ def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]
     elif is_image and min(axes) >= 2:
         # A segmenter's last step. Its floats are the largest tensor, so they are written once.
         reader = sole_consumer(result)
-        is_transposed = reader is not None and reader.op_type == "Transpose"
-        if reader and is_transposed and list(attribute(reader, "perm", ())) == [0, 2, 3, 1]:
+        order = attribute(reader, "perm", ()) if reader and reader.op_type == "Transpose" else ()
+        if reader and list(order) == [0, 2, 3, 1]:
             result = reader.outputs[0]
         real = dataclasses.replace(lowering.export(source), name=name_of(node), output=result.name)
         if op := _make_linear(node, lowering, sampling, real, None, result is not node.outputs[0]):

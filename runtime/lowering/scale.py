@@ -6,15 +6,14 @@ import onnx_ir as ir
 from ..graph.nodes import attribute, name_of, operand
 from ..graph.qdq import folded_constant
 from ..ops.scale import Multiply, PRelu, Softmax
-from .state import Lowering, rounding_after
+from .state import Lowering, finite_ratio, rounding_after
 
 
 def mul(node: ir.Node, lowering: Lowering) -> None:
     out = rounding_after(node.outputs[0])
     a, b = map(lowering.codes, node.inputs)
     if out and a and b:
-        ratio = a.encoding.scale * b.encoding.scale / out.encoding.scale
-        _require_finite(ratio)
+        ratio = finite_ratio(a.encoding.scale * b.encoding.scale / out.encoding.scale)
         common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
         zeros = a.encoding.zero_point, b.encoding.zero_point
         lowering.finish(Multiply(*common, zeros, ratio, out.rounding), out)
@@ -24,8 +23,7 @@ def prelu(node: ir.Node, lowering: Lowering) -> None:
     x, slope = lowering.codes(operand(node, 0)), folded_constant(operand(node, 1))
     if x and slope is not None and (out := rounding_after(node.outputs[0])):
         above = x.encoding.scale / out.encoding.scale
-        below = slope.astype(np.float32) * above
-        _require_finite(below)
+        below = finite_ratio(slope.astype(np.float32) * above)
         common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
         lowering.finish(PRelu(*common, x.encoding.zero_point, below, above, out.rounding), out)
 
@@ -37,12 +35,6 @@ def softmax(node: ir.Node, lowering: Lowering) -> None:
     axis = attribute(node, "axis", -1 if lowering.opset >= 13 else 1)
     # Before opset 13 it took all the axes from `axis` on together.
     if lowering.opset >= 13 or axis in (-1, len(lowering.shape(node.inputs[0]) or ()) - 1):
-        steps_in_one = 1 / out.encoding.scale
-        _require_finite(steps_in_one)
+        steps_in_one = finite_ratio(1 / out.encoding.scale)
         common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
         lowering.finish(Softmax(*common, axis, x.encoding, steps_in_one, out.rounding), out)
-
-
-def _require_finite(ratio: np.ndarray | np.float32) -> None:
-    if not np.isfinite(ratio).all():
-        raise ValueError("its output scale is too small for its inputs")

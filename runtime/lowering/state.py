@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -80,6 +81,13 @@ def held_encoding(node: ir.Node) -> tuple[Encoding, bool] | None:
     return encoding.as_type(UINT8), encoding.dtype == INT8
 
 
+def finite_ratio(ratio: Any) -> Any:
+    """`ratio`, of an input scale to an output scale, unless it has overflowed."""
+    if not np.isfinite(ratio).all():
+        raise ValueError("its output scale is too small for its input scales")
+    return ratio
+
+
 def rounding_after(value: ir.Value) -> OutputRounding | None:
     clamps, value, bounds = clamps_after(value)
     node = sole_consumer(value)
@@ -102,11 +110,8 @@ def channel_rounding_after(value: ir.Value, channels: int) -> OutputRounding | N
     if not encoding or encoding != encoding_in(second) or encoding.dtype not in (INT8, UINT8):
         return None
     encoding, scales = encoding.as_type(UINT8), encoding.scale
-    if (
-        encoding.axis != 1
-        or len(scales) != channels
-        or not np.all((scales > 0) & (scales < np.inf))
-    ):
+    is_usable = np.all((scales > 0) & (scales < np.inf))
+    if encoding.axis != 1 or len(scales) != channels or not is_usable:
         return None
     ends = encoding.quantize(np.array([0, *bounds], np.float32)[:, None])
     if (ends != ends[:, :1]).any():
@@ -166,7 +171,7 @@ class Lowering:
         return Tabled(tensor, values)
 
     def finish(self, op: Op, out: OutputRounding) -> None:
-        """Emits an operator whose output is the out's."""
+        """Emits an operator that also does the work of `out`'s clamps and Q."""
         self.absorbed.update(out.nodes)
         self.held[out.nodes[-1].outputs[0]] = Integers(self.emit(op), out.signed)
 

@@ -1,1 +1,1 @@
-"""The integer operators: each is its data, its numpy specification and its native encoding."""
+"""The integer operators: each is its data, its numpy specification and its native nodes."""

@@ -30,9 +30,8 @@ class Quantize(Op):
         if self.prologue is None:
             return x
         top, left, bottom, right = self.prologue.pads
-        images, channels, height, width = (
-            (x[0], x[3], *x[1:3]) if self.prologue.channels_last else x
-        )
+        x = (x[0], x[3], *x[1:3]) if self.prologue.channels_last else x
+        images, channels, height, width = x
         np.broadcast_to(self.prologue.multiplier + self.prologue.addend, channels)
         return images, channels, top + height + bottom, left + width + right
 

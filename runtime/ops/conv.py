@@ -66,13 +66,9 @@ class Conv(Linear):
         outputs, depth = self.weights.shape[:2]
         weights = self.weights.reshape(self.groups, outputs // self.groups, depth, -1)
         multiply = np.multiply if depth == 1 else np.matmul
-        products = sum(
-            multiply(
-                weights[..., index].astype(np.float64),
-                tap.reshape(len(x), self.groups, depth, -1),
-            )
-            for index, tap in enumerate(self.window.views(x - np.float64(self.input_zero), 0))
-        )
+        views = self.window.views(x - np.float64(self.input_zero), 0)
+        taps = enumerate(view.reshape(len(x), self.groups, depth, -1) for view in views)
+        products = sum(multiply(weights[..., at].astype(np.float64), tap) for at, tap in taps)
         return self.finish(np.reshape(products, self.shape(x.shape)), axis=1)
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:

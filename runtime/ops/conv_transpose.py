@@ -119,7 +119,7 @@ class ConvTranspose(Linear):
         elif window.auto_pad in ("SAME_UPPER", "SAME_LOWER"):
             outputs = min(size * stride, whole)
         else:
-            pads = (0, 0) if window.auto_pad == "VALID" else window.pads[axis :: len(window.kernel)]
+            pads = window.pads[axis :: len(window.kernel)]
             return Spread(kernel, stride, dilation, pads[0], whole - sum(pads))
         total = max(0, whole - outputs)
         before = total // 2 if window.auto_pad == "SAME_UPPER" else total - total // 2

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arithmetic import Rounding, fused_multiply_add
-from ..native_graph import NativeBuilder, Shape, Slot
+from ..native_graph import NativeBuilder, Slot
 from ..program import Elementwise
 
 
@@ -21,9 +21,6 @@ class Add(Elementwise):
     b_ratio: np.float32
     offset: np.float32
     rounding: Rounding
-
-    def shape(self, *shapes: Shape) -> Shape:
-        return np.broadcast_shapes(*shapes)
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         a, b = arrays
@@ -55,9 +52,6 @@ class Lookup(Elementwise):
     """table[x], with x read as uint8. The table has 256 entries of uint8 or int8."""
 
     table: np.ndarray
-
-    def shape(self, *shapes: Shape) -> Shape:
-        return shapes[0]
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         return self.table[arrays[0].view(np.uint8)]

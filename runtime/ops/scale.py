@@ -20,9 +20,6 @@ class Multiply(Elementwise):
     ratio: np.float32
     rounding: Rounding
 
-    def shape(self, *shapes: Shape) -> Shape:
-        return np.broadcast_shapes(*shapes)
-
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         a, b = (x.astype(np.float32) - zero for x, zero in zip(arrays, self.zeros, strict=True))
         return self.rounding.apply(a * b * self.ratio)
@@ -32,12 +29,11 @@ class Multiply(Elementwise):
         operands = zip(slots, self.zeros, strict=True)
         (b, b_zero), (a, a_zero) = sorted(operands, key=lambda pair: math.prod(pair[0].shape))
         is_one_plane = len(shape) > 2 and b.shape == (shape[0], 1, *shape[2:])
+        a = builder.broadcast(a, shape)
+        b = b if is_one_plane else builder.broadcast_operand(b, shape)
         return builder.node(
             "multiply",
-            [
-                builder.broadcast(a, shape),
-                b if is_one_plane else builder.broadcast_operand(b, shape),
-            ],
+            [a, b],
             shape,
             np.uint8,
             zero=a_zero,

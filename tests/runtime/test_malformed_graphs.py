@@ -132,3 +132,11 @@ def test_computed_sizes_in_an_opset_that_does_not_exist(tmp_path):
     x = b.input((1, 4, 6, 6), declared=["n", 4, 6, 6])
     y = b.same("Reshape", x, b.node("Shape", x))
     refuses(tmp_path, b.proto(y).SerializeToString(), b.feeds, None, "No implementation")
+
+
+def test_a_pool_without_a_kernel_is_not_blamed_on_the_layer_before_it(tmp_path):
+    body = """q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) v = DequantizeLinear(w, s)
+        m = MatMul(d, v) y = MaxPool<ceil_mode=1>(m)"""
+    model = text_model(body, "float[2,3,4]", s=0.5, w=np.eye(4, dtype="i1"))
+    feeds = {"x": np.ones((2, 3, 4), "f4")}
+    refuses(tmp_path, model.SerializeToString(), feeds, None, "kernel_shape")

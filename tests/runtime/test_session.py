@@ -226,3 +226,14 @@ def test_the_check_of_pools_keeps_no_weights():
     assert np.array_equal(executor.run(feeds)["y"], run_onnxruntime(proto, feeds)[0])
     with pytest.raises(ModelError, match="too small for MaxPool"):
         executor.run({"x": np.ones((1, 64, 1, 3), np.float32)})
+
+
+def test_shapes_are_inferred_for_nodes_that_are_out_of_order():
+    body = """y = Sin(m) q = QuantizeLinear(x, s) d = DequantizeLinear(q, s)
+        v = DequantizeLinear(w, s) m = MatMul(d, v)"""
+    model = ir.from_proto(text_model(body, "float[2,3,4]", s=0.5, w=np.eye(4, dtype="i1")))
+    session = Session(model)
+    got = session.run({"x": np.ones((2, 3, 4), "f4")})["y"]
+    np.testing.assert_allclose(got, np.full((2, 3, 4), np.sin(0.5)), rtol=1e-6)
+    assert [node.op_type for node in session.float_nodes] == ["Sin"]
+    assert model.graph[0].op_type == "Sin"
