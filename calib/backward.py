@@ -1,4 +1,4 @@
-"""Pushes a probe of the outputs back through the graph."""
+"""Backpropagates a random direction in the outputs (a probe) through the graph."""
 
 from collections.abc import Iterator
 

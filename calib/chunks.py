@@ -58,9 +58,7 @@ def add_mixtures(
 ) -> None:
     """Empties `mixtures` into `covariances`. `each` maps a function over the layers."""
     shapes = {name: found[0].sums.shape[:2] for name, found in mixtures.items()}
-    covariances.update(
-        {n: Covariance(*shape) for n, shape in shapes.items() if n not in covariances}
-    )
+    covariances |= {n: Covariance(*shape) for n, shape in shapes.items() if n not in covariances}
 
     def add(name: str) -> None:
         covariances[name].add(Mixtures.joined(mixtures.pop(name)))

@@ -1,8 +1,10 @@
-"""Streams samples through the float graph into statistics."""
+"""Streams samples through the float graph into statistics, on threads or on a cluster."""
 
+import importlib.util
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
@@ -11,7 +13,7 @@ from ..datasets import Sample
 from .chunks import CHUNK, Sampler, add_mixtures, summed
 from .errors import CalibrationError
 from .statistics import Request, Statistics
-from .workers import LocalWorkers, Workers, in_order
+from .workers import Workers, in_order
 
 _MOST_AT_ONCE = 8  # each sample in flight holds all of its tensors
 
@@ -24,7 +26,7 @@ def collect(
     workers: Workers | None = None,
 ) -> Statistics:
     """Reads `samples` once, on a cluster's `workers` or else on `threads` of this machine."""
-    if workers is None or isinstance(workers, LocalWorkers):
+    if workers is None:
         total = _collect_here(model, samples, request, min(threads, _MOST_AT_ONCE))
     else:
         from .cluster.client import Cluster
@@ -52,3 +54,21 @@ def _collect_here(
                 return total
             total.merge(statistics)
             add_mixtures(total.covariances, mixtures, pool.map)
+
+
+@contextmanager
+def open_workers(scheduler: str | None) -> Iterator[Workers | None]:
+    """The workers of the Dask scheduler at that address, or None to work on this machine."""
+    with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
+        if scheduler is None:
+            yield None
+            return
+        if importlib.util.find_spec("distributed") is None:
+            raise CalibrationError(
+                "--scheduler needs Dask, which is not installed.\n"
+                "Install it with `pip install 'dask[distributed]'`."
+            )
+        from .cluster.client import connected
+
+        with connected(scheduler) as cluster:
+            yield cluster

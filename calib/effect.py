@@ -18,7 +18,7 @@ class Effect:
     """Sums over images, with g the gradient of a random probe of the output.
 
     `sensitivity[channel]` is the sum of g^2, and `rounding[channel]` that over the values that
-    are not zero. An encoding's step costs the latter times step^2 / 12.
+    are not zero. Rounding with a given scale costs the latter times scale^2 / 12.
 
     `clipping[side, channel, k]` is the cost of clipping at `thresholds[k]`, for the positive
     side and then the negative. With e = g * excess it is the mean of (sum e)^2, which sees errors
@@ -51,7 +51,7 @@ class Effect:
         return effect
 
     def merge(self, other: Self) -> None:
-        """The ladder follows the largest value. Above its own, a curve is zero."""
+        """Keeps the higher set of rungs. Clipping above a curve's own top rung costs nothing."""
         self.sensitivity += other.sensitivity
         self.rounding += other.rounding
         lower = other.clipping

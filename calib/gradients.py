@@ -12,8 +12,7 @@ from ..runtime.graph.nodes import attribute, name_of
 from ..runtime.graph.operators import Trait, has_trait, row_of
 from ..runtime.graph.windows import Window
 from ..runtime.ops.cut import DepthToSpace, SpaceToDepth
-from .patches import gather, scatter
-from .tensors import Tensors, array_of
+from .tensors import Tensors, array_of, gather, scatter
 
 
 class Backward(NamedTuple):
@@ -255,7 +254,6 @@ RULES: dict[str, Rule] = {
 def rule_for(node: ir.Node) -> Rule | None:
     if has_trait(node, Trait.RESHAPING | Trait.CASTING):
         return _reshape
-    fallback = (
-        _slope(_slope_of_formula) if has_trait(node, Trait.UNARY) and row_of(node).formula else None
-    )
+    has_formula = has_trait(node, Trait.UNARY) and row_of(node).formula
+    fallback = _slope(_slope_of_formula) if has_formula else None
     return None if node.domain else RULES.get(node.op_type, fallback)

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..runtime.graph.windows import Taps
-from .patches import tap_coverage
+from .tensors import tap_coverage
 
 _GRADIENTS_PER_IMAGE = 32
 _PATCHES_PER_IMAGE = 16
@@ -62,9 +62,8 @@ class Mixtures(NamedTuple):
         if gradient is None or count == positions == 1:
             return found
         if gradient.shape[1] > _GRADIENTS_PER_IMAGE:
-            gradient = _sketch(
-                gradient, _GRADIENTS_PER_IMAGE // (2 if positions > 2048 else 1), random
-            )
+            kept = _GRADIENTS_PER_IMAGE // (2 if positions > 2048 else 1)
+            gradient = _sketch(gradient, kept, random)
         norm = np.linalg.norm(gradient) / math.sqrt(groups)  # every image counts the same
         if not 0 < norm < math.inf:
             return found
@@ -80,14 +79,13 @@ def _sketch(gradient: np.ndarray, count: int, random: np.random.Generator) -> np
     """Adds up the outputs into `count`. With random signs, the cross terms average out."""
     outputs = gradient.shape[1]
     mixing = np.zeros((count, outputs), np.float32)
-    mixing[random.permutation(outputs) % count, np.arange(outputs)] = random.choice(
-        (-1, 1), outputs
-    )
+    signs = random.choice((-1, 1), outputs)
+    mixing[random.permutation(outputs) % count, np.arange(outputs)] = signs
     return mixing @ gradient
 
 
 class Covariance:
-    """Of each group's `Mixtures`, about the `mean` patch that makes it smallest.
+    """The scatter matrix of each group's `Mixtures`, centred on their weighted `mean` patch.
 
     Only bands of the lower triangle are stored.
     """
@@ -130,7 +128,7 @@ class Covariance:
         self._weight += weight
 
     def normalised(self, offset: np.ndarray, unit: np.ndarray) -> Self:
-        """That of (patch - offset) / unit, both being [group, size]."""
+        """The covariance of (patch - offset) / unit, both being [group, size]."""
         result, scale = copy.deepcopy(self), (1 / unit[:, :, None]).astype(np.float32)
         result.mean = ((self.mean - offset[:, :, None]) * scale).astype(np.float32)
         for band in result._bands:

@@ -9,19 +9,17 @@ import onnx_ir as ir
 from ..datasets import Sample
 from ..runtime import FloatExecutor
 from ..runtime.graph.clamps import is_rectified
-from ..runtime.graph.nodes import attribute, name_of
+from ..runtime.graph.nodes import attribute, made_by, name_of
 from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
+from .distribution import Extremes, Histogram
 from .effect import Effect
 from .errors import CalibrationError
-from .extremes import Extremes
-from .histogram import Histogram
 from .moments import Mixtures, PatchMean
 from .outputs import float_outputs
-from .patches import gather
 from .statistics import Request, Statistics
 from .summaries import Summaries
-from .tensors import Tensors, array_of
+from .tensors import Tensors, array_of, gather
 
 
 class Observer:
@@ -40,8 +38,8 @@ class Observer:
             if name in request.covariances or name not in summaries.layers
         }
         wanted += [name_of(layer.inputs[0]) for layer in self._layers.values()]
-        # onnxruntime fuses away only tensors that nothing else reads, and then rounds otherwise.
-        # Keeping the same ones in every case makes each statistic independent of the others.
+        # Which tensors are outputs decides what onnxruntime fuses, and so how it rounds. Asking for
+        # the same ones every time makes each statistic independent of which others are requested.
         backward = request.effects or request.covariances
         wanted += request.channels if backward else []
         wanted += [n for n in tensors_for_backward(model) if backward or n not in summaries.watched]
@@ -101,9 +99,8 @@ class Observer:
             )
         if parts:
             return self._summaries.extremes(name, tensors)
-        return Extremes.of(
-            self._request.by_channel(name, tensors[name]), is_rectified(self._values[name])
-        )
+        by_channel = self._request.by_channel(name, tensors[name])
+        return Extremes.of(by_channel, is_rectified(self._values[name]))
 
 
 def _effect(
@@ -131,17 +128,11 @@ def _mixtures(
     groups, patches = attribute(layer, "group", 1), gather(taps, x)
     if gradient is not None and layer.op_type != "Conv":
         gradient = _features_first(gradient)
-    positions = patches.shape[-1]
-    return Mixtures.joined(
-        [
-            Mixtures.of(
-                image.reshape(groups, -1, positions),
-                None if gradient is None else gradient[at].reshape(groups, -1, positions),
-                random,
-            )
-            for at, image in enumerate(patches)
-        ]
-    )
+    shape, parts = (groups, -1, patches.shape[-1]), []
+    for at, image in enumerate(patches):
+        own = None if gradient is None else gradient[at].reshape(shape)
+        parts.append(Mixtures.of(image.reshape(shape), own, random))
+    return Mixtures.joined(parts)
 
 
 def _features_first(x: np.ndarray) -> np.ndarray:
@@ -165,17 +156,17 @@ def _producer(value: ir.Value) -> ir.Node:
 
 def _rectified_operands(value: ir.Value) -> list[tuple[str, str]]:
     """If `value` is Relu(a + b): each operand that only the sum reads, with the other one."""
-    relu = value.producer()
-    total = relu.inputs[0] if relu is not None and relu.op_type == "Relu" else None
-    add = total.producer() if total is not None and len(total.uses()) == 1 else None
-    if add is None or add.op_type != "Add" or any(v is None or v.const_value for v in add.inputs):
+    relu = made_by(value, "Relu")
+    total = relu.inputs[0] if relu else None
+    add = made_by(total, "Add") if total is not None and len(total.uses()) == 1 else None
+    if add is None or any(v is None or v.const_value for v in add.inputs):
         return []
     pairs = (add.inputs, add.inputs[::-1])
     return [(name_of(a), name_of(b)) for a, b in pairs if a and len(a.uses()) == 1]
 
 
 def _felt_through_relu(x: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """How far out `x` has to be kept for Relu(x + other) to stay as it is.
+    """The value closest to zero that `x` can be clipped to without changing Relu(x + other).
 
     A gradient cannot see this: it is zero wherever the sum is negative, yet clipping a negative
     `x` to less than `other` would turn that sum positive.
@@ -197,8 +188,8 @@ def not_finite(model: ir.Model, sample: Sample) -> CalibrationError:
                 f"input '{name}' of sample {sample.name} holds NaN or infinity.\n"
                 "Check how the sample was preprocessed, or leave it out."
             )
-    made_by = {value.name: node for node in model.graph for value in node.outputs if value.name}
-    tensors = FloatExecutor(model, outputs=list(made_by)).run(sample.inputs)
+    makers = {value.name: node for node in model.graph for value in node.outputs if value.name}
+    tensors = FloatExecutor(model, outputs=list(makers)).run(sample.inputs)
     name = next((name for name, array in tensors.items() if not _is_finite(array)), None)
     if name is None:
         return CalibrationError(
@@ -206,7 +197,7 @@ def not_finite(model: ir.Model, sample: Sample) -> CalibrationError:
             "Check its weights and the preprocessing, or leave the sample out."
         )
     return CalibrationError(
-        f"tensor '{name}' (from {made_by[name].op_type} node '{made_by[name].name or name}') is "
+        f"tensor '{name}' (from {makers[name].op_type} node '{makers[name].name or name}') is "
         f"NaN or infinite on sample {sample.name}, whose input is finite.\n"
         "Check that node's weights and the preprocessing, or leave the sample out."
     )

@@ -12,8 +12,8 @@ from ..runtime.graph.operators import Trait
 from ..runtime.graph.walks import producer_before
 from .tensors import Tensors
 
-# Calibration images are often ones that the model is sure of. Softened, its answers on them
-# still show which classes it would confuse on harder ones.
+# A model is often very sure of its calibration images. Softening its scores reveals which
+# classes it would confuse on harder ones.
 TEMPERATURE = 2.0
 _TINY = 1e-30
 
@@ -48,13 +48,13 @@ class Output:
 
     def _energy(self, y: np.ndarray) -> float:
         """What an error is relative to. An empty mask must not make small errors look large."""
-        is_probability = self._made_by in ("Sigmoid", "Softmax")
-        return (
-            y.size / 4 if is_probability else float(np.square(y, dtype=np.float64).sum())
-        ) + _TINY
+        if self._made_by in ("Sigmoid", "Softmax"):
+            return y.size / 4 + _TINY
+        return float(np.square(y, dtype=np.float64).sum()) + _TINY
 
     def probe(self, tensors: Tensors, random: np.random.Generator) -> tuple[str, np.ndarray]:
-        """A tensor and a random direction in it, along which the mean squared error is ours."""
+        """A tensor's name, and a random direction whose squared product with an error estimates
+        `divergence`."""
         name, y = self.name, tensors[self.name]
         if not self._is_class_scores(y):
             parts = self._parts(y, tensors)

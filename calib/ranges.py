@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import rel_entr
 
-from .histogram import Histogram
+from .distribution import Histogram
 
 Range = tuple[float, float]
 

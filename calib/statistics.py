@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from .distribution import Extremes, Histogram
 from .effect import Effect
-from .extremes import Extremes
-from .histogram import Histogram
 from .moments import Covariance, PatchMean
 from .tensors import by_channel
 
@@ -19,7 +18,7 @@ KINDS = (*_OF_TENSORS, *_OF_LAYERS)
 
 @dataclass(frozen=True)
 class Request:
-    """Tensors and layers go by name, a layer by that of its output."""
+    """What to measure. Tensors are named, and a layer has its output's name."""
 
     channels: Mapping[str, int]  # the tensors to watch; 1 takes a tensor as a whole
     layers: tuple[str, ...] = ()
@@ -27,7 +26,7 @@ class Request:
     histograms: bool = False
     effects: frozenset[str] = frozenset()  # among `channels`
     axes: Mapping[str, int] = field(default_factory=dict)  # of the channels, where it is not 1
-    # The part that will do, if some sample leaves another tensor empty or not finite.
+    # A smaller request, used if a sample leaves a tensor outside it empty or not finite.
     fallback: "Request | None" = None
 
     def names(self) -> dict[str, Collection[str]]:
@@ -80,14 +79,11 @@ class Statistics:
 
     def within(self, request: Request) -> Self:
         """A copy with only what `request` names."""
-        names = request.names()
-        return replace(
-            self,
-            **{
-                kind: {n: entry for n, entry in getattr(self, kind).items() if n in names[kind]}
-                for kind in KINDS
-            },
-        )
+        kept = {
+            kind: {name: entry for name, entry in getattr(self, kind).items() if name in names}
+            for kind, names in request.names().items()
+        }
+        return replace(self, **kept)
 
     def alias(self, name: str, original: str) -> None:
         for kind in _OF_TENSORS:

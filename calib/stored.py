@@ -14,10 +14,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from .distribution import BINS, Extremes, Histogram
 from .effect import RUNGS, Effect
 from .errors import CalibrationError
-from .extremes import Extremes
-from .histogram import BINS, Histogram
 from .moments import Covariance, PatchMean
 from .statistics import KINDS, Statistics
 
@@ -146,9 +145,8 @@ class StoredStatistics:
 
     def holds(self, kind: str, name: str, sizes: Sizes) -> bool:
         place = self.places[kind].get(name)
-        return place is not None and place.length == sum(
-            a.nbytes for a in _arrays(_blank(kind, sizes))
-        )
+        arrays = _arrays(_blank(kind, sizes))
+        return place is not None and place.length == sum(array.nbytes for array in arrays)
 
     def read(self, wanted: Mapping[str, Mapping[str, Sizes]]) -> Statistics:
         """Those of the `wanted` entries that it has. Their sizes come from the model, so a file

@@ -15,7 +15,7 @@ from ..runtime.graph.clamps import is_rectified
 from ..runtime.graph.nodes import name_of
 from ..runtime.graph.shapes import with_fresh_shapes
 from ..runtime.graph.windows import Taps, Window
-from .extremes import Extremes
+from .distribution import Extremes
 from .moments import PatchMean
 from .statistics import Request
 from .tensors import Tensors

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -16,10 +16,12 @@ Job = Callable[[], Callable[[T], R]]
 
 
 class Workers(ABC):
+    """A cluster, as seen by code that must not import Dask."""
+
     @property
+    @abstractmethod
     def warnings(self) -> list[str]:
         """About the machines that have taken part so far."""
-        return []
 
     @abstractmethod
     def map(self, job: Job[T, R], items: Iterable[T]) -> Iterator[R]:
@@ -28,15 +30,6 @@ class Workers(ABC):
         `job` must pickle. It is called once in each process, and returns the function to apply,
         which several threads then call at once. What either raises is raised here.
         """
-
-
-@dataclass(frozen=True)
-class LocalWorkers(Workers):
-    threads: int
-
-    def map(self, job: Job[T, R], items: Iterable[T]) -> Iterator[R]:
-        with ThreadPoolExecutor(self.threads) as pool:
-            yield from in_order(pool, job(), items, 2 * self.threads)
 
 
 def in_order(

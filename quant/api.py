@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..calib import RANGE_METHODS
-from ..calib.connect import open_workers
+from ..calib.collect import open_workers
 from ..datasets.sources import Source, check_split
 from ..runtime import ModelError
 from ..runtime.graph.qdq import is_quantized
@@ -124,9 +124,7 @@ def quantize(
     if choice and (offered.holds_images or options.sets_preprocessing):
         metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)
     if saved:
-        saved.use_preprocessing(
-            metadata[PREPROCESSING_KEY] if choice and offered.holds_images else ""
-        )
+        saved.use_preprocessing(metadata.get(PREPROCESSING_KEY, "") if offered.holds_images else "")
     if classes and feeder.classes:
         names = ("_".join(name.split()) for name in feeder.classes.names)
         metadata["model_info.labels"] = " ".join(names)
@@ -135,13 +133,13 @@ def quantize(
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
     normalisations, memory = _normalisations(choice), 0 if max_drop is None else _REMEMBERED_BYTES
 
-    with open_workers(scheduler, threads) as workers, staging() as stage:
+    with open_workers(scheduler) as workers, staging() as stage:
         settings = Settings(
             effort, ranges, patterns, threads, progress, normalisations, profile, workers, saved
         )
         export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
-        floats, cluster = FloatSide(source.model, threads), workers if scheduler else None
-        scorer = Scorer(floats, feeder, metric, cluster, progress, memory, pools.fingerprints)
+        floats = FloatSide(source.model, threads)
+        scorer = Scorer(floats, feeder, metric, workers, progress, memory, pools.fingerprints)
         job = Job(source, choice, pools, settings, export, outputs, scorer, saved)
         finished, result = job.run(stage, max_drop, explain)
         stage.commit({path: result.as_file(path) for path in reports})

@@ -1,4 +1,4 @@
-"""The workers of a Dask scheduler, with a clear end to every wait."""
+"""The workers of a Dask scheduler, with an error instead of an endless wait."""
 
 import asyncio
 import concurrent.futures

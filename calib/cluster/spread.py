@@ -75,7 +75,7 @@ def _deal(model: ir.Model, layers: Iterable[str], count: int) -> list[list[str]]
 def _observed(
     cluster: Cluster, job: str, samples: Iterable[Sample], shards: int
 ) -> Iterator[list[Future]]:
-    """For each chunk, its sums and then each shard's mixtures. Enough later ones are under way."""
+    """For each chunk, its sums and then each shard's mixtures. Later chunks run meanwhile."""
     numbered, pending = enumerate(samples), deque[list[Future]]()
     while chunk := list(itertools.islice(numbered, CHUNK)):
         whole = cluster.submit(observe_chunk, job, pickle.dumps(chunk), priority=-1 - chunk[0][0])

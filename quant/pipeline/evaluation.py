@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ...calib.connect import open_workers
+from ...calib.collect import open_workers
 from ...datasets.inputs import show_shape
 from ...datasets.sources import Source, check_split
 from ...runtime import ModelError, Session
@@ -32,9 +32,7 @@ from ..report.sides import FloatSide, Int8Side
 from ..scheme.partition import FloatOp
 
 _UNKNOWN_CALIBRATION = Check(
-    "calibration set",
-    "not checked",
-    "an INT8 file does not say which images it was calibrated on.",
+    "calibration set", "not checked", "an INT8 file does not say which images it was calibrated on."
 )
 
 
@@ -76,8 +74,8 @@ def evaluate(
 
     float_side = FloatSide(original, threads)
     int8_side = Int8Side(float_side, int8.model)
-    with open_workers(scheduler, threads) as workers:
-        scorer = Scorer(float_side, feeder, metric, workers if scheduler else None, progress)
+    with open_workers(scheduler) as workers:
+        scorer = Scorer(float_side, feeder, metric, workers, progress)
         comparison = scorer.compare(int8_side, Pool.of(dataset))
     float_ops, names = float_ops_of(int8_side.session), class_names(feeder, dataset)
     result = assemble(
@@ -93,7 +91,8 @@ def evaluate(
         warnings.append(f"{int8.name} is not quantized, so this compares two float models.")
     if is_quantized(floats.model):
         warnings.append(f"{floats.name} is quantized too, so this compares two INT8 models.")
-    result = replace(result, warnings=[*warnings, *workers.warnings, *dataset.warnings])
+    warnings += workers.warnings if workers else ()
+    result = replace(result, warnings=[*warnings, *dataset.warnings])
     write_together({path: [result.as_file(path)] for path in reports})
     return result
 

@@ -57,9 +57,8 @@ class Export:
         return with_integer_io(model, np.dtype(self.io), stored_normalisation(model))
 
     def for_file(self, model: ir.Model, path: Path) -> ir.Model:
-        is_fixed = any(
-            profile_of(target, [path], self.io).fixed_shapes for target in (self.target, None)
-        )
+        profiles = (profile_of(target, [path], self.io) for target in (self.target, None))
+        is_fixed = any(profile.fixed_shapes for profile in profiles)
         return pin_shapes(model, self.sizes) if is_fixed else model
 
     def check(self, model: ir.Model, outputs: Sequence[Path], settings: Settings, own: str) -> None:

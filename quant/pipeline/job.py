@@ -98,7 +98,7 @@ class Job:
     def _score(
         self, written: _Written, choices: Sequence[tuple[str, Pool]]
     ) -> tuple[str, Pool, Comparison]:
-        """A few samples beyond the limit tell less than those that were held back."""
+        """Scores on --eval, or on the samples beyond the limit unless more were held back."""
         *better, last = choices
         for on, pool in better:
             comparison = self.scorer.compare(written.read_back, pool)

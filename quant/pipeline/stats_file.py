@@ -36,7 +36,7 @@ _SAME_VALUES = 1e-4  # of a tensor's largest: far above float32's noise, far bel
 
 
 class StatsFile:
-    """What can be refused without the samples is refused on opening."""
+    """Checks that need no samples are made on opening, so that a wrong file fails early."""
 
     def __init__(self, path: Path, model: ir.Model) -> None:
         self._path, self._samples, self._count = path, hashlib.sha256(), 0
@@ -50,7 +50,7 @@ class StatsFile:
         with self._opened() as stored:
             if stored.origin.get("weights", self._origin["weights"]) != self._origin["weights"]:
                 raise CalibrationError("the model differs")
-            if recorded := _recorded(stored):
+            if recorded := _parsed(stored.origin.get("preprocessing")):
                 hints = stored_hints({PREPROCESSING_KEY: json.dumps(recorded)})
                 self.preprocessing = [replace(h, why=f"recorded in {path.name}") for h in hints]
 
@@ -59,23 +59,19 @@ class StatsFile:
         self._origin["preprocessing"] = text
         if self.exists:
             with self._opened() as stored:
-                before, now = (
-                    _recorded(stored),
-                    stored_preprocessing({PREPROCESSING_KEY: text}) if text else {},
-                )
+                was = stored.origin.get("preprocessing")
+                before, now = _parsed(was), _parsed(text)
                 if now | before != now or bool(now) != bool(before):
-                    was = stored.origin.get("preprocessing") or "none"
                     raise CalibrationError(
-                        f"the preprocessing differs (it was {was}, now {text or 'none'})"
+                        f"the preprocessing differs (it was {was or 'none'}, now {text or 'none'})"
                     )
 
     def note(self, sample: Sample, is_held_back: bool) -> None:
         """Only the numbers count, so the files may move and their labels change."""
         self._count += 1
         for name, array in sorted(sample.inputs.items()):
-            self._samples.update(
-                json.dumps([is_held_back, name, array.dtype.str, array.shape]).encode()
-            )
+            header = json.dumps([is_held_back, name, array.dtype.str, array.shape])
+            self._samples.update(header.encode())
             self._samples.update(array.tobytes())
 
     def statistics(
@@ -141,19 +137,15 @@ class StatsFile:
             except NotOursError:
                 raise not_ours from None
             except (CalibrationError, ModelError) as error:
-                cause = (
-                    error
-                    if isinstance(error, CalibrationError)
-                    else damaged("its preprocessing is not valid")
-                )
+                is_own = isinstance(error, CalibrationError)
+                cause = error if is_own else damaged("its preprocessing is not valid")
                 raise CalibrationError(
                     f"the statistics in {path} cannot be used: {cause}.\n"
                     "Delete the file or give --stats another name, and they are measured again."
                 ) from error
 
 
-def _recorded(stored: StoredStatistics) -> dict:
-    text = stored.origin.get("preprocessing")
+def _parsed(text: str | None) -> dict:
     return stored_preprocessing({PREPROCESSING_KEY: text}) if text else {}
 
 
@@ -190,9 +182,7 @@ def _check_same_values(stored: Statistics, fresh: Statistics) -> None:
 
 
 def _sizes(model: ir.Model, request: Request) -> dict[str, dict[str, Sizes]]:
-    of_tensors: dict[str, Sizes] = {
-        name: (channels,) for name, channels in request.channels.items()
-    }
+    of_tensors: dict[str, Sizes] = {name: (count,) for name, count in request.channels.items()}
     sizes = dict.fromkeys(request.names(), of_tensors) | {"means": {}, "covariances": {}}
     layers = {name_of(node.outputs[0]): node for node in model.graph}
     for name in request.layers:

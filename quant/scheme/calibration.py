@@ -29,6 +29,7 @@ from .search import steps_for, with_every_step
 from .watched import before_float_clamps, request_for
 
 _SAMPLES_TO_RERUN = 96
+_Form = tuple[ir.Model, Statistics, Encodings]
 
 
 class StatisticsStore(Protocol):
@@ -39,7 +40,7 @@ class StatisticsStore(Protocol):
     def statistics(
         self, model: ir.Model, request: Request, measure: Callable[[Request | None], Statistics]
     ) -> Statistics:
-        """Must call `measure` once, which reads the samples. With None it does no more."""
+        """Must call `measure` exactly once. Given None, it reads the samples but runs no model."""
         ...
 
 
@@ -62,7 +63,7 @@ class Calibrated:
 
     model: ir.Model
     planner: Planner
-    judged: Partition  # less any last Softmax, whose 8 bits would hide what tells plans apart
+    judged: Partition  # with any last Softmax in float: rounding it would hide a plan's gains
     _measured: "_Measured"
     _settings: Settings
 
@@ -91,15 +92,13 @@ class Calibrated:
 
 @dataclass
 class _Measured:
-    """The simplified graph and what the samples did to it, whatever the target."""
+    """The simplified graph and its statistics, which do not depend on the target."""
 
     model: ir.Model
     statistics: Statistics
     stems: dict[str, Stem]
     holdout: Holdout
-    _forms: dict[tuple[str, ...], tuple[ir.Model, Statistics, Encodings]] = field(
-        default_factory=dict
-    )
+    _forms: dict[tuple[str, ...], _Form] = field(default_factory=dict)  # by the stems fed pixels
 
     def prepared(self, settings: Settings) -> Calibrated:
         profile, kept = settings.profile, _kept(self.model, settings)
@@ -109,22 +108,19 @@ class _Measured:
             tuple(name for name in stems if name in layers)
         )
         parts = partition(model, kept, profile)
-        rounded = [
-            *(activation.value for activation in parts.activations.values()),
-            *map(parts.result_of, parts.layers),
-        ]
+        rounded = [activation.value for activation in parts.activations.values()]
+        rounded += map(parts.result_of, parts.layers)
         statistics = before_float_clamps(statistics, rounded)
         if profile.plain_input:
             encodings = plain_input_encodings(model, parts, settings.normalisations, statistics)
         encodings = encodings | natural_encodings(parts)
         softmaxes = [glob.escape(name_of(node)) for node in parts.integer if is_op(node, "Softmax")]
         judged = partition(model, (*kept, *softmaxes), profile) if softmaxes else parts
-        planner = Planner(
-            parts, statistics, encodings, settings.ranges or "minmax", settings.threads
-        )
+        method = settings.ranges or "minmax"
+        planner = Planner(parts, statistics, encodings, method, settings.threads)
         return Calibrated(model, planner, judged, self, settings)
 
-    def _with_whole_pixels(self, stems: tuple[str, ...]) -> tuple[ir.Model, Statistics, Encodings]:
+    def _with_whole_pixels(self, stems: tuple[str, ...]) -> _Form:
         if stems not in self._forms:
             model, statistics = self.model.clone(), self.statistics.copy()
             encodings = feed_whole_pixels(model, {n: self.stems[n] for n in stems}, statistics)
@@ -144,10 +140,8 @@ def calibrate(
     store, first = settings.stats, list[Sample]()
 
     def measure(wanted: Request | None) -> Statistics:
-        doing, hidden = (
-            "calibrating" if wanted else "checking images",
-            None if settings.progress else True,
-        )
+        doing = "calibrating" if wanted else "checking images"
+        hidden = None if settings.progress else True
         with tqdm(samples, doing, count, False, unit="image", disable=hidden) as shown:
             to_fit = holdout.to_fit(shown, store.note if store else None)
             first.extend(itertools.islice(to_fit, 1))
@@ -162,8 +156,8 @@ def calibrate(
 
 
 def _kept(model: ir.Model, settings: Settings) -> tuple[str, ...]:
-    """The patterns to keep in float. They never make a layer integer that otherwise is not, as
-    they would by hiding the Softmax that it reads."""
+    """The patterns to keep in float, plus any layer that they would turn integer. A layer that
+    reads a Softmax stays in float, but a node kept in float between the two hides that Softmax."""
     if not settings.keep_float:
         return ()
     gained = set(partition(model, settings.keep_float).layers) - set(partition(model).layers)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime import ModelError
+from ...runtime.errors import MALFORMED
 from ...runtime.graph.nodes import name_of
 from .equalise import Factors
 from .partition import Partition
@@ -50,9 +51,8 @@ def stored_maps(parts: Partition, factors: Factors) -> dict[str, str]:
             entry["pixels"] = [np.float32(part).tolist() for part in layer.meta[PIXELS_KEY]]
         if entry:
             layers[name_of(layer)] = entry
-    text = json.dumps(
-        {"steps_per_octave": STEPS_PER_OCTAVE, "layers": layers}, separators=(",", ":")
-    )
+    stored = {"steps_per_octave": STEPS_PER_OCTAVE, "layers": layers}
+    text = json.dumps(stored, separators=(",", ":"))
     return {MAPS_KEY: base64.b64encode(zlib.compress(text.encode(), 9)).decode()} if layers else {}
 
 
@@ -66,28 +66,16 @@ def read_maps(metadata: Mapping[str, str]) -> dict[str, ChannelMap]:
         steps = float(stored["steps_per_octave"])
         with np.errstate(all="raise"):
             return {name: _map_of(entry, steps) for name, entry in stored["layers"].items()}
-    except (
-        ValueError,
-        TypeError,
-        LookupError,
-        AttributeError,
-        ArithmeticError,
-        RecursionError,
-        zlib.error,
-    ) as error:
+    except (*MALFORMED, zlib.error) as error:
         raise ModelError(
             f"the model's metadata '{MAPS_KEY}' is damaged. Quantize it again."
         ) from error
 
 
 def _map_of(entry: Mapping[str, Any], steps_per_octave: float) -> ChannelMap:
-    reads, writes = (
-        np.exp2(np.array(entry[end], np.float32).ravel() / steps_per_octave)
-        if end in entry
-        else None
-        for end in ("reads", "writes")
-    )
+    ends = {end: np.array(entry[end], np.float32) for end in ("reads", "writes") if end in entry}
+    factors = {end: np.exp2(steps.ravel() / steps_per_octave) for end, steps in ends.items()}
     if "pixels" not in entry:
-        return ChannelMap(reads, None, writes)
+        return ChannelMap(**factors)
     level, offset = np.array(entry["pixels"], np.float32).reshape(2, -1)
-    return ChannelMap(level, offset, writes)
+    return ChannelMap(level, offset, factors.get("writes"))

@@ -1,8 +1,8 @@
 """Fits each layer's bias, in order, to the input that the quantized layers before it give.
 
-Rounding errors do not average out where a channel rests at one value. They shift the mean of what
-later layers see. So does clipping, but that is left alone: a few large values that were clipped
-because they do not matter must not be made up for at all the other positions.
+In a channel that mostly holds one value, rounding errors do not average out: they shift the mean
+that later layers see. Clipping shifts it too, but is not corrected, because a bias would spread
+the loss of a few unimportant large values over every position.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,9 +34,8 @@ def correct_drift(
 ) -> Plan:
     """`plan`, with W @ (the mean input without rounding - the mean input with it) in each bias."""
     request = Request({}, tuple(name_of(layer.outputs[0]) for layer in parts.layers))
-    unrounded = collect(
-        runnable(_only_clipped(model, parts, plan)), samples, request, threads
-    ).means
+    clipped = runnable(_only_clipped(model, parts, plan))
+    unrounded = collect(clipped, samples, request, threads).means
     quantized = runnable(rewrite(model, parts, plan))
     by_name = {name_of(layer): layer for layer in parts.layers if not is_op(layer, "MatMul")}
     layers = dict(plan.layers)
@@ -77,11 +76,8 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         if maker not in parts.integer and maker not in parts.absorbed:
             continue
         builder.before = clamp = copy_of[maker]
-        ends = encoding.range
-        bounds, uses = (
-            [builder.constant(end, dtype=np.float32) for end in ends],
-            tuple(value.uses()),
-        )
+        bounds = [builder.constant(end, dtype=np.float32) for end in encoding.range]
+        uses = tuple(value.uses())
         source = clamp.inputs[0] if maker in parts.absorbed else value
         clip = builder.node("Clip", [source, *bounds])
         result.graph.insert_after(clamp, clip)
@@ -102,7 +98,7 @@ def _run_in_pieces(
 ) -> Iterator[tuple[ir.Node, list[Arrays]]]:
     """Pauses before each node in `stops`, with the tensors of each sample that are still needed.
 
-    Pieces are cut between a Q and its DQ, so those are mostly bytes.
+    Pieces are cut between a Q and its DQ, so the tensors held are mostly 8-bit codes.
     """
     varying, repeated = set(model.graph.inputs), set()
     for node in model.graph:
@@ -144,9 +140,7 @@ def _run_in_pieces(
 def _session(
     model: ir.Model, nodes: list[ir.Node], held: list[ir.Value], outputs: list[ir.Value]
 ) -> Session:
-    read = dict.fromkeys(
-        value for node in nodes for value in values_read(node) if value is not None
-    )
+    read = dict.fromkeys(value for node in nodes for value in values_read(node) if value)
     view = ir.GraphView(
         [value for value in held if value in read],
         outputs,

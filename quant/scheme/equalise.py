@@ -25,12 +25,12 @@ Encodings = dict[str, Encoding]
 
 _SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
 _ROUNDS = 4
-# About this share of an input's variance is left for rounding errors to act on after feedback.
+# Error-feedback rounding cancels most of the weights' rounding cost. About this share remains.
 _UNEXPLAINED = 0.3
 
 
 def range_costs(parts: Partition, statistics: Statistics) -> dict[str, RangeCost]:
-    """For the activations that were seen to move and to matter. The rest keep their extremes."""
+    """For the activations that are not always zero and affect the output. Others get min-max."""
     costs = {}
     for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
@@ -58,14 +58,13 @@ class _WeightCost:
     sensitivity: np.ndarray  # [group, output]
 
     def slopes(self, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Per input, a and b such that near `shifts` the cost goes as a f^2 + b / f^2."""
+        """Per input, a and b such that a factor f near `shifts` costs a f^2 + b / f^2."""
         factors = ratio(shifts[self.factor_ids])
         sizes = self.sizes * factors[:, None].astype(np.float32)
         largest = sizes.max(axis=2) + np.float32(1e-30)
         blame = np.square(np.square(sizes / largest[..., None]))  # a soft maximum
-        per_variance = (
-            self.sensitivity * (largest / np.float64(WEIGHT_LIMIT)) ** 2 * _UNEXPLAINED / 12
-        )
+        scales = largest / np.float64(WEIGHT_LIMIT)
+        per_variance = self.sensitivity * scales**2 * _UNEXPLAINED / 12
         per_output = per_variance * (self.variances / factors**2).sum(axis=1, keepdims=True)
         rising = np.einsum("go,goi->gi", per_output / (blame.sum(axis=2) + 1e-30), blame)
         return rising / factors**2, self.variances * per_variance.sum(axis=1, keepdims=True)

@@ -28,7 +28,7 @@ def unrounded_ranges(parts: Partition, range_of: Callable[[str], tuple[float, fl
 
 
 def round_ends(model: ir.Model, profile: Profile) -> ir.Model:
-    """A copy in which every integer layer is rounded, and so is what leads on to an output."""
+    """A copy in which every integer layer is rounded, and so is the tail after the last."""
     model = model.clone()
     builder, ranges = Builder(model.graph), _stored_ranges(model)
     is_ours = model.metadata_props.pop(RANGES_KEY, None) is not None

@@ -1,4 +1,4 @@
-"""Sets samples aside from a stream: some to judge the fit by, and some to run again."""
+"""Sets samples aside from a stream: some to score plans on, and some for correcting drift."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -6,7 +6,7 @@ from ...datasets import Sample
 
 EVERY = 6
 MOST_HELD_BACK = 32
-FEWEST_SAMPLES = 24  # below this, each is worth more in the fit than four would be as judges
+FEWEST_SAMPLES = 24  # with fewer, none is held back: calibration needs them all
 
 
 class Holdout:

@@ -17,7 +17,7 @@ from .pixels import Normalisation
 
 
 def natural_encodings(parts: Partition) -> Encodings:
-    """Those that TFLite's kernels give to probabilities and to Tanh."""
+    """The fixed encodings that TFLite's kernels give to Softmax, Sigmoid and Tanh."""
     encodings = {}
     for name, activation in parts.activations.items():
         maker = activation.value.producer()
@@ -46,7 +46,7 @@ def plain_input_encodings(
 
 
 def _after(steps: Sequence[ir.Node], made: Normalisation) -> tuple[list[float], list[float]] | None:
-    """The mean and std that take pixels to the result of `steps`, if there are such."""
+    """The mean and std that take pixels to the result of `steps`, if any do."""
     mean, std = np.asarray(made.mean, float), np.asarray(made.std, float)
     affines = [affine for node in steps if (affine := affine_of(node))]
     for _, scale, shift in affines:
@@ -61,12 +61,10 @@ def _after(steps: Sequence[ir.Node], made: Normalisation) -> tuple[list[float], 
 def share_concat_encodings(
     parts: Partition, encodings: Encodings, factors: Factors, fixed: Collection[str]
 ) -> None:
-    """A tensor that is only concatenated is rounded straight to the result's encoding."""
+    """A tensor that is only concatenated takes the result's encoding, so it is rounded once."""
     for name, activation in reversed(parts.activations.items()):
-        reader = sole_consumer(activation.value)
+        reader = None if name in fixed else sole_consumer(activation.value)
         if reader is None or not is_op(reader, "Concat") or reader not in parts.integer:
-            continue
-        if name in fixed:
             continue
         encoding = encodings[parts.owner_of[parts.result_of(reader)]]
         top = encoding.range[1] * np.max(factors.get(activation.value, 1))

@@ -13,14 +13,13 @@ from ...runtime.graph.clamps import quantizer_after
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.nodes import constant_of, is_op, name_of, pads_with_zero, sole_consumer
 from ...runtime.graph.operators import Trait, has_trait
-from ...runtime.graph.qdq import byte_encoding_in, encoding_of, encoding_operands
+from ...runtime.graph.qdq import DQ, Q, byte_encoding_in, encoding_of, encoding_operands
 from ...runtime.graph.shapes import rank_of, size_of
 from .finishing import round_ends, round_everywhere
 from .profiles import Profile
 
 IO_TYPES = ("float", "int8", "uint8")
-_GAIN_CODE = 64  # the weight of a 1x1 convolution that only scales; leaves its bias fine steps
-
+_GAIN_CODE = 64  # a scaling 1x1 convolution's weight; large, so its bias has fine steps
 
 MeanAndStd = tuple[Sequence[float], Sequence[float]]
 
@@ -88,7 +87,7 @@ def _as_convolution(
     builder: Builder, run: list[ir.Node], result: Encoding, known: Encoding | None
 ) -> tuple[ir.Value, Encoding]:
     """Replaces per-channel arithmetic by a depthwise convolution. Returns its input, and the
-    encoding for that: `known`, or one that reaches all of the result's."""
+    encoding for that: `known`, or one wide enough to fill the result's range."""
     affines = [affine for node in run if (affine := affine_of(node))]
     source, channels = affines[0].source, size_of(affines[0].source, 1) or 1
     gain, shift = np.ones(channels), np.zeros(channels)
@@ -102,7 +101,7 @@ def _as_convolution(
     codes = (np.sign(gain) * _GAIN_CODE).astype(np.int8).reshape(-1, 1, *kernel)
     builder.before = run[-1]
     weight, bias = (
-        builder.op("DequantizeLinear", *map(builder.constant, pair), name=f"{name}.gain", axis=0)
+        builder.op(DQ, *map(builder.constant, pair), name=f"{name}.gain", axis=0)
         for pair in ((codes, scales), (np.rint(shift / bias_scales).astype(np.int32), bias_scales))
     )
     y = builder.op("Conv", source, weight, bias, name=name, group=channels, kernel_shape=kernel)
@@ -136,9 +135,7 @@ def with_integer_io(
             stays_float("input", value)
             continue
         builder.before, name = graph[0], name_of(value)
-        real = builder.op(
-            "DequantizeLinear", value, *constants(encoding, name), name=f"{name}.real"
-        )
+        real = builder.op(DQ, value, *constants(encoding, name), name=f"{name}.real")
         real.shape, real.type = value.shape, ir.TensorType(ir.DataType.FLOAT)
         value.type = ir.TensorType(ir.DataType.from_numpy(dtype))
         for reader, index in uses:
@@ -149,7 +146,7 @@ def with_integer_io(
             stays_float("output", value)
             continue
         name, value.name = name_of(value), builder.unique(f"{name_of(value)}.real")
-        codes = builder.op("QuantizeLinear", value, *constants(encoding, name), name=f"{name}.io")
+        codes = builder.op(Q, value, *constants(encoding, name), name=f"{name}.io")
         codes.name, codes.shape, codes.dtype = name, value.shape, ir.DataType.from_numpy(dtype)
         graph.outputs[:] = [codes if output is value else output for output in graph.outputs]
     return model, warnings

@@ -33,7 +33,7 @@ class FloatOp:
 
 @dataclass(frozen=True)
 class Activation:
-    """A tensor with an encoding of its own. If that stands in for a Clip, it ends at `ceiling`."""
+    """A tensor with its own encoding. If saturation replaces a Clip, `ceiling` is its top."""
 
     value: ir.Value
     ceiling: float = math.inf
@@ -53,7 +53,7 @@ class Partition:
     in_chains: dict[ir.Value, None] = field(default_factory=dict)  # inside pointwise chains
     activations: dict[str, Activation] = field(default_factory=dict)
     owner_of: dict[ir.Value, str] = field(default_factory=dict)
-    after_biases: set[ir.Value] = field(default_factory=set)  # that stand for a MatMul's output
+    after_biases: set[ir.Value] = field(default_factory=set)  # rounded after a MatMul's bias
     float_ops: list[FloatOp] = field(default_factory=list)
 
     @property
@@ -66,12 +66,10 @@ class Partition:
         return clamp.outputs[0] if clamp is not None and clamp in self.absorbed else node.outputs[0]
 
     def exists_only_rounded(self, value: ir.Value) -> bool:
-        """Whether float nodes read it rounded too, since its kernel gives no other form."""
+        """Whether an integer kernel makes it, so that even float nodes read it rounded."""
         maker = value.producer()
-        is_computed = (
-            maker in self.integer or maker in self.absorbed
-        ) and value not in self.in_chains
-        return is_computed or value in self.after_biases
+        is_integer = maker in self.integer or maker in self.absorbed
+        return (is_integer and value not in self.in_chains) or value in self.after_biases
 
     def add_activation(self, value: ir.Value) -> None:
         maker = value.producer()
@@ -109,16 +107,11 @@ def partition(
     found = Partition(profile)
     for node, row in capable.items():
         makers = [value.producer() for value in data_operands(node, row)]
-        if _can_be_absorbed(node, found):
+        has_codes = any(maker in found.integer or maker in found.absorbed for maker in makers)
+        is_wanted = node in feeds_a_layer or node in tail
+        if _follows_a_rounding(node, found.integer):
             found.absorbed.add(node)
-        elif (
-            node in layers
-            or node in resumed
-            or (
-                (node in feeds_a_layer or node in tail)
-                and any(m in found.integer or m in found.absorbed for m in makers)
-            )
-        ):
+        elif node in layers or node in resumed or (is_wanted and has_codes):
             found.integer[node] = row
     _place_activations(found, before_a_layer)
     if profile.integer_ends:
@@ -127,9 +120,8 @@ def partition(
     fused = {*found.integer, *found.absorbed, *(n for m in found.layers for n in _epilogue(m))}
     for node in nodes:
         if node not in fused and _computes_floats(node):
-            place = (
-                "ahead of a layer, on floats" if node in before_a_layer else "after the last layer"
-            )
+            is_early = node in before_a_layer
+            place = "ahead of a layer, on floats" if is_early else "after the last layer"
             found.float_ops.append(FloatOp(name_of(node), node.op_type, reasons.get(node, place)))
     return found
 
@@ -220,7 +212,7 @@ def _capable_nodes(
 
 
 def _sized_by_a_selection(nodes: list[ir.Node]) -> set[ir.Value]:
-    """Such as the regions that a two-stage detector's second stage looks at."""
+    """The tensors whose size depends on the data, such as a two-stage detector's regions."""
     found: set[ir.Value] = set()
     for node in nodes:
         if has_trait(node, Trait.SELECTING) or not found.isdisjoint(node.inputs):
@@ -239,7 +231,7 @@ def _takes_float32(node: ir.Node, row: OperatorRow) -> bool:
 
 
 def _reads_probabilities(layer: ir.Node, capable: dict[ir.Node, OperatorRow]) -> bool:
-    """As YOLOv8 does to get box sides: small probabilities matter, and 8 bits would lose them."""
+    """Whether it reads a Softmax, as in YOLOv8's boxes. 8 bits would lose small probabilities."""
     maker = next(iter(layer.predecessors()), None)
     while maker is not None and maker in capable and capable[maker].role is Role.MOVE:
         maker = next(iter(maker.predecessors()), None)
@@ -247,21 +239,12 @@ def _reads_probabilities(layer: ir.Node, capable: dict[ir.Node, OperatorRow]) ->
 
 
 def _follows_a_rounding(node: ir.Node, rows: dict[ir.Node, OperatorRow]) -> bool:
-    """Whether `node` is a Relu, or a Clip from 0, that alone reads a freshly rounded tensor."""
+    """Whether `node` is a Relu, or a Clip from 0, that alone reads a requantized result."""
     bounds, source = clamp_of(node), node.inputs[0]
-    if (
-        bounds is None
-        or not 0 == bounds[0] < bounds[1]
-        or source is None
-        or sole_consumer(source) is not node
-    ):
+    if bounds is None or source is None or sole_consumer(source) is not node:
         return False
-    maker = source.producer()
+    maker = source.producer() if 0 == bounds[0] < bounds[1] else None
     return maker is not None and maker in rows and rows[maker].role in (Role.LAYER, Role.RESCALE)
-
-
-def _can_be_absorbed(node: ir.Node, found: Partition) -> bool:
-    return _follows_a_rounding(node, found.integer)
 
 
 def _place_activations(found: Partition, before_a_layer: set[ir.Node]) -> None:
@@ -277,9 +260,8 @@ def _place_activations(found: Partition, before_a_layer: set[ir.Node]) -> None:
         elif row.role is Role.POINTWISE:
             found.in_chains[result] = None
         elif result is not node.outputs[0] or (node.op_type == "Conv" and node in before_a_layer):
-            found.add_activation(
-                result
-            )  # onnxruntime runs a Conv as integers only if it is rounded
+            # onnxruntime runs a Conv as integers only if its result is rounded.
+            found.add_activation(result)
 
 
 def data_operands(node: ir.Node, row: OperatorRow) -> list[ir.Value]:

@@ -1,4 +1,4 @@
-"""Puts the 256 values of a pixel exactly on the input's encoding, so the input loses nothing."""
+"""Gives each of a pixel's 256 values its own code, so that rounding the input loses nothing."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from ...calib.extremes import Extremes
+from ...calib.distribution import Extremes
 from ...calib.moments import PatchMean
 from ...calib.statistics import Statistics
 from ...datasets import Sample
@@ -54,7 +54,7 @@ def find_stems(
     sample: Sample,
     statistics: Statistics,
 ) -> dict[str, Stem]:
-    """By the layers' names. `sample` has to show whole pixel values, and none may pass them."""
+    """By layer name: the stems that get whole pixel values in `sample`, and 0 to 255 in all."""
     stems = {}
     for source in model.graph.inputs:
         layer, made = _stem_after(source), normalisations.get(name_of(source))
@@ -86,7 +86,7 @@ def feed_whole_pixels(
 
 
 def _holds(stem: Stem, seen: Extremes) -> bool:
-    """Arrays may leave the range of pixels after a first sample that did not."""
+    """Whether every sample stayed in the range of pixels. With arrays, later ones may not."""
     low, high = np.sort([stem.black - stem.level, stem.black + (WHITE + 1) * stem.level], axis=0)
     if len(seen.low) != len(low):
         low, high = low.min(), high.max()
@@ -132,10 +132,8 @@ def _pixel_values(
         executor = FloatExecutor(ir.Model(part, ir_version=model.ir_version))
         images = [executor.run({name: image})[name_of(entry)] for image in images]
     black, white, real = (np.moveaxis(x, 1, 0).reshape(x.shape[1], -1) for x in images)
-    black, level = (
-        black[:, :1].astype(np.float64),
-        (white[:, :1] - black[:, :1]) / np.float64(WHITE),
-    )
+    level = (white[:, :1] - black[:, :1]) / np.float64(WHITE)
+    black = black[:, :1].astype(np.float64)
     with np.errstate(all="ignore"):
         pixels, fill = (real - black) / level, -black / level
     are_whole = np.all(np.abs(pixels - np.rint(pixels).clip(0, WHITE)) < _TOLERANCE)

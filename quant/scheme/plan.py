@@ -56,7 +56,7 @@ class Planner:
     imposed: Mapping[str, Encoding]
     method: str = "minmax"
     threads: int = 1
-    # By layer, the last weights and what they depend on. A repair changes that for only a few.
+    # Each layer's last rounding and its inputs, cached because a repair changes only a few layers.
     rounded: dict[str, tuple[Hashable, RoundedWeights]] = field(default_factory=dict)
 
     @functools.cached_property
@@ -89,16 +89,14 @@ class Planner:
             return known[1]
 
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
-            layers = self.parts.layers
-            return Plan(
-                encodings, dict(zip(layers, pool.map(rounded, layers), strict=True)), factors
-            )
+            layers = dict(zip(self.parts.layers, pool.map(rounded, self.parts.layers), strict=True))
+        return Plan(encodings, layers, factors)
 
     def _by_own_values(self, name: str, ceiling: float) -> Encoding:
         low, high = self.statistics.extremes[name].range
         if (histogram := self.statistics.histograms.get(name)) is not None:
             low, high = choose_range(self.method, histogram, (low, high))
-        # Any range serves a tensor that was never seen to move.
+        # Any range serves a tensor that was zero on every sample.
         return Encoding.covering(low, high if low < high else min(1.0, ceiling))
 
     def _round(

@@ -6,7 +6,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Profile:
-    """Each flag is a demand, so a profile for several targets makes those of any."""
+    """Each flag is a demand, so the profile for several targets sets every flag that one sets."""
 
     activation_type: str = "uint8"  # in the graph; a format whose kernels take int8 shifts it
     pair_rule: bool = True  # see pair_rule.py

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
+from ...calib.statistics import Statistics
 from ...datasets import Sample
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.nodes import name_of
@@ -17,6 +18,7 @@ from .equalise import equalised_weights
 from .finishing import RANGES_KEY, unrounded_ranges
 from .holdout import FEWEST_SAMPLES
 from .imposed import natural_encodings
+from .integer_io import leading_steps
 from .judge import Judge
 from .pair_rule import WEIGHT_LIMIT
 from .partition import FloatOp, Partition, partition
@@ -24,7 +26,6 @@ from .plan import Plan
 from .rewrite import rewrite
 from .rounding import RoundedWeights
 from .search import DRIFT, Step, search, steps_for, with_every_step
-from .summary import dead_channels, listed_float_ops
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,10 @@ def sketch(model: ir.Model, settings: Settings) -> ir.Model:
     so a writer can try it before calibration."""
     model = simplify(model)
     parts = checked_partition(model, settings)
-    encodings = {
-        name: Encoding.covering(
-            0 if activation.value.producer() in parts.absorbed else -4, min(activation.ceiling, 4)
-        )
-        for name, activation in parts.activations.items()
-    }
+    encodings = {}
+    for name, activation in parts.activations.items():
+        low = 0 if activation.value.producer() in parts.absorbed else -4
+        encodings[name] = Encoding.covering(low, min(activation.ceiling, 4))
     layers = {}
     for layer in parts.layers:
         weights = equalised_weights(layer, parts, {})
@@ -81,8 +80,8 @@ class Quantizer:
         return self._calibrated.planner.parts
 
     def with_float(self, names: Collection[str]) -> Quantized:
-        """With these nodes in float too. Every step is taken, as the layers that spoke against
-        one may be among them."""
+        """With these nodes in float too. Steps that the search rejected are taken as well, since
+        the layers that they harmed may now be in float."""
         calibrated, taken = self._calibrated.with_float(names), self._taken
         planner = replace(calibrated.planner, rounded=self._calibrated.planner.rounded)
         with threadpool_limits(1):
@@ -108,24 +107,42 @@ class Quantizer:
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
         parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
         result, held_back = calibrated.rewrite(plan), calibrated.holdout.held_back
-        result.metadata_props[RANGES_KEY] = unrounded_ranges(
-            parts, lambda name: statistics.extremes[name].range
-        )
-        result.metadata_props.update(stored_maps(parts, plan.factors))
+        ranges = unrounded_ranges(parts, lambda name: statistics.extremes[name].range)
+        result.metadata_props.update({RANGES_KEY: ranges} | stored_maps(parts, plan.factors))
         warnings = []
         if self._steps and not held_back:
             warnings.append(
                 f"the samples ({statistics.samples}) are too few to hold any back, so the "
                 f"steps were taken unchecked. Give at least {FEWEST_SAMPLES}."
             )
-        return Quantized(
-            model=result,
-            held_back=held_back,
-            steps=self._taken,
-            float_ops=listed_float_ops(calibrated),
-            dead_channels={
-                name_of(layer): dead_channels(layer, parts, plan, statistics)
-                for layer in parts.layers
-            },
-            warnings=warnings,
-        )
+        dead = {name_of(n): dead_channels(n, parts, plan, statistics) for n in parts.layers}
+        float_ops = listed_float_ops(calibrated)
+        return Quantized(result, held_back, self._taken, float_ops, dead, warnings)
+
+
+def listed_float_ops(calibrated: Calibrated) -> list[FloatOp]:
+    """The float nodes to report. Those that only prepare an input for its first rounding are
+    left out: they are part of quantizing it, or become integer when the model is finished."""
+    parts, leading = calibrated.planner.parts, set()
+    inputs = calibrated.model.graph.inputs if parts.profile.plain_input else ()
+    for steps in map(leading_steps, inputs):
+        if steps and steps[-1].outputs[0] in parts.owner_of:
+            leading.update(map(name_of, steps))
+    for name in calibrated.planner.imposed:
+        node = parts.activations[name].value.producer()
+        while node is not None and node not in parts.integer:
+            leading.add(name_of(node))
+            node = next(iter(node.predecessors()), None)
+    return [op for op in parts.float_ops if op.name not in leading]
+
+
+def dead_channels(
+    layer: ir.Node, parts: Partition, plan: Plan, statistics: Statistics
+) -> tuple[int, int]:
+    """How many of a layer's outputs were the same on every sample, and how many it has."""
+    rounded = plan.layers[layer]
+    dead = np.count_nonzero(rounded.codes.reshape(len(rounded.scales), -1), axis=1) == 0
+    seen = statistics.extremes[name_of(parts.result_of(layer))]
+    if len(seen.high) == len(dead):
+        dead |= seen.high == seen.low
+    return int(dead.sum()), len(dead)

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...calib.distribution import Extremes
 from ...calib.effect import Effect
-from ...calib.extremes import Extremes
 from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
 
 STEPS_PER_OCTAVE = 8
 _STEPS = step_count(UINT8)
-# Both count from the width that just holds the largest value seen.
+# Clipping thresholds and candidate widths, in steps from the largest value seen.
 _LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
 _WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
 _SPREAD = 0.09  # octaves by which unseen values typically differ
-_SURPRISES = 0.5  # images' worth of belief that any channel can act like a busy one
-_BUSY = 0.85  # a quantile of the channels: their mean would follow the few largest
+_SURPRISES = 0.5  # a prior, in images: how often a quiet channel acts like a busy one
+_BUSY = 0.85  # the quantile that defines a busy channel; a mean would follow the outliers
 
 
 def ratio(steps: np.ndarray | int) -> np.ndarray:
@@ -28,7 +28,7 @@ def ratio(steps: np.ndarray | int) -> np.ndarray:
 
 
 class RangeChoice(NamedTuple):
-    """A range of width ratio(`width`). `exact` says that its values fall on the encoding anyway."""
+    """A range of width ratio(`width`). `exact`: every value has a code, so none is rounded."""
 
     width: int
     zero_point: int
@@ -47,7 +47,7 @@ class Offers(NamedTuple):
 class RangeCost:
     def __init__(self, effect: Effect, extremes: Extremes, ceiling: float, samples: int) -> None:
         low, high = extremes.range
-        # Widths count from 1, so that tensors can share them; or from a ceiling, to hit it.
+        # Widths are relative to 1, so tensors can share them, or to a ceiling, so one equals it.
         self.is_capped = math.isfinite(ceiling)
         self._unit = ceiling if self.is_capped else 1.0
         largest = STEPS_PER_OCTAVE * math.log2(extremes.magnitude)

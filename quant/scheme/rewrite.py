@@ -39,14 +39,12 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
             for use in value.uses()
             if is_sole_form or (use.node in roles and roles[use.node] is not continues)
         ]
-        hand_over(
-            builder, value, _rounded_at_once(builder, value, operands[owner]), uses, is_sole_form
-        )
+        rounded = _rounded_at_once(builder, value, operands[owner])
+        hand_over(builder, value, rounded, uses, is_sole_form)
     for layer, weights in plan.layers.items():
         assert layer.inputs[0] is not None
-        _set_weights(
-            builder, copy_of[layer], weights, plan.encodings[parts.owner_of[layer.inputs[0]]]
-        )
+        source = plan.encodings[parts.owner_of[layer.inputs[0]]]
+        _set_weights(builder, copy_of[layer], weights, source)
     common.RemoveUnusedNodesPass()(result)
     result.graph.meta[ENDS_ROUNDED_KEY] = parts.profile.integer_ends
     return result

@@ -11,7 +11,7 @@ from .feedback import cholesky, damp, round_with_feedback
 from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
 _INT32_MAX = 2**31 - 1
-# The widest pair rarely makes the best scale. As many others are tried as this much work allows.
+# The scale that just fits the widest pair is rarely best, so smaller ones are tried within _WORK.
 _WORK, _MOST_TRIES, _SMALLEST_SHARE = 1e9, 16, 0.8
 
 
@@ -35,12 +35,9 @@ class RoundedWeights:
 
 def smallest_scales(weights: Weights, input_scale: float) -> np.ndarray:
     """Per output, the weight scale below which the bias plus the largest sum could leave int32."""
-    rows = weights.rows
     # Twice the sum, since runtimes move the zero point's share into the bias.
-    largest = (
-        np.abs(weights.bias) / input_scale
-        + 2.0 * step_count(UINT8) * np.abs(rows).sum(axis=2).ravel()
-    )
+    sums = 2.0 * step_count(UINT8) * np.abs(weights.rows).sum(axis=2).ravel()
+    largest = np.abs(weights.bias) / input_scale + sums
     return np.maximum(largest / (0.9 * _INT32_MAX), SMALLEST_SCALE)
 
 

@@ -37,9 +37,8 @@ def steps_for(effort: str, ranges: str | None) -> dict[str, Changes]:
 
 
 def with_every_step(steps: Mapping[str, Changes]) -> Recipe:
-    return replace(
-        Recipe(), **{key: value for step in steps.values() for key, value in step.items()}
-    )
+    changes = {key: value for step in steps.values() for key, value in step.items()}
+    return replace(Recipe(), **changes)
 
 
 def search(
@@ -50,8 +49,8 @@ def search(
     divergence: Callable[[Plan], float] | None,
     progress: bool,
 ) -> tuple[Plan, list[Step]]:
-    """With nothing to measure `divergence` on, all of `steps` are taken. Correcting the drift
-    is not: it can make a deep network several times worse."""
+    """Without `divergence`, all of `steps` are taken unchecked. Drift correction is then skipped,
+    because it can make a deep network several times worse."""
     everything = with_every_step(steps)
     if divergence is None:
         return plan_for(everything), [Step(name, True, None) for name in (base, *steps)]
@@ -72,7 +71,7 @@ def search(
     for name in tqdm(steps, "trying steps", leave=False, disable=None if progress else True):
         tried = replace(recipe, **steps[name])
         recipe = tried if helps(name, plan_for(tried)) else recipe
-    # A step may pay only beside a later one, as equalisation does with better rounded weights.
+    # A step may help only together with a later one, as equalisation with error feedback.
     if tried != everything and helps(TOGETHER, plan_for(everything)):
         taken = [replace(step, kept=True) for step in taken]
     if correct_drift:

@@ -1,5 +1,6 @@
 """Finds which channels of which tensors must be scaled by one and the same factor."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,16 +46,15 @@ class _Links:
 
     def components(self) -> Ties:
         ends = np.concatenate(self._edges, axis=1)
-        links = scipy.sparse.coo_array(
-            (np.ones(ends.shape[1]), (ends[0], ends[1])), (self.count, self.count)
-        )
+        shape = (self.count, self.count)
+        links = scipy.sparse.coo_array((np.ones(ends.shape[1]), (ends[0], ends[1])), shape)
         count, labels = scipy.sparse.csgraph.connected_components(links, directed=False)
         labels = (labels - labels[FIXED]) % count
         return Ties({value: labels[ids] for value, ids in self.ids.items()}, count)
 
 
 def find_ties(parts: Partition) -> Ties:
-    """A factor is free where layers on both sides can take it up and nothing between minds."""
+    """A factor can vary if layers on both sides absorb it and every node between passes it on."""
     links = _Links(parts)
     for value in parts.owner_of:
         ends = [value.producer(), *value.consumers()]
@@ -111,11 +111,8 @@ def _keeps_channels(before: ir.Value, after: ir.Value) -> bool:
     """Whether both have the same channels with as many elements in each."""
 
     def layout(value: ir.Value) -> tuple[int | None, int]:
-        sizes = [
-            size_of(value, axis) or 0
-            for axis in range(channel_axis(value) + 1, rank_of(value) or 0)
-        ]
-        return channel_count(value), int(np.prod(sizes))
+        inner = range(channel_axis(value) + 1, rank_of(value) or 0)
+        return channel_count(value), math.prod(size_of(value, axis) or 0 for axis in inner)
 
     return layout(before) == layout(after) and all(layout(before))
 

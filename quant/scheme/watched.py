@@ -25,23 +25,20 @@ def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) 
     so the same numbers are measured whatever the formats and whatever is kept in float."""
     integer_io = Profile().with_integer_io()
     widest = partition(model, profile=integer_io)
-    # One integer part rounds after a MatMul's bias, and so has other activations, not only more.
+    # `one_integer_part` moves a MatMul's rounding to after its bias, so `widest` lacks some.
     joined = partition(model, profile=replace(integer_io, one_integer_part=True))
     priced, tensors = _priced(widest) | _priced(joined), _tensors(widest) | _tensors(joined)
     layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
     request = Request(
         channels={name_of(v): Activation(v).channels if v in priced else 1 for v in tensors},
         layers=tuple(layers),
-        covariances=frozenset(
-            filter(lambda n: recipe.feedback and _has_patches(layers[n]), layers)
-        ),
+        covariances=frozenset(n for n in layers if recipe.feedback and _has_patches(layers[n])),
         histograms=method != "minmax",
         effects=frozenset(map(name_of, priced if recipe.ranges_by_effect else ())),
         axes={name_of(v): channel_axis(v) for v in priced if channel_axis(v) != 1},
     )
-    needed = {
-        name_of(v if name_of(v) in request.channels else _clamped(v)) for v in _tensors(parts)
-    }
+    measured = (v if name_of(v) in request.channels else _clamped(v) for v in _tensors(parts))
+    needed = set(map(name_of, measured))
     fallback = request.narrowed(needed, {name_of(layer.outputs[0]) for layer in parts.layers})
     return request if fallback == request else replace(request, fallback=fallback)
 
@@ -55,8 +52,8 @@ def _tensors(parts: Partition) -> dict[ir.Value, None]:
 
 
 def _priced(parts: Partition) -> set[ir.Value]:
-    """The tensors whose effect is measured: the activations, and what would be one behind a float
-    layer. Others are rounded only if a chain of activations is cut, and get their extremes."""
+    """The tensors whose effect is measured: the activations, and those that become one if a layer
+    is kept in float. Others are rounded only if a pointwise chain is cut, and get min-max."""
     found = {activation.value for activation in parts.activations.values()}
     for node, row in parts.integer.items():
         if row.role in (Role.LAYER, Role.RESCALE):
@@ -80,7 +77,7 @@ def _clamped(value: ir.Value) -> ir.Value:
 def before_float_clamps(statistics: Statistics, values: Iterable[ir.Value]) -> Statistics:
     """With entries for those of `values` that were measured only after their clamp.
 
-    If that clamp stays in float, its input needs no wider an encoding than its output would have.
+    If that clamp stays in float, its input can use its output's range: the rest is clamped away.
     """
     result = statistics.copy()
     for value in values:

@@ -1,6 +1,6 @@
 """Chooses every tensor's encoding by its cost at the model's output.
 
-An Add whose operands' steps are whole multiples of its own has nothing to round. Along a residual
+An Add whose operands' scales are whole multiples of its own has nothing to round. Along a residual
 path that can halve the noise, so it is often worth a range that is not the best for each tensor.
 """
 

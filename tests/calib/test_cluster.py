@@ -16,7 +16,7 @@ from distributed import Client
 
 from eightfold.calib import CalibrationError
 from eightfold.calib.cluster import spread
-from eightfold.calib.connect import open_workers
+from eightfold.calib.collect import open_workers
 from eightfold.datasets import Sample
 from eightfold.quant.cli import main
 from eightfold.quant.scheme.calibration import Settings
@@ -80,7 +80,7 @@ def test_two_workers_give_the_local_bytes_though_one_is_killed(
         result = Quantizer(model, samples(), len(arrays), Settings(workers=workers)).best
         return ir.to_proto(result.model).SerializeToString()
 
-    with open_workers(processes.address, 1) as workers:
+    with open_workers(processes.address) as workers:
         numbers, *makers = zip(*workers.map(stamping_job, range(200)), strict=True)
         assert numbers == tuple(range(200))
         assert sorted(p for p, _ in set(zip(*makers, strict=True))) == sorted(
@@ -96,14 +96,14 @@ def test_a_client_that_vanishes_leaves_no_job_and_the_last_worker_s_loss_is_name
     processes, onlooker, start_workers
 ):
     (worker,) = start_workers(1, OPENBLAS_CORETYPE="Nehalem")
-    with open_workers(processes.address, 1) as workers:
+    with open_workers(processes.address) as workers:
         unfinished = workers.map(stamping_job, range(1000))
         next(unfinished)
         assert len(jobs_on(onlooker)) == 1
         assert ["another type of CPU" in text for text in workers.warnings] == [True]
     wait_until(lambda: not jobs_on(onlooker))
 
-    with impatient(), open_workers(processes.address, 1) as workers:
+    with impatient(), open_workers(processes.address) as workers:
         results = workers.map(stamping_job, range(1000))
         next(results)
         stop(worker)
@@ -124,7 +124,7 @@ def test_the_command_gives_the_same_file_and_scores_and_names_a_lost_scheduler(t
     with Processes(tmp_path) as own:
         own.worker()
         assert written("--scheduler", own.address, *stats) == written() == written(*stats)
-        with impatient(), open_workers(own.address, 1) as workers:
+        with impatient(), open_workers(own.address) as workers:
             results = workers.map(stamping_job, range(1000))
             next(results)
             stop(own.scheduler)
@@ -136,7 +136,7 @@ def test_an_interrupted_wait_logs_no_traceback(processes, start_workers, caplog)
     start_workers(1)
 
     def wait():
-        with open_workers(processes.address, 1) as workers:
+        with open_workers(processes.address) as workers:
             future = workers.submit(time.sleep, 30)
             threading.Timer(1, os.kill, (os.getpid(), signal.SIGUSR1)).start()
             workers.result(future)
@@ -156,12 +156,12 @@ def test_a_worker_with_another_version_is_named(processes, start_workers, tmp_pa
     (tmp_path / "eightfold-9.9.dist-info/METADATA").write_text("Name: eightfold\nVersion: 9.9\n")
     start_workers(1, path=[tmp_path])
     with pytest.raises(CalibrationError, match=r"worker tcp://.* has eightfold 9\.9"):
-        open_workers(processes.address, 1).__enter__()
+        open_workers(processes.address).__enter__()
 
 
 def test_a_scheduler_with_no_worker_is_named(processes):
     with impatient(), pytest.raises(CalibrationError, match="has no worker after 1 s"):
-        open_workers(processes.address, 1).__enter__()
+        open_workers(processes.address).__enter__()
 
 
 def test_an_address_with_no_scheduler_is_named():
@@ -169,10 +169,10 @@ def test_an_address_with_no_scheduler_is_named():
         unused.bind(("127.0.0.1", 0))
         for address in (f"127.0.0.1:{unused.getsockname()[1]}", "", "pigeon://127.0.0.1:1"):
             with pytest.raises(CalibrationError, match="cannot reach a Dask scheduler"):
-                open_workers(address, 1).__enter__()
+                open_workers(address).__enter__()
 
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(CalibrationError, match=r"dask\[distributed\]"):
-        open_workers("127.0.0.1:1", 1).__enter__()
+        open_workers("127.0.0.1:1").__enter__()

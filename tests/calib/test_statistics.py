@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from eightfold.calib.collect import collect
+from eightfold.calib.distribution import Histogram
 from eightfold.calib.effect import Effect
-from eightfold.calib.histogram import Histogram
 from eightfold.calib.moments import Covariance, Mixtures
 from eightfold.calib.ranges import choose_range
 from eightfold.calib.statistics import Request

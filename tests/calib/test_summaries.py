@@ -71,6 +71,7 @@ def test_extremes_and_means_do_not_depend_on_what_else_is_measured(family):
         observed(model, request_for(model, partition(model), recipe, method), b.samples(1)[0])
         for recipe, method in ((Recipe(), "minmax"), (Recipe(True, True, True), "mse"))
     )
+    assert few.extremes and few.means
     for name, found in few.extremes.items():
         np.testing.assert_array_equal(found.low, many.extremes[name].low)
         np.testing.assert_array_equal(found.high, many.extremes[name].high)

@@ -151,6 +151,7 @@ def test_a_version_1_file_still_opens(settings, tmp_path, monkeypatch):
     forbid_a_pass(monkeypatch)
     ours = reuse_small(Path(shutil.copy(VERSION_1, tmp_path)), **settings).planner.statistics
     assert ours.samples == theirs.samples
+    assert theirs.means and theirs.extremes
     for name, mean in theirs.means.items():
         np.testing.assert_allclose(ours.means[name].value, mean.value, atol=1e-5)
     for name, extremes in theirs.extremes.items():

@@ -123,7 +123,9 @@ def test_sums_along_a_residual_path_need_no_rounding():
         path = b.node("Add", path, b.layer(x, 3, 16, 3))
     model = b.model(b.layer(path, 16, 4))
     result = quantized(model, b.samples(20))
-    for add in (node for node in result.model.graph if node.op_type == "Add"):
+    adds = [node for node in result.model.graph if node.op_type == "Add"]
+    assert len(adds) == 2
+    for add in adds:
         step = constant_of(add.outputs[0].consumers()[0].inputs[1])
         assert {float(constant_of(v.producer().inputs[1]) / step) for v in add.inputs} <= {1, 2, 4}
 
@@ -243,6 +245,7 @@ def test_tiny_and_dead_filters_give_their_bias(effort):
     y = b.node("Conv", b.node("Add", y, never_on), np.eye(8, dtype=f32)[..., None, None])
     result = quantized(b.model(y), b.samples(30), effort=effort)
     scales = [v for v in result.model.graph.initializers.values() if name_of(v).endswith("scale")]
+    assert scales
     assert all(np.finfo(f32).tiny < s < np.inf for v in scales for s in constant_of(v).ravel())
     got = outputs_of(Session(result.model), b.samples(2, seed=1))[:, 0, :4]
     assert np.abs(got - f32([3, -3, 1, -2])[:, None, None]).max() < 0.1

@@ -1,0 +1,71 @@
+"""How a tensor's values are spread: a histogram, and the extremes of each channel."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+BINS = 8192
+_LOWEST_EXPONENT = -100
+
+
+@dataclass
+class Histogram:
+    """Equal bins over [-2**exponent, 2**exponent]. It needs no range in advance, since doubling
+    the span joins bins exactly. Zeros are counted apart: every encoding is exact for them.
+    """
+
+    exponent: int
+    counts: np.ndarray
+    zeros: int
+
+    @classmethod
+    def of(cls, x: np.ndarray, magnitude: float) -> Self:
+        exponent = math.frexp(max(magnitude, 2.0 ** (_LOWEST_EXPONENT - 1)))[1]
+        values = x[x != 0]
+        bins = np.floor(values * np.float32(BINS / 2 * 2.0**-exponent)).astype(np.intp)
+        return cls(exponent, np.bincount(bins + BINS // 2, minlength=BINS), x.size - values.size)
+
+    def merge(self, other: Self) -> None:
+        exponent = max(self.exponent, other.exponent)
+        self.counts = self._widened(exponent) + other._widened(exponent)
+        self.exponent = exponent
+        self.zeros += other.zeros
+
+    def _widened(self, exponent: int) -> np.ndarray:
+        if exponent == self.exponent:
+            return self.counts
+        bins = (np.arange(-BINS // 2, BINS // 2) >> min(exponent - self.exponent, 32)) + BINS // 2
+        return np.bincount(bins, self.counts, BINS).astype(np.int64)
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.linspace(-1, 1, BINS + 1) * 2.0**self.exponent
+
+
+@dataclass
+class Extremes:
+    """Per channel, and always including zero, which every encoding must hold exactly."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, rectified: bool) -> Self:
+        """`x` is [batch, channel, position]. After a Relu, its lowest value need not be sought."""
+        high = x.max(axis=(0, 2), initial=0)
+        return cls(np.zeros_like(high) if rectified else x.min(axis=(0, 2), initial=0), high)
+
+    def merge(self, other: Self) -> None:
+        np.minimum(self.low, other.low, out=self.low)
+        np.maximum(self.high, other.high, out=self.high)
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return float(self.low.min()), float(self.high.max())
+
+    @property
+    def magnitude(self) -> float:
+        """The largest absolute value. NaN if any value was."""
+        return float(np.maximum(-self.low, self.high).max())
