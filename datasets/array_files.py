@@ -24,7 +24,7 @@ _AGAIN = "Write it again with numpy.save or numpy.savez."
 
 
 class StoredArray:
-    """An array on disk. Not a memory map, whose pages would count as used and which zip forbids."""
+    """An array on disk. A memory map would count as used memory, and cannot read into a zip."""
 
     def __init__(self, file: IO[bytes], size: int, name: str) -> None:
         self._file, self._name = file, name
@@ -67,7 +67,7 @@ def open_arrays(path: Path, wanted: Collection[str] = ()) -> StoredArray | dict[
     with path.open("rb") as file:
         if file.read(2) == b"PK" and not zipfile.is_zipfile(file):  # its index comes last
             raise DataError(f"{path}: {CUT_OFF}")
-    with _reading(str(path)), zipfile.ZipFile(path) as archive:  # open members outlive it
+    with _reading(str(path)), zipfile.ZipFile(path) as archive:  # members stay open after it
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
         if len(members) > MAX_ARRAYS:
             raise DataError(
@@ -105,7 +105,7 @@ def _reading(name: str) -> Iterator[None]:
     except (DataError, MemoryError):
         raise
     except Exception as error:  # numpy's header parser, zipfile and zlib share no narrower base
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # else a wrong offset
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # EINVAL is a bad offset
             raise
         if isinstance(error, EOFError) or str(error).startswith("EOF: "):
             raise DataError(f"{name}: {CUT_OFF}") from error

@@ -54,7 +54,7 @@ def streamed_items(
 ) -> Iterator[Item]:
     """Each entry is a sample or a batch: an array or a dict of them, alone or with its labels.
 
-    Unless it `needs_classes`, other labels, such as masks or boxes, are passed over.
+    Labels that are not class numbers, such as masks or boxes, are ignored unless `needs_classes`.
     """
     for index, entry in enumerate(entries):
         name = f"sample {index}"
@@ -80,7 +80,7 @@ def _class_numbers(target: Any, count: int) -> np.ndarray | None:
 
 
 def _is_like(target: Any, data: Any) -> bool:
-    """Then it may be a second sample, which must not be dropped in silence."""
+    """A target with the data's shape may be a second sample, which must not be dropped."""
     return getattr(target, "shape", None) == getattr(data, "shape", ())
 
 

@@ -116,15 +116,13 @@ def _numbered(
 
 
 def _name(row: re.Match[str], header: str) -> str:
-    """Under a header of three or more columns, only those that hold names."""
+    """A row's class name. Of three or more columns, only those headed as names are used."""
     mark = row["mark"] or ","
     titles = header.split(mark)
     if len(titles) > 2:
         cells = next(csv.reader([row.string], delimiter=mark, skipinitialspace=True))
         named = (cell for cell, title in zip(cells, titles, strict=False) if _HEADER.search(title))
-        if name := " ".join(
-            cell.strip() for cell in named if not re.fullmatch(_NUMBER, cell.strip())
-        ):
+        if name := " ".join(c for c in map(str.strip, named) if not re.fullmatch(_NUMBER, c)):
             return name
     return _bare(row["name"].removesuffix("}"))
 

@@ -1,9 +1,8 @@
 """Samples that are loaded as they are asked for."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import TypeVar
@@ -14,6 +13,7 @@ from .errors import DataError, UnreadableImageError
 from .sample import Sample
 
 _T = TypeVar("_T")
+_Load = Callable[[], dict[str, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -21,19 +21,21 @@ class Item:
     """A sample that is not loaded yet."""
 
     name: str
-    load: Callable[[], dict[str, np.ndarray]]
+    load: _Load
     label: int | None = None
     group: Hashable = None  # its class or top folder, which a limit draws from evenly
 
 
 @dataclass(kw_only=True)
-class Dataset(ABC):
+class Dataset:
     """Yields samples in a fixed order, holding only a few at a time.
 
+    `items` is an iterator, which is read once and may never end, except in a `Listed`.
     `warnings` grows as images are skipped, and is shared with the parts that `take` makes.
     """
 
     name: str
+    items: Iterable[Item]
     batch: int = 1
     threads: int = 1
     holds_images: bool = False
@@ -44,16 +46,13 @@ class Dataset(ABC):
     loaded: int = 0  # samples read so far, before they are joined into batches
 
     @property
-    @abstractmethod
     def count(self) -> int | None:
         """How many runs it holds at most, if that is known."""
+        return None
 
-    @abstractmethod
     def take(self, limit: int) -> tuple["Dataset", "Dataset | None"]:
         """At most `limit` samples, and the others. The first part is to be read first."""
-
-    @abstractmethod
-    def _items(self) -> Iterable[Item]: ...
+        return replace(self, items=islice(self.items, limit)), replace(self)
 
     def __iter__(self) -> Iterator[Sample]:
         samples = self._singles()
@@ -61,7 +60,7 @@ class Dataset(ABC):
             yield members[0] if self.batch == 1 else _joined(members, self.batch)
 
     def _singles(self) -> Iterator[Sample]:
-        for item, load in _ahead(self._items(), self.threads if self.holds_images else 0):
+        for item, load in _ahead(self.items, self.threads if self.holds_images else 0):
             try:
                 inputs = load()
             except UnreadableImageError as error:
@@ -75,7 +74,7 @@ class Dataset(ABC):
 class Listed(Dataset):
     """Files or rows of arrays: all known beforehand."""
 
-    items: Sequence[Item]
+    items: Sequence[Item]  # pyright: ignore[reportIncompatibleVariableOverride]
 
     @property
     def count(self) -> int:
@@ -88,26 +87,6 @@ class Listed(Dataset):
         rest = replace(self, items=others) if others else None
         return replace(self, items=taken), rest
 
-    def _items(self) -> Iterable[Item]:
-        return self.items
-
-
-@dataclass(kw_only=True)
-class Streamed(Dataset):
-    """A Python iterable, which is read once and may never end."""
-
-    items: Iterator[Item]
-
-    @property
-    def count(self) -> None:
-        return None
-
-    def take(self, limit: int) -> tuple[Dataset, Dataset | None]:
-        return replace(self, items=islice(self.items, limit)), replace(self)
-
-    def _items(self) -> Iterable[Item]:
-        return self.items
-
 
 def peeked(items: Iterator[Item], name: str) -> Iterator[Item]:
     """The same items. An empty stream, or a first item that does not fit, is refused now."""
@@ -117,21 +96,18 @@ def peeked(items: Iterator[Item], name: str) -> Iterator[Item]:
     return chain([first], items)
 
 
-def _ahead(
-    items: Iterable[Item], threads: int
-) -> Iterator[tuple[Item, Callable[[], dict[str, np.ndarray]]]]:
+def _ahead(items: Iterable[Item], threads: int) -> Iterator[tuple[Item, _Load]]:
     """Each item with a call that gives its arrays, which `threads` workers load a little early."""
     if not threads:
         yield from ((item, item.load) for item in items)
         return
-    pending: deque[tuple[Item, Future[dict[str, np.ndarray]]]] = deque()
+    pending: deque[tuple[Item, _Load]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append((item, pool.submit(item.load)))
+            pending.append((item, pool.submit(item.load).result))
             if len(pending) > 2 * threads:
-                oldest, future = pending.popleft()
-                yield oldest, future.result
-        yield from ((item, future.result) for item, future in pending)
+                yield pending.popleft()
+        yield from pending
 
 
 def _joined(members: list[Sample], batch: int) -> Sample:

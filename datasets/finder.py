@@ -28,18 +28,20 @@ class Finder:
         return _file(self._home, name)
 
     def search(self, name: str) -> list[Path]:
-        """The images whose path ends in `name`, or in which a longer `name` ends."""
+        """The images whose path ends in `name`, or else whose relative path is the end of it."""
         if direct := self.beside(name):
             return direct
         wanted = _folded(name)[-_DEEPEST:]
         found = self._by_ending.get(wanted, [])
         for start in range(1, len(wanted)):  # such as a full path from another machine
             ending = wanted[start:]
-            found = found or [p for p in self._by_ending.get(ending, []) if self._is(p, ending)]
+            paths = self._by_ending.get(ending, [])
+            found = found or [p for p in paths if len(p.parts) == len(self._home.parts + ending)]
         return found
 
     def locate(self, names: Sequence[str]) -> list[list[Path]]:
-        """The candidates for each name. They come from one folder if that is plainly the list's."""
+        """The candidates for each name. If most are beside the list, or in a folder that is named
+        like it (val/ for val_gt.txt), only those count."""
         found = list(map(self.search, names))
         if not any(found):
             return [_file(Path(), name) for name in names]
@@ -49,9 +51,7 @@ class Finder:
         ]
         counts = Counter(place for row in places for place in set(row.values()))
         words = {"", self._stem, *re.split(r"[\W_]+", self._stem)}
-        for place in sorted(
-            counts, key=lambda place: (place != "", place.casefold() != self._stem)
-        ):
+        for place in sorted(counts, key=lambda p: (p != "", p.casefold() != self._stem)):
             if place.casefold() in words and 2 * counts[place] > sum(map(bool, found)):
                 return [[path for path in row if row[path] == place] for row in places]
         return found
@@ -62,9 +62,6 @@ class Finder:
             return ""
         parts = path.relative_to(self._home).parts
         return parts[0] if len(parts) > len(_folded(name)) else ""
-
-    def _is(self, path: Path, parts: _Parts) -> bool:
-        return len(path.parts) - len(self._home.parts) == len(parts)
 
     @cached_property
     def _by_ending(self) -> dict[_Parts, list[Path]]:

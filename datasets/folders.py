@@ -19,8 +19,8 @@ def subfolders(folder: Path) -> list[str]:
 def find_images(root: Path, warnings: list[str]) -> list[Path]:
     """Every image at any depth, in name order. A folder that cannot be listed adds a warning.
 
-    Links are followed last and each folder is listed once, so it goes by its own name if that is
-    under `root`, and loops add nothing.
+    Each folder is listed once, which ends loops of links. Links are followed last, so a folder
+    under `root` is found by its real name.
     """
     images, pending, seen = [], deque([root]), set()
     while pending:
@@ -47,7 +47,7 @@ def find_images(root: Path, warnings: list[str]) -> list[Path]:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What a person would see in it, in name order."""
+    """Its entries in name order, without hidden files and litter."""
     with os.scandir(folder) as found:
         visible = [e for e in found if not e.name.startswith((".", *_LITTER))]
     return sorted(visible, key=lambda entry: _spelling(entry.name))

@@ -13,7 +13,7 @@ MAX_PIXELS, MAX_SIDE = 2**27, 100_000
 # HEIC is listed so that a phone's photos are named as unreadable, not passed over in silence.
 EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff")
 EXTENSIONS += (".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm")
-# Pillow goes by content, and would hand PostScript in a .jpg to another program.
+# Only these: Pillow picks a decoder by content, and would run Ghostscript on PostScript in a .jpg.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 
 

@@ -48,11 +48,8 @@ class InputSpec:
         for layout in ("NCHW", "NHWC", "CHW", "HWC", "NHW"):
             sizes = dict(zip(layout, shape, strict=False))
             colours = sizes["C"] in (1, 3) if "C" in sizes else shape[:1] == (None,)
-            if (
-                len(layout) == len(shape)
-                and colours
-                and {sizes["H"], sizes["W"]}.isdisjoint({1, 3})
-            ):
+            fits = len(layout) == len(shape) and colours
+            if fits and {sizes["H"], sizes["W"]}.isdisjoint({1, 3}):
                 return layout
         return None
 

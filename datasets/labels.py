@@ -11,7 +11,7 @@ from .errors import DataError
 from .text_files import SEPARATORS
 
 _ADVICE = "Pass --classes FILE to say which is which."
-# A table with gaps saves 3 as 3.0, and numpy as 3.00e+00. But 3.000 may be three thousand.
+# A whole number, also as pandas (3.0) or numpy (3.00e+00) writes it. Not 3.000, which may be 3000.
 _WHOLE = re.compile(r"\+?\d{1,15}(?:[.,]00?|(?:[.,]\d+)?[eE]\+?0?\d)?")
 _NUMERIC = re.compile(r"[-+\[]?\d[-+\d\s.,;eE\]]*")
 _IMAGENET_WITH_BACKGROUND = 1001
@@ -19,7 +19,7 @@ _IMAGENET_WITH_BACKGROUND = 1001
 
 @dataclass(frozen=True)
 class Labelling:
-    """Output indices by folder name or label. Unless it is `sure`, they may not be classes."""
+    """Output indices by folder name or label. `sure` is false if the names may not be classes."""
 
     labels: dict[str, int] = field(default_factory=dict)
     rule: str | None = None

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from .array_files import open_arrays
 from .arrays import stacked_items, streamed_items
 from .classes import Classes
-from .dataset import Dataset, Item, Listed, Streamed, peeked
+from .dataset import Dataset, Item, Listed, peeked
 from .errors import DataError, UnreadableImageError
 from .flowers import is_flowers
 from .images import is_image_name
@@ -45,7 +45,7 @@ class Feeder:
         if not isinstance(source, str | os.PathLike):
             needs_classes = self.classes is not None and labels == "any"
             stream = peeked(streamed_items(source, self.inputs, needs_classes), "the iterable")
-            return Streamed(name="the iterable", items=stream, batch=batch)
+            return Dataset(name="the iterable", items=stream, batch=batch)
         path = Path(source)
         if not os.fspath(source) or not path.exists():
             raise DataError(f"there is no file or folder '{source}'. Name {_KINDS}.")

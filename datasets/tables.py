@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`column` is the labels' header. `fault` says why there are none, which may not matter."""
+    """`column` is the labels' header. `fault` is the error to raise if labels are needed."""
 
     rows: list[Row]
     column: str = ""
@@ -70,7 +70,7 @@ def read_table(path: Path, finder: Finder) -> Table:
 
 
 def _table_of_ids(path: Path, lines: Sequence[str]) -> Table:
-    """Names without extensions. Only a header tells these from a list of classes."""
+    """A list of image names without extensions. Without a header it could be one of classes."""
     first = next((line for line in lines if line.strip()), "")
     rows = _split(path, lines, max(SEPARATORS, key=first.count))
     header, top = next(rows, (0, []))[1], next(rows, None)
@@ -183,7 +183,7 @@ def _table(
 def _label_column(
     path: Path, header: Sequence[str], top: Sequence[str], images: int
 ) -> tuple[int | None, str | None]:
-    """Its index, or why there is no telling. A table may also have no labels and no fault."""
+    """The label column's index, or an error if it is ambiguous. Neither if there are no labels."""
     names = {index: plain(name) for index, name in enumerate(header) if index != images}
     columns = [index for index, name in names.items() if not _OTHER_HEADER.search(name)]
     narrowings: list[Callable[[int], object]] = [
