@@ -41,8 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _add_version(parser)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in _COMMANDS.items():
-        about = module.__doc__
-        _register(commands.add_parser(name, help=about, allow_abbrev=False), module)
+        _register(commands.add_parser(name, help=module.__doc__, allow_abbrev=False), module)
     return _execute(parser, argv)
 
 
@@ -66,7 +65,7 @@ def _register(parser: argparse.ArgumentParser, module: ModuleType) -> None:
 def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # they name no file; ours do
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # unlike ours, they name no file
     with heeding_stops() as received:
         try:
             return _guarded(parser, argv, received)

@@ -19,9 +19,7 @@ _NAME_WIDTH = 40
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a float or INT8 model")
     parser.add_argument("--layers", action="store_true", help="also time each layer")
-    flags.add_input_shape(parser)
-    flags.add_weights(parser)
-    flags.add_threads(parser)
+    flags.add(parser, "--input-shape", "--weights", "--threads")
 
 
 def main(args: argparse.Namespace) -> int:

@@ -11,9 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "output", type=Path, metavar="OUT", help="where to write, in the format of its extension"
     )
-    flags.add_io(parser)
-    flags.add_input_shape(parser)
-    flags.add_weights(parser)
+    flags.add(parser, "--io", "--input-shape", "--weights")
 
 
 def main(args: argparse.Namespace) -> int:

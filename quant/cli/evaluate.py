@@ -10,10 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("float_model", type=Path, metavar="FLOAT", help="the float model")
     parser.add_argument("int8_model", type=Path, metavar="INT8", help="its quantized form")
     parser.add_argument("--data", required=True, metavar="SOURCE", help=flags.SOURCE_HELP)
-    flags.add_report(parser)
-    flags.add_weights(parser)
-    flags.add_threads(parser)
-    flags.add_scheduler(parser)
+    flags.add(parser, "--report", "--weights", "--threads", "--scheduler")
     flags.add_data_flags(parser)
 
 
@@ -21,18 +18,7 @@ def main(args: argparse.Namespace) -> int:
     from ..pipeline.evaluation import evaluate
     from ..report.text import summary
 
-    report = evaluate(
-        args.float_model,
-        args.int8_model,
-        args.data,
-        weights=args.weights,
-        report=args.report,
-        split=args.split,
-        threads=args.threads,
-        scheduler=args.scheduler,
-        progress=True,
-        **flags.data_arguments(args),
-    )
+    report = evaluate(**flags.keywords(args), progress=True)
     print(summary(report))
     flags.warn(report.warnings)
     return 0

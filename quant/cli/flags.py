@@ -24,61 +24,10 @@ SOURCE_HELP = (
 )
 
 
-def add_threads(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--threads",
-        type=_threads,
-        default=usable_cpus(),
-        metavar="N",
-        help="threads to use (default: one per CPU, %(default)s here)",
-    )
-
-
-def add_weights(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--weights",
-        type=Path,
-        metavar="FILE.npz",
-        help="arrays for the inputs that are really weights, by name",
-    )
-
-
-def add_io(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--io",
-        choices=IO_TYPES,
-        default="float",
-        help="the type of the written model's inputs and outputs (default: %(default)s)",
-    )
-
-
-def add_report(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--report",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="FILE",
-        help="also write the full report to this .html or .json file; may be repeated",
-    )
-
-
-def add_scheduler(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="share the work among the workers of this Dask scheduler, as in tcp://host:8786",
-    )
-
-
-def add_input_shape(parser: "argparse._ActionsContainer") -> None:
-    parser.add_argument(
-        "--input-shape",
-        type=_input_shape,
-        action="append",
-        metavar="[NAME=]1,3,224,224",
-        help="fills in sizes that the model leaves open; repeat it for several inputs",
-    )
+def add(parser: "argparse._ActionsContainer", *names: str) -> None:
+    """Adds the named flags of `_SHARED`."""
+    for name in names:
+        parser.add_argument(name, **_SHARED[name])
 
 
 def add_data_flags(parser: argparse.ArgumentParser) -> None:
@@ -95,7 +44,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--bgr", action=argparse.BooleanOptionalAction, help="whether the model takes blue first"
     )
-    add_input_shape(group)
+    add(group, "--input-shape")
     group.add_argument(
         "--classes",
         type=Path,
@@ -113,15 +62,16 @@ def input_shapes(args: argparse.Namespace) -> dict[str, tuple[int, ...]] | None:
     return dict(args.input_shape) if args.input_shape else None
 
 
-def data_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    plain = {name: getattr(args, name) for name in ("mean", "std", "resize", "bgr", "classes")}
-    return {**plain, "input_shape": input_shapes(args)}
+def keywords(args: argparse.Namespace) -> dict[str, Any]:
+    """A command's arguments for the Python function behind it, which uses the same names."""
+    given = {name: value for name, value in vars(args).items() if name != "command"}
+    return given | {"input_shape": input_shapes(args)}
 
 
 def data_options(args: argparse.Namespace) -> "DataOptions":
     from ..inputs.preprocessing import DataOptions
 
-    return DataOptions(**data_arguments(args))
+    return DataOptions(args.mean, args.std, args.resize, args.bgr, input_shapes(args), args.classes)
 
 
 def warn(warnings: Sequence[str]) -> None:
@@ -171,3 +121,40 @@ def _numbers(text: str) -> tuple[float, ...]:
 def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
     name, _, sizes = text.rpartition("=")
     return name, tuple(map(positive, _parts(sizes.replace("x", ",")) or [sizes]))
+
+
+_SHARED: dict[str, dict[str, Any]] = {
+    "--threads": {
+        "type": _threads,
+        "default": usable_cpus(),
+        "metavar": "N",
+        "help": "threads to use (default: one per CPU, %(default)s here)",
+    },
+    "--weights": {
+        "type": Path,
+        "metavar": "FILE.npz",
+        "help": "arrays for the inputs that are really weights, by name",
+    },
+    "--io": {
+        "choices": IO_TYPES,
+        "default": "float",
+        "help": "the type of the written model's inputs and outputs (default: %(default)s)",
+    },
+    "--report": {
+        "type": Path,
+        "action": "append",
+        "default": [],
+        "metavar": "FILE",
+        "help": "also write the full report to this .html or .json file; may be repeated",
+    },
+    "--scheduler": {
+        "metavar": "ADDRESS",
+        "help": "share the work among the workers of this Dask scheduler, as in tcp://host:8786",
+    },
+    "--input-shape": {
+        "type": _input_shape,
+        "action": "append",
+        "metavar": "[NAME=]1,3,224,224",
+        "help": "fills in sizes that the model leaves open; repeat it for several inputs",
+    },
+}

@@ -9,10 +9,12 @@ from . import flags
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a float or INT8 model")
-    flags.add_weights(parser)
+    flags.add(parser, "--weights")
 
 
 def main(args: argparse.Namespace) -> int:
+    import onnx_ir as ir
+
     from ...datasets.inputs import show_shape
     from ...runtime import Session
     from ...runtime.graph.foreign import runnable
@@ -36,17 +38,15 @@ def main(args: argparse.Namespace) -> int:
         float_ops = float_ops_of(Session(runnable(model))) if quantized else survey(model)
     size = byte_size(ModelFile.on_disk(args.model, source_files(args.model)).bytes)
     operators = Counter(node.op_type for node in model.graph)
-    inputs, outputs = (
-        [
-            f"{v.name}: {show_shape(shape_of(v))}, {v.dtype.numpy() if v.dtype else 'any type'}"
-            for v in values
-        ]
-        for values in (model.graph.inputs, model.graph.outputs)
-    )
+
+    def described(value: ir.Value) -> str:
+        dtype = value.dtype.numpy() if value.dtype else "any type"
+        return f"{value.name}: {show_shape(shape_of(value))}, {dtype}"
+
     rows = [
         ("Model", [f"{args.model}, {size}, {'quantized' if quantized else 'float'}"]),
-        ("Inputs", inputs),
-        ("Outputs", outputs),
+        ("Inputs", map(described, model.graph.inputs)),
+        ("Outputs", map(described, model.graph.outputs)),
         ("Preprocessing", preprocessing_lines(choice) if choice else []),
         ("Operators", [f"{count} {op_type}" for op_type, count in operators.most_common()]),
         ("Runs in float" if quantized else "Stays in float", float_op_lines(float_ops)),

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="samples to score on (default: some of --calib that were not fitted to)",
     )
-    flags.add_report(parser)
+    flags.add(parser, "--report")
     parser.add_argument(
         "--effort",
         choices=EFFORTS,
@@ -69,10 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=PROFILES,
         help="the runtime whose demands the model must meet (default: each output format's own)",
     )
-    flags.add_io(parser)
-    flags.add_weights(parser)
-    flags.add_threads(parser)
-    flags.add_scheduler(parser)
+    flags.add(parser, "--io", "--weights", "--threads", "--scheduler")
     flags.add_data_flags(parser)
 
 
@@ -82,28 +79,9 @@ def main(args: argparse.Namespace) -> int:
     from ..report.text import summary
 
     extension = default_extension(args.model)
-    report = quantize(
-        args.model,
-        args.calib,
-        args.eval,
-        output=args.output or args.model.with_suffix(f".int8{extension}"),
-        report=args.report,
-        effort=args.effort,
-        limit=args.limit,
-        threads=args.threads,
-        weights=args.weights,
-        split=args.split,
-        ranges=args.ranges,
-        keep_float=args.keep_float,
-        io=args.io,
-        target=args.target,
-        progress=True,
-        max_drop=args.max_drop,
-        stats=args.stats,
-        scheduler=args.scheduler,
-        explain=args.effort != "fast" or bool(args.report),
-        **flags.data_arguments(args),
-    ).report
+    args.output = args.output or args.model.with_suffix(f".int8{extension}")
+    explain = args.effort != "fast" or bool(args.report)
+    report = quantize(**flags.keywords(args), progress=True, explain=explain).report
     print(summary(report))
     flags.warn(report.warnings)
     return 1 if report.budget and not report.budget.met else 0

@@ -18,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs", nargs="+", metavar="INPUT", help="images, folders of them, .npy or .npz files"
     )
     inputs.required = False  # nargs="*" would match nothing when a flag follows MODEL
-    flags.add_weights(parser)
-    flags.add_threads(parser)
+    flags.add(parser, "--weights", "--threads")
     flags.add_data_flags(parser)
 
 
@@ -39,13 +38,13 @@ def _check_cases(args: argparse.Namespace) -> int:
     from ..formats.importers.operator_tests import run_cases
     from ..report.words import printable
 
-    passed = failed = 0
+    cases = passed = 0
     for outcome in run_cases(args.model, args.threads):
         print(*map(printable, str(outcome).splitlines()), sep="\n")
         passed += outcome.fault is None
-        failed += outcome.fault is not None
-    print(f"{passed} of {passed + failed} cases match")
-    return 1 if failed else 0
+        cases += 1
+    print(f"{passed} of {cases} cases match")
+    return 0 if passed == cases else 1
 
 
 def _predict(args: argparse.Namespace) -> int:

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="compare on at most N samples (default: %(default)s)",
     )
-    flags.add_threads(parser)
+    flags.add(parser, "--threads")
     flags.add_data_flags(parser)
 
 
@@ -42,20 +42,16 @@ def main(args: argparse.Namespace) -> int:
     check_split(args.split, [dataset or None])
     noise = (Sample("noise", random_inputs(model, args, seed), None) for seed in range(args.limit))
     samples = dataset.take(args.limit)[0] if dataset else noise
-    verdict = verify(
-        args.model, model, samples, feeder.classes and feeder.classes.count, args.threads
-    )
+    classes = feeder.classes and feeder.classes.count
+    verdict = verify(args.model, model, samples, classes, args.threads)
     theirs, ours = verdict.milliseconds
-    threads = counted(args.threads, "thread")
+    kernels = f"{verdict.isa} kernels, {counted(args.threads, 'thread')}"
     rows = [
         ("Model", [str(args.model)]),
         ("Runtime", [verdict.loaded.runtime, *verdict.loaded.notes]),
         ("Compared on", [f"{counted(verdict.samples, 'sample')} of {args.data or 'noise'}"]),
         ("Difference", _differences(verdict)),
-        (
-            "Latency",
-            [f"{theirs:.3f} ms there, {ours:.3f} ms on our {verdict.isa} kernels, {threads}"],
-        ),
+        ("Latency", [f"{theirs:.3f} ms there, {ours:.3f} ms on our {kernels}"]),
         ("Ran in float", [_float_layers(verdict)]),
     ]
     print(table(rows))
@@ -76,7 +72,6 @@ def _differences(verdict: "Verification") -> Iterator[str]:
 def _float_layers(verdict: "Verification") -> str:
     if not verdict.quantized_layers:
         return "everything: the model is not quantized"
-    share = (
-        f"{len(verdict.ran_in_float) or 'none'} of the {verdict.quantized_layers} quantized layers"
-    )
-    return f"{share}: {', '.join(verdict.ran_in_float)}" if verdict.ran_in_float else share
+    names = verdict.ran_in_float
+    share = f"{len(names) or 'none'} of the {verdict.quantized_layers} quantized layers"
+    return f"{share}: {', '.join(names)}" if names else share
