@@ -8,15 +8,16 @@ from ....runtime import ModelError
 from ....runtime.graph.building import Builder
 from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand, sole_consumer
 from ....runtime.graph.operators import Trait
+from ....runtime.graph.qdq import DQ, Q
 from ....runtime.graph.walks import chain_after
 
 
 def dequantize_ends(graph: ir.Graph) -> None:
-    """Quantized inputs and outputs become what they stand for."""
+    """Makes each quantized input and output float, with its Q or DQ inside the graph."""
     builder = Builder(graph)
     for chain in (chain_after(value, Trait.REARRANGING) for value in graph.inputs):
         codes, uses = chain[-1], list(chain[-1].uses())
-        is_quantized = all(is_op(node, "DequantizeLinear") and at == 0 for node, at in uses)
+        is_quantized = all(is_op(node, DQ) and at == 0 for node, at in uses)
         if uses and codes.dtype and is_quantized:
             scale, zero_point = uses[0].node.inputs[1], operand(uses[0].node, 2)
             zero_point = zero_point or builder.constant(0, "zero_point", codes.dtype.numpy())
@@ -26,14 +27,14 @@ def dequantize_ends(graph: ir.Graph) -> None:
                     f"input '{name_of(chain[0])}' is quantized, and C takes such an input only "
                     "with 8 bits and one scale. Quantize the float model with eightfold."
                 )
-            rounded = builder.op("QuantizeLinear", codes, scale, zero_point)
+            rounded = builder.op(Q, codes, scale, zero_point)
             _make_float(chain)
             for node, index in uses:
                 node.replace_input_with(index, rounded)
-    for node in [node for node in graph if is_op(node, "QuantizeLinear")]:
+    for node in [node for node in graph if is_op(node, Q)]:
         codes, *moved = chain = chain_after(node.outputs[0], Trait.REARRANGING)
         if chain[-1].is_graph_output():
-            real = builder.op("DequantizeLinear", codes, *filter(None, node.inputs[1:]))
+            real = builder.op(DQ, codes, *filter(None, node.inputs[1:]))
             real.shape = codes.shape
             _make_float([real, *moved])
             if moved and (first := moved[0].producer()):
@@ -45,7 +46,7 @@ def dequantize_ends(graph: ir.Graph) -> None:
 
 
 def drop_input_casts(graph: ir.Graph) -> None:
-    """An input that is cast to float becomes one. The Cast would hide its layout."""
+    """Makes an input float if it is only cast to float. The Cast would hide its layout."""
     for chain in (chain_after(value, Trait.REARRANGING) for value in graph.inputs):
         node = sole_consumer(chain[-1])
         if node and is_op(node, "Cast") and attribute(node, "to") == ir.DataType.FLOAT:

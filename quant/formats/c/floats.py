@@ -50,10 +50,9 @@ def blended(body: Calls, x: FloatTensor, places: list[np.ndarray]) -> FloatTenso
         if not np.array_equal(at, np.arange(x.shape[axis])):
             pairs, weights = neighbours(at, x.shape[axis])
             shape = (*x.shape[:axis], len(at), *x.shape[axis + 1 :])
-            settings = {"pairs": pairs.astype(np.int32), "weights": weights, "outputs": len(at)}
-            x = compute(
-                body, "float_blend", shape, x.buffer, axis=around(x.shape, axis), **settings
-            )
+            settings = {"axis": around(x.shape, axis), "pairs": pairs.astype(np.int32)}
+            settings |= {"weights": weights, "outputs": len(at)}
+            x = compute(body, "float_blend", shape, x.buffer, **settings)
     return x
 
 
@@ -124,7 +123,7 @@ def _require(node: ir.Node, holds: object, form: str) -> None:
 
 
 def _move(section: Section, node: ir.Node) -> list[FloatTensor]:
-    """Found by running the node on the numbers of its elements. Number 0 is a Pad's zero."""
+    """Runs the node on its elements' indices to learn where each goes. Index 0 is a Pad's zero."""
     data = {"Concat": node.inputs, "Pad": node.inputs[:3:2]}.get(node.op_type, node.inputs[:1])
     inputs = {name_of(v): section.array(v) for v in node.inputs if v and v.const_value is None}
     sources, count = [Buffer.holding(np.zeros(1, np.float32))], 1
@@ -217,12 +216,9 @@ def _resize(section: Section, node: ir.Node) -> FloatTensor | list[FloatTensor]:
 
 
 def _layer(section: Section, node: ir.Node) -> FloatTensor:
-    """A Conv. A Gemm or MatMul is one on images of a single pixel."""
-    x, weights, shape = (
-        section.tensor(node.inputs[0]),
-        section.constant(node, 1),
-        section.shape(node),
-    )
+    """A Conv, or a Gemm or MatMul, which runs as a Conv on images of a single pixel."""
+    x, weights = section.tensor(node.inputs[0]), section.constant(node, 1)
+    shape = section.shape(node)
     bias = section.constant(node, 2, 0) * attribute(node, "beta", 1)
     if node.op_type == "Conv":
         _require(node, weights.ndim <= 4, " in three dimensions")
@@ -231,23 +227,15 @@ def _layer(section: Section, node: ir.Node) -> FloatTensor:
     else:
         is_plain = weights.ndim == 2 and bias.size in (1, *bias.shape[-1:])
         _require(node, is_plain and not attribute(node, "transA"), " with these operands")
-        weights = (weights if attribute(node, "transB") else weights.T) * attribute(
-            node, "alpha", 1
-        )
+        rows = weights if attribute(node, "transB") else weights.T
+        weights = rows * attribute(node, "alpha", 1)
         before, after = ((math.prod(s[:-1]), 1, 1, s[-1]) for s in (x.shape, shape))
         spans = [1, 1, 1, 0] * 2
     section.body.macs += math.prod(after[:3]) * weights.size
-    return compute(
-        section.body,
-        "float_conv",
-        shape,
-        x.buffer,
-        window=window(before, after, spans),
-        groups=attribute(node, "group", 1),
-        filters=len(weights),
-        weights=weights.astype(np.float32),
-        bias=np.broadcast_to(bias.ravel(), len(weights)).astype(np.float32),
-    )
+    settings = {"window": window(before, after, spans), "groups": attribute(node, "group", 1)}
+    settings |= {"filters": len(weights), "weights": weights.astype(np.float32)}
+    settings |= {"bias": np.broadcast_to(bias.ravel(), len(weights)).astype(np.float32)}
+    return compute(section.body, "float_conv", shape, x.buffer, **settings)
 
 
 _RENAMES = operators_with(Trait.RESHAPING | Trait.CASTING)

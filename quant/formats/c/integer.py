@@ -12,6 +12,7 @@ import numpy as np
 from ....runtime import ModelError
 from ....runtime.fixed_point import BLEND_BITS, SHARE_BITS, Ratio, Terms, blend_weights
 from ....runtime.native_graph import TYPES, NativeGraph, NativeNode, Shape
+from ..common.files import naming
 from .listing import Buffer, Calls, window
 from .moves import rearranged
 
@@ -46,13 +47,11 @@ class NativeCall(NamedTuple):
 
 
 def add_calls(body: Calls, native: NativeGraph, buffers: dict[int, Buffer]) -> None:
-    """`buffers` holds those of the inputs, by slot number, and gets the others."""
+    """`buffers` maps slot numbers to buffers. It holds the inputs', and the results' are added."""
     for node in native.nodes:
         body.layer = node.name
-        try:
+        with naming(f"node '{node.name}'"):
             buffers[node.output] = _KINDS[node.kind](_step(body, native, node, buffers))
-        except ModelError as error:
-            raise ModelError(f"node '{node.name}': {error}") from error
 
 
 def signed(codes: np.ndarray) -> np.ndarray:
@@ -100,15 +99,9 @@ def _conv(step: NativeCall) -> Buffer:
             filters["weights"] = weights.T
             return step.call("depthwise", window=step.window, filters=filters)
     filters["weights"] = weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % 4)])
-    return step.call(
-        "conv",
-        Buffer.of(np.int16, (min(pixels, 2), weights.shape[1])),
-        window=step.window,
-        groups=groups,
-        filters_per_group=count // groups,
-        length=weights.shape[1],
-        filters=filters,
-    )
+    scratch = Buffer.of(np.int16, (min(pixels, 2), weights.shape[1]))
+    sizes = {"groups": groups, "filters_per_group": count // groups, "length": weights.shape[1]}
+    return step.call("conv", scratch, window=step.window, **sizes, filters=filters)
 
 
 def _average_pool(step: NativeCall) -> Buffer:
@@ -142,9 +135,8 @@ def _pairing(extents: Shape, given: Sequence[Shape]) -> dict[str, Any]:
 
 def _add(step: NativeCall) -> Buffer:
     fields, a_is_sums = step.fields, step.inputs[0].dtype == np.int32
-    terms = Terms.of(
-        fields["a_ratio"], fields["b_ratio"].item(), fields["offset"].item(), a_is_sums
-    )
+    ratios = fields["a_ratio"], fields["b_ratio"].item()
+    terms = Terms.of(*ratios, fields["offset"].item(), a_is_sums)
     offset = terms.offset + 128 * (terms.b + (0 if a_is_sums else terms.a.item(0)))
     common = {"b_multiplier": terms.b, "offset": offset, "shift": terms.shift}
     common |= {"pairing": _pairing(step.extents, step.given), "rounding": step.rounding}

@@ -65,8 +65,8 @@ class Calls:
 
 @dataclass(frozen=True)
 class IoTensor:
-    """A parameter of an entry point. A quantized one stands for (value - zero_point) * scale,
-    where those are single or run along `axis`."""
+    """A parameter of an entry point. A quantized one stands for (value - zero_point) * scale.
+    The scale and the zero point are single numbers, or have an entry for each index of `axis`."""
 
     name: str
     shape: Shape
@@ -115,11 +115,11 @@ def _leaves(value: Any) -> list[Any]:
     return [leaf for inner in value.values() for leaf in _leaves(inner)]
 
 
-def around(shape: Shape, first: int, last: int | None = None) -> dict[str, int]:
-    """The `Axis` struct for the axes from `first` to `last`, taken as one."""
-    first, end = first % len(shape), (first if last is None else last) % len(shape) + 1
-    parts = {"outer": shape[:first], "size": shape[first:end], "inner": shape[end:]}
-    return {key: math.prod(sizes) for key, sizes in parts.items()}
+def around(shape: Shape, axis: int) -> dict[str, int]:
+    """The `Axis` struct: the length of `axis`, and the element counts before and after it."""
+    axis %= len(shape)
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    return {"outer": outer, "size": shape[axis], "inner": inner}
 
 
 def window(before: Shape, after: Shape, spans: list[int]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ Loop = tuple[int, int, int]  # its count, and its steps in the source and in the
 
 
 def rearranged(body: Calls, sources: Sequence[Buffer], numbers: np.ndarray) -> Buffer:
-    """A buffer of the elements with these numbers, which count on through `sources`."""
+    """A buffer of the elements at the indices `numbers`, with `sources` laid end to end."""
     numbers, start = numbers.ravel(), 0
     for source in sources:
         if np.array_equal(numbers, np.arange(start, start := start + source.size)):

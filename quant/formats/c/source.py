@@ -33,16 +33,11 @@ def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str,
     prefix, printer = identifier(stem), _Printer(listing)
     floats = _parameters(listing.floats, prefix.upper())
     integers = _parameters(listing.integers, f"{prefix.upper()}_INT8")
-    before, integer, after = (
-        printer.statements(body, {parameter.port.buffer: parameter.name for parameter in named})
-        for body, named in (
-            (listing.before, floats),
-            (listing.integer, integers),
-            (listing.after, floats),
-        )
-    )
     used = {buffer for call in listing.calls for buffer in call.buffers}
     fields = {
+        "before": printer.statements(listing.before, floats),
+        "integer": printer.statements(listing.integer, integers),
+        "after": printer.statements(listing.after, floats),
         "prefix": prefix,
         "stem": stem,
         "preprocessing": preprocessing,
@@ -52,9 +47,6 @@ def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str,
         "arguments": [printer.address(parameter.port.buffer, {}) for parameter in integers],
         "kernels": _kernels([call.kernel for call in listing.calls]),
         "definitions": printer.definitions,
-        "before": before,
-        "integer": integer,
-        "after": after,
         "arena_bytes": printer.arena.bytes,
         "constant_bytes": listing.constant_bytes,
         "macs": listing.macs,
@@ -134,9 +126,10 @@ class _Printer:
         self._arrays: dict[tuple[np.dtype, bytes], str] = {}
         self._counts: Counter[str] = Counter()
 
-    def statements(self, body: Calls, parameters: Mapping[Buffer, str]) -> list[tuple[str, str]]:
-        """Each with the name of its layer."""
-        return [(call.layer, self._statement(call, parameters)) for call in body.calls]
+    def statements(self, body: Calls, parameters: Sequence[Parameter]) -> list[tuple[str, str]]:
+        """The name of the layer and the C statement, for each call."""
+        names = {parameter.port.buffer: parameter.name for parameter in parameters}
+        return [(call.layer, self._statement(call, names)) for call in body.calls]
 
     def address(self, buffer: Buffer, parameters: Mapping[Buffer, str]) -> str:
         if buffer in parameters:

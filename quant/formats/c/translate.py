@@ -35,11 +35,9 @@ def translate(model: ir.Model) -> Listing:
     _check_segments(segments)
     for value in model.graph.inputs:
         assert value.shape is not None and value.dtype is not None
-        shape = value.shape.numpy()
-        x = tensors[name_of(value)] = FloatTensor(
-            Buffer.of(np.float32, shape), shape, value.dtype.numpy()
-        )
-        listing.floats.inputs.append(IoTensor(name_of(value), shape, x.buffer))
+        name, shape = name_of(value), value.shape.numpy()
+        tensors[name] = FloatTensor(Buffer.of(np.float32, shape), shape, value.dtype.numpy())
+        listing.floats.inputs.append(IoTensor(name, shape, tensors[name].buffer))
     body, results = listing.before, [name_of(value) for value in model.graph.outputs]
     for segment in segments:
         if isinstance(segment, Program):
@@ -115,7 +113,8 @@ class _Core:
     def _build(
         self, op: Op, given: dict[str, Shape], outputs: Sequence[str]
     ) -> tuple[Export, Shape, Slot] | None:
-        """For an operator that gives floats, also its integer input in ONNX's order of axes."""
+        """Adds `op` to the native graph. One that gives floats is returned instead, with its
+        integer input in ONNX's order of axes."""
         if isinstance(op, Deferred):
             op = op.make(*(given[n] if n in given else self.slots[n].shape for n in op.inputs[1:]))
         gives_floats = isinstance(op, Export) and getattr(op, "rounding", None) is None
