@@ -64,6 +64,7 @@ def test_deep_integer_models_differ_from_litert_no_more_than_its_own_kernels(
         picture = Image.open(photograph).convert("RGB" if value.shape[3] == 3 else "L")
         pixels = np.asarray(picture.resize(value.shape[1:3]), int).reshape(value.shape.numpy())
         images.append((pixels + np.iinfo(value.dtype.numpy()).min).astype(value.dtype.numpy()))
+    assert len(images) == 4
     results = [[run_litert(oracle, [x], k)[0] for x in images] for k in ("AUTO", "BUILTIN_REF")]
     spread = np.abs(np.subtract(*results, dtype=int)).max()
     for image in images:
