@@ -9,7 +9,7 @@ from .defaults import usable_cpus
 
 
 def named_files(*arguments: object) -> list[Path]:
-    """Of those arguments that are paths."""
+    """The arguments that are paths, resolved. Arrays and the like are left out."""
     return [Path(path).resolve() for path in arguments if isinstance(path, str | os.PathLike)]
 
 

@@ -24,9 +24,8 @@ def input_specs(model: ir.Model, shapes: InputShapes | None = None) -> list[Inpu
         name = name_of(value)
         if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.STRING):
             raise ModelError(f"input '{name}' is not a tensor of numbers. Export it as one.")
-        specs[name] = InputSpec(
-            name, shape_of(value), value.type.dtype.numpy(), input_encoding(value)
-        )
+        dtype = value.type.dtype.numpy()
+        specs[name] = InputSpec(name, shape_of(value), dtype, input_encoding(value))
     known = ", ".join(map(str, specs.values())) or "no input"
     named = {} if shapes is None else shapes if isinstance(shapes, Mapping) else {"": shapes}
     for key, shape in named.items():
@@ -61,7 +60,7 @@ def moved_to_channels_last(
 
 
 def real_outputs(model: ir.Model, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A run's outputs, with those that the model leaves quantized turned into what they mean."""
+    """A run's outputs, with those that the model leaves quantized dequantized."""
     real = dict(outputs)
     for value in model.graph.outputs:
         if encoding := output_encoding(value):
@@ -73,7 +72,8 @@ def class_count(model: ir.Model) -> int | None:
     """How many classes the first output scores, or None if the model is not a classifier."""
     outputs = model.graph.outputs
     last = final_operator(outputs[0])
-    # A bounded vector is coordinates or independent tags; one of several may be any head.
+    # Sigmoid and Tanh give coordinates or independent tags. Among several outputs, only a
+    # Softmax shows that the first holds class scores.
     if last in ("Sigmoid", "Tanh") or (len(outputs) > 1 and last != "Softmax"):
         return None
     shape = shape_of(outputs[0])

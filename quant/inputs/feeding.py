@@ -12,8 +12,6 @@ from ...runtime.graph.foreign import runnable
 from .boundary import class_count, input_specs
 from .preprocessing import Choice, DataOptions, choose_preprocessing
 
-__all__ = ["Choice", "DataOptions", "plan_feeding"]
-
 
 def plan_feeding(
     model: ir.Model, options: DataOptions, threads: int
@@ -27,16 +25,14 @@ def plan_feeding(
 
 def _classes(model: ir.Model, options: DataOptions) -> Classes | None:
     count = class_count(runnable(model))
+    if options.classes is None:
+        names = tuple(model.metadata_props.get("model_info.labels", "").split())
+        return None if count is None else Classes(count, names if len(names) == count else ())
     if count is None:
-        if options.classes is not None:
-            raise DataError(
-                "--classes needs a classifier, and this model's output is not one score per class. "
-                "Leave it out."
-            )
-        return None
-    if options.classes is not None:
-        if not isinstance(options.classes, str | os.PathLike):
-            raise TypeError("classes is not a path. Save the names in a file, one to a line.")
-        return read_classes(Path(options.classes), count)
-    names = tuple(model.metadata_props.get("model_info.labels", "").split())
-    return Classes(count, names if len(names) == count else ())
+        raise DataError(
+            "--classes needs a classifier, and this model's output is not one score per class. "
+            "Leave it out."
+        )
+    if not isinstance(options.classes, str | os.PathLike):
+        raise TypeError("classes is not a path. Save the names in a file, one to a line.")
+    return read_classes(Path(options.classes), count)

@@ -1,39 +1,32 @@
-"""Infers the range of input that a graph expects from the arithmetic that opens it."""
-
-from dataclasses import dataclass
+"""Infers the range of input that a graph expects from its first arithmetic operators."""
 
 import numpy as np
 import onnx_ir as ir
 
 from ...runtime.graph.nodes import attribute, constant_of, is_op, sole_consumer
 from ...runtime.graph.operators import Trait, has_trait
+from ..formats.common.hints import Hints
 
 # Normalised inputs are near 1 and raw pixels near 128, so a shift or divisor of 16 is for pixels.
 _PIXEL_SIZED = 16
+_WHY = "the graph opens with its own normalisation, of "
 
 
-@dataclass(frozen=True)
-class Expected:
-    mean: float
-    std: float
-    words: str
-
-
-def expected_input(value: ir.Value) -> Expected | None:
-    """None if the opening proves nothing, as when it turns one normalisation into another."""
+def graph_hints(value: ir.Value) -> Hints:
+    """Empty if the operators prove nothing, as when they turn one normalisation into another."""
     gain, offset = _opening_affine(value)
     with np.errstate(all="ignore"):
         mean, std = -offset / gain, 1 / np.abs(gain)  # it computes (x - mean) / std
     if not (np.isfinite(mean).all() and np.isfinite(std).all()):
-        return None
+        return Hints("")
     if (std >= _PIXEL_SIZED).all() or (mean >= _PIXEL_SIZED).all():
-        return Expected(0, 1, "raw pixels")
+        return Hints(_WHY + "raw pixels", (0,), (1,))
     centres_unit_range = ((mean >= 0.1) & (mean <= 0.7) & (std <= 1)).all()
     if centres_unit_range or (np.allclose(mean, 0) and np.allclose(std * 255, 1, rtol=0.01)):
-        return Expected(0, 255, "values from 0 to 1")
+        return Hints(_WHY + "values from 0 to 1", (0,), (255,))
     if np.allclose(mean, -1, atol=0.01):
-        return Expected(127.5, 127.5, "values from -1 to 1")
-    return None
+        return Hints(_WHY + "values from -1 to 1", (127.5,), (127.5,))
+    return Hints("")
 
 
 def _opening_affine(value: ir.Value) -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +42,7 @@ def _opening_affine(value: ir.Value) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _affine_step(node: ir.Node, value: ir.Value) -> tuple[np.ndarray, np.ndarray] | None:
+    """Unlike `affine_of`, this takes any layout, and constants that are cast or reshaped."""
     one, zero = np.ones(1), np.zeros(1)
     first = node.inputs[0] is value
     if has_trait(node, Trait.KEEPING_VALUES) or is_op(node, "Pad", "Gather", "Resize"):

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ...runtime.graph.encoding import INT8, UINT8, Encoding
 from ...runtime.graph.walks import input_encoding
 from ..formats.common.hints import Hints, metadata_hints
 from .boundary import InputShapes
-from .opening import expected_input
+from .opening import graph_hints
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 IMAGENET_SIZE = 224
@@ -59,12 +60,11 @@ def choose_preprocessing(
     if options.input_shape:
         size_why = given.why
     channels = spec.size_of("C") or 1
-    # Metadata can say what a quantized input means, but a plain integer one takes only pixels.
-    sources.insert(
-        len(sources) if spec.encoding else 1 + len(options.recorded),
-        _from_type(spec, model.graph.inputs[0]),
-    )
-    sources += [_from_graph(model.graph.inputs[0]), *_conventions(channels, classifier)]
+    # A plain integer input can only take pixels, so its type outranks the metadata. For a
+    # quantized input, the metadata comes first.
+    value, place = model.graph.inputs[0], 1 + len(options.recorded)
+    sources.insert(len(sources) if spec.encoding else place, _from_type(spec, value))
+    sources += [graph_hints(value), *_conventions(channels, classifier)]
 
     def first(*fields: str) -> Any:
         return next(s for s in sources if any(getattr(s, field) is not None for field in fields))
@@ -89,10 +89,8 @@ def choose_preprocessing(
 def _from_options(options: DataOptions) -> Hints:
     if options.resize not in (None, *RESIZE_METHODS):
         raise DataError(f"resize is {options.resize!r}. Use one of {', '.join(RESIZE_METHODS)}.")
-    mean, std = (
-        None if values is None else tuple(np.ravel(values).tolist())
-        for values in (options.mean, options.std)
-    )
+    given = options.mean, options.std
+    mean, std = (None if v is None else tuple(np.ravel(v).tolist()) for v in given)
     return Hints("as given", mean, std, options.resize, options.bgr)
 
 
@@ -100,26 +98,18 @@ def _from_type(spec: InputSpec, value: ir.Value) -> Hints:
     if spec.dtype.kind not in "iu":
         return Hints("")
     encoding = input_encoding(value) or Encoding(1, 0, spec.dtype)
-    mean, scale = (
-        (encoding.as_type(UINT8) if spec.dtype == INT8 else encoding).zero_point,
-        float(encoding.scale),
-    )
-    return Hints(f"the input is {spec.dtype}, so it gets pixels as they are", (mean,), (1 / scale,))
+    mean = (encoding.as_type(UINT8) if spec.dtype == INT8 else encoding).zero_point
+    std = 1 / float(encoding.scale)
+    return Hints(f"the input is {spec.dtype}, so it gets pixels as they are", (mean,), (std,))
 
 
-def _from_graph(value: ir.Value) -> Hints:
-    expected = expected_input(value)
-    if expected is None:
-        return Hints("")
-    why = f"the graph opens with its own normalisation, of {expected.words}"
-    return Hints(why, (expected.mean,), (expected.std,))
+def for_channels(values: Sequence[float], channels: int) -> tuple[float, ...]:
+    """The values if there is one per channel, and otherwise their mean for every channel."""
+    return tuple(values) if len(values) == channels else (round(fmean(values), 3),) * channels
 
 
 def _conventions(channels: int, classifier: bool) -> list[Hints]:
-    mean, std = (
-        values if channels == 3 else (round(sum(values) / 3, 3),)
-        for values in (IMAGENET_MEAN, IMAGENET_STD)
-    )
+    mean, std = (for_channels(values, channels) for values in (IMAGENET_MEAN, IMAGENET_STD))
     return [
         Hints("ImageNet's, assumed; set --mean and --std if it was trained otherwise", mean, std),
         Hints("the default for a classifier", resize="crop" if classifier else None),

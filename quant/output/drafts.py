@@ -1,7 +1,7 @@
 """Puts output files in place whole or not at all, even if the process is killed.
 
-Files are written in a hidden folder beside their places, and then renamed. Its owner holds a lock,
-so a folder with a free lock is a dead process's: the next to come by undoes its work.
+Files are written in a hidden folder beside their destinations, and then renamed. The writer holds
+a lock on that folder. A free lock means that the writer died, and `recover` undoes its work.
 """
 
 import contextlib
@@ -61,13 +61,13 @@ def write_together(contents: Contents) -> None:
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """A temporary folder that does not stay for good even after a kill."""
+    """A temporary folder. If the process is killed, the next `recover` of `parent` removes it."""
     parent = parent or Path(tempfile.gettempdir())
     recover(parent)
     home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))
     with contextlib.ExitStack() as lock:
         try:
-            with contextlib.suppress(OSError):  # on a file system without locks, nobody gets one
+            with contextlib.suppress(OSError):  # without locks, `recover` leaves the folder alone
                 _lock(lock.enter_context((home / "lock").open("wb")))
             for name in "old", "new":
                 (home / name).mkdir()

@@ -1,4 +1,4 @@
-"""Turns a request to stop into an exception, which removes temporary files as a kill would not."""
+"""Turns a signal to stop into an exception, so that temporary files are removed on the way out."""
 
 import signal
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def heeding_stops() -> Iterator[list[int]]:
 
 
 def stop_if_asked() -> None:
-    """The handler's exception is lost in a finaliser, and in the import of some native modules."""
+    """Raises the interrupt again, since finalisers and some native imports swallow it."""
     if _received:
         raise KeyboardInterrupt
 

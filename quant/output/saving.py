@@ -32,7 +32,7 @@ def save_model(model: ir.Model, path: PathLike) -> None:
 
 
 def contents_for(model: ir.Model, path: Path) -> Contents:
-    """Touches no file, so it also finds what a format cannot hold."""
+    """The bytes of each file. It writes nothing, so it can test whether a format fits a model."""
     form = format_of(path, "write")
     try:
         return file_contents(_finished(model, form)[0], path)
@@ -64,7 +64,7 @@ def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | N
 
 
 def _finished(model: ir.Model, form: Format) -> tuple[ir.Model, list[str]]:
-    """Also the inputs that had to be rounded ahead of their normalisation."""
+    """The model for the format's target, and the inputs rounded ahead of their normalisation."""
     refuse_foreign(model, form.domain)
     profile = PROFILES[form.target]
     if profile.integer_ends:

@@ -1,4 +1,4 @@
-"""Tries repairs on real samples, each as the file that it would become."""
+"""Meets --max-drop. Each candidate is written in the output's format, read back and scored."""
 
 import functools
 import math
@@ -32,9 +32,8 @@ def meet_budget(
 ) -> tuple[Quantized, Budget, list[str]]:
     """The model to write, how it fared, and warnings. `pools` are to search on and to confirm."""
     warnings: list[str] = []
-    bar = tqdm(
-        desc="repairing", unit="model", leave=False, disable=None if scorer.progress else True
-    )
+    hidden = None if scorer.progress else True  # None shows the bar on a terminal only
+    bar = tqdm(desc="repairing", unit="model", leave=False, disable=hidden)
 
     @functools.lru_cache(2)
     def build(nodes: Repair) -> tuple[Quantized, Int8Side]:

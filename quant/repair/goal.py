@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..report.comparison import Comparison
 from ..report.scores import Fidelity
 
-_ONE_ANSWER = 0.9  # the share of samples
+_ONE_ANSWER = 0.9  # with this share of samples in one class, the output may not be class scores
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ _OVERHEAD = 0.25
 
 
 def rank_repairs(parts: Partition, costs: Costs, only_ends: bool) -> list[Repair]:
-    """Each repair is judged with those ahead of it made. One layer always stays integer.
+    """Each repair is valued as if the earlier ones were made. One layer always stays integer.
 
     A layer in float loses the error of its weights. A tensor loses its own only once every
     integer operator that writes or reads it is in float. With `only_ends`, a repair is all that
@@ -43,10 +43,8 @@ def rank_repairs(parts: Partition, costs: Costs, only_ends: bool) -> list[Repair
         removed = sum(errors[nodes] for nodes in near if nodes - kept <= new)
         return removed / (sum(macs.get(name, 0) + overhead for name in new) or overhead)
 
-    worths, ranked = (
-        {repair: worth(repair) for repair in (_ends(parts) if only_ends else errors)},
-        [],
-    )
+    worths = {repair: worth(repair) for repair in (_ends(parts) if only_ends else errors)}
+    ranked = []
     while worths:
         best = max(worths, key=worths.__getitem__)
         del worths[best]
@@ -68,10 +66,10 @@ def _ends(parts: Partition) -> Iterator[Repair]:
 
 
 def _tensor_errors(parts: Partition, costs: Costs) -> Iterator[tuple[Repair, float]]:
-    """Each encoding's error, with the nodes that need the encoding."""
+    """Each activation's rounding error, with the nodes that must go to float to remove it."""
     values: dict[str, list[ir.Value]] = defaultdict(list)
-    for value, activation in parts.owner_of.items():
-        values[activation].append(value)
+    for value, owner in parts.owner_of.items():
+        values[owner].append(value)
     for members in values.values():
         maker = members[0].producer()
         if maker is not None and maker in parts.absorbed:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .ranking import Repair
 
-_MOST_SPARED = 6  # trials without one of the chosen repairs
+_MOST_SPARED = 6  # how many of the chosen repairs `_pruned` tries to leave out
 _MOST_CONFIRMATIONS = 3
 
 
@@ -49,9 +49,8 @@ def search_repairs(
         count = _shortest(ranked, fewest, passes)
         if count is None:
             break
-        chosen = (
-            ranked[:count] if unseen.keys() - {_joined([])} else _pruned(ranked[:count], passes)
-        )
+        was_refused = unseen.keys() - {_joined([])}
+        chosen = ranked[:count] if was_refused else _pruned(ranked[:count], passes)
         if (found := outcome(_joined(chosen))).met:
             return found
         if count == len(ranked) and len(chosen) == count:
@@ -78,7 +77,7 @@ def _shortest(
 
 
 def _pruned(repairs: Sequence[Repair], passes: Callable[[Sequence[Repair]], bool]) -> list[Repair]:
-    """A cheap repair may rank ahead of the one that mattered. The last is known to be needed."""
+    """Drops repairs that the budget does not need. The last stays: the others failed without it."""
     if len(repairs) > 2 and passes(repairs[-1:]):
         return list(repairs[-1:])
     chosen = list(repairs)

@@ -39,7 +39,7 @@ class Change:
 
 
 class Answers:
-    """`changes` are those that took most from the float model's answer, the largest first."""
+    """`changes` are the changed answers whose float class lost most confidence, worst first."""
 
     def __init__(self, camera: Camera, final_operator: str) -> None:
         self._camera, self._final_operator = camera, final_operator
@@ -68,7 +68,7 @@ class Answers:
 
     @property
     def commonest_share(self) -> float:
-        """Of the class that most samples belong to."""
+        """The share of the samples that belong to the largest class."""
         return max(self._samples.values(), default=0) / max(self._samples.total(), 1)
 
     def worst_classes(self, names: Mapping[int, str]) -> list[ClassLoss]:

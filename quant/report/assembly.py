@@ -55,9 +55,8 @@ def assemble(
     latency = measure_latency(floats, int8, probes[0].inputs)
     found, times, layers = None, [], []
     if explain:
-        times = time_layers(
-            int8.native_session, int8.feed(probes[0].inputs), _PROFILE_SECONDS
-        ).layers
+        feed = int8.feed(probes[0].inputs)
+        times = time_layers(int8.native_session, feed, _PROFILE_SECONDS).layers
         simplified = subject.simplified or simplify(floats.model)
         found = attribute_error(simplified, int8.model, probes, threads)
         layers = layer_table(found, times, subject.dead_channels)

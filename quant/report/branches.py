@@ -13,9 +13,9 @@ from .scores import FidelityTally
 
 
 class Branches:
-    """Beside boxes in pixels, a detector's scores could be lost without moving the whole's SQNR.
+    """Each part has its own tally, since a detector's large box values would hide its scores.
 
-    `tensors` are the joined ones, which the float model must give too. Other outputs have none.
+    `tensors` are the Concat's inputs, which the float run must give too. Other outputs have none.
     """
 
     def __init__(self, output: ir.Value) -> None:

@@ -14,8 +14,8 @@ from .words import counted, listed
 _NOT_EXAMINED = "the layers were not examined. Pass --report, or an effort above fast."
 _NEAR_CHANCE = 2  # times the share of right answers that guessing gets, and within 10 points of it
 _ENOUGH_TO_JUDGE = 20
-# With one channel this wide, the median one has under 4 of its 8 bits, and with this share of the
-# error the model feels it.
+# A channel 16 times as wide as the median one leaves that under 4 of its 8 bits. It draws a
+# warning if such tensors cause 25% of the error.
 _OUTLIER_SPREAD, _LARGE_SHARE = 16, 25
 _NOTICEABLE_DB = 12  # at the outputs: an error of a quarter of their size
 _MOSTLY_DEAD = 0.9
@@ -43,7 +43,7 @@ def check_labels(comparison: Comparison) -> Check:
 def check_layers(
     found: Attribution | None, layers: Sequence[LayerRow], sqnr_db: float | None
 ) -> list[Check]:
-    """`sqnr_db` is that of the worst output. While it is high, no layer is a cause of anything."""
+    """`sqnr_db` is that of the worst output. While it is high, no layer draws a warning."""
     names = ("worst layer", "outlier channels")
     if found is None or not layers or layers[0].error_share is None:
         return [Check(name, "not checked", _why_no_shares(found)) for name in names]
@@ -72,11 +72,8 @@ def _why_no_shares(found: Attribution | None) -> str:
 
 def _check_outliers(layers: Sequence[LayerRow], is_noticeable: bool) -> Check:
     name = "outlier channels"
-    spreads = [
-        (layer.activation.channel_spread, layer)
-        for layer in layers
-        if layer.activation and layer.activation.channel_spread
-    ]
+    measured = ((row.activation.channel_spread, row) for row in layers if row.activation)
+    spreads = [(spread, layer) for spread, layer in measured if spread]
     if not spreads:
         return Check(name, "not checked", "no rounded tensor has several channels.")
     wide = [(spread, layer) for spread, layer in spreads if spread > _OUTLIER_SPREAD]

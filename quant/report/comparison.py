@@ -16,7 +16,7 @@ from .dense import DenseViews
 from .metric import MetricFunction, MetricTally
 from .pictures import Camera
 from .probes import Probes, fingerprints
-from .scores import Fidelity, FidelityTally
+from .scores import Fidelity, output_tallies
 from .sides import Arrays
 
 _PROBES = 12  # each costs about five runs of the float model when layers are examined
@@ -42,18 +42,13 @@ class Comparison:
         self.dense = DenseViews(camera)
         self.metric = metric and MetricTally(metric)
         self._branches = {name_of(output): Branches(output) for output in outputs}
-        self._tallies = [
-            FidelityTally(name_of(output), final_operator(output), None if index else classes)
-            for index, output in enumerate(outputs)
-        ]
+        self._tallies = output_tallies(float_model, classes)
 
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None:
         self.samples += len(sample.members) or 1
         self.probes.add(sample)
         if self._calibrated_on is not None and self.also_calibrated_on is not None:
-            self.also_calibrated_on += sum(
-                mark in self._calibrated_on for mark in fingerprints(sample)
-            )
+            self.also_calibrated_on += sum(f in self._calibrated_on for f in fingerprints(sample))
         if self.classes:
             self._check_classes(wanted[self._tallies[0].name], got[self._tallies[0].name])
         if self.metric:

@@ -50,9 +50,8 @@ class DenseViews:
         difference = _grey(errors.max(axis=0)[None], largest, 0)
         pictures = (data_url(pixels, _SIDE, "png") for pixels in (before, after, difference))
         seen = self._camera.picture(sample, _SIDE)
-        kept.insert(
-            place, (closeness, DenseView(output, sample.name, shows, largest, seen, *pictures))
-        )
+        view = DenseView(output, sample.name, shows, largest, seen, *pictures)
+        kept.insert(place, (closeness, view))
         del kept[_VIEWS_SHOWN:]
 
     @property

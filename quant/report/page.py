@@ -1,6 +1,5 @@
 """The report as one HTML file that needs nothing else."""
 
-from collections.abc import Callable
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
@@ -29,8 +28,8 @@ def page(report: "Report") -> str:
         figure=_figure,
         size=words.byte_size,
         counted=words.counted,
-        file_name=_file_name,
-        class_name=_namer(report),
+        file_name=lambda path: PurePath(path).name if path else "the model",
+        class_name=lambda index: report.class_names.get(index, f"class {index}"),
         sentence=lambda line: line[:1].upper() + line[1:],
     )
     checks = sorted(report.checks, key=lambda check: _STATUS_ORDER.index(check.status))
@@ -46,16 +45,13 @@ def page(report: "Report") -> str:
         more_warnings=max(len(others) - _WARNINGS_SHOWN, 0),
         scoring=list(text.scoring_lines(report.scoring)),
         budget=list(text.budget_lines(report.budget)),
-        set_up=[
-            *text.set_up_rows(report),
-            ("Left in float", text.float_op_lines(report.float_ops)),
-        ],
+        set_up=text.set_up_rows(report),
         plots=plots,
     )
 
 
 def _tone(report: "Report") -> str:
-    """Whether a loss is acceptable is for the reader to say, unless they gave a budget."""
+    """The verdict's colour. Without a budget, only a significant drop in top-1 counts as bad."""
     if report.budget:
         return "good" if report.budget.met else "bad"
     accuracy = report.accuracy
@@ -67,11 +63,3 @@ def _tone(report: "Report") -> str:
 
 def _figure(value: float | None, form: str, unit: str = "") -> str:
     return "\N{EN DASH}" if value is None else f"{value:{form}}{unit}"
-
-
-def _file_name(path: str | None) -> str:
-    return PurePath(path).name if path else "the model"
-
-
-def _namer(report: "Report") -> Callable[[int], str]:
-    return lambda index: report.class_names.get(index, f"class {index}")

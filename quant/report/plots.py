@@ -52,7 +52,7 @@ def histogram_outline(activation: ActivationRow) -> str:
     return f"M0 100{''.join(steps)}V100Z"
 
 
-def grid_span(activation: ActivationRow) -> tuple[float, float]:
-    """The left edge and the width of the range on its histogram."""
+def range_span(activation: ActivationRow) -> tuple[float, float]:
+    """The left edge and the width of the encoding's range on its histogram."""
     (start, end), (low, high) = activation.histogram_range, activation.range
     return 100 * (low - start) / (end - start), 100 * (high - low) / (end - start)

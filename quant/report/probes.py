@@ -1,4 +1,4 @@
-"""Keeps a few samples of a stream for a closer look, and knows a sample when it comes again."""
+"""Keeps a few samples of a stream for a closer look, and recognises repeated samples."""
 
 import hashlib
 import random
@@ -24,7 +24,7 @@ class Probes:
 
 
 def fingerprints(sample: Sample) -> Iterator[bytes]:
-    """One for each member, of what the model is fed. A copy under another name has the same."""
+    """A hash of each member's input arrays, so a copy under another name is recognised."""
     for member in sample.members or (sample,):
         digest = hashlib.sha1(usedforsecurity=False)
         for name in sorted(member.inputs):

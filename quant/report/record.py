@@ -1,11 +1,11 @@
 """The report's contents, and their JSON form."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from html import escape
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from ...datasets import DataError
 from ..formats import PathLike
@@ -87,7 +87,7 @@ class Report:
     metric: Metric | None = None
     class_names: Mapping[int, str] = field(default_factory=dict)
     classes: Sequence[ClassLoss] = ()
-    changed: int | None = None  # how many of a classifier's answers did
+    changed: int | None = None  # how many of a classifier's answers differ in INT8
     changes: Sequence[Change] = ()
     dense: Sequence[DenseView] = ()
 
@@ -109,39 +109,37 @@ class Report:
             return pick((value for value in values if value is not None), default=None)
 
         no_labels = dict.fromkeys(field.name for field in fields(Accuracy))
+        changes = [{k: v for k, v in vars(c).items() if k != "picture"} for c in self.changes]
         contents = {
             "format_version": FORMAT_VERSION,
             "verdict": " ".join(verdict(self)),
             "next_step": next_step(self),
-            "float_model": asdict(self.float_model),
-            "int8_models": _records(self.int8_models),
+            "float_model": self.float_model,
+            "int8_models": self.int8_models,
             "preprocessing": _preprocessing(self.preprocessing),
-            "calibration": self.calibration and asdict(self.calibration),
-            "scoring": asdict(self.scoring),
-            "accuracy": asdict(self.accuracy) if self.accuracy else no_labels,
+            "calibration": self.calibration,
+            "scoring": self.scoring,
+            "accuracy": self.accuracy or no_labels,
             "fidelity": {
                 "kl": worst(max, "kl"),
                 "agreement": worst(min, "agreement"),
                 "sqnr_db": worst(min, "sqnr_db"),
                 "iou": worst(min, "iou"),
-                "outputs": _records(self.outputs),
+                "outputs": self.outputs,
             },
-            "metric": self.metric and asdict(self.metric),
-            "budget": self.budget and asdict(self.budget),
-            "classes": _records(self.classes),
-            "changed": {
-                "count": self.changed,
-                "worst": [_without(asdict(change), "picture") for change in self.changes],
-            },
-            "latency": asdict(self.latency),
-            "steps": _records(self.steps),
-            "layers": _records(self.layers),
-            "float_ops": _records(self.float_ops),
-            "checks": _records(self.checks),
-            "warnings": list(self.warnings),
+            "metric": self.metric,
+            "budget": self.budget,
+            "classes": self.classes,
+            "changed": {"count": self.changed, "worst": changes},
+            "latency": self.latency,
+            "steps": self.steps,
+            "layers": self.layers,
+            "float_ops": self.float_ops,
+            "checks": self.checks,
+            "warnings": self.warnings,
         }
         # JSON has no infinity, which is the signal-to-noise ratio of an exact layer.
-        return json.loads(json.dumps(contents, default=float), parse_constant=lambda _: None)
+        return json.loads(json.dumps(contents, default=_plain), parse_constant=lambda _: None)
 
     def to_json(self) -> bytes:
         return (json.dumps(self.to_dict(), indent=2) + "\n").encode()
@@ -171,12 +169,9 @@ def check_report_name(path: Path) -> Path:
     return path
 
 
-def _without(record: dict[str, Any], key: str) -> dict[str, Any]:
-    return {name: value for name, value in record.items() if name != key}
-
-
-def _records(items: Iterable[Any]) -> list[dict[str, Any]]:
-    return [asdict(item) for item in items]
+def _plain(value: Any) -> Any:
+    """What json cannot write by itself: a dataclass, or one of numpy's numbers."""
+    return float(value) if isinstance(value, SupportsFloat) else asdict(value)
 
 
 def _preprocessing(choice: Choice | None) -> dict[str, Any]:

@@ -82,9 +82,9 @@ class Scorer:
 
     @contextmanager
     def working_ahead(self, pool: Pool) -> Iterator[None]:
-        """Meanwhile, starts on the float outputs: writing a file keeps only one core busy.
+        """Computes float outputs in the background, since writing a file keeps only one core busy.
 
-        A fault here is dropped, since `compare` meets it again.
+        An error here is ignored, since `compare` runs the sample again and raises it.
         """
         done = threading.Event()
 

@@ -5,7 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 from scipy.special import log_softmax, softmax
+
+from ...runtime.graph.nodes import name_of
+from ...runtime.graph.walks import final_operator
 
 PROBABILITY_FLOOR = 1 / 512  # half a step of an 8-bit probability, which may have rounded to 0
 _SMALLEST_MAP = 4  # pixels a side
@@ -35,10 +39,10 @@ class FidelityTally:
     values         anything else
     """
 
-    def __init__(self, name: str, final_operator: str, classes: int | None) -> None:
+    def __init__(self, name: str, last_op: str, classes: int | None) -> None:
         self.name = name
         self.unlike_shapes = 0
-        self._final_operator, self._classes = final_operator, classes
+        self._final_operator, self._classes = last_op, classes
         self._kind, self._axis = "", -1
         self._signal = self._noise = self._kl = 0.0
         self._answers = self._agreed = 0
@@ -115,6 +119,14 @@ class FidelityTally:
                 total.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
+def output_tallies(model: ir.Model, classes: int | None) -> list[FidelityTally]:
+    """One for each output. Only the first can hold a classifier's scores."""
+    outputs = enumerate(model.graph.outputs)
+    return [
+        FidelityTally(name_of(y), final_operator(y), None if n else classes) for n, y in outputs
+    ]
+
+
 def as_planes(output: np.ndarray) -> np.ndarray | None:
     """One sample's output as [channel, height, width], if it is a map. Its layout is a guess."""
     if output.ndim not in (3, 4) or len(output) != 1:
@@ -130,10 +142,10 @@ def as_planes(output: np.ndarray) -> np.ndarray | None:
     return planes if is_map and planes.size else None
 
 
-def class_shares(scores: np.ndarray, final_operator: str) -> np.ndarray:
-    """Rounded to 8 bits, a Softmax's many small shares no longer sum to 1."""
+def class_shares(scores: np.ndarray, last_op: str) -> np.ndarray:
+    """Scores as probabilities. A Softmax's are kept, though in 8 bits they may not sum to 1."""
     scores = scores.astype(np.float64).ravel()
-    as_they_are = final_operator == "Softmax" or are_probabilities(scores, 0)
+    as_they_are = last_op == "Softmax" or are_probabilities(scores, 0)
     return scores if as_they_are else softmax(scores)
 
 

@@ -5,15 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ...datasets.preprocessing import OPEN_SIZE_STEP
+from ..inputs.models import ModelFile
 from ..inputs.preprocessing import Choice
 from ..scheme.partition import FloatOp
 from .accuracy import Accuracy
 from .scores import Fidelity
+from .timing import Latency
 from .verdict import next_step, verdict
 from .words import byte_size, counted, per_channel, printable
 
 if TYPE_CHECKING:
-    from ..inputs.models import ModelFile
     from .record import Budget, Report, Scoring
 
 _NAMES_SHOWN = 3
@@ -30,22 +31,19 @@ def table(rows: Iterable[tuple[str, Iterable[str]]]) -> str:
 
 
 def summary(report: "Report") -> str:
-    return table(
-        [
-            ("Verdict", verdict(report)),
-            ("Next step", filter(None, [next_step(report)])),
-            ("Top-1", _accuracy(report.accuracy)),
-            ("Top-5", _top5(report.accuracy)),
-            ("Fidelity", map(fidelity_line, report.outputs)),
-            ("Scored on", scoring_lines(report.scoring)),
-            ("Budget", budget_lines(report.budget)),
-            ("Latency", [latency_line(report)]),
-            *set_up_rows(report),
-            ("Left in float", float_op_lines(report.float_ops)),
-            ("Worst layers", _worst_layers(report)),
-            ("Not checked", _not_checked(report)),
-        ]
-    )
+    rows = [
+        ("Verdict", verdict(report)),
+        ("Next step", filter(None, [next_step(report)])),
+        *_accuracy_rows(report.accuracy),
+        ("Fidelity", map(fidelity_line, report.outputs)),
+        ("Scored on", scoring_lines(report.scoring)),
+        ("Budget", budget_lines(report.budget)),
+        ("Latency", [_latency(report.latency)]),
+        *set_up_rows(report),
+        ("Worst layers", _worst_layers(report)),
+        ("Not checked", _not_checked(report)),
+    ]
+    return table(rows)
 
 
 def set_up_rows(report: "Report") -> list[tuple[str, list[str]]]:
@@ -54,11 +52,11 @@ def set_up_rows(report: "Report") -> list[tuple[str, list[str]]]:
         ("INT8 model", list(_int8_files(report))),
         ("Preprocessing", preprocessing_lines(report.preprocessing)),
         ("Calibration", list(_calibration(report))),
+        ("Left in float", float_op_lines(report.float_ops)),
     ]
 
 
-def latency_line(report: "Report") -> str:
-    latency = report.latency
+def _latency(latency: Latency) -> str:
     return (
         f"FP32 {latency.float_ms:.2f} ms, INT8 {latency.int8_ms:.2f} ms, "
         f"{latency.float_ms / latency.int8_ms:.2f} times as fast, "
@@ -125,7 +123,7 @@ def warning_lines(warnings: Sequence[str]) -> Iterator[str]:
         yield f"warning: and {len(warnings) - _WARNINGS_SHOWN:,} more"
 
 
-def _file(file: "ModelFile") -> str:
+def _file(file: ModelFile) -> str:
     return f"{file.path or 'in memory'}, {byte_size(file.bytes)}"
 
 
@@ -170,26 +168,17 @@ def scoring_lines(scoring: "Scoring") -> Iterator[str]:
 
 
 def fidelity_line(output: Fidelity) -> str:
-    figures = [
-        form.format(value)
-        for form, value in (
-            ("agreement {:.2f}%", output.agreement),
-            ("IoU {:.2f}%", output.iou),
-            ("KL {:.3g}", output.kl),
-            ("SQNR {:.1f} dB", output.sqnr_db),
-        )
-        if value is not None
-    ]
+    forms = ("agreement {:.2f}%", "IoU {:.2f}%", "KL {:.3g}", "SQNR {:.1f} dB")
+    values = (output.agreement, output.iou, output.kl, output.sqnr_db)
+    figures = [form.format(x) for form, x in zip(forms, values, strict=True) if x is not None]
     return f"{output.name}: {', '.join(figures) or 'nothing to compare'}"
 
 
-def _accuracy(accuracy: Accuracy | None) -> Iterator[str]:
-    if accuracy is not None:
-        low, high = accuracy.drop_ci95
-        yield f"FP32 {accuracy.float_top1:.2f}%, INT8 {accuracy.int8_top1:.2f}%"
-        yield f"drop {accuracy.drop:.2f} points (paired 95% interval {low:.2f} to {high:.2f})"
-
-
-def _top5(accuracy: Accuracy | None) -> Iterator[str]:
-    if accuracy is not None and accuracy.float_top5 is not None:
-        yield f"FP32 {accuracy.float_top5:.2f}%, INT8 {accuracy.int8_top5:.2f}%"
+def _accuracy_rows(accuracy: Accuracy | None) -> Iterator[tuple[str, list[str]]]:
+    if accuracy is None:
+        return
+    low, high = accuracy.drop_ci95
+    drop = f"drop {accuracy.drop:.2f} points (paired 95% interval {low:.2f} to {high:.2f})"
+    yield "Top-1", [f"FP32 {accuracy.float_top1:.2f}%, INT8 {accuracy.int8_top1:.2f}%", drop]
+    if accuracy.float_top5 is not None:
+        yield "Top-5", [f"FP32 {accuracy.float_top5:.2f}%, INT8 {accuracy.int8_top5:.2f}%"]

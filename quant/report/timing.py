@@ -18,10 +18,8 @@ class Latency:
 
 
 def measure_latency(floats: FloatSide, int8: Int8Side, inputs: Arrays) -> Latency:
-    runs = (
-        partial(floats.executor.run, inputs),
-        partial(int8.native_session.run, int8.feed(inputs)),
-    )
+    run_float, run_int8 = floats.executor.run, int8.native_session.run
+    runs = partial(run_float, inputs), partial(run_int8, int8.feed(inputs))
     float_times, int8_times = time_in_turns(runs, seconds=0.2, least=3, most=30)
     return Latency(min(float_times), min(int8_times), floats.threads)
 

@@ -31,7 +31,7 @@ def verdict(report: "Report") -> Iterator[str]:
 
 
 def next_step(report: "Report") -> str | None:
-    """For a loss that most would want to reduce, unless a budget has settled that."""
+    """Advice for a missed budget or, if there is no budget, for a large loss."""
     if report.budget and not report.budget.met:
         return "Allow more, or calibrate on more images like those in use."
     if report.budget or not _is_large_loss(report):
@@ -76,7 +76,7 @@ def _of_accuracy(accuracy: Accuracy) -> str:
 
 
 def _closeness(output: Fidelity) -> float:
-    """Integers have no ratio of signal to noise, and are the worst only where there is no other."""
+    """The SQNR. Integer outputs have none and get infinity, so any other output ranks as worse."""
     return float("inf") if output.sqnr_db is None else output.sqnr_db
 
 

@@ -14,9 +14,9 @@ from ...runtime import ModelError, Session, available_isas
 from ...runtime.graph.foreign import runnable
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.operators import is_layer
-from ...runtime.graph.walks import final_operator, has_integer_weights
+from ...runtime.graph.walks import has_integer_weights
 from ..inputs.boundary import real_outputs
-from ..report.scores import Fidelity, FidelityTally
+from ..report.scores import Fidelity, output_tallies
 from ..report.timing import time_in_turns
 from .runtimes import RUNTIMES, Loaded
 
@@ -48,11 +48,7 @@ def verify(
     """`model` is what `path` holds."""
     ours = runnable(model)
     session, names = Session(ours, threads=threads), list(map(name_of, model.graph.outputs))
-    tallies = [
-        FidelityTally(name_of(output), final_operator(output), None if index else classes)
-        for index, output in enumerate(ours.graph.outputs)
-        if name_of(output) in names
-    ]
+    tallies = [tally for tally in output_tallies(ours, classes) if tally.name in names]
     loaded, first, count, largest = None, {}, 0, [0.0] * len(tallies)
     for sample in samples:
         inputs = {name: sample.inputs[name] for name in session.input_names}
@@ -75,7 +71,7 @@ def verify(
     times = time_in_turns([partial(run, first) for run in (loaded.run, session.run)], 0.5, 3, 200)
     layers = [node for node in model.graph if is_layer(node)]
     floats = [node for node in layers if not has_integer_weights(node)]
-    meant = {name_of(item) for node in floats for item in (node, *node.outputs)}
+    meant_float = {name_of(item) for node in floats for item in (node, *node.outputs)}
     return Verification(
         loaded,
         session.isa,
@@ -84,7 +80,7 @@ def verify(
         largest,
         (min(times[0]), min(times[1])),
         len(layers) - len(floats),
-        [known[0] for known in loaded.float_layers if meant.isdisjoint(known)],
+        [known[0] for known in loaded.float_layers if meant_float.isdisjoint(known)],
         [name for name in names if name not in session.output_names],
     )
 

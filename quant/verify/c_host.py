@@ -34,7 +34,7 @@ class HostBuild:
                 "or name one in CC."
             )
         self._entries = _entries(path.with_suffix(".h"))
-        # Several words, as in "ccache gcc". Our flags follow them, and the user's override ours.
+        # The program may be several words, as in "ccache gcc". The user's flags go last, to win.
         program = list(itertools.takewhile(lambda word: not word.startswith("-"), command))
         flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[len(program) :]]
         self.compiler = _output_of([*program, "--version"], path).partition("\n")[0]

@@ -56,19 +56,13 @@ def _onnxruntime(path: Path, example: Inputs, threads: int) -> Loaded:
     with scratch_folder() as folder:
         session(optimized := str(folder / "optimized.onnx"))
         nodes = onnx.load(optimized, load_external_data=False).graph.node
-    layers = [
-        node
-        for node in nodes
-        if node.op_type.removeprefix("Fused") in operators_with(Trait.WEIGHTED)
-    ]
+    weighted = operators_with(Trait.WEIGHTED)
+    layers = [node for node in nodes if node.op_type.removeprefix("Fused") in weighted]
     runner = session()
     return Loaded(
         f"onnxruntime {ort.__version__}",
         lambda inputs: list(map(np.asarray, runner.run(None, inputs))),
-        [
-            [node.name or node.output[0], node.name.removeprefix("fused "), *node.output]
-            for node in layers
-        ],
+        [[n.name or n.output[0], n.name.removeprefix("fused "), *n.output] for n in layers],
     )
 
 
@@ -139,9 +133,7 @@ def _xnnpack_share(interpreter: Any) -> list[str]:
 
 def _c(path: Path, example: Inputs, threads: int) -> Loaded:
     build = HostBuild(path)
-    return Loaded(
-        build.compiler, lambda inputs: build.run(list(inputs.values())), (), ["one thread"]
-    )
+    return Loaded(build.compiler, lambda x: build.run(list(x.values())), notes=["one thread"])
 
 
 RUNTIMES: dict[str, Callable[[Path, Inputs, int], Loaded]] = {

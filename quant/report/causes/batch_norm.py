@@ -17,7 +17,7 @@ from .subject import Feed, Run, Subject
 _MATCH, _CLOSE, _FAR = 0.5, 0.7, 3
 _QUARTER = 64
 _SAMPLES, _SAMPLES_PER_ALTERNATIVE = 32, 8
-_CHANCE = 0.003  # that made-up statistics pass for measured ones
+_CHANCE = 0.003  # the accepted probability that made-up statistics pass for measured ones
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class _Norm:
 
 
 def judge_by_batch_norm(subject: Subject, node: ir.Node, is_linear: bool) -> Diagnosis | None:
-    """None if it has no say, as when its statistics were never measured on any data."""
+    """None if the BatchNorm proves nothing, as when its statistics were never measured on data."""
     source, mean, variance = node.inputs[0], *(constant_of(operand(node, n)) for n in (3, 4))
     if source is None or mean is None or variance is None or not variance.max() > 0:
         return None
@@ -89,10 +89,10 @@ def judge_by_batch_norm(subject: Subject, node: ir.Node, is_linear: bool) -> Dia
 
 
 def _tones(subject: Subject, norm: _Norm) -> tuple[Tone, Tone] | None:
-    """Those of the training inputs and of the samples, in units of input.
+    """The tones of the training inputs and of the samples, in units of input.
 
     Each stored mean is a known linear function of the training inputs' mean colour, so that can be
-    solved for. The filters that follow brightness give their contrast.
+    solved for. Their contrast comes from the filters that respond most to brightness.
     """
     feeds, stored = subject.feeds(_SAMPLES), norm.stored
     given = Moments.of([channel_rows(array, subject.channel_axis) for _, array in feeds])
@@ -112,9 +112,8 @@ def _tones(subject: Subject, norm: _Norm) -> tuple[Tone, Tone] | None:
     by_shape = {array.shape: (sample, array) for sample, array in feeds}
     plain = {shape: norm.rows(subject.plain(feed, given.mean)) for shape, feed in by_shape.items()}
     now = Moments.of([norm.rows(feed) - plain[feed[1].shape] for feed in feeds]).spread
-    then = np.sqrt(
-        np.maximum(stored.spread**2 - on_plain(colour).spread ** 2, stored.spread**2 / 4)
-    )
+    unpadded = stored.spread**2 - on_plain(colour).spread ** 2
+    then = np.sqrt(np.maximum(unpadded, stored.spread**2 / 4))
     if not (any(close for _, close in fits) or _spreads_follow(then, now)):
         return None
     following = np.abs(to_grey[:, 0]) / then
@@ -154,11 +153,11 @@ def _compare_tones(
         tone = trained.in_pixels(other)
         if tone.distance(samples) < _MATCH:
             return True
-        # No pixels have a spread above 128, so then the samples need not bear it out.
+        # A spread above 128 is impossible for pixels, so then a match with ordinary photos will do.
         ceiling = Tone(tone.brightness, tone.contrast * tone.leeway)
         return implied.contrast > 128 and ceiling.distance(_PHOTOS) < _MATCH
 
-    # Dark or faded samples differ from the training set too, but leave what is implied ordinary.
+    # Dark or faded samples also differ from the training set, but the implied tone is then normal.
     stated = any(other.stated and other.flags == scaling.flags for other in subject.alternatives)
     fitting = list(filter(matches, subject.alternatives))
     if fitting and not stated and misfit(scaling) > max(_CLOSE, 2 * misfit(fitting[0])):
@@ -180,38 +179,35 @@ def _solved(scaling: Scaling, trained: Tone, samples: Tone) -> Scaling:
 
 
 def _compare_directly(subject: Subject, norm: _Norm) -> Diagnosis | None:
-    """Behind an activation, or for data other than images, only a gross error is certain."""
+    """Behind an activation function, or for data other than images, only gross errors show."""
     stored, seen = norm.stored, norm.observe(subject.feeds(_SAMPLES))
 
     def misfit(moments: Moments) -> float:
         shift = (moments.mean - stored.mean) / stored.spread
         return float(np.median(np.hypot(shift, np.log2(moments.spread / stored.spread))))
 
+    def follows(moments: Moments) -> bool:
+        return _spreads_follow(stored.spread, moments.spread)
+
     ratio = float(np.median(seen.spread / stored.spread))
     figures = f"BatchNorm '{norm.name}' sees {figure(ratio)} times the spread of its training."
-    if misfit(seen) < _CLOSE / 2 and _spreads_follow(stored.spread, seen.spread):
+    if misfit(seen) < _CLOSE / 2 and follows(seen):
         return Diagnosis("passed", f"{figures} A small error in mean or std would not show.")
     if 1 / OTHER_MAGNITUDE < ratio < OTHER_MAGNITUDE:
         return None
     if subject.scaling is None:
-        return (
-            Diagnosis("warning", figures) if _spreads_follow(stored.spread, seen.spread) else None
-        )
+        return Diagnosis("warning", figures) if follows(seen) else None
     tried = {
         other: norm.observe(subject.feeds(_SAMPLES_PER_ALTERNATIVE, other))
         for other in subject.alternatives
     }
-    fitting = [
-        s
-        for s in tried
-        if misfit(tried[s]) < _CLOSE and _spreads_follow(stored.spread, tried[s].spread)
-    ]
+    fitting = [s for s, moments in tried.items() if misfit(moments) < _CLOSE and follows(moments)]
     fitting.sort(key=lambda other: misfit(tried[other]))
     return Diagnosis("warning", figures, fitting[0], fitting[1:]) if fitting else None
 
 
 def _spreads_follow(stored: np.ndarray, seen: np.ndarray) -> bool:
-    """Whether the channels that were lively in training are the ones that are lively now."""
+    """Whether the channels' spreads are proportional to those that were stored in training."""
     both = seen > 1e-3 * seen.max()
     if both.sum() < 3:
         return False
@@ -220,6 +216,6 @@ def _spreads_follow(stored: np.ndarray, seen: np.ndarray) -> bool:
 
 
 def _explains(left: np.ndarray, whole: np.ndarray, fitted: int) -> bool:
-    """With few channels, only a very close fit is more than luck."""
+    """Whether the residual `left` is too small for chance. Few channels need a closer fit."""
     freedom = len(whole) - fitted
     return freedom > 0 and rms(left) < min(_CHANCE ** (1 / freedom), 0.5) * rms(whole)

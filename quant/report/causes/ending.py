@@ -52,7 +52,7 @@ class Ending:
         # Scores that are rightly large, such as coordinates, are large for an input of 0 too.
         if moved > max(_OVERBLOWN, 4 * max(map(rms, at_rest))) and not self._may_make_images():
             return f"{said}, where a few units are usual."
-        # A network that is right for pixels all but ignores unit-sized input.
+        # A network that was trained on raw pixels hardly responds to input of about 1.
         if not evens_out_scale(self._scores) and (
             (lessened := movement(_TO_UNIT_SIZE)) > max(moved / 4, _SLIGHT)
         ):
@@ -60,7 +60,7 @@ class Ending:
         return None
 
     def warning(self, finding: str, candidates: Sequence[Scaling]) -> Diagnosis:
-        """The likely candidate is one that is stated, or else the one that gives sure answers."""
+        """Recommends a stated scaling, or else the one that gives the most confident answers."""
         best = next((scaling for scaling in candidates if scaling.stated), None)
         if best is None and self._classes:
             doubts = {scaling: self._doubt(scaling) for scaling in candidates}
@@ -69,7 +69,7 @@ class Ending:
         return Diagnosis("warning", finding, best, [other for other in candidates if other != best])
 
     def _may_make_images(self) -> bool:
-        """Those can rightly be pixel-sized."""
+        """An output that is an image can rightly have values as large as pixels."""
         return not self._classes and any(map(_may_be_image, self._subject.model.graph.outputs))
 
     def _doubt(self, scaling: Scaling) -> float:
@@ -79,9 +79,8 @@ class Ending:
         shares = softmax(logits, axis=1)
         doubt = float(entr(shares).sum(axis=1).mean())
         information = entr(shares.mean(axis=0)).sum() - doubt
-        return (
-            doubt if information > _DISCERNING * math.log(max(min(shares.shape), 2)) else math.inf
-        )
+        most = math.log(max(min(shares.shape), 2))
+        return doubt if information > _DISCERNING * most else math.inf
 
 
 def _may_be_image(output: ir.Value) -> bool:

@@ -8,13 +8,13 @@ import onnx_ir as ir
 from ....runtime.graph.nodes import constant_of, is_op, operand
 from ....runtime.graph.operators import Trait, has_trait, is_layer
 
-_HIGHEST_BEND = 6
+_HIGHEST_BEND = 6  # a Clip saturates, as Relu6 does, if its top is no higher
 _FIRST_LAYERS = 3
 
 
 @dataclass
 class Opening:
-    """What comes after the first layer, within the first few."""
+    """The first BatchNorm and activation function, looked for in the first few layers."""
 
     norm: ir.Node | None = None  # the first BatchNorm
     norm_is_linear: bool = False  # in the input
@@ -37,9 +37,8 @@ def opening_of(model: ir.Model, start: ir.Value) -> Opening:
         depth = max(depths[value] for value in reads)
         if depth > _FIRST_LAYERS:
             continue
-        linear = has_trait(node, Trait.LINEAR) and (
-            len(reads) == 1 or not is_op(node, "Mul", "Div")
-        )
+        is_product = len(reads) > 1 and is_op(node, "Mul", "Div")
+        linear = has_trait(node, Trait.LINEAR) and not is_product
         if not linear or not bent.isdisjoint(reads):
             bent.update(node.outputs)
         depths.update(dict.fromkeys(node.outputs, depth + is_layer(node)))
@@ -63,11 +62,9 @@ def last_layers(model: ir.Model) -> list[ir.Value]:
 def logits_of(output: ir.Value) -> ir.Value:
     """A classifier's scores before any Softmax."""
     node = output.producer()
-    while (
-        node
-        and (is_op(node, "Softmax", "LogSoftmax") or has_trait(node, Trait.KEEPING_VALUES))
-        and (source := node.inputs[0])
-    ):
+    while node and (source := operand(node, 0)):
+        if not (is_op(node, "Softmax", "LogSoftmax") or has_trait(node, Trait.KEEPING_VALUES)):
+            break
         output, node = source, source.producer()
     return output
 
@@ -80,6 +77,5 @@ def evens_out_scale(values: Sequence[ir.Value]) -> bool:
         if node not in seen:
             seen.add(node)
             waiting += node.predecessors()
-    return not all(
-        has_trait(node, Trait.LINEAR | Trait.PROPORTIONAL | Trait.SIZING) for node in seen
-    )
+    keeping_scale = Trait.LINEAR | Trait.PROPORTIONAL | Trait.SIZING
+    return not all(has_trait(node, keeping_scale) for node in seen)

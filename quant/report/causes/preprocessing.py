@@ -73,7 +73,7 @@ def _subject(
 
 
 def _stated(model: ir.Model, spec: InputSpec, used: Scaling) -> list[Scaling]:
-    """What flags on the scale of 0 to 1 were meant as, and what the model says of itself."""
+    """The flags times 255 if they look meant for 0 to 1, and the scaling that the model states."""
     stated = []
     if max(map(abs, used.mean)) <= 1 and max(used.std) < 1:
         mean, std = (tuple(255 * value for value in values) for values in (used.mean, used.std))

@@ -37,7 +37,7 @@ def judge_by_responses(subject: Subject, scaling: Scaling, opening: Opening) -> 
     smaller = [s for s in subject.alternatives if s.step > OTHER_MAGNITUDE * scaling.step]
     larger = [s for s in subject.alternatives if s.step * OTHER_MAGNITUDE < scaling.step]
 
-    to_photos = response * PHOTO_CONTRAST / rms(contrasts)  # for dark samples' sake
+    to_photos = response * PHOTO_CONTRAST / rms(contrasts)  # as if at a photo's contrast
     if larger and to_photos < min(bias / OTHER_MAGNITUDE, _FAINT):
         finding = f"The input is too small. {figures} The model hardly sees the images."
         return Ending(subject).warning(finding, larger)

@@ -5,8 +5,9 @@ import onnx_ir as ir
 
 from ....runtime.graph.layers import stores_inputs_first
 from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand
-from ....runtime.graph.operators import Trait, has_trait, is_layer
-from ....runtime.graph.qdq import quantized_constant
+from ....runtime.graph.operators import Trait, is_layer
+from ....runtime.graph.qdq import DQ, quantized_constant
+from ....runtime.graph.walks import producer_before
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
 from .check import Check
 
@@ -44,7 +45,7 @@ def check_saturation(int8_model: ir.Model) -> Check:
 
 
 def _signed_filters(node: ir.Node) -> np.ndarray | None:
-    """As `Weights.filters`. The instruction takes int8 weights as stored, zero point and all."""
+    """int8 codes arranged as `Weights.filters`. The zero point stays in, as it does on x86."""
     codes = None
     if is_op(node, "ConvInteger", "MatMulInteger"):
         codes = constant_of(operand(node, 1))
@@ -62,8 +63,5 @@ def _signed_filters(node: ir.Node) -> np.ndarray | None:
 
 
 def _is_quantized(value: ir.Value | None) -> bool:
-    """Where only the weights are, the layer runs in float."""
-    node = value and value.producer()
-    if node is not None and has_trait(node, Trait.COPYING):
-        return _is_quantized(node.inputs[0])
-    return is_op(node, "DequantizeLinear")
+    """Whether a layer's input is quantized. If only its weights are, it runs in float."""
+    return value is not None and is_op(producer_before(value, Trait.COPYING), DQ)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import numpy as np
 
-from ...inputs.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from ...inputs.preprocessing import IMAGENET_MEAN, IMAGENET_STD, for_channels
 from ..words import per_channel
 
 # Pixel-sized and unit-sized inputs differ by 58 to 255 times, those of one kind by 4.4 at most.
@@ -33,9 +34,8 @@ class Scaling:
 
     @property
     def flags(self) -> str:
-        return (
-            f"--mean {per_channel(self.mean)} --std {per_channel(self.std)}" + " --bgr" * self.bgr
-        )
+        order = " --bgr" if self.bgr else ""
+        return f"--mean {per_channel(self.mean)} --std {per_channel(self.std)}{order}"
 
     def pixel(self, value: float) -> float:
         """The grey that an input of `value` stands for."""
@@ -53,9 +53,6 @@ class Scaling:
 
 
 def conventions(channels: int, bgr: bool = False) -> list[Scaling]:
-    def fitted(values: Sequence[float]) -> tuple[float, ...]:
-        return tuple(values) if len(values) == channels else (round(fmean(values), 3),) * channels
-
     rows = [
         ("values from 0 to 1", (0,), (255,), bgr),
         ("values from -1 to 1", (127.5,), (127.5,), bgr),
@@ -63,11 +60,12 @@ def conventions(channels: int, bgr: bool = False) -> list[Scaling]:
         ("raw pixels", (0,), (1,), bgr),
         ("pixels less ImageNet's mean, as in Caffe", IMAGENET_MEAN, (1,), channels == 3),
     ]
+    fitted = partial(for_channels, channels=channels)
     return [Scaling(words, fitted(mean), fitted(std), order) for words, mean, std, order in rows]
 
 
 def apparent_scaling(arrays: Sequence[np.ndarray], channels: int) -> Scaling | None:
-    """The convention whose black and white the values come near, or the only one with either."""
+    """The convention under which the values reach black and white, or alone reach one of them."""
     low, high = min(array.min() for array in arrays), max(array.max() for array in arrays)
     one_ended = []
     for scaling in conventions(channels):

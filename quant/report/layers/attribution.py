@@ -1,6 +1,6 @@
 """Measures how much each rounding in an INT8 file adds to the error of the model's outputs.
 
-Each error is made alone, on the float model's tensors, and carried to the outputs by a gradient.
+Each error is computed alone, on the float tensors, and carried to the outputs by a gradient.
 One forward and one backward pass thus serve all layers.
 """
 
@@ -31,8 +31,8 @@ _BY_CHANCE = 2.5  # a mean of 12 squared normals is within this factor of 1, 96 
 class Cost:
     """Two estimates of the squared error at the outputs that one rounding causes.
 
-    `apart` takes the channels' errors as unrelated, and is steady. `together` also sees those
-    that cancel or add up, but is noisy on a few samples.
+    `apart` assumes that the channels' errors are independent, and varies little. `together` sees
+    errors that cancel or add up, but is noisy. `value` is `apart`, kept near `together`.
     """
 
     apart: float = 0
@@ -101,7 +101,7 @@ class _Probe:
     def __init__(
         self, model: ir.Model, matches: Sequence[Match], rounded: Sequence[RoundedTensor]
     ) -> None:
-        self._model, self._sites = model, {tensor.name: tensor for tensor in rounded}
+        self._model, self._rounded = model, {tensor.name: tensor for tensor in rounded}
         self._matches = {name_of(match.node.outputs[0]): match for match in matches}
         extended = model.clone()
         builder = Builder(extended.graph)
@@ -111,7 +111,7 @@ class _Probe:
             for name, match in self._matches.items()
         }
         inputs = set(map(name_of, model.graph.inputs))
-        wanted = [*tensors_for_backward(model), *self._sites, *self._errors.values()]
+        wanted = [*tensors_for_backward(model), *self._rounded, *self._errors.values()]
         computed = [name for name in dict.fromkeys(wanted) if name not in inputs]
         self._executor = FloatExecutor(extended, outputs=computed)
 
@@ -126,10 +126,9 @@ class _Probe:
                         costs.weights[layer] = Cost.of(gradient.T[None], error.T[None])
                     else:
                         costs.weights[layer] = Cost.of(gradient, error)
-                if name in self._sites and np.isfinite(tensors[name]).all():
-                    costs.roundings[name], error = RoundingTally.of(
-                        self._sites[name], tensors[name]
-                    )
+                if name in self._rounded and np.isfinite(tensors[name]).all():
+                    tally, error = RoundingTally.of(self._rounded[name], tensors[name])
+                    costs.roundings[name] = tally
                     costs.tensors[name] = Cost.of(gradient, error)
         return costs
 

@@ -16,7 +16,7 @@ from ...scheme.channel_maps import ChannelMap, read_maps
 from .stored import StoredLayer, stored_layers
 
 _SIGNS_COMPARED = 1024
-# Beside a likeness of up to 1. They decide only where damage has left none.
+# Added to a likeness of up to 1, so they decide only when damaged weights resemble no layer's.
 _SAME_NAME, _SAME_PLACE = 0.2, 0.1
 
 
@@ -87,7 +87,7 @@ def _likeness(ours: Sequence[Weights], theirs: Sequence[Weights]) -> np.ndarray:
 
 
 def _arranged_like(node: ir.Node, ours: Weights, theirs: Weights) -> Weights:
-    """A dense layer after a feature map reads it channels first or last, as its format does."""
+    """`theirs` in the order of `ours`. A format may flatten a map channels first or last."""
     filters, source = theirs.filters.reshape(ours.filters.shape), node.inputs[0]
     choices = [filters]
     while source is not None and (maker := source.producer()) and has_trait(maker, Trait.RESHAPING):

@@ -15,13 +15,13 @@ from ....runtime.graph.nodes import name_of
 from ....runtime.graph.operators import Role, is_layer, row_of
 from .matching import Match
 
-# The histogram covers the encoding, and half as much again on either side.
+# The histogram covers the encoding's range, and half as much again on either side.
 BINS, _CODES_PER_BIN, _MARGIN = 64, 8, 128
 
 
 @dataclass(frozen=True)
 class RoundedTensor:
-    """`owner` is the last layer on the way to the tensor, or if that is in float, its reader."""
+    """`owner` gets the error: the last layer before it, or its reader if that is float."""
 
     value: ir.Value
     owner: ir.Node
@@ -39,7 +39,7 @@ class RoundedTensor:
 
 
 def find_rounded(simplified: ir.Model, matches: Sequence[Match]) -> list[RoundedTensor]:
-    """The outputs and inputs of the integer layers. Pixels on their own encoding lose nothing."""
+    """The outputs and inputs of the integer layers. Pixel inputs are exact, and are left out."""
     rounded: dict[ir.Value, RoundedTensor] = {}
     for match in matches:
         _, result, _ = clamps_after(match.node.outputs[0])
@@ -55,10 +55,8 @@ def find_rounded(simplified: ir.Model, matches: Sequence[Match]) -> list[Rounded
         source, encoding = match.node.inputs[0], match.stored.input_encoding
         if source is None or encoding is None or match.channels.offset is not None:
             continue
-        if not any(
-            value in rounded and rounded[value].encoding == encoding
-            for value in _moved_from(source)
-        ):
+        earlier = (rounded[value] for value in _moved_from(source) if value in rounded)
+        if not any(tensor.encoding == encoding for tensor in earlier):
             place = latest.get(source.producer(), -1)
             owner = matches[place].node if place >= 0 else match.node
             rounded.setdefault(source, RoundedTensor(source, owner, encoding, match.channels.reads))
@@ -91,16 +89,14 @@ class RoundingTally:
         scale, zero_point = np.float32(tensor.encoding.scale), tensor.encoding.zero_point
         axis = channel_axis(tensor.value)
         channels = x.shape[axis] if x.ndim > 1 else 1
-        has_factors = tensor.factors is not None and len(tensor.factors) == channels
-        step = scale * (
-            tensor.factors[:, None] if tensor.factors is not None and has_factors else 1
-        )
+        factors = tensor.factors
+        step = scale * (factors[:, None] if factors is not None and len(factors) == channels else 1)
         exact = by_channel(x.astype(np.float32, copy=False), channels, axis) / step
         codes = np.rint(exact)
         error = codes.clip(-zero_point, step_count(tensor.encoding.dtype) - zero_point)
         clipped = np.count_nonzero(error != codes)
         error -= exact
-        # Exact zeros, which every encoding holds, would dwarf the other bins after a Relu.
+        # Exact zeros, which are never rounded, would dwarf the other bins after a Relu.
         bins = (codes[exact != 0] + (zero_point + _MARGIN)) * np.float32(1 / _CODES_PER_BIN)
         found = cls(
             signal=float(np.square(exact).sum(dtype=np.float64)),
@@ -121,7 +117,7 @@ class RoundingTally:
         self.values += other.values
         self.clipped += other.clipped
         self.counts += other.counts
-        if len(self.low) != len(other.low):  # their number varies with the input
-            self.low, self.high = (self.low.min(keepdims=True), self.high.max(keepdims=True))
+        if len(self.low) != len(other.low):  # the number of channels varies with the input
+            self.low, self.high = self.low.min(keepdims=True), self.high.max(keepdims=True)
             other.low, other.high = other.low.min(keepdims=True), other.high.max(keepdims=True)
         self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)

@@ -10,13 +10,11 @@ from ....runtime.graph.clamps import clamp_of
 from ....runtime.graph.encoding import UINT8, Encoding
 from ....runtime.graph.foreign import runnable
 from ....runtime.graph.layers import Weights
-from ....runtime.graph.nodes import is_op, name_of, operand
+from ....runtime.graph.nodes import is_op, made_by, name_of, operand
 from ....runtime.graph.operators import Trait, has_trait, is_layer
-from ....runtime.graph.qdq import byte_encoding_in, folded_constant
+from ....runtime.graph.qdq import DQ, Q, byte_encoding_in, folded_constant
 from ....runtime.graph.walks import has_integer_weights
 from ...passes import simplify
-
-_ROUNDINGS = ("QuantizeLinear", "DequantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -47,10 +45,9 @@ def stored_layers(int8_model: ir.Model) -> list[StoredLayer]:
 def _is_integer(layer: ir.Node) -> bool:
     """Some tools store float weights, with the rounding left to the graph."""
     weights = operand(layer, 1)
-    maker = weights and weights.producer()
-    return has_integer_weights(layer) or (
-        is_op(maker, "DequantizeLinear") and folded_constant(weights) is not None
-    )
+    if has_integer_weights(layer):
+        return True
+    return made_by(weights, DQ) is not None and folded_constant(weights) is not None
 
 
 def _encoding_before(layer: ir.Node) -> Encoding | None:
@@ -58,7 +55,7 @@ def _encoding_before(layer: ir.Node) -> Encoding | None:
     while node is not None and (node is layer or _only_moves(node)):
         source = operand(node, 0)
         node = source and source.producer()
-    return _encoding_in(node) if node is not None and is_op(node, "DequantizeLinear") else None
+    return _encoding_in(node) if is_op(node, DQ) else None
 
 
 def _encoding_after(layer: ir.Node) -> Encoding | None:
@@ -66,21 +63,19 @@ def _encoding_after(layer: ir.Node) -> Encoding | None:
     node = _next(layer)
     while node is not None and (_only_moves(node) or clamp_of(node) or _adds_a_bias(node)):
         node = _next(node)
-    if node is None or not is_op(node, "QuantizeLinear"):
+    if node is None or not is_op(node, Q):
         return None
     reader = node
-    while reader is not None and is_op(reader, *_ROUNDINGS):
+    while reader is not None and is_op(reader, Q, DQ):
         reader = _next(reader)
-    is_unfolded = reader is not None and (
-        is_op(reader, "BatchNormalization") or _adds_a_bias(reader)
-    )
+    is_unfolded = reader and (is_op(reader, "BatchNormalization") or _adds_a_bias(reader))
     return None if is_unfolded else _encoding_in(node)
 
 
 def _next(node: ir.Node) -> ir.Node | None:
-    """Tools may give each reader a QuantizeLinear of its own."""
+    """The one reader. Several QuantizeLinear count as one, as some tools copy it per reader."""
     readers = node.successors()
-    is_one = len(readers) == 1 or (readers and all(is_op(r, "QuantizeLinear") for r in readers))
+    is_one = len(readers) == 1 or (readers and all(is_op(r, Q) for r in readers))
     return readers[0] if is_one else None
 
 
@@ -88,7 +83,7 @@ def _only_moves(node: ir.Node) -> bool:
     return has_trait(node, Trait.REARRANGING) or is_op(node, "Pad")
 
 
-def _encoding_in(node: ir.Node) -> Encoding | None:
+def _encoding_in(node: ir.Node | None) -> Encoding | None:
     encoding = byte_encoding_in(node)
     return encoding.as_type(UINT8) if encoding and encoding.scale > 0 else None
 
@@ -100,12 +95,11 @@ def _adds_a_bias(node: ir.Node) -> bool:
 def _dequantize(model: ir.Model) -> None:
     """Makes quantized constants real, and takes out the rounding of everything else."""
     builder = Builder(model.graph)
-    for node in [node for node in model.graph if is_op(node, "DequantizeLinear")]:
+    for node in [node for node in model.graph if is_op(node, DQ)]:
         result, codes = node.outputs[0], node.inputs[0]
-        maker = codes and codes.producer()
         if (array := folded_constant(result)) is not None:
             real = builder.constant(array, name_of(result))
-        elif maker is not None and is_op(maker, "QuantizeLinear"):
+        elif maker := made_by(codes, Q):
             real = maker.inputs[0]
         else:
             continue

@@ -13,7 +13,7 @@ from .attribution import Attribution
 from .matching import Match
 from .rounded import RoundedTensor, RoundingTally
 
-# Weights this far from the float ones were rescaled if a factor per channel brings them this near.
+# Weights count as rescaled if their SQNR is under 22 dB, and over 26 with a factor per channel.
 _FAR_DB, _NEAR_DB = 22, 26
 
 
@@ -24,9 +24,9 @@ class ActivationRow:
     tensor: str
     sqnr_db: float | None
     clipped: float  # percent of its values
-    range: tuple[float, float]  # of the encoding
+    range: tuple[float, float]  # from its lowest code to its highest
     observed: tuple[float, float]
-    channel_spread: float | None  # how many times as far as the median channel the widest reaches
+    channel_spread: float | None  # the widest channel's magnitude over the median channel's
     histogram_range: tuple[float, float]
     histogram: Sequence[int]  # without exact zeros; the outer bins hold all that lies beyond
 
@@ -90,7 +90,7 @@ def layer_table(
 
 
 def rescaled_layers(matches: Sequence[Match]) -> int:
-    """How many layers another tool has equalised, if so many that no layer can be judged."""
+    """How many layers another tool has equalised, or 0 if too few to spoil the error shares."""
     pairs = ((match.weights_as_stored.filters, match.stored.weights.filters) for match in matches)
     count = sum(
         exact.size > 2 * len(exact) * sum(exact.shape[1:3])  # else factors would fit anything
