@@ -49,6 +49,7 @@ def test_eval_repeats_the_report_from_each_written_file(report_of):
     given = ("--mean", "90,100,110", "--std", "50", "--resize", "letterbox", "--bgr")
     first = report_of(*QUANTIZE, *given, "--eval", "images", "-o", "a.xml", "-o", "a.onnx")
     assert first["scoring"]["also_calibrated_on"] == 40
+    assert first["accuracy"]["labelled"] == 40 and first["fidelity"]["sqnr_db"] > 0
     for name in ("a.xml", "a.onnx"):
         again = report_of("eval", "model.onnx", name, "--data", "images")
         assert again["accuracy"] == first["accuracy"]

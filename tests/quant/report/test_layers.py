@@ -59,7 +59,8 @@ def test_every_format_gives_the_same_layers(equalised, tmp_path, extension):
     for ours, theirs in zip(wanted, got, strict=True):
         assert theirs.weight_sqnr_db == pytest.approx(ours.weight_sqnr_db, abs=0.1)
         assert theirs.weight_sqnr_db > 25 and theirs.time_ms > 0
-        assert theirs.activation is None or theirs.activation.sqnr_db > 25
+    ratios = {layer.name: layer.activation.sqnr_db for layer in got if layer.activation}
+    assert set(ratios) >= set(damage.LAYERS[:-1]) and min(ratios.values()) > 25
 
 
 @pytest.mark.parametrize("output", ["net.onnx", "net.tflite"])
@@ -108,12 +109,17 @@ def test_the_shares_of_weights_are_those_that_onnxruntime_measures(tmp_path, for
     assert np.all((ratios > 1 / 2) & (ratios < 2)) and reported.argmax() == measured.argmax()
 
 
-def test_rescaled_channels_that_a_file_does_not_declare_are_not_called_damage(equalised):
-    bare = equalised.clone()
-    del bare.metadata_props[MAPS_KEY]
-    report = evaluate(damage.with_outlier_channel(MODEL, "third", "fourth"), bare, TEST)
-    assert {layer.error_share for layer in report.layers} == {None}
-    assert check_named(report, "worst layer").status == "not checked"
+def test_rescaled_channels_that_a_file_does_not_declare_are_not_called_damage():
+    model = damage.with_outlier_channel(MODEL, "third", "fourth")
+    int8 = quantize(model, CALIBRATION, explain=False).model
+    declared = evaluate(model, int8, TEST)
+    assert sum(layer.error_share for layer in declared.layers) == pytest.approx(100)
+
+    del int8.metadata_props[MAPS_KEY]
+    report = evaluate(model, int8, TEST)
+    assert [layer.error_share for layer in report.layers] == [None] * len(damage.LAYERS)
+    check = check_named(report, "worst layer")
+    assert check.status == "not checked" and "were rescaled" in check.finding
 
 
 def test_models_with_other_classes_are_not_compared(tmp_path):

@@ -87,7 +87,7 @@ def test_names_stay_text(seen):
 def test_changed_answers_and_maps_are_shown_as_pictures(reports, seen):
     classifier, mask = seen["classifier"], seen["mask"]
     assert {"classes", "changes"} <= set(classifier["sections"]) and "maps" in mask["sections"]
-    assert classifier["pictures"] == [16] * reports["classifier"].changed
+    assert classifier["pictures"] and classifier["pictures"] == [16] * reports["classifier"].changed
     assert mask["pictures"] == [16] * 12  # three samples: input, float, INT8 and difference
 
 
