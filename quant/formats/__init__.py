@@ -24,10 +24,6 @@ FORMAT_VERSION = 1  # of what we add to a file: the `eightfold.*` metadata and l
 _VERSION_KEY = "eightfold.format_version"
 
 
-def _alone(path: Path) -> Iterable[Path]:
-    return ()
-
-
 @dataclass(frozen=True)
 class Format:
     """One file format. Readers and writers raise ModelError; the path is added to its message."""
@@ -36,7 +32,7 @@ class Format:
     extensions: tuple[str, ...]
     read: Callable[[Path], ir.Model] | None = None
     write: Callable[[ir.Model, Path], Contents] | None = None  # returns bytes, touches no file
-    also_reads: Callable[[Path], Iterable[Path]] = _alone
+    also_reads: Callable[[Path], Iterable[Path]] = lambda _: ()
     also_writes: tuple[str, ...] = ()  # extensions of files written beside the named one
     check_bound: Callable[[ir.Model], None] | None = None  # runs once `weights` are bound
     describe: Callable[[ir.Model], list[str]] | None = None  # lines for the summary
@@ -63,12 +59,7 @@ FORMATS = (
         target="openvino",
         domain=OPENVINO_DOMAIN,
     ),
-    Format(
-        "ONNX text",
-        onnx_file.TEXT_EXTENSIONS,
-        onnx_file.read,
-        also_reads=onnx_file.external_files,
-    ),
+    Format("ONNX text", onnx_file.TEXT_EXTENSIONS, onnx_file.read, None, onnx_file.external_files),
     Format(
         "TFLite",
         (".tflite",),

@@ -17,12 +17,12 @@ Contents = Mapping[Path, Iterable[bytes | memoryview]]
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
-    """Puts the file's name before the message of a ModelError."""
+def naming(subject: Path | str) -> Iterator[None]:
+    """Puts `subject`, such as a file's name, before the message of a ModelError."""
     try:
         yield
     except ModelError as error:
-        raise ModelError(f"{path}: {error}") from error
+        raise ModelError(f"{subject}: {error}") from error
 
 
 def check_is_model_file(path: Path) -> None:
@@ -59,9 +59,8 @@ def read_text(path: Path) -> str:
 def parser_message(error: Exception) -> str:
     """Parsers put the place first and the fault last, and may quote a very long line between."""
     told = error.args[0] if error.args else ""  # ONNX's own gives bytes
-    text = " ".join(
-        (told.decode(errors="replace") if isinstance(told, bytes) else str(told)).split()
-    )
+    told = told.decode(errors="replace") if isinstance(told, bytes) else str(told)
+    text = " ".join(told.split())
     return text if len(text) < 300 else f"{text[:120]} ... {text[-180:]}"
 
 

@@ -19,7 +19,7 @@ _RESIZE_TYPES = {
 
 @dataclass(frozen=True)
 class Hints:
-    """One source's say on preprocessing. None is no opinion."""
+    """What one source says about preprocessing. A field is None where it says nothing."""
 
     why: str
     mean: tuple[float, ...] | None = None
@@ -37,8 +37,7 @@ def metadata_hints(metadata: Mapping[str, str]) -> list[Hints]:
 
 
 def stored_hints(metadata: Mapping[str, str]) -> list[Hints]:
-    stored = stored_preprocessing(metadata)
-    if not stored:
+    if not (stored := stored_preprocessing(metadata)):
         return []
     if stored.get("resize") not in RESIZE_METHODS or stored.get("pad_value") not in range(256):
         raise damaged_preprocessing()
@@ -91,9 +90,8 @@ def _converter(metadata: Mapping[str, str]) -> Hints:
         for key, value in metadata.items()
         if key.rpartition(".")[0].endswith(("conversion_parameters", "cli_parameters"))
     }
-    normalises = any(
-        re.search(r"\d", told.get(key, "")) for key in ("mean_values", "scale_values", "scale")
-    )
+    keys = ("mean_values", "scale_values", "scale")
+    normalises = any(re.search(r"\d", told.get(key, "")) for key in keys)
     return Hints(
         "the model was converted with its preprocessing built in",
         mean=(0,) if normalises else None,

@@ -4,11 +4,11 @@ import onnx
 import onnx_ir as ir
 
 from ....runtime.graph.nodes import attribute, name_of, operand
-from .limits import MAX_OPERANDS, check_count, check_shape
+from .limits import LARGEST_SHAPE_OPERAND, MAX_OPERANDS, check_count, check_shape
 from .requirements import check_operands
 
-LARGEST_SHAPE_OPERAND = 64  # elements; the values of larger constants cannot decide a shape
-# Before it, ONNX counts a pool's last window even if it starts in the padding. No runtime does.
+# Before this opset, ONNX counts a pool's last window even if it starts in the padding.
+# No runtime does.
 _TRUE_CEIL_MODE_OPSET = 22
 
 

@@ -15,6 +15,7 @@ MAX_RANK = 16
 MAX_OPERATORS = 100_000
 MAX_OPERANDS = 4096
 MAX_DEPTH = 32
+LARGEST_SHAPE_OPERAND = 64  # elements; the values of larger constants cannot decide a shape
 
 
 def check_size(size: int, subject: str, limit: int | None = None) -> None:
@@ -26,7 +27,7 @@ def check_size(size: int, subject: str, limit: int | None = None) -> None:
 
 
 def check_made(size: int, subject: str, stored: int = 0) -> None:
-    """Weights of `stored` bytes may also be widened and rearranged a few times."""
+    """Limits what is made from weights. It allows for a few wider copies of `stored` bytes."""
     check_size(size, subject, MAX_MADE_BYTES + 16 * stored)
 
 

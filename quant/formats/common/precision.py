@@ -34,9 +34,8 @@ def widen(model: ir.Model) -> bool:
     for value in narrow_inputs:
         uses = [use for use in value.uses() if not is_op(use.node, "Cast")]
         if uses:
-            wide = builder.op(
-                "Cast", value, name=f"{name_of(value)}/f32", to=int(ir.DataType.FLOAT)
-            )
+            name = f"{name_of(value)}/f32"
+            wide = builder.op("Cast", value, name=name, to=int(ir.DataType.FLOAT))
             wide.dtype, wide.shape = ir.DataType.FLOAT, value.shape
             for node, index in uses:
                 node.replace_input_with(index, wide)

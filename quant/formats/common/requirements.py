@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.nodes import attribute, constant_of, operand
+from ....runtime.graph.operators import Trait, operators_with
 from ....runtime.graph.shapes import rank_of, size_of
 from .limits import MAX_OPERANDS, MAX_SIZE
 
@@ -30,10 +31,8 @@ _MODES = {
     "SpaceToDepth": ("DCR", "CRD"),
 }
 _POSITIVE = ("blocksize", "dilations", "group", "kernel_shape", "num_groups", "num_outputs")
-_LEAST = dict.fromkeys((*_POSITIVE, "size", "strides"), 1) | {
-    "output_padding": 0,
-    "output_shape": 0,
-}
+_LEAST: dict[str, int] = dict.fromkeys((*_POSITIVE, "size", "strides"), 1)
+_LEAST |= {"output_padding": 0, "output_shape": 0}
 _VARIADIC = ("Concat", "Einsum", "Max", "Mean", "Min", "Sum")
 _FLAGS = ("ceil_mode", "count_include_pad", "keepdims")
 
@@ -249,10 +248,10 @@ def _blocks(node: ir.Node) -> None:
     _require(not any((part or 0) % divisor for part in parts), f"its blocksize is {size}")
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+_REDUCTIONS = [name for name in operators_with(Trait.REDUCING) if name.startswith("Reduce")]
 _GROUPS: dict[tuple[str, ...], Callable[[ir.Node], None]] = {
     ("ArgMax", "ArgMin", "Concat", "GatherElements"): _along_axis(0),
-    ("AveragePool", "LpPool", "MaxPool"): lambda n: _window(n, attribute(n, "kernel_shape", ())),
+    (*operators_with(Trait.POOLING),): lambda n: _window(n, attribute(n, "kernel_shape", ())),
     ("BatchNormalization", "InstanceNormalization"): _per_channel,
     ("Clip",): lambda node: _scalars(node, 1, 2),
     ("Conv", "ConvTranspose"): _convolution,
@@ -270,9 +269,7 @@ _GROUPS: dict[tuple[str, ...], Callable[[ir.Node], None]] = {
     ("Resize",): _resize,
     ("Slice",): _slice,
     ("Split",): _split,
-    ("Squeeze", *(f"Reduce{kind}" for kind in _REDUCTIONS)): lambda node: _check_axes(
-        _numbers(node, 1, "axes"), rank_of(node.inputs[0])
-    ),
+    ("Squeeze", *_REDUCTIONS): lambda n: _check_axes(_numbers(n, 1, "axes"), rank_of(n.inputs[0])),
     ("Transpose",): _transpose,
 }
 _RULES = {op_type: rule for op_types, rule in _GROUPS.items() for op_type in op_types}

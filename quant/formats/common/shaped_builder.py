@@ -38,7 +38,7 @@ def sizes(value: ir.Value) -> list[int]:
 
 
 class BoundedBuilder(Builder):
-    """Many layers may each make their own copy of the `stored` bytes of weights, so it counts."""
+    """Limits the bytes of its constants, since many layers may each copy the `stored` weights."""
 
     def __init__(self, graph: ir.Graph, reserved: Iterable[str] = (), stored: int = 0) -> None:
         super().__init__(graph, reserved)
@@ -68,10 +68,9 @@ class ShapedBuilder(BoundedBuilder):
         domain: str = "",
         **attributes: Any,
     ) -> ir.Node:
-        if empty := [
-            key for key, value in attributes.items() if isinstance(value, list) and not value
-        ]:
-            raise ValueError(f"its {empty[0]} are missing")
+        for key, value in attributes.items():
+            if isinstance(value, list) and not value:
+                raise ValueError(f"its {key} are missing")
         node = super().node(op_type, inputs, name, outputs, domain, **attributes)
         if not domain:
             infer_outputs(node)
@@ -91,9 +90,8 @@ class ShapedBuilder(BoundedBuilder):
         return value if value.dtype == dtype else self.op("Cast", value, to=int(dtype))
 
     def reshape(self, value: ir.Value, shape: Sequence[int], name: str = "") -> ir.Value:
-        literal_zero = {"allowzero": 1} if 0 in shape else {}
         target = self.ints(shape, "shape")
-        return self.node("Reshape", [value, target], name, 1, "", **literal_zero).outputs[0]
+        return self.op("Reshape", value, target, name=name, allowzero=1 if 0 in shape else None)
 
     def transpose(self, value: ir.Value, perm: Sequence[int], name: str = "") -> ir.Value:
         if sorted(perm) != list(range(len(sizes(value)))):

@@ -9,14 +9,8 @@ from onnx.checker import ValidationError
 from ....runtime import ModelError
 from ....runtime.graph.nodes import name_of
 from ...passes.constants import evaluate, known_sizes
-from .inference import (
-    LARGEST_SHAPE_OPERAND,
-    check_signature,
-    check_value,
-    infer_outputs,
-    item_bytes,
-)
-from .limits import MAX_OPERATORS, check_count, check_made
+from .inference import check_signature, check_value, infer_outputs, item_bytes
+from .limits import LARGEST_SHAPE_OPERAND, MAX_OPERATORS, check_count, check_made
 from .requirements import check_operands
 from .shaped_builder import blaming
 

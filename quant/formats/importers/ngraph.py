@@ -10,18 +10,14 @@ from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ....runtime.graph.building import empty_model
-from ....runtime.graph.nodes import is_op, name_of
+from ....runtime.graph.nodes import is_op, made_by, name_of
+from ....runtime.graph.shapes import rank_of
 from ..common.files import read_text
 from ..common.limits import MAX_OPERATORS, check_count
 from ..common.shaped_builder import ShapedBuilder, blaming
 from .ngraph_operators import OPERATORS, NgraphNode
 
-_WEIGHT_INPUTS = {
-    "BatchNormalization": slice(1, None),
-    "Conv": slice(1, None),
-    "ConvTranspose": slice(1, None),
-    "MatMul": slice(1, None),
-}
+_WEIGHTED = ("BatchNormalization", "Conv", "ConvTranspose", "MatMul")  # in all inputs but the first
 _REARRANGING = ("Cast", "Reshape", "Transpose", "Unsqueeze")
 
 
@@ -57,9 +53,8 @@ def _translate(function: Mapping[str, Any]) -> ir.Model:
             if not isinstance(fields["name"], str) or fields["name"] in values:
                 raise ValueError("its name is not unique text")
             inputs = [_result_of(source, values) for source in fields.get("inputs", ())]
-            values[fields["name"]] = OPERATORS[fields["op"]](
-                NgraphNode(builder, fields, inputs, unexpanded)
-            )
+            op = NgraphNode(builder, fields, inputs, unexpanded)
+            values[fields["name"]] = OPERATORS[fields["op"]](op)
     parameters = [fields["name"] for fields in ops if fields["op"] == "Parameter"]
     if sorted(parameters) != sorted(function["parameters"]):
         raise ValueError("its list of parameters differs from its Parameter operators")
@@ -84,12 +79,12 @@ def _result_of(source: str | Mapping[str, Any], values: Mapping[str, ir.Value]) 
 def check_bound(model: ir.Model) -> None:
     """Refuses a model whose layers still lack weights, and lists them."""
     graph = model.graph
-    layers = [node for node in graph if node.op_type in _WEIGHT_INPUTS]
-    slots = [value for node in layers for value in node.inputs[_WEIGHT_INPUTS[node.op_type]]]
-    weights = {_origin(value) for value in slots}
+    layers = [node for node in graph if is_op(node, *_WEIGHTED)]
+    weights = {_origin(value) for node in layers for value in node.inputs[1:]}
     if layers:  # a vector that is spread over a layer's result is its bias
         terms = (value for node in graph if is_op(node, "Add", "Mul") for value in node.inputs)
-        weights.update(_origin(v) for v in terms if _rank(v) > 1 and _rank(_origin(v)) == 1)
+        spread = (_origin(value) for value in terms if (rank_of(value) or 0) > 1)
+        weights.update(origin for origin in spread if rank_of(origin) == 1)
     if weights.isdisjoint(graph.inputs):
         return
     unused = [value for value in graph.inputs if not value.uses() and not value.is_graph_output()]
@@ -105,11 +100,7 @@ def check_bound(model: ir.Model) -> None:
     )
 
 
-def _rank(value: ir.Value | None) -> int:
-    return len(value.shape or ()) if value else 0
-
-
 def _origin(value: ir.Value | None) -> ir.Value | None:
-    while value and (node := value.producer()) and is_op(node, *_REARRANGING):
+    while node := made_by(value, *_REARRANGING):
         value = node.inputs[0]
     return value

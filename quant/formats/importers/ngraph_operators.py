@@ -15,14 +15,8 @@ from ....runtime.graph.windows import Window
 from ..common.limits import MAX_RANK, check_count, check_size
 from ..common.shaped_builder import ShapedBuilder, sizes
 
-_INTEGERS = {f"{u}int{bits}_t": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
-_TYPES = {
-    "float": "float32",
-    "double": "float64",
-    "float16": "float16",
-    "char": "bool",
-    **_INTEGERS,
-}
+_TYPES = {"float": "float32", "double": "float64", "float16": "float16", "char": "bool"}
+_TYPES |= {f"{u}int{bits}_t": f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 _PAD_TYPES = {0: "explicit", 1: "same_lower", 2: "same_upper", 3: "valid"}
 _PAD_MODES = {0: "constant", 1: "edge", 2: "reflect", 3: "symmetric"}
 _FROM_AN_AXIS = 2  # a type of auto_broadcast
@@ -188,19 +182,11 @@ def _convolution_backprop_data(op: NgraphNode) -> ir.Value:
     strides = op.ints("window_movement_strides_forward", least=1)
     dilations = op.ints("window_dilation_strides_forward", least=1)
     below = op.ints("padding_below_forward")
-    full = (
-        (np.array(sizes(x)[2:]) - 1) * strides + (np.array(sizes(filters)[2:]) - 1) * dilations + 1
-    )
+    reaches = (np.array(sizes(filters)[2:]) - 1) * dilations + 1
+    full = (np.array(sizes(x)[2:]) - 1) * strides + reaches
     above = full - below - op.ints("data_batch_shape")[2:]
-    return op.emit(
-        "ConvTranspose",
-        x,
-        filters,
-        strides=strides,
-        dilations=dilations,
-        pads=below + above.clip(0).tolist(),
-        output_padding=(-above).clip(0).tolist(),
-    )
+    pads = {"pads": below + above.clip(0).tolist(), "output_padding": (-above).clip(0).tolist()}
+    return op.emit("ConvTranspose", x, filters, strides=strides, dilations=dilations, **pads)
 
 
 def _pool(op_type: str, op: NgraphNode) -> ir.Value:
@@ -251,9 +237,8 @@ def _softmax(op: NgraphNode) -> ir.Value:
 
 def _clamp(op: NgraphNode) -> ir.Value:
     (x,) = op.inputs
-    return op.emit(
-        "Clip", x, *(op.builder.like(x, float(op.fields[key])) for key in ("min", "max"))
-    )
+    bounds = (op.builder.like(x, float(op.fields[key])) for key in ("min", "max"))
+    return op.emit("Clip", x, *bounds)
 
 
 def _convert(op: NgraphNode) -> ir.Value:
@@ -282,21 +267,18 @@ _RENAMED = {
 
 OPERATORS: dict[str, Callable[[NgraphNode], ir.Value]] = {
     **{name: partial(_elementwise, op_type) for name, op_type in _RENAMED.items()},
+    **dict.fromkeys(("BatchNorm", "BatchNormInference"), _batch_norm),
+    **dict.fromkeys(("Convolution", "ConvolutionBias", "GroupConvolution"), _convolution),
+    **dict.fromkeys(("GetOutputElement", "Result", "StopGradient"), _unchanged),
     "AvgPool": partial(_pool, "AveragePool"),
-    "BatchNorm": _batch_norm,
-    "BatchNormInference": _batch_norm,
     "Broadcast": _broadcast,
     "Clamp": _clamp,
     "Concat": lambda op: op.emit("Concat", *op.inputs, axis=int(op.fields["axis"])),
     "Constant": _constant,
     "Convert": _convert,
-    "Convolution": _convolution,
     "ConvolutionBackpropData": _convolution_backprop_data,
-    "ConvolutionBias": _convolution,
     "Divide": _divide,
     "Dot": _dot,
-    "GetOutputElement": _unchanged,
-    "GroupConvolution": _convolution,
     "Max": partial(_reduce, "ReduceMax"),
     "MaxPool": partial(_pool, "MaxPool"),
     "Maximum": _maximum,
@@ -305,9 +287,7 @@ OPERATORS: dict[str, Callable[[NgraphNode], ir.Value]] = {
     "Parameter": _parameter,
     "Product": partial(_reduce, "ReduceProd"),
     "Reshape": _reshape,
-    "Result": _unchanged,
     "Slice": _slice,
     "Softmax": _softmax,
-    "StopGradient": _unchanged,
     "Sum": partial(_reduce, "ReduceSum"),
 }

@@ -18,7 +18,7 @@ from ..common.shaped_builder import blaming
 from ..common.tidy import tidy
 from ..onnx.graph import from_proto
 
-# Those of onnxruntime's own runner on a CPU. A value passes if it meets either.
+# The tolerances of onnxruntime's own runner on a CPU. A value passes if it meets either.
 ABSOLUTE_TOLERANCE = 1e-4
 RATIO_TOLERANCE = 1.000001
 

@@ -48,9 +48,8 @@ _SCALARS = {
 }
 _MAX_BLOCK_NAMES = 1000
 
-_KINDS = {kind.replace("_", "").lower(): kind for kind in BUILTINS} | {
-    "l2normalize": "L2_NORMALIZATION"
-}
+_KINDS = {kind.replace("_", "").lower(): kind for kind in BUILTINS}
+_KINDS["l2normalize"] = "L2_NORMALIZATION"
 _RENAMED_OPTIONS = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y"}
 # Where a recipe's defaults are not those of the FlatBuffer.
 _DEFAULTS = {
@@ -108,7 +107,7 @@ def _parse(text: str) -> Any:
     check_count(len(blocks), "kinds of options", _MAX_BLOCK_NAMES)
     recipe_type = _recipe_type(blocks)
     try:
-        # An operator that we lack may have fields that we lack: it is the better thing to name.
+        # An unsupported operator may have unknown fields. Parse leniently first, to name it.
         lenient = text_format.Parse(text, recipe_type(), allow_unknown_field=True)
         refuse_unsupported(map(_kind, lenient.operation))
         return text_format.Parse(text, recipe_type())

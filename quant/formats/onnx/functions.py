@@ -14,7 +14,7 @@ _Key = tuple[str, str, str]
 
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """Ten functions that each call the next ten times are a small file, so count first."""
+    """Counts the nodes first: ten functions that each call the next ten times are a small file."""
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
     calls = {key: [*_operators(function.node)] for key, function in functions.items()}
     try:

@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from ....runtime.graph.building import Builder
 from ....runtime.graph.nodes import attribute, name_of
+from ....runtime.graph.operators import Trait, operators_with
 from ....runtime.graph.shapes import rank_of
 from .rewriting import Rule, restate
 
@@ -21,19 +22,8 @@ _PARAMETERS = {
     "Sigmoid": (),
     "Tanh": (),
 }
-_CHANNELS_LAST_OPERATORS = (
-    "AveragePool",
-    "BatchNormalization",
-    "Conv",
-    "ConvTranspose",
-    "DepthToSpace",
-    "GlobalAveragePool",
-    "GlobalMaxPool",
-    "InstanceNormalization",
-    "LRN",
-    "MaxPool",
-    "SpaceToDepth",
-)
+# onnxruntime has a channels-last form of each of these, but for LpPool.
+_CHANNELS_LAST_OPERATORS = [op for op in operators_with(Trait.CHANNELS_FIRST) if op != "LpPool"]
 
 
 def _number(builder: Builder, node: ir.Node, number: float) -> ir.Value:

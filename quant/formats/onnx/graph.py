@@ -15,14 +15,12 @@ from ..common.inference import check_signature
 from ..common.limits import MAX_OPERATORS, check_count
 from ..common.tidy import put_in_order
 from ..common.validity import WITH_BODIES
-from . import fused as onnx_fused
-from . import legacy as onnx_legacy
-from . import qoperators as onnx_qoperators
+from . import fused, legacy, qoperators
 from .functions import inline_functions
 from .opset import settle_opset
 from .rewriting import rewrite
 
-EXPANDED = {**onnx_legacy.RULES, **onnx_fused.RULES, **onnx_qoperators.RULES}
+EXPANDED = {**legacy.RULES, **fused.RULES, **qoperators.RULES}
 
 
 def from_proto(proto: onnx.ModelProto) -> ir.Model:
@@ -30,14 +28,14 @@ def from_proto(proto: onnx.ModelProto) -> ir.Model:
     model = _deserialize(proto)
     _decode_tensors(model)
     put_in_order(model)
-    rewrite(model, onnx_legacy.RULES)
+    rewrite(model, legacy.RULES)
     _check_operators(model)
     model = settle_opset(model)
-    _decode_tensors(model)  # an upgrade has been through protobuf again
-    if rewrite(model, onnx_fused.RULES):
-        rewrite(model, onnx_legacy.RULES)
-    if rewrite(model, onnx_qoperators.RULES):
-        onnx_qoperators.wrap_movers(model)
+    _decode_tensors(model)  # upgrading the opset makes them protobuf-backed again
+    if rewrite(model, fused.RULES):
+        rewrite(model, legacy.RULES)
+    if rewrite(model, qoperators.RULES):
+        qoperators.wrap_movers(model)
     common.RemoveUnusedOpsetsPass()(model)
     return model
 
@@ -83,10 +81,9 @@ def _check_operators(model: ir.Model) -> None:
             "Upgrade onnx and onnxruntime, or export the model with an older opset."
         )
     for node in model.graph.all_nodes():
-        is_known = (
-            onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in EXPANDED
-        )
-        if not is_known and node.domain not in (onnx_fused.MICROSOFT, TFLITE_DOMAIN):
+        is_expanded = (node.domain, node.op_type) in EXPANDED
+        is_known = is_expanded or onnx.defs.has(node.op_type, node.domain)
+        if not is_known and node.domain not in (fused.MICROSOFT, TFLITE_DOMAIN):
             operator = f"{node.domain}.{node.op_type}".lstrip(".")
             raise ModelError(
                 f"node '{name_of(node)}' has the unknown operator '{operator}'. "

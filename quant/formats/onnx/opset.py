@@ -7,7 +7,7 @@ from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ....runtime.graph.building import OPSET, replace_node
-from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, sole_consumer
+from ....runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, sole_consumer
 from ....runtime.graph.shapes import infer_shapes, rank_of
 from ..common.validity import check_graph
 
@@ -59,7 +59,7 @@ def _upgrade(old: ir.Model, version: int) -> ir.Model:
 
 
 def _shrink_as_onnxruntime_does(model: ir.Model) -> None:
-    """Opset 10 leaves open how a nearest Resize rounds. Its runtime rounds up when it shrinks."""
+    """Opset 10 does not say how a nearest Resize rounds. onnxruntime rounds up when it shrinks."""
     for node in model.graph:
         scales = constant_of(node.inputs[2]) if is_op(node, "Resize") else None
         if scales is not None and scales.size and scales.max() <= 1:
@@ -67,18 +67,17 @@ def _shrink_as_onnxruntime_does(model: ir.Model) -> None:
 
 
 def _unwrap_softmaxes(model: ir.Model) -> None:
-    """Where it knows no rank, the converter flattens around a Softmax, even on the last axis."""
+    """Removes the Flatten and Reshape that the converter puts around a Softmax of unknown rank,
+    where it turns out to be on the last axis."""
     nodes = [node for node in model.graph if is_op(node, "Softmax", "LogSoftmax")]
     if nodes:
         infer_shapes(model, follow_computed=True)
     for node in nodes:
-        flatten = node.inputs[0] and node.inputs[0].producer()
-        reshape = sole_consumer(node.outputs[0])
-        if not (flatten and reshape and is_op(flatten, "Flatten") and is_op(reshape, "Reshape")):
+        flatten, reshape = made_by(node.inputs[0], "Flatten"), sole_consumer(node.outputs[0])
+        if not (flatten and reshape and is_op(reshape, "Reshape")):
             continue
-        x, shape = flatten.inputs[0], reshape.inputs[1] and reshape.inputs[1].producer()
-        restores = shape is not None and is_op(shape, "Shape") and shape.inputs[0] is x
-        if restores and attribute(flatten, "axis", 1) + 1 == rank_of(x):
+        x, shape = flatten.inputs[0], made_by(reshape.inputs[1], "Shape")
+        if shape and shape.inputs[0] is x and attribute(flatten, "axis", 1) + 1 == rank_of(x):
             node.replace_input_with(0, x)
             node.name = name_of(node)
             replace_node(reshape, node.outputs[0])

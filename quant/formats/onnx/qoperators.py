@@ -6,29 +6,21 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.building import Builder
-from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand
+from ....runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, operand
+from ....runtime.graph.qdq import DQ, Q
 from ....runtime.graph.shapes import rank_of
 from .fused import MICROSOFT, channels_first, channels_last, image_rank
 from .rewriting import Rule, restate
 
 Operands = tuple[ir.Value | None, ...]  # integers, their scale and their zero point
 
-_MOVERS = (
-    "Flatten",
-    "MaxPool",
-    "Reshape",
-    "Resize",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-)
+_UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+_RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+_MOVERS = (*_RESHAPES, "MaxPool", "Resize", "Slice", "Split", "Transpose")
 
 
-def _with_whole_pixels(
-    builder: Builder, op_type: str, operands: Operands, axis: int = 0
-) -> ir.Value:
+def _convert(builder: Builder, op_type: str, operands: Operands, axis: int = 0) -> ir.Value:
+    """A QuantizeLinear or a DequantizeLinear."""
     x, scale, zero = (*operands, None, None)[:3]
     if x is None or scale is None:
         raise ValueError("an input or a scale is missing")
@@ -44,13 +36,12 @@ def _with_whole_pixels(
                 builder.constant(np.broadcast_to(array, shape).reshape(plain), name_of(value))
                 for array, value in ((scales, scale), (zeros, zero))
             )
-    options = {"axis": axis} if rank_of(scale) else {}
     name = f"{name_of(x)}/{op_type}"
-    return builder.node(op_type, (x, scale, zero), name, 1, "", **options).outputs[0]
+    return builder.op(op_type, x, scale, zero, name=name, axis=axis if rank_of(scale) else None)
 
 
 def _real(builder: Builder, operands: Operands, axis: int = 0) -> ir.Value:
-    return _with_whole_pixels(builder, "DequantizeLinear", operands, axis)
+    return _convert(builder, DQ, operands, axis)
 
 
 def _quantized(
@@ -60,7 +51,7 @@ def _quantized(
     scale, zero = (*encoding, None, None)[:2]
     if zero is None and _is_signed(like):
         zero = builder.constant(0, "zero", np.int8)
-    return _with_whole_pixels(builder, "QuantizeLinear", (x, scale, zero))
+    return _convert(builder, Q, (x, scale, zero))
 
 
 def _is_signed(codes: ir.Value | None) -> bool:
@@ -68,7 +59,7 @@ def _is_signed(codes: ir.Value | None) -> bool:
     while codes is not None and codes.dtype is None and (maker := codes.producer()):
         if stated := attribute(maker, "output_dtype"):
             return stated == ir.DataType.INT8
-        codes = operand(maker, 2 if is_op(maker, "QuantizeLinear") else 0)
+        codes = operand(maker, 2 if is_op(maker, Q) else 0)
     return codes is not None and codes.dtype == ir.DataType.INT8
 
 
@@ -79,10 +70,8 @@ def _real_bias(builder: Builder, bias: ir.Value | None, *scales: ir.Value | None
     if first is None or second is None:
         return (_real(builder, (bias, builder.op("Mul", *scales), None)),)
     scale = np.asarray(first * second)
-    encoding = (
-        builder.constant(scale, "scale"),
-        builder.constant(np.zeros(scale.shape, np.int32), "zero"),
-    )
+    zero = np.zeros(scale.shape, np.int32)
+    encoding = builder.constant(scale, "scale"), builder.constant(zero, "zero")
     return (_real(builder, (bias, *encoding), axis=(rank_of(bias) or 1) - 1),)
 
 
@@ -124,7 +113,7 @@ def _concat(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Val
 
 def _standard(builder: Builder, node: ir.Node, *inputs: ir.Value | None) -> ir.Value | None:
     """onnxruntime has its own QDQ operators for 4 and 16 bits; with 8 they are ONNX's."""
-    typed = inputs[0] if node.op_type == "DequantizeLinear" else (*inputs, None)[2]
+    typed = inputs[0] if node.op_type == DQ else (*inputs, None)[2]
     types = {x.dtype for x in (typed, *inputs[2:]) if x is not None and x.dtype is not None}
     if types - {ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT32}:
         return None
@@ -138,8 +127,7 @@ def wrap_movers(model: ir.Model) -> None:
         if node is None or not is_op(node, *_MOVERS):
             continue
         source = node.inputs[0]
-        quantize = None if source is None else source.producer()
-        if quantize is None or not is_op(quantize, "QuantizeLinear"):
+        if (quantize := made_by(source, Q)) is None:
             continue
         if any(size != 1 for size in getattr(quantize.inputs[1], "shape", None) or ()):
             continue
@@ -163,15 +151,11 @@ def wrap_movers(model: ir.Model) -> None:
 RULES: dict[tuple[str, str], Rule] = {
     ("", "QLinearConv"): _conv,
     ("", "QLinearMatMul"): _binary,
-    (MICROSOFT, "DequantizeLinear"): _standard,
+    (MICROSOFT, DQ): _standard,
     (MICROSOFT, "QGemm"): _gemm,
     (MICROSOFT, "QLinearAdd"): _binary,
-    (MICROSOFT, "QLinearAveragePool"): _unary,
     (MICROSOFT, "QLinearConcat"): _concat,
-    (MICROSOFT, "QLinearGlobalAveragePool"): _unary,
-    (MICROSOFT, "QLinearLeakyRelu"): _unary,
     (MICROSOFT, "QLinearMul"): _binary,
-    (MICROSOFT, "QLinearSigmoid"): _unary,
-    (MICROSOFT, "QLinearSoftmax"): _unary,
-    (MICROSOFT, "QuantizeLinear"): _standard,
+    **{(MICROSOFT, f"QLinear{op_type}"): _unary for op_type in _UNARY},
+    (MICROSOFT, Q): _standard,
 }
