@@ -1,7 +1,8 @@
 """Spells any function of one int8 tensor in TFLite's integer operators.
 
-Such a function is 256 numbers, so it is recognised by those and not by how it was written:
-Clip(x + 3, 0, 6) / 6 is one scaling that saturates. Each operator rounds, so the fewest win.
+Such a function is a table of 256 numbers. It is recognised by that table, not by the nodes that
+computed it: Clip(x + 3, 0, 6) / 6 is one scaling that saturates. Each operator adds a rounding
+error, so the spelling with the fewest operators is chosen.
 """
 
 from collections.abc import Callable, Iterator
@@ -48,14 +49,9 @@ class Curve:
     def _as_operand(self, w: TfliteWriting) -> Tensor:
         if not self.sources:
             return self.root.tensor
-        fixed = (
-            encoding
-            for _, f, encoding in _KERNELS
-            if any(self._is(f(s.values)) for s in self.sources)
-        )
-        return self.rounded(
-            w, next(fixed, None) or Encoding.spanning(self.values.min(), self.values.max(), INT8)
-        )
+        fixed = (e for _, f, e in _KERNELS if any(self._is(f(s.values)) for s in self.sources))
+        spanning = Encoding.spanning(self.values.min(), self.values.max(), INT8)
+        return self.rounded(w, next(fixed, None) or spanning)
 
     @cached_property
     def _cheapest(self) -> tuple[float, Emit]:
@@ -106,11 +102,8 @@ class Curve:
             y = source.rounded(w, encoding)
         else:
             x = source._as_operand(w)
-            image = (
-                x
-                if len(x.shape) == 4
-                else w.reshape(x, [1, 1, int(np.prod(x.shape[:-1])), *(x.shape[-1:] or [1])])
-            )
+            row = [1, 1, int(np.prod(x.shape[:-1])), *(x.shape[-1:] or [1])]
+            image = x if len(x.shape) == 4 else w.reshape(x, row)
             y = w.reshape(weighted_sums(w, image, gain, shift, encoding), x.shape)
         for kind, end in (("MAXIMUM", np.min), ("MINIMUM", np.max)):
             bound, reached = (rounded_constant(end(v), encoding) for v in (self.values, line))
@@ -133,9 +126,8 @@ def _apply(
     encoding: Encoding,
 ) -> Tensor:
     tensors = [curve._as_operand(w) for curve in operands]
-    return w.converted(
-        w.op(kind, tensors, tensors[0].shape, fixed or encoding, **options), encoding
-    )
+    y = w.op(kind, tensors, tensors[0].shape, fixed or encoding, **options)
+    return w.converted(y, encoding)
 
 
 def identity(root: Placed) -> Curve:

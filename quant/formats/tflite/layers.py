@@ -29,7 +29,8 @@ def _window(
     return {**window, "pads": [t // 2 for t in totals] + [t - t // 2 for t in totals]}
 
 
-def _convolution(step: TfliteReading, perm: Sequence[int]) -> ir.Value:
+def convolution(perm: Sequence[int], step: TfliteReading) -> ir.Value:
+    """`perm` takes the stored weights to ONNX's order of axes."""
     x, w, bias = step.channels_first(0), step.weights(1, perm), step.bias(2, 0, 1)
     channels, (filters, per_group, *kernel) = sizes(x)[1], sizes(w)
     groups, rest = divmod(channels, per_group)
@@ -39,14 +40,6 @@ def _convolution(step: TfliteReading, perm: Sequence[int]) -> ir.Value:
     window = _window(step, x, kernel, dilations)
     y = step.op("Conv", x, w, bias, group=groups, dilations=dilations, **window)
     return step.channels_last(step.activated(y))
-
-
-def conv(step: TfliteReading) -> ir.Value:
-    return _convolution(step, (0, 3, 1, 2))
-
-
-def depthwise_conv(step: TfliteReading) -> ir.Value:
-    return _convolution(step, (3, 0, 1, 2))
 
 
 def transpose_conv(step: TfliteReading) -> ir.Value:
@@ -90,10 +83,9 @@ def _cropped_at_run_time(
     target = builder.op("Gather", step.int64(0), builder.ints([1, 2]))
     start = builder.ints([0, 0])
     if same:
-        full = builder.op("Shape", y, start=2)
-        excess = builder.op(
-            "Sub", builder.op("Sub", full, builder.ints([s - 1 for s in strides])), target
-        )
+        whole = builder.op("Shape", y, start=2)
+        unpadded = builder.op("Sub", whole, builder.ints([s - 1 for s in strides]))
+        excess = builder.op("Sub", unpadded, target)
         start = builder.op("Div", builder.op("Max", excess, start), builder.ints(2))
     cropped = builder.op("Slice", y, start, builder.op("Add", start, target), builder.ints([2, 3]))
     cropped.shape = ir.Shape([*list(y.shape or ())[:2], None, None])
@@ -211,8 +203,7 @@ def batch_to_space(step: TfliteReading) -> ir.Value:
     y = builder.reshape(step[0], [*blocks, -1, *outer, channels])
     pairs = [axis for block in range(count) for axis in (count + 1 + block, block)]
     space = list(map(math.prod, zip(outer, blocks, strict=True)))
-    y = builder.reshape(
-        builder.transpose(y, [count, *pairs, 2 * count + 1]), [-1, *space, channels]
-    )
+    y = builder.transpose(y, [count, *pairs, 2 * count + 1])
+    y = builder.reshape(y, [-1, *space, channels])
     ends = [size - crop for size, crop in zip(space, crops[1::2], strict=True)]
     return step.op("Slice", y, *map(builder.ints, (crops[::2], ends, range(1, count + 1))))

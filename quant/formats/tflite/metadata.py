@@ -62,7 +62,7 @@ def read_texts(data: bytes, entry: str) -> dict[str, str]:
 
 
 def metadata_entries(network: Network) -> dict[str, bytes]:
-    """All of `metadata_props` for us, and for other tools what TFLite has a place for."""
+    """All of `metadata_props` for our reader, and TFLite's standard metadata for other tools."""
     known = network.metadata
     inputs: list[dict[str, Any]] = [{"name": tensor.name} for tensor in network.inputs]
     outputs: list[dict[str, Any]] = [{"name": tensor.name} for tensor in network.outputs]
@@ -70,10 +70,9 @@ def metadata_entries(network: Network) -> dict[str, bytes]:
         inputs[0] |= _image_fields(known)
     if known.get(_LABELS_KEY):
         outputs[0]["associated_files"] = [{"name": _LABELS_NAME, "type": "TENSOR_AXIS_LABELS"}]
-    root: dict[str, Any] = {
-        key: known[f"tflite.{key}"] for key in _CREDITS if f"tflite.{key}" in known
-    }
-    root |= {"subgraphs": [{"inputs": inputs, "outputs": outputs}], "min_parser_version": "1.0.0"}
+    notes = {key: known[f"tflite.{key}"] for key in _CREDITS if f"tflite.{key}" in known}
+    graph = {"inputs": inputs, "outputs": outputs}
+    root = {**notes, "subgraphs": [graph], "min_parser_version": "1.0.0"}
     names = {at: operator.name for at, operator in enumerate(network.operators) if operator.name}
     return {
         LAYER_NAMES: json.dumps(names, separators=(",", ":")).encode(),
@@ -88,10 +87,8 @@ def _image_fields(known: Mapping[str, str]) -> dict[str, Any]:
         return {}
     mean, std = np.broadcast_arrays(hints.mean or 0, hints.std or 1, [0])[:2]
     step = -1 if hints.bgr and not hints.input_order else 1
-    unit = {
-        "options_type": "NormalizationOptions",
-        "options": {"mean": mean[::step], "std": std[::step]},
-    }
+    options = {"mean": mean[::step], "std": std[::step]}
+    unit = {"options_type": "NormalizationOptions", "options": options}
     fields: dict[str, Any] = {"process_units": [unit]}
     if hints.shape and not hints.bgr:  # the metadata has no name for BGR
         colours = {"color_space": "RGB" if len(mean) == 3 else "GRAYSCALE"}

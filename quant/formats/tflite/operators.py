@@ -10,27 +10,18 @@ import onnx_ir as ir
 
 from ..common.shaped_builder import sizes
 from . import layers, shaping
-from .reading import TfliteReading, Translation
+from .reading import CLAMPS, TfliteReading, Translation
 
+_SAME_NAME = "Abs Add Ceil Cos Div Elu Equal Exp Floor Greater Less Log Mul Neg Pow "
+_SAME_NAME += "PRelu Relu Round Sign Sin Sqrt Sub Tanh"
 # Operators that ONNX has under another name, perhaps followed by a fused activation.
 RENAMED = {
-    "ABS": "Abs",
-    "ADD": "Add",
+    **{op_type.upper(): op_type for op_type in _SAME_NAME.split()},
     "ADD_N": "Sum",
-    "CEIL": "Ceil",
-    "COS": "Cos",
-    "DIV": "Div",
-    "ELU": "Elu",
-    "EQUAL": "Equal",
-    "EXP": "Exp",
-    "FLOOR": "Floor",
-    "GREATER": "Greater",
     "GREATER_EQUAL": "GreaterOrEqual",
     "HARD_SWISH": "HardSwish",
     "L2_NORMALIZATION": "LpNormalization",
-    "LESS": "Less",
     "LESS_EQUAL": "LessOrEqual",
-    "LOG": "Log",
     "LOGICAL_AND": "And",
     "LOGICAL_NOT": "Not",
     "LOGICAL_OR": "Or",
@@ -38,27 +29,12 @@ RENAMED = {
     "LOG_SOFTMAX": "LogSoftmax",
     "MAXIMUM": "Max",
     "MINIMUM": "Min",
-    "MUL": "Mul",
-    "NEG": "Neg",
-    "POW": "Pow",
-    "PRELU": "PRelu",
-    "RELU": "Relu",
-    "ROUND": "Round",
     "SELECT_V2": "Where",
-    "SIGN": "Sign",
-    "SIN": "Sin",
-    "SQRT": "Sqrt",
-    "SUB": "Sub",
-    "TANH": "Tanh",
 }
 
 
 def _renamed(op_type: str, step: TfliteReading) -> ir.Value:
     return step.activated(step.op(op_type, *step.all_inputs()))
-
-
-def _clamp(step: TfliteReading) -> ir.Value:
-    return step.activated(step[0], step.operator.kind)
 
 
 def _square(step: TfliteReading, x: ir.Value) -> ir.Value:
@@ -67,9 +43,8 @@ def _square(step: TfliteReading, x: ir.Value) -> ir.Value:
 
 def _softmax(step: TfliteReading) -> ir.Value:
     x, beta = step[0], step.option("beta")
-    return step.op(
-        "Softmax", x if beta == 1 else step.builder.op("Mul", x, step.builder.like(x, beta))
-    )
+    scaled = x if beta == 1 else step.builder.op("Mul", x, step.builder.like(x, beta))
+    return step.op("Softmax", scaled)
 
 
 def _gelu(step: TfliteReading) -> ir.Value:
@@ -87,10 +62,9 @@ def _gelu(step: TfliteReading) -> ir.Value:
 def _batch_matmul(step: TfliteReading) -> ir.Value:
     factors = []
     for index, option in enumerate(("adj_x", "adj_y")):
-        *batch, rows, columns = range(len(sizes(step[index])))
-        factors.append(
-            step.weights(index, [*batch, columns, rows]) if step.option(option) else step[index]
-        )
+        x = step[index]
+        *batch, rows, columns = range(len(sizes(x)))
+        factors.append(step.weights(index, [*batch, columns, rows]) if step.option(option) else x)
     return step.op("MatMul", *factors)
 
 
@@ -127,6 +101,7 @@ def _densify(step: TfliteReading) -> Sequence[ir.Value]:
 
 OPERATORS: dict[str, Translation] = {
     **{kind: partial(_renamed, op_type) for kind, op_type in RENAMED.items()},
+    **dict.fromkeys(CLAMPS, lambda step: step.activated(step[0], step.operator.kind)),
     "ARG_MAX": partial(_arg_extreme, "ArgMax"),
     "ARG_MIN": partial(_arg_extreme, "ArgMin"),
     "AVERAGE_POOL_2D": partial(layers.pool, "AveragePool"),
@@ -135,13 +110,13 @@ OPERATORS: dict[str, Translation] = {
     "BROADCAST_TO": partial(shaping.with_shape_input, "Expand"),
     "CAST": _cast,
     "CONCATENATION": shaping.concatenate,
-    "CONV_2D": layers.conv,
+    "CONV_2D": partial(layers.convolution, (0, 3, 1, 2)),
     "DENSIFY": _densify,
-    "DEPTHWISE_CONV_2D": layers.depthwise_conv,
+    "DEPTHWISE_CONV_2D": partial(layers.convolution, (3, 0, 1, 2)),
     "DEPTH_TO_SPACE": partial(layers.move_blocks, "DepthToSpace"),
     "DEQUANTIZE": _dequantize,
     "EXPAND_DIMS": shaping.expand_dims,
-    "FILL": shaping.fill,
+    "FILL": lambda step: step.op("Expand", step[1], step.int64(0)),
     "FULLY_CONNECTED": layers.fully_connected,
     "GATHER": shaping.gather,
     "GATHER_ND": partial(shaping.with_shape_input, "GatherND"),
@@ -155,13 +130,10 @@ OPERATORS: dict[str, Translation] = {
     "PACK": shaping.pack,
     "PAD": shaping.pad,
     "PADV2": shaping.pad,
-    "QUANTIZE": lambda step: step[0],  # every result is put on its tensor's encoding
+    "QUANTIZE": lambda step: step[0],  # the caller quantizes every result that has an encoding
     "REDUCE_MAX": partial(layers.reduce, "ReduceMax"),
     "REDUCE_MIN": partial(layers.reduce, "ReduceMin"),
     "REDUCE_PROD": partial(layers.reduce, "ReduceProd"),
-    "RELU6": _clamp,
-    "RELU_0_TO_1": _clamp,
-    "RELU_N1_TO_1": _clamp,
     "RESHAPE": shaping.reshape,
     "RESIZE_BILINEAR": partial(layers.resize, "linear"),
     "RESIZE_NEAREST_NEIGHBOR": partial(layers.resize, "nearest"),
@@ -172,8 +144,8 @@ OPERATORS: dict[str, Translation] = {
     "SOFTMAX": _softmax,
     "SPACE_TO_BATCH_ND": layers.space_to_batch,
     "SPACE_TO_DEPTH": partial(layers.move_blocks, "SpaceToDepth"),
-    "SPLIT": shaping.split,
-    "SPLIT_V": shaping.split_v,
+    "SPLIT": lambda step: shaping.split(step, step[1], step.ints(0)[0]),
+    "SPLIT_V": lambda step: shaping.split(step, step[0], step.ints(2)[0], step.ints(1)),
     "SQUARE": lambda step: _square(step, step[0]),
     "SQUARED_DIFFERENCE": lambda step: _square(step, step.builder.op("Sub", step[0], step[1])),
     "SQUEEZE": shaping.squeeze,
@@ -185,7 +157,5 @@ OPERATORS: dict[str, Translation] = {
     "TRANSPOSE_CONV": layers.transpose_conv,
     "UNPACK": shaping.unpack,
 }
-CUSTOM_OPERATORS: dict[str, Translation] = {
-    "Convolution2DTransposeBias": layers.mediapipe_transpose_conv,
-}
+CUSTOM_OPERATORS = {"Convolution2DTransposeBias": layers.mediapipe_transpose_conv}
 WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV", *CUSTOM_OPERATORS)

@@ -10,25 +10,12 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ..common.limits import (
-    MAX_OPERANDS,
-    MAX_OPERATORS,
-    MAX_TEXT_BYTES,
-    check_count,
-    check_made,
-    check_size,
-)
+from ..common import limits
+from ..common.limits import check_count, check_made, check_size
 from ..common.shaped_builder import blaming
+from . import schema
 from .metadata import read_metadata, read_texts
 from .network import Network, Operator, Tensor, checked_shape, dtype_of, stored_encoding
-from .schema import (
-    BUILTINS,
-    LAYER_NAMES,
-    METADATA_NAME,
-    MODEL_IDENTIFIER,
-    MODEL_VERSION,
-    PROPERTIES_NAME,
-)
 from .tables import FlatTable, damaged
 from .translate import translate
 
@@ -39,23 +26,22 @@ def read(path: Path) -> ir.Model:
 
 def read_network(path: Path) -> Network:
     data = path.read_bytes()
-    if data[4:8] != MODEL_IDENTIFIER:
+    if data[4:8] != schema.MODEL_IDENTIFIER:
         raise ModelError("it is not a TFLite model. Check the file, or export it again.")
     model = FlatTable("Model", data)
-    if model.version != MODEL_VERSION:
+    if model.version != schema.MODEL_VERSION:
         raise ModelError(
-            f"its schema version is {model.version}, not {MODEL_VERSION}. Export it again."
+            f"its schema version is {model.version}, not {schema.MODEL_VERSION}. Export it again."
         )
     if not model.subgraphs:
         raise damaged("it holds no graph")
-    graph, codes = model.subgraphs[0], model.operator_codes
-    buffers = model.buffers
+    graph, codes, buffers = model.subgraphs[0], model.operator_codes, model.buffers
 
     def buffer_at(index: int) -> np.ndarray:
         return _contents(buffers[index], data)
 
     tensor_at = _tensor_reader(graph.tensors, buffer_at, len(data))
-    check_count(len(graph.operators), "operators", MAX_OPERATORS)
+    check_count(len(graph.operators), "operators", limits.MAX_OPERATORS)
     operators, operands, custom_bytes = [], 0, 0
     for number, operator in enumerate(graph.operators):
         with blaming(f"operator {number}"):
@@ -63,20 +49,20 @@ def read_network(path: Path) -> Network:
         # Operators may share their lists and options, so the file's size is no bound.
         operands += len(operators[-1].inputs) + len(operators[-1].outputs)
         custom_bytes += len(operators[-1].custom_options or b"") + len(operators[-1].kind)
-        check_count(operands, "operands in all", 10 * MAX_OPERATORS)
-        check_size(custom_bytes, "its custom options", MAX_TEXT_BYTES)
+        check_count(operands, "operands in all", 10 * limits.MAX_OPERATORS)
+        check_size(custom_bytes, "its custom options", limits.MAX_TEXT_BYTES)
     with blaming("its list of inputs and outputs"):
         inputs, outputs = ([*map(tensor_at, _indices(i))] for i in (graph.inputs, graph.outputs))
     with blaming("its metadata"):
-        check_count(len(model.metadata), "entries", MAX_OPERANDS)
+        check_count(len(model.metadata), "entries", limits.MAX_OPERANDS)
         entries = {entry.name: entry.buffer for entry in reversed(model.metadata)}
         metadata = {}
-        if METADATA_NAME in entries:
-            metadata |= read_metadata(buffer_at(entries[METADATA_NAME]).tobytes(), data)
-        if PROPERTIES_NAME in entries:
-            metadata |= read_texts(buffer_at(entries[PROPERTIES_NAME]).tobytes(), PROPERTIES_NAME)
-        if LAYER_NAMES in entries:
-            names = read_texts(buffer_at(entries[LAYER_NAMES]).tobytes(), LAYER_NAMES)
+        if (key := schema.METADATA_NAME) in entries:
+            metadata |= read_metadata(buffer_at(entries[key]).tobytes(), data)
+        if (key := schema.PROPERTIES_NAME) in entries:
+            metadata |= read_texts(buffer_at(entries[key]).tobytes(), key)
+        if (key := schema.LAYER_NAMES) in entries:
+            names = read_texts(buffer_at(entries[key]).tobytes(), key)
             operators = [replace(o, name=names.get(str(at), "")) for at, o in enumerate(operators)]
     return Network(graph.name or "main", inputs, outputs, operators, metadata)
 
@@ -90,13 +76,13 @@ def _contents(buffer: FlatTable, data: bytes) -> np.ndarray:
 
 
 def _indices(vector: np.ndarray) -> list[int]:
-    check_count(len(vector), "operands", MAX_OPERANDS)
+    check_count(len(vector), "operands", limits.MAX_OPERANDS)
     return vector.tolist()
 
 
 def _operator(operator: FlatTable, code: FlatTable, tensor_at: Callable[[int], Tensor]) -> Operator:
     opcode = max(code.builtin_code, code.deprecated_builtin_code)  # older files have only the byte
-    kind = BUILTINS[opcode] if 0 <= opcode < len(BUILTINS) else f"builtin {opcode}"
+    kind = schema.BUILTINS[opcode] if 0 <= opcode < len(schema.BUILTINS) else f"builtin {opcode}"
     return Operator(
         code.custom_code if kind == "CUSTOM" else kind,
         [None if index == -1 else tensor_at(index) for index in _indices(operator.inputs)],
@@ -137,10 +123,8 @@ def _tensor(name: str, table: FlatTable, buffer_at: Callable[[int], np.ndarray])
     encoding = stored_encoding(table.quantization, dtype, shape)
     stored = buffer_at(table.buffer) if table.buffer else np.empty(0, np.uint8)
     if stored.size or 0 in shape:
-        values = stored.view(dtype)
-        data = (
-            _densified(values, table.sparsity, shape) if table.sparsity else values.reshape(shape)
-        )
+        values, sparsity = stored.view(dtype), table.sparsity
+        data = _densified(values, sparsity, shape) if sparsity else values.reshape(shape)
         return Tensor(name, dtype, data.shape, data, encoding)
     signature = checked_shape(table.shape_signature, dtype)
     return Tensor(name, dtype, signature or shape, None, encoding)

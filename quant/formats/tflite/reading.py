@@ -11,6 +11,7 @@ from ....runtime import ModelError
 from ....runtime.graph.encoding import INT32, Encoding
 from ....runtime.graph.nodes import constant_of
 from ....runtime.graph.operators import is_layer
+from ....runtime.graph.qdq import DQ, Q
 from ..common.limits import MAX_OPERANDS, check_count
 from ..common.shaped_builder import ShapedBuilder
 from .network import Operator, Tensor
@@ -49,9 +50,7 @@ class Values:
         if tensor not in self._real:
             value = self.stored(tensor)
             if tensor.encoding is not None:
-                value = self.convert(
-                    "DequantizeLinear", value, tensor.encoding, f"{tensor.name}_real"
-                )
+                value = self.convert(DQ, value, tensor.encoding, f"{tensor.name}_real")
             self._real[tensor] = value
         return self._real[tensor]
 
@@ -69,11 +68,8 @@ class Values:
     def convert(self, op_type: str, value: ir.Value, encoding: Encoding, name: str) -> ir.Value:
         """QuantizeLinear or DequantizeLinear."""
         scale = self.builder.constant(encoding.scale, f"{name}_scale")
-        zero_point = self.builder.constant(
-            encoding.zero_point, f"{name}_zero_point", encoding.dtype
-        )
-        axis: dict[str, Any] = {"axis": encoding.axis} if encoding.scale.ndim else {}
-        return self.builder.op(op_type, value, scale, zero_point, name=name, **axis)
+        zero = self.builder.constant(encoding.zero_point, f"{name}_zero_point", encoding.dtype)
+        return self.builder.op(op_type, value, scale, zero, name=name, axis=encoding.axis)
 
 
 class TfliteReading:
@@ -130,7 +126,7 @@ class TfliteReading:
         return self.builder.cast(self[index], ir.DataType.INT64)
 
     def weights(self, index: int, perm: Sequence[int]) -> ir.Value:
-        """An input with its axes reordered. A constant stays one, on the same encoding."""
+        """An input with its axes reordered. A constant stays a constant, and keeps its encoding."""
         tensor = self.tensor(index)
         if tensor.data is None:
             return self.builder.transpose(self[index], perm)
@@ -146,7 +142,7 @@ class TfliteReading:
         if tensor.dtype == np.int32 and x is not None and w is not None:
             scale = np.asarray(x.scale * w.scale)
             encoding = Encoding(scale, 0, INT32, 0 if scale.ndim else None)
-            return self.values.convert("DequantizeLinear", bias, encoding, f"{tensor.name}_real")
+            return self.values.convert(DQ, bias, encoding, f"{tensor.name}_real")
         return bias
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
@@ -167,8 +163,8 @@ class TfliteReading:
         """`value` after `activation`: by default, the one that is fused into the operator."""
         activation = activation or self.option("activation")
         name = f"{self.result.name}_{activation.lower()}"
-        if activation in _CLAMPS:
-            limits = (self.builder.like(value, limit) for limit in _CLAMPS[activation])
+        if activation in CLAMPS:
+            limits = (self.builder.like(value, limit) for limit in CLAMPS[activation])
             return self.builder.op("Clip", value, *limits, name=name)
         if activation in ("RELU", "TANH"):
             return self.builder.op(activation.title(), value, name=name)
@@ -177,14 +173,14 @@ class TfliteReading:
         return value
 
     def rounded_like(self, value: ir.Value, tensor: Tensor) -> ir.Value:
-        """`value` in `tensor`'s encoding, so that each new node lies between a DQ and a Q."""
+        """`value` rounded to `tensor`'s encoding, so that each new node lies between DQ and Q."""
         if tensor.encoding is not None:
-            for op_type in ("QuantizeLinear", "DequantizeLinear"):
+            for op_type in (Q, DQ):
                 value = self.values.convert(op_type, value, tensor.encoding, f"{tensor.name}_step")
         return value
 
 
-_CLAMPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
+CLAMPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}
 
 # Returns the operator's results in real numbers; none if it has defined them as aliases.
 Translation = Callable[[TfliteReading], ir.Value | Sequence[ir.Value]]

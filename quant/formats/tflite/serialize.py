@@ -55,9 +55,8 @@ def serialize(network: Network) -> list[bytes]:
     for operator in network.operators:
         code = (operator.kind, operator.custom_options is not None, version_of(operator))
         table = {"opcode_index": codes.setdefault(code, len(codes)), **_options(operator)}
-        operators.append(
-            table | {"inputs": numbers(operator.inputs), "outputs": numbers(operator.outputs)}
-        )
+        table |= {"inputs": numbers(operator.inputs), "outputs": numbers(operator.outputs)}
+        operators.append(table)
     ends = {"inputs": network.inputs, "outputs": network.outputs}
     graph = {"name": network.name, "tensors": [*map(tensor_table, tensors)], "operators": operators}
     signature = {
@@ -84,7 +83,7 @@ def _options(operator: Operator) -> dict[str, Any]:
     if operator.custom_options is not None:
         return {"custom_options": operator.custom_options}
     name = _OPTION_TABLES.get(operator.kind.replace("_", ""))
-    if name is None or operator.kind == "CAST":  # which reads the types of its tensors
+    if name is None or operator.kind == "CAST":  # CAST takes its types from its tensors
         return {}
     return {"options_type": name, "options": operator.options}
 

@@ -17,11 +17,8 @@ def reshape(step: TfliteReading) -> ir.Value:
     if by_input and not step.is_constant(1):
         # Converters compute a flatten's shape at run time, and also state the result.
         stated, target = step.result.shape, step.int64(1)
-        if (
-            step[1].is_graph_input()
-            or sizes(target) != [len(stated)]
-            or not _settles(stated, step[0])
-        ):
+        is_fed = step[1].is_graph_input()
+        if is_fed or sizes(target) != [len(stated)] or not _settles(stated, step[0]):
             return step.op("Reshape", step[0], target)
         return step.builder.reshape(step[0], stated, step.result.name)
     shape = step.ints(1) if by_input else step.option("new_shape") or step.result.shape
@@ -30,9 +27,9 @@ def reshape(step: TfliteReading) -> ir.Value:
 
 
 def _settles(stated: Sequence[int], x: ir.Value) -> bool:
-    return stated.count(-1) == 1 or (
-        -1 not in sizes(x) and math.prod(stated) == math.prod(sizes(x))
-    )
+    """Whether the result's stated shape is enough to reshape `x`."""
+    is_exact = -1 not in sizes(x) and math.prod(stated) == math.prod(sizes(x))
+    return is_exact or stated.count(-1) == 1
 
 
 def shape(step: TfliteReading) -> ir.Value:
@@ -68,35 +65,24 @@ def pack(step: TfliteReading) -> ir.Value:
     return step.op("Concat", *parts, axis=step.option("axis"))
 
 
-def _split(
+def split(
     step: TfliteReading, x: ir.Value, axis: int, lengths: Sequence[int] = ()
 ) -> Sequence[ir.Value]:
     """Into `lengths`, of which one may be -1, or into equal parts."""
     builder, count, total = step.builder, len(step.operator.outputs), sizes(x)[axis]
+    name = step.result.name
     if not lengths and total < 0:
-        return builder.node(
-            "Split", [x], step.result.name, count, axis=axis, num_outputs=count
-        ).outputs
+        return builder.node("Split", [x], name, count, axis=axis, num_outputs=count).outputs
     if -1 in lengths and total < 0:
         raise ModelError("it cannot split the rest off a free axis. Export it with fixed shapes.")
     rest = total - sum(lengths) - 1
     parts = [rest if n == -1 else n for n in lengths] or [total // count] * count
-    return builder.node(
-        "Split", [x, builder.ints(parts)], step.result.name, count, axis=axis
-    ).outputs
-
-
-def split(step: TfliteReading) -> Sequence[ir.Value]:
-    return _split(step, step[1], step.ints(0)[0])
-
-
-def split_v(step: TfliteReading) -> Sequence[ir.Value]:
-    return _split(step, step[0], step.ints(2)[0], step.ints(1))
+    return builder.node("Split", [x, builder.ints(parts)], name, count, axis=axis).outputs
 
 
 def unpack(step: TfliteReading) -> Sequence[ir.Value]:
     axis = step.builder.ints([step.option("axis")], "axes")
-    parts = _split(step, step[0], step.option("axis"))
+    parts = split(step, step[0], step.option("axis"))
     return [step.builder.op("Squeeze", part, axis) for part in parts]
 
 
@@ -179,7 +165,3 @@ def gather(step: TfliteReading) -> ir.Value:
 def with_shape_input(op_type: str, step: TfliteReading) -> ir.Value:
     """An operator whose second input must be int64 in ONNX."""
     return step.op(op_type, step[0], step.int64(1))
-
-
-def fill(step: TfliteReading) -> ir.Value:
-    return step.op("Expand", step[1], step.int64(0))

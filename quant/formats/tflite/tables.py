@@ -49,11 +49,8 @@ class FlatTable:
             start, count = (table.Vector(offset), table.VectorLen(offset)) if offset else (0, 0)
             return self._vector(kind, start, count)
         if kind in TABLES or field.type == "union":
-            return (
-                FlatTable(kind, self._data, table.Pos + offset)
-                if offset and kind in TABLES
-                else None
-            )
+            is_present = offset and kind in TABLES
+            return FlatTable(kind, self._data, table.Pos + offset) if is_present else None
         dtype = np.dtype("u1" if kind in ENUMS else f"<{kind}")
         stored = np.frombuffer(self._data, dtype, 1, table.Pos + offset)[0] if offset else None
         number = dtype.type(field.default if stored is None else stored).item()

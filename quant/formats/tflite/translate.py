@@ -9,6 +9,7 @@ from onnx_ir.passes import common
 from ....runtime import ModelError
 from ....runtime.graph.building import empty_model
 from ....runtime.graph.foreign import TFLITE_DOMAIN
+from ....runtime.graph.qdq import Q
 from ...passes.layout import cancel_transposes
 from ..common.shaped_builder import ShapedBuilder, blaming
 from .network import Network, Operator, Tensor
@@ -98,9 +99,7 @@ def _translate_operator(step: TfliteReading) -> None:
     for tensor, value in zip(operator.outputs, results, strict=True):
         _fill_in_shape(value, tensor)
         if tensor.encoding is not None and value.dtype != tensor.onnx_type:
-            value = step.values.convert(
-                "QuantizeLinear", value, tensor.encoding, f"{tensor.name}_q"
-            )
+            value = step.values.convert(Q, value, tensor.encoding, f"{tensor.name}_q")
         if value.dtype != tensor.onnx_type:
             raise ValueError(f"it gives {value.dtype}, but '{tensor.name}' is {tensor.dtype}")
         step.values.define(tensor, value)

@@ -1,6 +1,6 @@
 """The version that each written operator needs.
 
-A runtime refuses a version that it lacks. Given too low a one, it ignores the newer options.
+A runtime refuses a version that it lacks. If the version is too low, it ignores the newer options.
 """
 
 import numpy as np
@@ -44,9 +44,7 @@ def _for_features(operator: Operator) -> int:
             return 3 if options["activation"] == "NONE" else 4
         case "RESIZE_NEAREST_NEIGHBOR" if options["align_corners"]:
             return 3
-        case "MUL" if all(
-            encodings := [tensor.encoding for tensor in (*operands, *operator.outputs)]
-        ):
-            a, b, product = (encoding.scale for encoding in encodings if encoding)
+        case "MUL" if all(tensor.encoding for tensor in (*operands, *operator.outputs)):
+            a, b, product = (t.encoding.scale for t in (*operands, *operator.outputs) if t.encoding)
             return 3 if a * b >= product else 1
     return 3 if options.get("half_pixel_centers") else 1

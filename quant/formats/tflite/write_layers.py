@@ -28,7 +28,9 @@ from .writing import (
 )
 
 _NWC = (0, 2, 1)
-_GAIN_CODE = 32  # two of them stay within the pair rule, and a bias gets fine steps
+# The weight code of a constant gain. Two of them obey the pair rule, and it is large enough to
+# give the bias a fine scale.
+_GAIN_CODE = 32
 
 
 def layer_operands(
@@ -36,7 +38,7 @@ def layer_operands(
 ) -> list[Tensor]:
     """The weights and bias for the input `x`. Outputs are counted along `axis`.
 
-    `weights` is one float array, or the codes from their zero point and the scale of each.
+    `weights` is one float array, or two: the codes less their zero point, and each code's scale.
     """
     outputs = weights[0].shape[axis]
     bias = np.broadcast_to(np.zeros(1) if bias is None else bias.ravel(), outputs)
@@ -86,7 +88,7 @@ class _Layer:
         self._bias = other_operand(add, node.outputs[0]) if add else operand(node, 2)
         self.encoding = w.encoding_after(node, last=add) if codes else None
         self.source = w.source(node, self.encoding)
-        check_type("CONV_2D", self.source.tensor)  # and the other layers, which take the same
+        check_type("CONV_2D", self.source.tensor)  # every kind of layer takes the same types
         if codes and self.encoding:
             self.arrays = list(np.broadcast_arrays(codes.centred().astype(INT32), codes.scale))
         else:
@@ -130,10 +132,7 @@ def _window(node: ir.Node, kernel: Sequence[int]) -> Taps:
 def _named_padding(window: Taps) -> str | None:
     if not any(window.before + window.after):
         return "VALID"
-    fills = all(
-        o == -(-i // s)
-        for i, o, s in zip(window.inputs, window.outputs, window.strides, strict=True)
-    )
+    fills = window.outputs == tuple(-(np.negative(window.inputs) // window.strides))
     centred = all(0 <= a - b <= 1 for b, a in zip(window.before, window.after, strict=True))
     return "SAME" if fills and centred else None
 
@@ -182,9 +181,7 @@ def _conv_transpose(w: TfliteWriting, node: ir.Node) -> None:
 
     def dense(stored: np.ndarray) -> np.ndarray:
         filters = _channels_last(stored.swapaxes(0, 1))
-        span = [
-            (size - 1) * gap + 1 for size, gap in zip(filters.shape[1:3], dilations, strict=True)
-        ]
+        span = [(n - 1) * gap + 1 for n, gap in zip(filters.shape[1:3], dilations, strict=True)]
         sizes = (groups, len(filters), *span, groups, x.shape[3] // groups)
         w.reserve((math.prod(sizes) - stored.size) * stored.itemsize)
         full = np.zeros(sizes, stored.dtype)
@@ -225,7 +222,7 @@ def _dense(w: TfliteWriting, node: ir.Node) -> None:
     options = {"activation": layer.activation, "keep_num_dims": len(perm) != 2}
     y = w.op("FULLY_CONNECTED", [x, *operands], dims(layer.result), layer.encoding, **options)
     w.placed[layer.result] = Placed(y, perm)
-    w.fused.add(layer.bias_add)  # only now, since a layer that is refused leaves it to be written
+    w.fused.add(layer.bias_add)  # last, because a refused layer leaves its Add to be written
 
 
 def _matrix_product(w: TfliteWriting, node: ir.Node) -> None:
@@ -268,16 +265,15 @@ def _average_pool(w: TfliteWriting, node: ir.Node) -> None:
         y = weighted_sums(w, x, 1 / taps, 0, encoding, list(kernel.values()), shape, **options)
         if counted.min() < taps:
             gains = (taps / counted).astype(FLOAT).reshape(1, *shape[1:3], 1)
-            whole_steps = Encoding.spanning(
-                0, 255 / max(255 // gains.max(), 1), INT8
-            )  # so that 1 is exact
+            # A whole number of steps makes 1, so the windows that need no gain stay exact.
+            whole_steps = Encoding.spanning(0, 255 / max(255 // gains.max(), 1), INT8)
             factor = rounded_constant(gains, whole_steps) if encoding else constant(gains)
             y = w.op("MUL", [y, factor], shape, encoding)
     _place_image(w, node.outputs[0], y)
 
 
 def _taps_counted(node: ir.Node, taps: Taps, with_padding: bool) -> np.ndarray:
-    """For each output. What hangs over the stated padding never counts."""
+    """How many taps each output averages. Those beyond the stated padding never count."""
     counts, window = np.ones(()), Window.of(node, taps.kernel)
     for axis, size in enumerate(taps.inputs):
         span = window.span(axis, size, taps.outputs[axis])

@@ -44,9 +44,8 @@ def _dtype(value: ir.Value) -> np.dtype:
 def _broadcasting(w: TfliteWriting, node: ir.Node) -> None:
     shape, kind = dims(node.outputs[0]), _KINDS[node.op_type]
     has_integer_kernel = node.op_type in ("Add", "Sub", "Mul", "PRelu")
-    encoding = (
-        w.encoding_after(node, 1 if kind == "PRELU" else None) if has_integer_kernel else None
-    )
+    quantized = 1 if kind == "PRELU" else None  # how many operands must be; None for all
+    encoding = w.encoding_after(node, quantized) if has_integer_kernel else None
     if kind == "PRELU" and w.array(node.inputs[1]) is None:
         encoding = None
     placed = [w.stored(value) if encoding else w.real(value) for value in node.inputs]
@@ -55,9 +54,8 @@ def _broadcasting(w: TfliteWriting, node: ir.Node) -> None:
     check_type(kind, operands[0])
     for at, x in enumerate(operands):
         if encoding and x.data is not None:
-            operands[at] = rounded_constant(
-                x.data, Encoding.spanning(x.data.min(), x.data.max(), INT8)
-            )
+            spanning = Encoding.spanning(x.data.min(), x.data.max(), INT8)
+            operands[at] = rounded_constant(x.data, spanning)
     if kind == "POW" and (power := operands[1]).dtype != (dtype := operands[0].dtype):
         operands[1] = w.op("CAST", [power], power.shape, None, dtype)  # only ONNX lets them differ
     result, options = node.outputs[0], {}
@@ -152,27 +150,21 @@ def _by_formula(w: TfliteWriting, node: ir.Node) -> None:
 
 def _cast(w: TfliteWriting, node: ir.Node) -> None:
     x, perm = w.real(node.inputs[0])
-    w.placed[node.outputs[0]] = Placed(
-        w.op("CAST", [x], x.shape, None, _dtype(node.outputs[0])), perm
-    )
+    y = w.op("CAST", [x], x.shape, None, _dtype(node.outputs[0]))
+    w.placed[node.outputs[0]] = Placed(y, perm)
 
 
 def _softmax(w: TfliteWriting, node: ir.Node) -> None:
-    """TFLite's works on the last axis."""
+    """TFLite's softmax works on the last axis only, so the node's axis is moved there."""
     is_plain = node.op_type == "Softmax"
-    encoding: Encoding | None = (
-        natural_encoding("Softmax") if is_plain and w.encoding_after(node) else None
-    )
+    encoding = natural_encoding("Softmax") if is_plain and w.encoding_after(node) else None
     placed = w.source(node, encoding)
     axis = attribute(node, "axis", -1) % len(placed.perm)
     perm = (*(other for other in placed.perm if other != axis), axis)
     x = w.arranged(placed, perm)
     check_type("SOFTMAX", x)
-    y = (
-        w.op("SOFTMAX", [x], x.shape, encoding, beta=1)
-        if is_plain
-        else w.op("LOG_SOFTMAX", [x], x.shape)
-    )
+    kind, options = ("SOFTMAX", {"beta": 1}) if is_plain else ("LOG_SOFTMAX", {})
+    y = w.op(kind, [x], x.shape, encoding, None, **options)
     w.placed[node.outputs[0]] = Placed(y, perm)
 
 

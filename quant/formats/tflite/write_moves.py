@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph.nodes import attribute, is_op, operand
+from ....runtime.graph.nodes import attribute, is_op, made_by, operand
 from ....runtime.graph.operators import Trait, operators_with
+from ....runtime.graph.qdq import DQ, Q
 from .write_resize import resize
 from .writing import (
     NHWC,
@@ -56,7 +57,7 @@ def _reshape(w: TfliteWriting, node: ir.Node) -> None:
 def _order_after_reshape(before: Sequence[int], held: Perm, after: Sequence[int]) -> Perm | None:
     """The order in which the same bytes hold the result, if there is one.
 
-    A reshape turns runs of axes into other runs. Each must lie together as it is held.
+    A reshape regroups runs of axes. The axes of each run must be adjacent and in order in `held`.
     """
     long = [axis for axis in held if before[axis] != 1]
     if long == sorted(long):
@@ -78,11 +79,11 @@ def _order_after_reshape(before: Sequence[int], held: Perm, after: Sequence[int]
 
 
 def _readers(value: ir.Value) -> Iterator[ir.Node | None]:
-    """Seen through rounding. None stands for the model's caller."""
+    """The nodes that read `value`, past any Q and DQ. None stands for the model's caller."""
     if value.is_graph_output():
         yield None
     for node in value.consumers():
-        if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+        if is_op(node, Q, DQ):
             yield from _readers(node.outputs[0])
         else:
             yield node
@@ -91,9 +92,8 @@ def _readers(value: ir.Value) -> Iterator[ir.Node | None]:
 def _takes_any_order(w: TfliteWriting, node: ir.Node | None) -> bool:
     if node is None or not is_op(node, "Gemm", "MatMul") or attribute(node, "transA", 0):
         return False
-    weights = node.inputs[1]
-    maker = weights and weights.producer()
-    stored = w.array(maker.inputs[0] if maker and is_op(maker, "DequantizeLinear") else weights)
+    maker = made_by(node.inputs[1], DQ)
+    stored = w.array(maker.inputs[0] if maker else node.inputs[1])
     return stored is not None and stored.ndim == 2
 
 
@@ -185,9 +185,8 @@ def _gather(w: TfliteWriting, node: ir.Node) -> None:
     if indices.ndim != 1:
         placed = Placed(w.arranged(placed, in_order(len(placed.perm))), in_order(len(placed.perm)))
     y = w.gather(placed.tensor, indices % dims(node.inputs[0])[axis], placed.perm.index(axis))
-    w.placed[node.outputs[0]] = Placed(
-        y, placed.perm if indices.ndim == 1 else in_order(len(y.shape))
-    )
+    perm = placed.perm if indices.ndim == 1 else in_order(len(y.shape))
+    w.placed[node.outputs[0]] = Placed(y, perm)
 
 
 def _repeat(w: TfliteWriting, node: ir.Node) -> None:
@@ -198,9 +197,8 @@ def _repeat(w: TfliteWriting, node: ir.Node) -> None:
         x = w.arranged(placed, in_order(len(perm)))
         x, perm = w.reshape(x, [1] * (len(shape) - len(perm)) + list(x.shape)), in_order(len(shape))
     held = [shape[axis] for axis in perm]
-    w.placed[node.outputs[0]] = Placed(
-        w.move("TILE", x, held, ints(np.divide(held, x.shape))), perm
-    )
+    y = w.move("TILE", x, held, ints(np.divide(held, x.shape)))
+    w.placed[node.outputs[0]] = Placed(y, perm)
 
 
 def _move_blocks(w: TfliteWriting, node: ir.Node) -> None:

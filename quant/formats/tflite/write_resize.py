@@ -21,13 +21,10 @@ _NEAREST = {
 
 
 def resize(w: TfliteWriting, node: ir.Node) -> None:
-    """Takes whichever of TFLite's samplings reads the same places. Names would not tell: they
-    differ for some sizes and agree for others."""
-    before, after, mode = (
-        dims(node.inputs[0]),
-        dims(node.outputs[0]),
-        attribute(node, "mode", "nearest"),
-    )
+    """Takes whichever of TFLite's samplings reads the same places as the node. The places are
+    compared, not the modes' names, because two modes agree for some sizes and not for others."""
+    before, after = dims(node.inputs[0]), dims(node.outputs[0])
+    mode = attribute(node, "mode", "nearest")
     if mode == "cubic" or attribute(node, "antialias", 0):
         raise UnwritableError("it is cubic or antialiased")
     w.reserve(64 * sum(before + after))  # several float64 places for each row and column
@@ -36,9 +33,8 @@ def resize(w: TfliteWriting, node: ir.Node) -> None:
         ratios[list(attribute(node, "axes", range(len(before))))] = scales
     sampling = attribute(node, "coordinate_transformation_mode", "half_pixel")
     rounding = attribute(node, "nearest_mode", "round_prefer_floor") if mode == "nearest" else None
-    wanted = [
-        _places(sampling, rounding, *axis) for axis in zip(before, after, ratios, strict=True)
-    ]
+    axes = zip(before, after, ratios, strict=True)
+    wanted = [_places(sampling, rounding, *axis) for axis in axes]
     encoding = w.encoding_after(node)
     placed = w.stored(node.inputs[0]) if rounding else w.source(node, encoding)
     perm = NHWC if before[:2] == after[:2] else in_order(4)
@@ -50,14 +46,11 @@ def resize(w: TfliteWriting, node: ir.Node) -> None:
             for n, m in zip(before, after, strict=True)
         ]
         keeps_rest = all(before[axis] == after[axis] for axis in perm[::3])
-        if keeps_rest and all(
-            np.allclose(a, b, 0, 1e-3) for a, b in zip(wanted, offered, strict=True)
-        ):
+        pairs = zip(wanted, offered, strict=True)
+        if keeps_rest and all(np.allclose(a, b, 0, 1e-3) for a, b in pairs):
             kind = "RESIZE_NEAREST_NEIGHBOR" if rounding else "RESIZE_BILINEAR"
-            shape, options = (
-                [after[a] for a in perm],
-                {"align_corners": corners, "half_pixel_centers": centres},
-            )
+            shape = [after[axis] for axis in perm]
+            options = {"align_corners": corners, "half_pixel_centers": centres}
             y = w.move(kind, w.arranged(placed, perm), shape, ints(shape[1:3]), **options)
             w.placed[node.outputs[0]] = Placed(y, perm)
             return
@@ -65,11 +58,8 @@ def resize(w: TfliteWriting, node: ir.Node) -> None:
         raise UnwritableError("it interpolates at places that TFLite's resize does not")
     x = placed.tensor
     for at, axis in enumerate(placed.perm):
-        x = (
-            x
-            if np.array_equal(wanted[axis], range(before[axis]))
-            else w.gather(x, wanted[axis], at)
-        )
+        if not np.array_equal(wanted[axis], range(before[axis])):
+            x = w.gather(x, wanted[axis], at)
     w.placed[node.outputs[0]] = Placed(x, placed.perm)
 
 

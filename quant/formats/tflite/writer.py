@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from ....runtime.graph.encoding import INT8, UINT8, QuantizedArray
 from ....runtime.graph.foreign import TFLITE_DOMAIN
 from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
 from ....runtime.graph.operators import Trait, has_trait, is_layer
-from ....runtime.graph.qdq import Q, encoding_in
+from ....runtime.graph.qdq import DQ, Q, encoding_in
 from ....runtime.graph.walks import input_encoding
 from ..common.files import Contents
 from ..common.metadata import (
@@ -61,10 +61,7 @@ def describe(model: ir.Model) -> list[str]:
     ]
     if moved := channels_last_names(network.metadata):
         lines.append(f"NHWC in this file, NCHW in the source: {', '.join(moved)}")
-    if any(
-        operator.kind == "QUANTIZE" or operator.outputs[0].encoding
-        for operator in network.operators
-    ):
+    if any(o.kind == "QUANTIZE" or o.outputs[0].encoding for o in network.operators):
         floats = Counter(o.kind for o in network.operators if _computes_floats(o))
         counts = ", ".join(f"{count} {kind}" for kind, count in floats.most_common())
         lines.append(f"float operators: {counts}" if floats else "every operator is integer")
@@ -73,17 +70,14 @@ def describe(model: ir.Model) -> list[str]:
 
 def _described(tensor: Tensor) -> str:
     text = f"'{tensor.name}': {'x'.join(map(str, tensor.shape)) or 'scalar'}, {tensor.dtype}"
-    encoding = tensor.encoding
-    return text + (
-        f", scale {encoding.scale:.9g}, zero point {encoding.zero_point}" if encoding else ""
-    )
+    if encoding := tensor.encoding:
+        text += f", scale {encoding.scale:.9g}, zero point {encoding.zero_point}"
+    return text
 
 
 def _computes_floats(operator: Operator) -> bool:
-    tensors = filter(None, (*operator.inputs, *operator.outputs))
-    return operator.kind not in ("QUANTIZE", "DEQUANTIZE") and any(
-        t.dtype == FLOAT for t in tensors
-    )
+    has_floats = any(t and t.dtype == FLOAT for t in (*operator.inputs, *operator.outputs))
+    return has_floats and operator.kind not in ("QUANTIZE", "DEQUANTIZE")
 
 
 def _network(model: ir.Model) -> Network:
@@ -114,14 +108,9 @@ def _network(model: ir.Model) -> Network:
     _report_refusals(operators)
     names = {tensor: name_of(v) for tensor, v in zip(outputs, model.graph.outputs, strict=True)}
     renamed = {tensor: replace(tensor, name=name) for tensor, name in names.items()}
-    operators = [
-        replace(
-            o,
-            inputs=[t and renamed.get(t, t) for t in o.inputs],
-            outputs=[renamed.get(t, t) for t in o.outputs],
-        )
-        for o in operators
-    ]
+    for at, o in enumerate(operators):
+        operands = [t and renamed.get(t, t) for t in o.inputs]
+        operators[at] = replace(o, inputs=operands, outputs=[renamed.get(t, t) for t in o.outputs])
     metadata = dict(model.metadata_props)
     if moved:
         metadata[CHANNELS_LAST_KEY] = json.dumps(list(dict.fromkeys(moved)))
@@ -148,7 +137,7 @@ def _write_node(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves
     try:
         write_with = _writer_of(node, followed)
         if any(value in w.refused and value.shape is None for value in filter(None, node.inputs)):
-            _stand_in(w, node, None)  # the fault lies upstream, and leaves not even a rank to use
+            _stand_in(w, node, None)  # an earlier node was refused, so this input has no shape
         else:
             write_with(w, node)
     except UnwritableError as error:
@@ -156,7 +145,7 @@ def _write_node(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves
 
 
 def _writer_of(node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> NodeWriter:
-    if is_op(node, "QuantizeLinear", "DequantizeLinear"):
+    if is_op(node, Q, DQ):
         return partial(_convert, followed=followed)
     if node.domain == TFLITE_DOMAIN:
         return _custom
@@ -175,15 +164,12 @@ def _stand_in(w: TfliteWriting, node: ir.Node, fault: str | None) -> None:
 
 
 def _follow(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
-    """A pointwise node is written in float and also followed as a curve. If a rounding comes to
-    ask for the curve, nothing needs the float operators, and they are dropped."""
+    """A pointwise node is written in float and also tracked as a curve. If a Q reads its result,
+    the curve is written on integers instead, and the unused float operators are dropped."""
     result = node.outputs[0]
-    if (
-        result in w.placed
-        and w.placed[result].tensor.encoding
-        and result.dtype == ir.DataType.FLOAT
-    ):
-        followed[result] = curves.identity(w.placed[result])
+    placed = w.placed.get(result)
+    if placed and placed.tensor.encoding and result.dtype == ir.DataType.FLOAT:
+        followed[result] = curves.identity(placed)
     elif curve := curves.follow(w, node, followed):
         followed[result] = curve
 
@@ -191,13 +177,13 @@ def _follow(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Cur
 def _convert(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
     source, result, encoding = node.inputs[0], node.outputs[0], int8_encoding_in(node)
     assert source is not None
-    if source in w.codes and is_op(node, "DequantizeLinear"):
+    if source in w.codes and is_op(node, DQ):
         w.codes[result] = w.codes[source]
     elif (array := w.array(source)) is not None:
         w.codes[result] = _constant_codes(node, array)
     elif encoding is None:
         raise UnwritableError("an activation must have 8 bits and one scale")
-    elif is_op(node, "DequantizeLinear"):
+    elif is_op(node, DQ):
         if w.placed[source].tensor.encoding != encoding and source not in w.refused:
             raise UnwritableError("it reads integers that were not rounded to its encoding")
         w.placed[result] = w.placed[source]
@@ -254,14 +240,10 @@ def _needed(operators: Sequence[Operator], outputs: Sequence[Tensor]) -> list[Op
 
 
 def _report_refusals(operators: Sequence[Operator]) -> None:
-    faults = list(dict.fromkeys(_faults(operators)))
-    if faults:
+    found = (o.options["fault"] for o in operators if o.kind == _REFUSED)
+    if faults := list(dict.fromkeys(filter(None, found))):
         more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
         raise ModelError(
             f"TFLite cannot express {'; '.join(faults[:_FAULTS_SHOWN] + more)}. "
             "Export the model without that, or write .onnx instead."
         )
-
-
-def _faults(operators: Sequence[Operator]) -> Iterator[str]:
-    return filter(None, (o.options["fault"] for o in operators if o.kind == _REFUSED))

@@ -79,7 +79,7 @@ def int8_encoding_in(node: ir.Node | None) -> Encoding | None:
 
 
 def natural_encoding(op_type: str) -> Encoding:
-    """The only one that TFLite's kernel gives its result."""
+    """The one encoding that TFLite's kernel of this operator can give its result."""
     encoding = OPERATOR_ROWS[op_type].natural_encoding
     assert encoding is not None
     return encoding.as_type(INT8)
@@ -137,7 +137,7 @@ class TfliteWriting:
         return self.move("GATHER", x, shape, ints(indices), axis=axis)
 
     def converted(self, x: Tensor, encoding: Encoding | None) -> Tensor:
-        """`x` in this encoding, or for None as float."""
+        """`x` requantized to `encoding`, or dequantized if that is None."""
         if x.encoding == encoding:
             return x
         kind = "QUANTIZE" if encoding else "DEQUANTIZE"
@@ -188,8 +188,9 @@ class TfliteWriting:
     def encoding_after(
         self, node: ir.Node, operands: int | None = 1, last: ir.Node | None = None
     ) -> Encoding | None:
-        """The encoding of the node's result if it can run on integers: its leading operands are
-        quantized, and its result is rounded, or else that of `last`, which is fused into it."""
+        """The encoding of the node's result if it can run on integers. For that, its first
+        `operands` inputs (None for all) must be quantized, and a Q must read its result.
+        `last` is a node fused into it, whose result counts instead."""
         quantizer = quantizer_after((last or node).outputs[0])
         if all(value in self.codes for value in node.inputs[:operands]):
             return None  # constants are held as floats, until they meet a quantized tensor
