@@ -54,7 +54,7 @@ def _bounds(size: ir.SymbolicDim) -> str:
 
 
 def note_symbols(layer: Layer, shape: ir.Shape | None) -> None:
-    """IR has no names for sizes."""
+    """Keeps the names of open sizes in the layer's notes, since IR has no place for them."""
     if shape is not None and not shape.is_static():
         symbols = [size if isinstance(size, int) else size.value for size in shape]
         layer.notes["symbols"] = json.dumps(symbols, ensure_ascii=False)
@@ -64,7 +64,8 @@ def with_symbols(shape: ir.Shape, layer: Layer) -> ir.Shape:
     symbols = json.loads(layer.notes.get("symbols", "[]"))
     if len(symbols) != len(shape):
         return shape
-    # Where the two disagree on an input or on a number, the file was edited since, and wins.
+    # If the note and the shape disagree on an input or on a number, the file was edited after
+    # we wrote it, so the shape wins.
     keeps = any if layer.type == "Parameter" else all
     return ir.Shape(
         size if keeps(isinstance(item, int) for item in (size, noted)) else noted

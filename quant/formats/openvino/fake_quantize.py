@@ -4,7 +4,9 @@ import numpy as np
 
 from ....runtime.graph.encoding import UINT8, Encoding, code_range
 
-_OFF_LEVEL = 0.01  # steps by which zero may miss a level; f16 limits miss by more and stay exact
+# By how many steps zero may miss a level. Limits that were stored in f16 miss by more, and such
+# a FakeQuantize is spelled out in float.
+_OFF_LEVEL = 0.01
 
 
 def limits_of(encoding: Encoding, rank: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,40 +1,23 @@
 """Operators that IR and ONNX share but for their names, and those that only IR has."""
 
+_SAME_UNARY = "Abs Acos Asin Atan Cos Cosh Erf Exp Floor Log Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+
 # IR type: ONNX type, and the IR opset that we write.
 UNARY = {
-    "Abs": ("Abs", 1),
-    "Acos": ("Acos", 1),
-    "Asin": ("Asin", 1),
-    "Atan": ("Atan", 1),
+    **{name: (name, 1) for name in _SAME_UNARY.split()},
     "Ceiling": ("Ceil", 1),
-    "Cos": ("Cos", 1),
-    "Cosh": ("Cosh", 1),
-    "Erf": ("Erf", 1),
-    "Exp": ("Exp", 1),
-    "Floor": ("Floor", 1),
     "HSwish": ("HardSwish", 4),
     "IsNaN": ("IsNaN", 10),
-    "Log": ("Log", 1),
     "LogicalNot": ("Not", 1),
     "Mish": ("Mish", 4),
     "Negative": ("Neg", 1),
     "ReLU": ("Relu", 1),
-    "Sigmoid": ("Sigmoid", 1),
-    "Sign": ("Sign", 1),
-    "Sin": ("Sin", 1),
-    "Sinh": ("Sinh", 1),
     "SoftPlus": ("Softplus", 4),
     "SoftSign": ("Softsign", 9),
-    "Sqrt": ("Sqrt", 1),
-    "Tan": ("Tan", 1),
-    "Tanh": ("Tanh", 1),
 }
 BROADCASTING = {
-    "Add": ("Add", 1),
-    "Equal": ("Equal", 1),
-    "Greater": ("Greater", 1),
+    **{name: (name, 1) for name in ("Add", "Equal", "Greater", "Less")},
     "GreaterEqual": ("GreaterOrEqual", 1),
-    "Less": ("Less", 1),
     "LessEqual": ("LessOrEqual", 1),
     "LogicalAnd": ("And", 1),
     "LogicalOr": ("Or", 1),
@@ -47,13 +30,9 @@ BROADCASTING = {
     "Subtract": ("Sub", 1),
 }
 REDUCTIONS = {
+    **{f"Reduce{kind}": (f"Reduce{kind}", 1) for kind in ("Max", "Mean", "Min", "Prod", "Sum")},
     "ReduceL1": ("ReduceL1", 4),
     "ReduceL2": ("ReduceL2", 4),
-    "ReduceMax": ("ReduceMax", 1),
-    "ReduceMean": ("ReduceMean", 1),
-    "ReduceMin": ("ReduceMin", 1),
-    "ReduceProd": ("ReduceProd", 1),
-    "ReduceSum": ("ReduceSum", 1),
 }
 
 # Spellings that OpenVINO accepts beside those that it writes.

@@ -20,15 +20,8 @@ from .operators import ONCE_EXPERIMENTAL
 from .rt_info import flatten
 
 VERSIONS = ("10", "11")
-_ENDS_EARLY = {
-    errors.codes[message]
-    for message in (
-        errors.XML_ERROR_NO_ELEMENTS,
-        errors.XML_ERROR_UNCLOSED_TOKEN,
-        errors.XML_ERROR_PARTIAL_CHAR,
-        errors.XML_ERROR_UNCLOSED_CDATA_SECTION,
-    )
-}
+_ENDINGS = ("NO_ELEMENTS", "UNCLOSED_TOKEN", "PARTIAL_CHAR", "UNCLOSED_CDATA_SECTION")
+_ENDS_EARLY = {errors.codes[getattr(errors, f"XML_ERROR_{name}")] for name in _ENDINGS}
 
 
 def weights_path(path: Path) -> Path:
@@ -144,7 +137,7 @@ def _split_names(names: str) -> list[str]:
 
 
 def _sorted(layers: list[Layer]) -> list[Layer]:
-    """The file's own order wherever it is already valid, as that keeps a written graph's."""
+    """In topological order. A valid order is kept, so that a graph we wrote reads back the same."""
     position = {layer: index for index, layer in enumerate(layers)}
     inner = layers
     if any(position[port.layer] >= position[layer] for layer in layers for port in layer.inputs):

@@ -87,15 +87,12 @@ def _transposed_convolution(
         extra = [more + max(-end, 0) for more, end in zip(extra, ends, strict=True)]
     if any(more >= stride for more, stride in zip(extra, window.strides, strict=True)):
         raise UntranslatableError
-    return r.op(
-        "ConvTranspose",
-        x,
-        weights,
-        group=groups,
-        pads=window.pads,
-        output_padding=extra if any(extra) else None,
-        **_geometry(window),
-    )
+    options = {
+        "group": groups,
+        "pads": window.pads,
+        "output_padding": extra if any(extra) else None,
+    }
+    return r.op("ConvTranspose", x, weights, **options, **_geometry(window))
 
 
 def _swap_last_axes(r: IrReading, x: ir.Value) -> ir.Value:
@@ -134,7 +131,7 @@ def _attention(r: IrReading, query: ir.Value, key: ir.Value, *rest: ir.Value) ->
 
 
 def absorb_bias(r: IrReading, port: Port, x: ir.Value, bias: ir.Value) -> bool:
-    """Moves an added constant into the operator that made `x`, if it is one value a channel."""
+    """Makes an added constant the bias of the layer that made `x`, if it is per channel."""
     node, array = x.producer(), constant_of(bias)
     if node is None or port.layer.type not in READERS or port.readers > 1:
         return False

@@ -34,10 +34,6 @@ def _squeeze(r: IrReading, x: ir.Value, axes: ir.Value | None = None) -> ir.Valu
     return r.op("Squeeze", x, ones) if ones else x
 
 
-def _transpose(r: IrReading, x: ir.Value, order: ir.Value) -> ir.Value:
-    return r.transpose(x, fixed(order) or list(reversed(range(rank_of(x)))))
-
-
 def _split(r: IrReading, x: ir.Value, axis: ir.Value) -> Sequence[ir.Value]:
     count = len(r.layer.outputs)
     return r.node("Split", x, outputs=count, axis=fixed(axis)[0], num_outputs=count).outputs
@@ -106,15 +102,13 @@ def _where(r: IrReading, mask: np.ndarray, yes: np.ndarray | ir.Value, no: ir.Va
 
 
 def _one_past(r: IrReading, index: ir.Value) -> np.ndarray | ir.Value:
-    array = constant_of(index)
-    if array is not None:
+    if (array := constant_of(index)) is not None:
         return np.where(array == -1, _FAR, array + 1)
     return r.op("Where", r.op("Equal", index, [-1]), [_FAR], r.op("Add", index, [1]))
 
 
 def _select(r: IrReading, vector: ir.Value, mask: np.ndarray) -> Operand:
-    array = constant_of(vector)
-    if array is not None:
+    if (array := constant_of(vector)) is not None:
         return array[mask]
     return vector if mask.all() else r.op("Gather", vector, np.flatnonzero(mask).tolist())
 
@@ -234,7 +228,7 @@ READERS: dict[str, LayerReader] = {
     "Squeeze": _squeeze,
     "StridedSlice": _strided_slice,
     "Tile": _tile,
-    "Transpose": _transpose,
+    "Transpose": lambda r, x, order: r.transpose(x, fixed(order) or list(range(rank_of(x)))[::-1]),
     "Unsqueeze": lambda r, x, axes: r.op("Unsqueeze", x, r.vector(axes)),
     "VariadicSplit": _variadic_split,
 }

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..common.precision import widened
-from .operators import BROADCASTING, UNARY, UntranslatableError
+from .operators import BROADCASTING, UNARY
 from .read_linear import absorb_bias
 from .read_quantized import as_dequantize, as_quantize, read_fake_quantize
 from .reading import IrReading, LayerReader, fixed, known, like
@@ -17,18 +17,7 @@ def _unary(r: IrReading, x: ir.Value) -> ir.Value:
     return r.op(UNARY[r.layer.type][0], x)
 
 
-def _numpy_rules(r: IrReading) -> None:
-    if r.layer.text("auto_broadcast", "numpy") == "pdpd":
-        raise UntranslatableError
-
-
-def _broadcasting(r: IrReading, *inputs: ir.Value) -> ir.Value:
-    _numpy_rules(r)
-    return r.op(BROADCASTING[r.layer.type][0], *inputs)
-
-
 def _add(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
-    _numpy_rules(r)
     if r.layer.notes.get("op") != "Add":
         for port, x, bias in zip(r.layer.inputs, (a, b), (b, a), strict=True):
             if absorb_bias(r, port, x, bias):
@@ -36,24 +25,17 @@ def _add(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     return r.op("Add", a, b)
 
 
-def _multiply(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
-    _numpy_rules(r)
-    return as_dequantize(r, a, b) or r.op("Mul", a, b)
-
-
 def _is_float(x: ir.Value) -> bool:
     return x.dtype is None or x.dtype.is_floating_point()
 
 
 def _divide(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
-    _numpy_rules(r)
     if not _is_float(a) and r.layer.flag("m_pythondiv", True):
         a = r.op("Sub", a, r.op("Mod", a, b))  # rounds down, where Div rounds towards zero
     return r.op("Div", a, b)
 
 
 def _mod(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
-    _numpy_rules(r)
     if r.layer.type == "Mod":
         return r.op("Mod", a, b, fmod=1)
     if _is_float(a):
@@ -61,13 +43,7 @@ def _mod(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     return r.op("Mod", a, b)
 
 
-def _not_equal(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
-    _numpy_rules(r)
-    return r.op("Not", r.op("Equal", a, b))
-
-
 def _squared_difference(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
-    _numpy_rules(r)
     difference = r.op("Sub", a, b)
     return r.op("Mul", difference, difference)
 
@@ -79,10 +55,8 @@ def _clamp(r: IrReading, x: ir.Value) -> ir.Value:
         largest = float(np.finfo(dtype).max)
         ends = [min(max(end, -largest), largest) for end in (low, high)]
     else:
-        span = np.iinfo(dtype)
-        ends = [
-            int(min(max(float(end), span.min), span.max)) for end in (np.ceil(low), np.floor(high))
-        ]
+        span, whole = np.iinfo(dtype), (np.ceil(low), np.floor(high))
+        ends = [int(min(max(float(end), span.min), span.max)) for end in whole]
     return r.op("Clip", x, *(like(x, end) for end in ends))
 
 
@@ -108,7 +82,7 @@ def _gelu(r: IrReading, x: ir.Value) -> ir.Value:
 
 
 def _whole(r: IrReading, x: ir.Value) -> ir.Value:
-    """ONNX rounds only floats."""
+    """Floor or Ceiling. ONNX has them for floats only, and integers need neither."""
     return _unary(r, x) if _is_float(x) else x
 
 
@@ -126,9 +100,13 @@ def _convert(r: IrReading, x: ir.Value) -> ir.Value:
     return as_quantize(r, x, dtype) or r.cast(x, dtype)
 
 
+# The layers that obey `auto_broadcast`. ONNX has no counterpart of its rule "pdpd".
+AUTO_BROADCASTING = {*BROADCASTING, "Divide", "FakeQuantize", "FloorMod", "Mod", "NotEqual"}
+AUTO_BROADCASTING |= {"SquaredDifference"}
+
 READERS: dict[str, LayerReader] = {
     **dict.fromkeys(UNARY, _unary),
-    **dict.fromkeys(BROADCASTING, _broadcasting),
+    **dict.fromkeys(BROADCASTING, lambda r, *xs: r.op(BROADCASTING[r.layer.type][0], *xs)),
     "Add": _add,
     "Ceiling": _whole,
     "Clamp": _clamp,
@@ -144,8 +122,8 @@ READERS: dict[str, LayerReader] = {
     "HardSigmoid": lambda r, x, a, b: r.op("HardSigmoid", x, alpha=fixed(a)[0], beta=fixed(b)[0]),
     "Identity": lambda r, x: x,
     "Mod": _mod,
-    "Multiply": _multiply,
-    "NotEqual": _not_equal,
+    "Multiply": lambda r, a, b: as_dequantize(r, a, b) or r.op("Mul", a, b),
+    "NotEqual": lambda r, a, b: r.op("Not", r.op("Equal", a, b)),
     "PReLU": _prelu,
     "Round": _round,
     "Selu": lambda r, x, a, b: r.op("Selu", x, alpha=fixed(a)[0], gamma=fixed(b)[0]),

@@ -3,19 +3,11 @@
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph.encoding import (
-    INT8,
-    INT32,
-    UINT8,
-    Encoding,
-    QuantizedArray,
-    encoding_from_arrays,
-)
+from ....runtime.graph.encoding import INT8, UINT8, Encoding, QuantizedArray, encoding_from_arrays
 from ....runtime.graph.nodes import constant_of, is_op, made_by
 from ....runtime.graph.operators import Trait, has_trait
-from ....runtime.graph.qdq import DQ, encoding_in
+from ....runtime.graph.qdq import DQ, Q, encoding_in
 from .fake_quantize import limits_of, scale_between
-from .operators import UntranslatableError
 from .reading import IrReading, known
 from .shapes import rank_of
 
@@ -23,8 +15,6 @@ _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 def read_fake_quantize(r: IrReading, x: ir.Value, *limits: ir.Value) -> ir.Value:
-    if r.layer.text("auto_broadcast", "numpy") == "pdpd":
-        raise UntranslatableError
     levels = r.layer.integer("levels")
     if levels < 2 or len(limits) != 4:
         raise ValueError("it needs five inputs and two levels or more")
@@ -47,7 +37,7 @@ def _encoding_between(low: np.ndarray, high: np.ndarray, levels: int, rank: int)
 
 
 def _noted_encoding(r: IrReading, low: np.ndarray, high: np.ndarray, rank: int) -> Encoding | None:
-    """Rounded limits do not give a scale's last bit, so our own files note it."""
+    """The encoding that our writer noted, since float32 limits lose a scale's last bit."""
     notes = r.layer.notes
     if "scale" not in notes or len(notes["scale"].split()) != low.size:
         return None
@@ -104,8 +94,8 @@ def _spell_out(r: IrReading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.
 
 def as_quantize(r: IrReading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:
     """A FakeQuantize onto the integers of `dtype`, then a Convert to it, is one QuantizeLinear."""
-    after = made_by(x, "DequantizeLinear")
-    before = None if after is None else made_by(after.inputs[0], "QuantizeLinear")
+    after = made_by(x, DQ)
+    before = None if after is None else made_by(after.inputs[0], Q)
     if dtype not in _BYTES or after is None or before is None:
         return None
     source, onto = before.inputs[0], encoding_in(after)
@@ -122,9 +112,9 @@ def as_dequantize(r: IrReading, x: ir.Value, factor: ir.Value) -> ir.Value | Non
     source = None if cast is None else cast.inputs[0]
     if source is None or source.dtype is None or x.dtype != ir.DataType.FLOAT:
         return None
-    weights, quantize = constant_of(source), made_by(source, "QuantizeLinear")
+    weights, quantize = constant_of(source), made_by(source, Q)
     is_bias = weights is not None and source.dtype == ir.DataType.INT32 and subtract is None
-    is_ours = r.layer.notes.get("op") == "DequantizeLinear"
+    is_ours = r.layer.notes.get("op") == DQ
     if not (is_bias or source.dtype in _BYTES) or (weights is None and not (quantize or is_ours)):
         return None
     scale, zero = known(factor), np.zeros(()) if subtract is None else known(subtract.inputs[1])
@@ -147,7 +137,7 @@ def as_dequantize(r: IrReading, x: ir.Value, factor: ir.Value) -> ir.Value | Non
 
 
 def _share_scale(r: IrReading, quantize: ir.Node, exact: np.ndarray) -> None:
-    """A scale worked out from rounded limits gives way to the same one stated outright."""
+    """Replaces a Q's scale, worked out from rounded limits, by the exact one that its DQ states."""
     derived = constant_of(quantize.inputs[1])
     assert derived is not None
     if derived.size == exact.size and np.allclose(derived, exact.ravel(), rtol=3e-7, atol=0):
@@ -155,28 +145,26 @@ def _share_scale(r: IrReading, quantize: ir.Node, exact: np.ndarray) -> None:
 
 
 def integer_bias(r: IrReading, node: ir.Node, bias: np.ndarray) -> ir.Value | None:
-    """A float bias on the accumulator's encoding, as integer kernels add it, if `node` has one."""
+    """A float bias as the int32 that integer kernels add to the sums, if `node` is quantized."""
     x, weights = node.inputs[:2]
-    while (
-        x
-        and (mover := x.producer())
-        and (has_trait(mover, Trait.REARRANGING) or is_op(mover, "MaxPool"))
-    ):
-        x = mover.inputs[0]  # these keep the encoding, so NNCF puts no FakeQuantize after them
-    x = made_by(x, "DequantizeLinear")
+    while (mover := x and x.producer()) and _keeps_encoding(mover):
+        x = mover.inputs[0]
+    x = made_by(x, DQ)
     input_scale = None if x is None else constant_of(x.inputs[1])
     if input_scale is None or input_scale.ndim or weights not in r.quantized:
         return None
     stored = r.quantized[weights]
-    outputs_first = node.op_type == "Conv" or "transB" in node.attributes
-    if stored.axes not in ([], [0 if outputs_first else 1]) or stored.scale.size not in (
-        1,
-        bias.size,
-    ):
+    axis = 0 if node.op_type == "Conv" or "transB" in node.attributes else 1  # of the outputs
+    if stored.axes not in ([], [axis]) or stored.scale.size not in (1, bias.size):
         return None
     scale = input_scale * stored.scale.ravel()
     with np.errstate(all="ignore"):
         steps = np.rint(bias.astype(np.float64) / scale)
     if not np.all(abs(steps) < 2**30):  # leaves room for the sum itself
         return None
-    return r.dequantized(QuantizedArray.of(steps.astype(INT32), scale, np.int32(0)))
+    return r.dequantized(QuantizedArray.of(steps.astype(np.int32), scale, np.int32(0)))
+
+
+def _keeps_encoding(node: ir.Node) -> bool:
+    """NNCF puts no FakeQuantize after these."""
+    return has_trait(node, Trait.REARRANGING) or is_op(node, "MaxPool")

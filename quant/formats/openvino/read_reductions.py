@@ -13,14 +13,9 @@ from .shapes import rank_of, sizes_of
 def _reduce(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
     if r.layer.notes.get("op") in ("GlobalAveragePool", "GlobalMaxPool"):
         return r.op(r.layer.notes["op"], x)
-    given = known(axes)
-    return r.op(
-        REDUCTIONS[r.layer.type][0],
-        x,
-        r.vector(axes),
-        keepdims=int(r.layer.flag("keep_dims")),
-        noop_with_empty_axes=1 if given is None or not given.size else None,
-    )
+    given, op_type = known(axes), REDUCTIONS[r.layer.type][0]
+    keep, noop = int(r.layer.flag("keep_dims")), 1 if given is None or not given.size else None
+    return r.op(op_type, x, r.vector(axes), keepdims=keep, noop_with_empty_axes=noop)
 
 
 def _batch_norm(r: IrReading, *inputs: ir.Value) -> ir.Value:

@@ -50,13 +50,9 @@ def _pool(r: IrReading, x: ir.Value) -> ir.Value:
         options["dilations"] = window.dilations
     if not is_max:
         options["count_include_pad"] = int(counts_pads)
+    kind, up = "MaxPool" if is_max else "AveragePool", int(rounding != "floor")
     return r.op(
-        "MaxPool" if is_max else "AveragePool",
-        x,
-        kernel_shape=window.kernel,
-        strides=window.strides,
-        ceil_mode=int(rounding != "floor"),
-        **options,
+        kind, x, kernel_shape=window.kernel, strides=window.strides, ceil_mode=up, **options
     )
 
 
@@ -125,7 +121,7 @@ def _simple_rounding(
 ) -> str:
     """IR's `simple` rounds up along an axis that shrinks and down along one that grows."""
     given = known(target)
-    if given is None:  # the file lists the sizes; open ones are a decoder's, and grow
+    if given is None:  # use the ports' sizes. An open one is taken to grow, as in a decoder
         pairs = zip(r.layer.outputs[0].dims, r.layer.inputs[0].dims, strict=False)
     else:
         pairs = zip(given, [1 if by_scales else dims_of(x)[axis] for axis in axes], strict=True)

@@ -111,6 +111,8 @@ class _Translator:
             _SIGNATURES[kind].bind(self._reading, *inputs)
         except TypeError as error:
             raise ValueError(f"it cannot take {len(inputs)} inputs") from error
+        if kind in read_pointwise.AUTO_BROADCASTING and layer.text("auto_broadcast", "") == "pdpd":
+            return self._opaque(layer, inputs)
         try:
             outputs = READERS[kind](self._reading, *inputs)
         except UntranslatableError:
@@ -118,10 +120,8 @@ class _Translator:
         return [outputs] if isinstance(outputs, ir.Value) else outputs
 
     def _opaque(self, layer: Layer, inputs: list[ir.Value]) -> Sequence[ir.Value]:
-        name = f"{layer.name}/{layer.type}"
-        node = self._reading.builder.node(
-            layer.type, inputs, name, len(layer.outputs), OPENVINO_DOMAIN
-        )
+        builder, name = self._reading.builder, f"{layer.name}/{layer.type}"
+        node = builder.node(layer.type, inputs, name, len(layer.outputs), OPENVINO_DOMAIN)
         for key, text in layer.data.items():
             node.attributes.add(ir.AttrString(key, text))
         node.attributes.add(ir.AttrInt64(OPSET_ATTRIBUTE, layer.opset))

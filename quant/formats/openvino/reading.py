@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.encoding import Encoding, QuantizedArray
-from ....runtime.graph.nodes import constant_of, is_op
+from ....runtime.graph.nodes import constant_of, made_by
 from ....runtime.graph.qdq import DQ, Q
 from ..common.inference import infer_outputs
 from ..common.shaped_builder import BoundedBuilder
@@ -68,7 +68,7 @@ class IrReading:
         return self.reshape(x, [-1]) if x.shape is not None and len(x.shape) == 0 else x
 
     def reshape(self, x: ir.Value, shape: Sequence[int]) -> ir.Value:
-        """Weights are reshaped here and now, so that they stay next to their operator."""
+        """A constant is reshaped at once, so that weights stay a direct input of their layer."""
         if x in self.quantized:
             array = self.quantized[x].reshape(shape)
             if array.encoding:
@@ -117,17 +117,15 @@ class IrReading:
 
 def known(x: ir.Value | None) -> np.ndarray | None:
     """The value of a constant, or of a Cast of one."""
-    producer = None if x is None else x.producer()
-    if x is not None and x.dtype is not None and producer is not None and is_op(producer, "Cast"):
-        array = constant_of(producer.inputs[0])
+    if (cast := made_by(x, "Cast")) and x is not None and x.dtype is not None:
+        array = constant_of(cast.inputs[0])
         return None if array is None else array.astype(x.dtype.numpy())
     return constant_of(x)
 
 
 def fixed(x: ir.Value) -> list[Any]:
     """The elements of an input that ONNX takes as an attribute."""
-    array = known(x)
-    if array is None:
+    if (array := known(x)) is None:
         raise UntranslatableError
     return array.ravel().tolist()
 

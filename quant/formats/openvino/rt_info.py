@@ -41,6 +41,6 @@ def nest(metadata: Mapping[str, str]) -> Element:
 
 
 def _child(parent: Element, name: str) -> Element:
-    return (
-        SubElement(parent, name) if _TAG.fullmatch(name) else SubElement(parent, "info", name=name)
-    )
+    if _TAG.fullmatch(name):
+        return SubElement(parent, name)
+    return SubElement(parent, "info", name=name)

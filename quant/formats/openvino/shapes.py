@@ -26,10 +26,7 @@ def sizes_of(x: ir.Value, axes: slice = slice(None)) -> list[int]:
 
 
 def spatial_sizes(x: ir.Value) -> list[int] | None:
-    try:
-        return sizes_of(x, slice(2, None))
-    except UntranslatableError:
-        return None
+    return None if x.shape is None or None in dims_of(x)[2:] else sizes_of(x, slice(2, None))
 
 
 def padded_to_same(window: Window, x: ir.Value, odd_at_end: bool) -> Window | None:

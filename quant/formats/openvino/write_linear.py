@@ -86,14 +86,10 @@ def _gemm(w: IrWriting, a: ir.Value, b: ir.Value, c: ir.Value | None = None) -> 
     return _add_bias(w, port, bias)
 
 
-def _einsum(w: IrWriting, *inputs: ir.Value) -> Port:
-    return w.op("Einsum", 7, *inputs, equation=w.get("equation").replace(" ", ""))
-
-
 WRITERS: dict[str, NodeWriter] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
-    "Einsum": _einsum,
+    "Einsum": lambda w, *xs: w.op("Einsum", 7, *xs, equation=w.get("equation").replace(" ", "")),
     "Gemm": _gemm,
     "MatMul": lambda w, a, b: w.op("MatMul", 1, a, b, transpose_a=False, transpose_b=False),
 }

@@ -70,9 +70,8 @@ def _selu(w: IrWriting, x: ir.Value) -> Port:
 
 
 def _gelu(w: IrWriting, x: ir.Value) -> Port:
-    return w.op(
-        "Gelu", 7, x, approximation_mode="TANH" if w.get("approximate") == "tanh" else "ERF"
-    )
+    mode = "TANH" if w.get("approximate") == "tanh" else "ERF"
+    return w.op("Gelu", 7, x, approximation_mode=mode)
 
 
 def _dropout(

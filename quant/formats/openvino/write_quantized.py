@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.encoding import Encoding, QuantizedArray, step_count
-from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
-from ....runtime.graph.qdq import encoding_in
+from ....runtime.graph.nodes import attribute, constant_of, made_by, name_of
+from ....runtime.graph.qdq import DQ, Q, encoding_in
 from .fake_quantize import limits_of
 from .net import Port
 from .operators import UntranslatableError
@@ -43,17 +43,17 @@ def _fake_quantize(w: IrWriting, x: ir.Value, encoding: Encoding, onto: Encoding
 
 
 def _quantize(w: IrWriting, x: ir.Value, *_: ir.Value | None) -> Port:
-    """The integers themselves, which are dropped later unless something else reads them."""
+    """Gives the codes themselves. A matching DQ bypasses them, so they are usually dropped."""
     encoding = _encoding(w.node)
     unit = Encoding(1, 0, encoding.dtype)
     return w.convert(_fake_quantize(w, x, encoding, unit), ir.DataType.from_numpy(encoding.dtype))
 
 
 def _dequantize(w: IrWriting, x: ir.Value, *_: ir.Value | None) -> Port:
-    encoding, quantize = _encoding(w.node), x.producer()
+    encoding, quantize = _encoding(w.node), made_by(x, Q)
     if (integers := constant_of(x)) is not None:
         return w.weights(QuantizedArray(integers, *encoding.broadcast(integers.ndim)))
-    source = quantize.inputs[0] if quantize and is_op(quantize, "QuantizeLinear") else None
+    source = quantize and quantize.inputs[0]
     if quantize is None or source is None or encoding != _encoding(quantize):
         return w.marked(w.dequantize(x, *encoding.broadcast(_rank(x, encoding))))
     if x not in w.fake_quantized:
@@ -62,4 +62,4 @@ def _dequantize(w: IrWriting, x: ir.Value, *_: ir.Value | None) -> Port:
     return w.fake_quantized[x]
 
 
-WRITERS: dict[str, NodeWriter] = {"DequantizeLinear": _dequantize, "QuantizeLinear": _quantize}
+WRITERS: dict[str, NodeWriter] = {DQ: _dequantize, "QuantizeLinear": _quantize}

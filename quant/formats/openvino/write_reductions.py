@@ -99,17 +99,10 @@ def _suppress(w: IrWriting, boxes: ir.Value, scores: ir.Value, *limits: ir.Value
     defaults = scalar(0), like(scores, 0), like(scores, float(np.finfo(np.float32).min))
     pairs = zip((*limits, None, None, None), defaults, strict=False)
     operands = [default if limit is None else w.reshape(limit, []) for limit, default in pairs]
-    kept, _, count = w.layer(
-        "NonMaxSuppression",
-        9,
-        boxes,
-        scores,
-        *operands,
-        outputs=3,
-        box_encoding="center" if w.get("center_point_box", 0) else "corner",
-        sort_result_descending=False,
-        output_type="i64",
-    ).outputs
+    boxing = "center" if w.get("center_point_box", 0) else "corner"
+    data = {"box_encoding": boxing, "sort_result_descending": False, "output_type": "i64"}
+    layer = w.layer("NonMaxSuppression", 9, boxes, scores, *operands, outputs=3, **data)
+    kept, _, count = layer.outputs
     count.dtype = ir.DataType.INT64
     return kept
 

@@ -8,27 +8,21 @@ import onnx_ir as ir
 from ....runtime.graph.nodes import constant_of, made_by
 from ....runtime.graph.qdq import DQ, encoding_in
 from ....runtime.graph.windows import Window
+from . import shapes
 from .net import Port
 from .operators import UntranslatableError
-from .shapes import (
-    dims_of,
-    kept_overhangs,
-    may_miss_input,
-    overhangs,
-    padded_to_same,
-    rank_of,
-    shortfalls,
-)
+from .shapes import dims_of, overhangs, padded_to_same, rank_of, shortfalls
 from .write_linear import auto_pad_of, geometry
 from .writing import IrWriting, NodeWriter, Source
 
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
 _ALMOST_ZERO = np.array(1e-30, np.float32)  # OpenVINO merges a Pad of true zeros into the pooling
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+_ONLY_VALUES = {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch"}
 
 
 def _pool_data(w: IrWriting, x: ir.Value, window: Window) -> tuple[int, dict[str, Any]]:
-    """The attributes that both poolings have, and the oldest opset with that rounding."""
+    """The oldest opset that has the node's rounding, and the attributes that both pools have."""
     data = geometry(window, auto_pad_of(w)) | {"kernel": window.kernel, "rounding_type": "floor"}
     if auto_pad_of(w) != "explicit":
         return 1, data
@@ -37,14 +31,14 @@ def _pool_data(w: IrWriting, x: ir.Value, window: Window) -> tuple[int, dict[str
         return 1, data | {"pads_end": np.add(window.after, more).tolist()}
     if not _rounds_up(w):
         return 1, data
-    if may_miss_input(window, x):
+    if shapes.may_miss_input(window, x):
         return 14, data | {"rounding_type": "ceil_torch"}
     return 1, data | {"rounding_type": "ceil"}
 
 
 def _past_padding(w: IrWriting, x: ir.Value, window: Window) -> list[int]:
     """How far the last window reaches past the padding."""
-    return kept_overhangs(window, x) if _rounds_up(w) else shortfalls(window, x)
+    return shapes.kept_overhangs(window, x) if _rounds_up(w) else shortfalls(window, x)
 
 
 def _rounds_up(w: IrWriting) -> bool:
@@ -84,9 +78,8 @@ def _average_pool(w: IrWriting, x: ir.Value) -> Port:
     data |= {"pads_begin": none, "pads_end": _past_padding(w, x, window)}
     data |= {"rounding_type": "floor", "auto_pad": "explicit"}
     sides = [0, 0, *window.before], [0, 0, *window.after]
-    port = w.op(
-        "AvgPool", opset, w.op("Pad", 1, x, *sides, _ALMOST_ZERO, pad_mode="constant"), **data
-    )
+    padded_input = w.op("Pad", 1, x, *sides, _ALMOST_ZERO, pad_mode="constant")
+    port = w.op("AvgPool", opset, padded_input, **data)
     port.layer.notes = {"pads": " ".join(map(str, pads)), "ceil_mode": str(int(rounds_up))}
     return port
 
@@ -111,11 +104,7 @@ def _resize(
     coordinates = w.get("coordinate_transformation_mode", "half_pixel")
     if coordinates not in _COORDINATES:
         raise UntranslatableError(f"IR has no coordinate transformation '{coordinates}'")
-    for key, plain in (
-        ("antialias", 0),
-        ("exclude_outside", 0),
-        ("keep_aspect_ratio_policy", "stretch"),
-    ):
+    for key, plain in _ONLY_VALUES.items():
         if w.get(key, plain) != plain:
             raise UntranslatableError(f"IR has nothing like its attribute '{key}'")
     given = sizes or scales

@@ -49,7 +49,7 @@ def to_net(model: ir.Model) -> Net:
     _name_boundary(parameters, results, metadata)
     layers = [*parameters, *_needed(w.layers, results), *results]
     names = Builder(ir.Graph([], [], nodes=[]))
-    # Those that stand for a Conv or a product choose first, as reports find them by name.
+    # Convolutions and matrix products get their names first, since reports find them by name.
     for layer in sorted(layers, key=lambda layer: layer.type not in read_linear.READERS):
         layer.name = names.unique(layer.name)
     return Net(graph.name or "model", layers, metadata)

@@ -79,7 +79,7 @@ class IrWriting:
         return port
 
     def reshape(self, x: ir.Value, shape: Sequence[int]) -> Port:
-        """Weights are reshaped here and now, as OpenVINO looks for them next to their operator."""
+        """A constant is reshaped at once: OpenVINO looks for weights right before their layer."""
         if x in self.quantized:
             return self.dequantized(self.quantized[x].reshape(shape))
         if (array := constant_of(x)) is not None:
@@ -87,7 +87,7 @@ class IrWriting:
         return self.op("Reshape", 1, x, list(shape), special_zero=False)
 
     def weights(self, array: QuantizedArray) -> Port:
-        """The node's output, which later nodes may rearrange further."""
+        """Records `array` as the node's output, so that later nodes can rearrange it further."""
         self.quantized[self.node.outputs[0]] = array
         return self.dequantized(array)
 
@@ -112,8 +112,7 @@ def element_type(dtype: ir.DataType | None) -> str:
 
 
 def required(x: ir.Value) -> np.ndarray:
-    array = constant_of(x)
-    if array is None:
+    if (array := constant_of(x)) is None:
         raise UntranslatableError(f"'{x.name}' must be a constant")
     return array
 
