@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..runtime.graph.nodes import name_of, values_read
 from .gradients import CLAMPS, Backward, rule_for
-from .outputs import float_outputs
+from .losses import Objective
 from .tensors import Tensors
 
 
@@ -28,7 +28,7 @@ def tensors_for_backward(model: ir.Model) -> list[str]:
 
 
 def backpropagate(
-    model: ir.Model, tensors: Tensors, random: np.random.Generator
+    model: ir.Model, objective: Objective, tensors: Tensors, random: np.random.Generator
 ) -> Iterator[tuple[str, np.ndarray]]:
     """The gradient of every float tensor that the outputs depend on, last tensor first."""
     pending: Tensors = {}
@@ -38,8 +38,9 @@ def backpropagate(
             gradient = gradient.astype(np.float32, copy=False)
             pending[name] = pending[name] + gradient if name in pending else gradient
 
-    for output in float_outputs(model):
-        accumulate(*output.probe(tensors, random))
+    for loss in objective.losses:
+        for name, direction in loss.probe(tensors, random).items():
+            accumulate(name, direction)
     for node in reversed(model.graph):
         names = [name_of(value) for value in node.outputs]
         arrived = {name: pending.pop(name) for name in names if name in pending}

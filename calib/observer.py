@@ -19,6 +19,7 @@ from .moments import Mixtures, PatchMean
 from .outputs import float_outputs
 from .statistics import Request, Statistics
 from .summaries import Summaries
+from .tasks import find_objective
 from .tensors import Tensors, array_of, gather
 
 
@@ -28,7 +29,8 @@ class Observer:
     def __init__(self, model: ir.Model, request: Request) -> None:
         self._model, self._request = model, request
         self._values = ir.convenience.create_value_mapping(model.graph)
-        self._outputs = [output.name for output in float_outputs(model)]
+        self._outputs = list(map(name_of, float_outputs(model)))
+        self._objective = request.objective or find_objective(model, [])
         self._summaries = summaries = Summaries(model, request)
         wanted = [n for n in request.channels if request.histograms or n not in summaries.watched]
         wanted += [name_of(value) for value in model.graph.outputs]
@@ -76,7 +78,7 @@ class Observer:
         mixtures: dict[str, Mixtures] = {}
         rectified: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         with np.errstate(all="ignore"):
-            for name, gradient in backpropagate(self._model, tensors, random):
+            for name, gradient in backpropagate(self._model, self._objective, tensors, random):
                 for operand, other in _rectified_operands(self._values[name]):
                     rectified[operand] = (tensors[other], gradient)
                 behind = rectified.pop(name, None)

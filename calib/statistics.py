@@ -8,6 +8,7 @@ import numpy as np
 
 from .distribution import Extremes, Histogram
 from .effect import Effect
+from .losses import Objective
 from .moments import Covariance, PatchMean
 from .tensors import by_channel
 
@@ -26,6 +27,7 @@ class Request:
     histograms: bool = False
     effects: frozenset[str] = frozenset()  # among `channels`
     axes: Mapping[str, int] = field(default_factory=dict)  # of the channels, where it is not 1
+    objective: Objective | None = None  # what effects are measured by; None goes by the graph
     # A smaller request, used if a sample leaves a tensor outside it empty or not finite.
     fallback: "Request | None" = None
 
@@ -46,6 +48,7 @@ class Request:
             self.histograms,
             self.effects.intersection(tensors),
             self.axes,
+            self.objective,
         )
 
 

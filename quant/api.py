@@ -15,14 +15,14 @@ from ..runtime import ModelError
 from ..runtime.graph.qdq import is_quantized
 from .formats import PathLike, output_files
 from .formats.common.metadata import PREPROCESSING_KEY, stored_form
-from .inputs.arguments import check_threads, named_files, paths_of
+from .inputs.arguments import check_task, check_threads, named_files, paths_of
 from .inputs.boundary import InputShapes
-from .inputs.defaults import CALIBRATION_LIMIT, EFFORTS
+from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
 from .inputs.feeding import plan_feeding
 from .inputs.models import open_model
 from .inputs.preprocessing import Choice, DataOptions
 from .output.destinations import check_destinations, staging
-from .output.saving import save_model
+from .output.saving import profile_for, save_model
 from .pipeline.exporting import Export, check_io, profile_of
 from .pipeline.job import Job
 from .pipeline.pools import Pools
@@ -34,6 +34,7 @@ from .report.scorer import Scorer
 from .report.sides import FloatSide
 from .scheme.calibration import Settings
 from .scheme.pixels import Normalisation
+from .scheme.profiles import Profile
 
 _REMEMBERED_BYTES = 2**29  # of float outputs, which a repair needs for each model that it tries
 
@@ -82,6 +83,8 @@ def quantize(
     scheduler: str | None = None,
     explain: bool = True,
     target: str | None = None,
+    activations: str | int = "auto",
+    task: str | None = None,
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
 
@@ -94,6 +97,7 @@ def quantize(
     `max_drop` bounds. `result.report.budget.met` says whether that budget was met.
     """
     threads = check_threads(threads)
+    check_task(task)
     _check_settings(effort, ranges, limit, max_drop, metric)
     outputs, reports = paths_of(output), list(map(check_report_name, paths_of(report)))
     destinations = [file for path in outputs for file in output_files(path)] + reports
@@ -109,6 +113,7 @@ def quantize(
     if stats is not None and Path(stats).resolve() in named_files(*destinations):
         raise ModelError(f"{stats} is both --stats and an output. Choose another name for one.")
     profile = profile_of(target, outputs, io)
+    _check_activations(str(activations), profile, outputs)
     saved = None if stats is None else StatsFile(Path(stats), source.model)
 
     recorded = saved.preprocessing if saved else ()
@@ -135,7 +140,17 @@ def quantize(
 
     with open_workers(scheduler) as workers, staging() as stage:
         settings = Settings(
-            effort, ranges, patterns, threads, progress, normalisations, profile, workers, saved
+            effort,
+            ranges,
+            patterns,
+            threads,
+            progress,
+            normalisations,
+            profile,
+            workers,
+            saved,
+            str(activations),
+            task,
         )
         export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
         floats = FloatSide(source.model, threads)
@@ -159,6 +174,16 @@ def _check_settings(
         raise ValueError(f"max_drop is {max_drop}. Give the points that may be lost, from 0 up.")
     if metric is not None and not callable(metric):
         raise ValueError(f"metric is {metric!r}. Pass a function of (outputs, samples).")
+
+
+def _check_activations(width: str, profile: Profile, outputs: Sequence[Path]) -> None:
+    if width not in ACTIVATION_WIDTHS:
+        raise ValueError(f"activations is {width!r}. Use one of {', '.join(ACTIVATION_WIDTHS)}.")
+    if width == "16" and any(p.only_8_bits for p in (profile, *map(profile_for, outputs))):
+        raise ModelError(
+            "the C export has no 16-bit kernels.\n"
+            "Leave --activations 16 out, or write another format."
+        )
 
 
 def _normalisations(choice: Choice | None) -> dict[str, Normalisation]:

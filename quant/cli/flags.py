@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..inputs.defaults import usable_cpus
+from ..inputs.defaults import TASKS, usable_cpus
 
 if TYPE_CHECKING:
     from ..inputs.preprocessing import DataOptions
@@ -139,6 +139,11 @@ _SHARED: dict[str, dict[str, Any]] = {
         "choices": IO_TYPES,
         "default": "float",
         "help": "the type of the written model's inputs and outputs (default: %(default)s)",
+    },
+    "--task": {
+        "choices": TASKS,
+        "help": "what the model is for, which decides what counts as an error "
+        "(default: found from the model and its outputs)",
     },
     "--report": {
         "type": Path,

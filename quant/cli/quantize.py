@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..inputs.defaults import CALIBRATION_LIMIT, EFFORTS
+from ..inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
 from ..scheme.profiles import PROFILES
 from . import flags
 
@@ -69,7 +69,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=PROFILES,
         help="the runtime whose demands the model must meet (default: each output format's own)",
     )
-    flags.add(parser, "--io", "--weights", "--threads", "--scheduler")
+    parser.add_argument(
+        "--activations",
+        choices=ACTIVATION_WIDTHS,
+        default="auto",
+        help="their bits; auto is 8, with 16 for the few that need it, where the target allows",
+    )
+    flags.add(parser, "--task", "--io", "--weights", "--threads", "--scheduler")
     flags.add_data_flags(parser)
 
 

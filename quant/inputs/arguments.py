@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..formats import PathLike
-from .defaults import usable_cpus
+from .defaults import TASKS, usable_cpus
 
 
 def named_files(*arguments: object) -> list[Path]:
@@ -22,3 +22,8 @@ def check_threads(threads: int | None) -> int:
     if threads is not None and threads < 1:
         raise ValueError(f"threads is {threads}. It must be 1 or more.")
     return threads or usable_cpus()
+
+
+def check_task(task: str | None) -> None:
+    if task not in (None, *TASKS):
+        raise ValueError(f"task is {task!r}. Use one of {', '.join(TASKS)}.")

@@ -3,6 +3,8 @@
 import os
 
 EFFORTS = ("fast", "default", "best")
+TASKS = ("classify", "detect", "segment", "embed", "regress")
+ACTIVATION_WIDTHS = ("auto", "8", "16")
 CALIBRATION_LIMIT = 300
 SPARE_LIMIT = 64  # samples beyond the calibration limit that are scored when there is no --eval
 

@@ -20,6 +20,7 @@ import onnx_ir as ir
 from ...calib.errors import CalibrationError
 from ...calib.statistics import KINDS, Request, Statistics
 from ...calib.stored import NotOursError, StoredStatistics, damaged, serialize_statistics
+from ...calib.tasks import find_objective
 from ...datasets import Sample
 from ...datasets.downloads import failed_download
 from ...runtime import ModelError
@@ -79,11 +80,14 @@ class StatsFile:
     ) -> Statistics:
         """`model` is the simplified graph."""
         self._origin["model"] = _fingerprint(model)
+        self._origin["losses"] = request.objective.kinds if request.objective else ""
         if not self.exists:
             return self._save(measure(request), request)
         with self._opened() as stored:
             sizes = _sizes(model, (request.fallback or request) if stored.is_partial else request)
             lacking = _lacking(stored, sizes)
+            if not _same_losses(stored.origin, request, model):
+                lacking += [k for k in ("effects", "covariances") if sizes[k] and k not in lacking]
             is_same_graph = stored.origin.get("model") == self._origin["model"]
         fresh = measure(None if is_same_graph and not lacking else _only(request, lacking))
         with self._opened() as stored:
@@ -158,6 +162,13 @@ def _lacking(stored: StoredStatistics, sizes: Mapping[str, Mapping[str, Sizes]])
         return stored.holds(kind, name, sizes[kind][name])
 
     return [kind for kind, names in sizes.items() if not all(holds(kind, name) for name in names)]
+
+
+def _same_losses(origin: Mapping[str, str], request: Request, model: ir.Model) -> bool:
+    """A file that names none is from when a loss followed from the graph alone."""
+    if request.objective is None:
+        return True
+    return origin.get("losses", find_objective(model, []).kinds) == request.objective.kinds
 
 
 def _only(request: Request, kinds: Collection[str]) -> Request:

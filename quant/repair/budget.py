@@ -38,7 +38,7 @@ def meet_budget(
     @functools.lru_cache(2)
     def build(nodes: Repair) -> tuple[Quantized, Int8Side]:
         bar.update()
-        quantized = quantizer.with_float(nodes) if nodes else quantizer.best
+        quantized = quantizer.repaired(nodes) if nodes else quantizer.best
         return quantized, as_written(quantized)
 
     def compare(nodes: Repair, pool: Pool) -> Comparison:

@@ -10,7 +10,9 @@ import onnx_ir as ir
 from tqdm import tqdm
 
 from ...calib.collect import collect
+from ...calib.losses import Objective
 from ...calib.statistics import Request, Statistics
+from ...calib.tasks import SAMPLES_TO_LOOK_AT, objective_of
 from ...calib.workers import Workers
 from ...datasets import Sample
 from ...runtime import ModelError
@@ -55,6 +57,13 @@ class Settings:
     profile: Profile = PROFILES[DEFAULT_TARGET]
     workers: Workers | None = None  # None: this machine's `threads`
     stats: StatisticsStore | None = None
+    activations: str = "auto"
+    task: str | None = None  # None: found from the model and its outputs
+
+    @property
+    def chooses_ranges(self) -> bool:
+        """Whether ranges are chosen by effect. With 16 bits, the extremes serve as well."""
+        return self.ranges is None and self.activations != "16"
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,10 @@ class Calibrated:
     @property
     def holdout(self) -> Holdout:
         return self._measured.holdout
+
+    @property
+    def objective(self) -> Objective:
+        return self._measured.objective
 
     def with_float(self, names: Collection[str]) -> "Calibrated":
         """The same statistics, with the nodes of exactly these names in float as well.
@@ -98,6 +111,7 @@ class _Measured:
     statistics: Statistics
     stems: dict[str, Stem]
     holdout: Holdout
+    objective: Objective
     _forms: dict[tuple[str, ...], _Form] = field(default_factory=dict)  # by the stems fed pixels
 
     def prepared(self, settings: Settings) -> Calibrated:
@@ -134,9 +148,17 @@ def calibrate(
     """Reads `samples` once. `count` is how many there are, if that is known."""
     checked_partition(simplified, settings)
     parts = partition(simplified, _kept(simplified, settings), settings.profile)
-    recipe = with_every_step(steps_for(settings.effort, settings.ranges))
-    request = request_for(simplified, parts, recipe, settings.ranges or "minmax")
-    holdout = Holdout(count, _SAMPLES_TO_RERUN if settings.effort == "best" else 0)
+    recipe = with_every_step(steps_for(settings.effort, settings.chooses_ranges))
+    stream = iter(samples)
+    head = list(itertools.islice(stream, SAMPLES_TO_LOOK_AT))
+    samples, objective = (
+        itertools.chain(head, stream),
+        objective_of(runnable(simplified), head, settings.task),
+    )
+    request = request_for(simplified, parts, recipe, settings.ranges or "minmax", objective)
+    holdout = Holdout(
+        count, _SAMPLES_TO_RERUN * (settings.effort == "best" and settings.activations != "16")
+    )
     store, first = settings.stats, list[Sample]()
 
     def measure(wanted: Request | None) -> Statistics:
@@ -152,7 +174,7 @@ def calibrate(
 
     statistics = store.statistics(simplified, request, measure) if store else measure(request)
     stems = find_stems(simplified, settings.normalisations, first[0], statistics)
-    return _Measured(simplified, statistics, stems, holdout).prepared(settings)
+    return _Measured(simplified, statistics, stems, holdout, objective).prepared(settings)
 
 
 def _kept(model: ir.Model, settings: Settings) -> tuple[str, ...]:
@@ -175,7 +197,7 @@ def checked_partition(model: ir.Model, settings: Settings) -> Partition:
     parts = partition(model, settings.keep_float, settings.profile)
     if not parts.layers:
         raise ModelError(
-            "there is nothing to quantize: no 1-D or 2-D convolution or dense layer with constant "
+            "there is nothing to quantize: no convolution or dense layer with constant "
             "float weights is left.\n"
             "Check the model with `eightfold inspect`, and any --keep-float."
         )

@@ -19,9 +19,11 @@ from ...calib.statistics import Request
 from ...datasets import Sample
 from ...runtime import Session
 from ...runtime.graph.building import Builder
+from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.foreign import runnable
 from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import is_op, name_of, values_read
+from .gates import spell_gate
 from .partition import Partition
 from .plan import Plan, mean_patch
 from .rewrite import rewrite
@@ -71,19 +73,35 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     for layer, rounded in plan.layers.items():
         filters = rounded.dequantized().reshape(rounded.codes.shape)
         Weights(filters, rounded.bias.astype(np.float32)).store(copy_of[layer], builder)
+    for gate in plan.gates:
+        x, product = values[name_of(gate.source)], copy_of[gate.nodes[-1]]
+        scale = plan.encodings[parts.owner_of[gate.source]].scale
+        for value, encoding in spell_gate(
+            builder, gate, x, product, plan.factors[gate.source], scale
+        ):
+            _clip(builder, value, value, encoding)
     for name, activation in parts.activations.items():
         value, encoding, maker = values[name], plan.encodings[name], activation.value.producer()
-        if maker not in parts.integer and maker not in parts.absorbed:
-            continue
-        builder.before = clamp = copy_of[maker]
-        bounds = [builder.constant(end, dtype=np.float32) for end in encoding.range]
-        uses = tuple(value.uses())
-        source = clamp.inputs[0] if maker in parts.absorbed else value
-        clip = builder.node("Clip", [source, *bounds])
-        result.graph.insert_after(clamp, clip)
-        for reader, index in uses:
-            reader.replace_input_with(index, clip.outputs[0])
+        if maker in parts.integer or maker in parts.absorbed:
+            _clip(
+                builder,
+                value,
+                copy_of[maker].inputs[0] if maker in parts.absorbed else value,
+                encoding,
+            )
     return result
+
+
+def _clip(builder: Builder, value: ir.Value, source: ir.Value | None, encoding: Encoding) -> None:
+    """The readers of `value` get `source`, clipped to the encoding's range."""
+    maker, uses = value.producer(), tuple(value.uses())
+    assert maker is not None
+    builder.before = maker
+    bounds = [builder.constant(end, dtype=np.float32) for end in encoding.range]
+    clip = builder.node("Clip", [source, *bounds])
+    builder.graph.insert_after(maker, clip)
+    for reader, index in uses:
+        reader.replace_input_with(index, clip.outputs[0])
 
 
 def _operand_of_dequantize(node: ir.Node, position: int) -> ir.Value:

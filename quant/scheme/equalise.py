@@ -4,8 +4,8 @@ A tensor has one range, which most of its channels fill only in part. Dividing a
 factor, and multiplying the weights that read it, gives it a range of its own at no cost in speed.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -14,17 +14,20 @@ from ...calib.statistics import Statistics
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import name_of
+from .gates import GATE_STEP, Gate, find_gates
 from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
 from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio
-from .ties import FIXED, find_ties
-from .widths import choose_widths, find_sums
+from .ties import FIXED, find_ties, tied_groups
+from .widths import Sums, choose_widths, find_sums
+from .work import element_count
 
 Factors = dict[ir.Value, np.ndarray]
 Encodings = dict[str, Encoding]
 
 _SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
 _ROUNDS = 4
+_FORGONE = 0.04  # the share of the cost that may be added to spare the time of gates
 # Error-feedback rounding cancels most of the weights' rounding cost. About this share remains.
 _UNEXPLAINED = 0.3
 
@@ -39,23 +42,18 @@ def range_costs(parts: Partition, statistics: Statistics) -> dict[str, RangeCost
     return costs
 
 
-def encodings_by_effect(parts: Partition, costs: Mapping[str, RangeCost]) -> Encodings:
-    offers = {
-        name: cost.offers(np.zeros(parts.activations[name].channels, np.intp))
-        for name, cost in costs.items()
-    }
-    choices = choose_widths(offers, find_sums(parts, costs))
-    return {name: costs[name].encoding(choice) for name, choice in choices.items()}
-
-
 @dataclass(frozen=True)
 class _WeightCost:
     """A layer's rounding cost. Its scales follow its largest weights, which the factors change."""
 
+    source: str  # the activation that it reads
     factor_ids: np.ndarray  # [group, input]
     sizes: np.ndarray  # [group, output, input]: the largest weight over the taps
     variances: np.ndarray  # [group, input], summed over the taps
     sensitivity: np.ndarray  # [group, output]
+
+    def cost(self, shifts: np.ndarray) -> float:
+        return float((self.slopes(shifts)[1] / ratio(2 * shifts[self.factor_ids])).sum())
 
     def slopes(self, shifts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Per input, a and b such that a factor f near `shifts` costs a f^2 + b / f^2."""
@@ -70,35 +68,115 @@ class _WeightCost:
         return rising / factors**2, self.variances * per_variance.sum(axis=1, keepdims=True)
 
 
+@dataclass(frozen=True)
+class Ranges:
+    """`costs` are what each activation is expected to cost at the output. Each of `groups` holds
+    activations whose factors are tied."""
+
+    encodings: Encodings
+    factors: Factors
+    costs: dict[str, float]
+    groups: Sequence[set[str]] = ()
+    gates: Sequence[Gate] = ()
+
+
+def ranges_by_effect(parts: Partition, costs: Mapping[str, RangeCost]) -> Ranges:
+    shifts = {name: np.zeros(parts.activations[name].channels, np.intp) for name in costs}
+    return _ranges(costs, shifts, find_sums(parts, costs))
+
+
+def _choices(
+    costs: Mapping[str, RangeCost], shifts: Mapping[str, np.ndarray], sums: Sums
+) -> dict[str, RangeChoice]:
+    return choose_widths({name: cost.offers(shifts[name]) for name, cost in costs.items()}, sums)
+
+
+def _ranges(costs: Mapping[str, RangeCost], shifts: Mapping[str, np.ndarray], sums: Sums) -> Ranges:
+    choices = _choices(costs, shifts, sums)
+    encodings = {name: costs[name].encoding(choice) for name, choice in choices.items()}
+    return Ranges(encodings, {}, {name: choice.cost for name, choice in choices.items()})
+
+
 def equalise(
-    parts: Partition, statistics: Statistics, costs: Mapping[str, RangeCost]
-) -> tuple[Encodings, Factors]:
-    """Alternates between choosing the encodings, given the factors, and the reverse."""
-    ties, sums = find_ties(parts), find_sums(parts, costs)
+    parts: Partition,
+    statistics: Statistics,
+    costs: Mapping[str, RangeCost],
+    plain: Ranges,
+    gates: Sequence[Gate] = (),
+) -> Ranges:
+    """Alternates between choosing the encodings, given the factors, and the reverse. A group of
+    tied activations keeps its factors only if it then costs less than it does in `plain`."""
+    ties, sums = find_ties(parts, gates), find_sums(parts, costs)
     ids = {name: ties.factor_of[activation.value] for name, activation in parts.activations.items()}
     free = np.ones(ties.count, bool)
     free[FIXED] = False
     for name in parts.activations.keys() - costs.keys():
         free[ids[name]] = False
-    layers = [_weight_cost(layer, parts, statistics, ties.factor_of) for layer in parts.layers]
+    layers = [
+        cost
+        for layer in parts.layers
+        if (cost := _weight_cost(layer, parts, statistics, ties.factor_of))
+    ]
     shifts = np.zeros(ties.count, np.intp)
 
-    def best_choices() -> dict[str, RangeChoice]:
-        return choose_widths({n: cost.offers(shifts[ids[n]]) for n, cost in costs.items()}, sums)
+    def by_name() -> dict[str, np.ndarray]:
+        return {name: shifts[ids[name]] for name in costs}
 
     for _ in range(_ROUNDS):
-        choices = best_choices()
+        choices = _choices(costs, by_name(), sums)
         rising, falling = np.zeros((2, ties.count))
-        for layer in filter(None, layers):
+        for layer in layers:
             for total, part in zip((rising, falling), layer.slopes(shifts), strict=True):
                 np.add.at(total, layer.factor_ids, part)
         table = np.outer(rising, ratio(2 * _SHIFTS)) + np.outer(falling, ratio(-2 * _SHIFTS))
         for name, cost in costs.items():
             np.add.at(table, ids[name], cost.of_shifts(choices[name], _SHIFTS))
         shifts = _SHIFTS[table.argmin(axis=1)] * free
-    factors = {value: ratio(shifts[found]) for value, found in ties.factor_of.items()}
-    encodings = {name: costs[name].encoding(choice) for name, choice in best_choices().items()}
-    return encodings, {value: found for value, found in factors.items() if (found != 1).any()}
+
+    found, groups = (
+        _ranges(costs, by_name(), sums),
+        tied_groups({n: ids[n][free[ids[n]]] for n in costs}),
+    )
+    gains = {name: plain.costs[name] - found.costs[name] for name in costs}
+    for layer in (layer for layer in layers if layer.source in gains):
+        gains[layer.source] += layer.cost(0 * shifts) - layer.cost(shifts)
+    if losers := [
+        name for group in groups if sum(gains[n] for n in sorted(group)) < 0 for name in group
+    ]:
+        shifts[np.concatenate([ids[name] for name in losers])] = 0
+        found = _ranges(costs, by_name(), sums)
+    factors = {value: ratio(shifts[i]) for value, i in ties.factor_of.items() if shifts[i].any()}
+    return replace(
+        found, factors=factors, groups=groups, gates=[g for g in gates if g.source in factors]
+    )
+
+
+def cross_gates(
+    parts: Partition,
+    statistics: Statistics,
+    costs: Mapping[str, RangeCost],
+    plain: Ranges,
+    uncrossed: Ranges,
+) -> Ranges:
+    """Equalises across the gates that are worth their time. `uncrossed` crosses none."""
+    gates = find_gates(parts)
+    every = equalise(parts, statistics, costs, plain, gates)
+    offers = []
+    for group in every.groups:
+        if inside := [gate for gate in every.gates if name_of(gate.result) in group]:
+            gain = sum(uncrossed.costs[name] - every.costs[name] for name in sorted(group))
+            sensitivity = sum(statistics.effects[name_of(g.result)].rounding.sum() for g in inside)
+            size = sum(element_count(gate.result) for gate in inside)
+            offers.append((gain - sensitivity * GATE_STEP**2 / 12, size, inside))
+    spare, kept = _FORGONE * sum(every.costs.values()), []
+    for gain, _, inside in sorted(offers, key=lambda offer: offer[0] / offer[1]):
+        if gain > spare:
+            kept += inside
+        else:
+            spare -= max(gain, 0)
+    if len(kept) == len(every.gates):
+        return every
+    return equalise(parts, statistics, costs, plain, kept) if kept else uncrossed
 
 
 def _weight_cost(
@@ -113,6 +191,7 @@ def _weight_cost(
     if inputs == 1 or not factor_of[source].any() or len(effect.rounding) != groups * outputs:
         return None
     return _WeightCost(
+        parts.owner_of[source],
         factor_of[source].reshape(groups, inputs),
         np.abs(weights.filters).reshape(groups, outputs, inputs, -1).max(axis=3),
         covariance.variances().reshape(groups, inputs, -1).sum(axis=2) / statistics.samples,

@@ -71,6 +71,10 @@ class Partition:
         is_integer = maker in self.integer or maker in self.absorbed
         return (is_integer and value not in self.in_chains) or value in self.after_biases
 
+    def sharing(self, name: str) -> list[ir.Value]:
+        """The tensors that have this activation's encoding."""
+        return [value for value, owner in self.owner_of.items() if owner == name]
+
     def add_activation(self, value: ir.Value) -> None:
         maker = value.producer()
         bounds = clamp_of(maker) if maker in self.absorbed else None
@@ -182,7 +186,7 @@ def _capable_nodes(
     capable: dict[ir.Node, OperatorRow] = {}
     reasons: dict[ir.Node, str] = {}
     root_of: dict[ir.Value, ir.Value] = {}  # the tensor that a pointwise chain starts from
-    may_be_empty = _sized_by_a_selection(nodes)
+    may_be_empty, front_ends = _sized_by_a_selection(nodes), _ahead_of_a_log(nodes)
     for node in nodes:
         row = row_of(node)
         operands = data_operands(node, _POINTWISE_ARITHMETIC)
@@ -200,6 +204,8 @@ def _capable_nodes(
             reasons[node] = "no integer form with these operands"
         elif not _takes_float32(node, row):
             reasons[node] = "its input is not float32"
+        elif node in front_ends:
+            reasons[node] = "it leads to a Log, which needs small values exactly"
         elif not may_be_empty.isdisjoint(node.inputs):
             reasons[node] = "it reads a selection, which may be empty"
         elif row.role is Role.LAYER and _reads_probabilities(node, capable):
@@ -217,6 +223,17 @@ def _sized_by_a_selection(nodes: list[ir.Node]) -> set[ir.Value]:
     for node in nodes:
         if has_trait(node, Trait.SELECTING) or not found.isdisjoint(node.inputs):
             found.update(v for v in node.outputs if v.shape is None or not v.shape.is_static())
+    return found
+
+
+def _ahead_of_a_log(nodes: list[ir.Node]) -> set[ir.Node]:
+    """A front end such as a spectrogram: what leads to a Log with no activation function between.
+    Its values span many orders of magnitude, and the quiet ones matter as much as the loud."""
+    found: set[ir.Node] = set()
+    for node in reversed(nodes):
+        bends = has_trait(node, Trait.CURVED | Trait.PROPORTIONAL) or is_op(node, "Exp", "Softmax")
+        if is_op(node, "Log") or (not bends and not found.isdisjoint(node.successors())):
+            found.add(node)
     return found
 
 

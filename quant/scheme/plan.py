@@ -1,8 +1,10 @@
 """From statistics to a plan: an encoding for every rounded tensor and integers for every layer."""
 
+import copy
 import functools
+import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -15,17 +17,20 @@ from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import attribute, name_of
 from .equalise import (
-    Encodings,
     Factors,
-    encodings_by_effect,
+    Ranges,
+    cross_gates,
     equalise,
     equalised_weights,
     range_costs,
+    ranges_by_effect,
 )
+from .gates import Gate
 from .imposed import share_concat_encodings
 from .partition import Partition
 from .range_cost import RangeCost
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
+from .sharing import sharing_weights
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,7 @@ class Recipe:
     feedback: bool = False
     ranges_by_effect: bool = False
     equalise: bool = False
+    gates: bool = False
     search: float = 1  # how much work goes into trying weight scales
 
 
@@ -45,6 +51,8 @@ class Plan:
     encodings: dict[str, Encoding]
     layers: dict[ir.Node, RoundedWeights]
     factors: Factors
+    gates: Sequence[Gate] = ()  # those that the factors cross
+    costs: Mapping[str, float] = field(default_factory=dict)  # expected, by activation
 
 
 @dataclass
@@ -57,40 +65,62 @@ class Planner:
     method: str = "minmax"
     threads: int = 1
     # Each layer's last rounding and its inputs, cached because a repair changes only a few layers.
-    rounded: dict[str, tuple[Hashable, RoundedWeights]] = field(default_factory=dict)
+    rounded: dict[str, tuple[Hashable, list[RoundedWeights]]] = field(default_factory=dict)
 
     @functools.cached_property
     def _costs(self) -> dict[str, RangeCost]:
         costs = range_costs(self.parts, self.statistics)
         return {name: cost for name, cost in costs.items() if name not in self.imposed}
 
+    @functools.cached_property
+    def _by_effect(self) -> Ranges:
+        return ranges_by_effect(self.parts, self._costs)
+
+    @functools.cached_property
+    def _equalised(self) -> Ranges:
+        return equalise(self.parts, self.statistics, self._costs, self._by_effect)
+
+    @functools.cached_property
+    def _across_gates(self) -> Ranges:
+        return cross_gates(
+            self.parts, self.statistics, self._costs, self._by_effect, self._equalised
+        )
+
     def plan(self, recipe: Recipe) -> Plan:
-        encodings: Encodings = {}
-        factors: Factors = {}
         if recipe.equalise:
-            encodings, factors = equalise(self.parts, self.statistics, self._costs)
-        elif recipe.ranges_by_effect:
-            encodings = encodings_by_effect(self.parts, self._costs)
+            ranges = self._across_gates if recipe.gates else self._equalised
+        else:
+            ranges = self._by_effect if recipe.ranges_by_effect else Ranges({}, {}, {})
+        factors = ranges.factors
         encodings = {
-            name: encodings.get(name) or self._by_own_values(name, activation.ceiling)
+            name: ranges.encodings.get(name) or self._by_own_values(name, activation.ceiling)
             for name, activation in self.parts.activations.items()
-        }
-        encodings |= self.imposed
+        } | dict(self.imposed)
         share_concat_encodings(self.parts, encodings, factors, self.imposed)
 
-        def rounded(layer: ir.Node) -> RoundedWeights:
-            input_scale = encodings[self.parts.owner_of[_source(layer)]].scale
-            ends = (factors.get(value) for value in (_source(layer), self.parts.result_of(layer)))
-            given = (recipe, input_scale, *(None if end is None else end.tobytes() for end in ends))
-            known = self.rounded.get(name_of(layer))
+        def rounded(group: Sequence[ir.Node]) -> Iterator[tuple[ir.Node, RoundedWeights]]:
+            scales = [
+                float(encodings[self.parts.owner_of[_source(layer)]].scale) for layer in group
+            ]
+            ends = (
+                factors.get(value) for value in (_source(group[0]), self.parts.result_of(group[0]))
+            )
+            given = (recipe, *scales, *(None if end is None else end.tobytes() for end in ends))
+            known = self.rounded.get(name_of(group[0]))
             if known is None or known[0] != given:
-                known = given, self._round(layer, float(input_scale), factors, recipe)
-            self.rounded[name_of(layer)] = known
-            return known[1]
+                known = self.rounded[name_of(group[0])] = (
+                    given,
+                    self._round(group, scales, factors, recipe),
+                )
+            return zip(group, known[1], strict=True)
 
+        shared = sharing_weights(self.parts.layers)
+        grouped = {layer for group in shared for layer in group}
+        groups = shared + [[layer] for layer in self.parts.layers if layer not in grouped]
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
-            layers = dict(zip(self.parts.layers, pool.map(rounded, self.parts.layers), strict=True))
-        return Plan(encodings, layers, factors)
+            found = dict(itertools.chain.from_iterable(pool.map(rounded, groups)))
+        layers = {layer: found[layer] for layer in self.parts.layers}
+        return Plan(encodings, layers, factors, ranges.gates, ranges.costs)
 
     def _by_own_values(self, name: str, ceiling: float) -> Encoding:
         low, high = self.statistics.extremes[name].range
@@ -100,19 +130,36 @@ class Planner:
         return Encoding.covering(low, high if low < high else min(1.0, ceiling))
 
     def _round(
-        self, layer: ir.Node, input_scale: float, factors: Factors, recipe: Recipe
-    ) -> RoundedWeights:
-        weights = equalised_weights(layer, self.parts, factors)
-        floor, pair_rule = smallest_scales(weights, input_scale), self.parts.profile.pair_rule
-
-        name, (groups, _, inputs, *kernel) = name_of(layer.outputs[0]), weights.filters.shape
-        read = factors.get(_source(layer), np.ones(groups * inputs))
+        self,
+        group: Sequence[ir.Node],
+        input_scales: Sequence[float],
+        factors: Factors,
+        recipe: Recipe,
+    ) -> list[RoundedWeights]:
+        """The layers of a `group` have the same weights, and get the same codes."""
+        each = [equalised_weights(layer, self.parts, factors) for layer in group]
+        floor = np.max(list(map(smallest_scales, each, input_scales)), axis=0)
+        names, pair_rule = [name_of(n.outputs[0]) for n in group], self.parts.profile.pair_rule
+        groups, _, inputs, *kernel = each[0].filters.shape
+        read = factors.get(_source(group[0]), np.ones(groups * inputs))
         per_weight = np.repeat(1 / read, math.prod(kernel)).reshape(groups, -1).astype(np.float32)
-        covariance = self.statistics.covariances.get(name) if recipe.feedback else None
-        if covariance is None:
-            mean = mean_patch(layer, self.statistics.means[name].value)
-            return round_to_nearest(weights, floor, mean * per_weight, pair_rule)
-        return round_by_covariance(weights, floor, covariance, per_weight, recipe.search, pair_rule)
+        means = [
+            mean_patch(layer, self.statistics.means[name].value) * per_weight
+            for layer, name in zip(group, names, strict=True)
+        ]
+        seen = [
+            c for name in names if recipe.feedback and (c := self.statistics.covariances.get(name))
+        ]
+        if not seen:
+            first = round_to_nearest(each[0], floor, means[0], pair_rule)
+        else:
+            covariance = copy.deepcopy(seen[0]) if seen[1:] else seen[0]
+            for other in seen[1:]:
+                covariance.merge(other)
+            first = round_by_covariance(
+                each[0], floor, covariance, per_weight, recipe.search, pair_rule
+            )
+        return [first] if len(group) == 1 else list(map(first.for_bias_of, each, means))
 
 
 def mean_patch(layer: ir.Node, means: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ class Profile:
     natural_encodings: bool = False  # for every Sigmoid and Tanh, not only those of the tail
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
+    one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
+    only_8_bits: bool = False
 
     def joined(self, other: Self) -> Self:
         flags = (field.name for field in fields(self) if getattr(other, field.name) is True)
@@ -29,7 +31,7 @@ DEFAULT_TARGET = "onnxruntime"
 PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(),
-    "litert": Profile(natural_encodings=True, fixed_shapes=True).with_integer_io(),
-    "c": Profile(integer_ends=True, fixed_shapes=True, one_integer_part=True),
+    "litert": Profile(natural_encodings=True, fixed_shapes=True, one_width=True).with_integer_io(),
+    "c": Profile(integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True),
     "eightfold": Profile(),
 }

@@ -1,14 +1,18 @@
 """The whole job on a graph: simplify, calibrate, try each step, keep those that help."""
 
+import contextlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
+from ...calib.losses import Objective
 from ...calib.statistics import Statistics
 from ...datasets import Sample
+from ...runtime import ModelError
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.nodes import name_of
 from ..passes import simplify
@@ -16,16 +20,18 @@ from .calibration import Calibrated, Settings, calibrate, checked_partition
 from .channel_maps import stored_maps
 from .equalise import equalised_weights
 from .finishing import RANGES_KEY, unrounded_ranges
+from .gates import find_gates
 from .holdout import FEWEST_SAMPLES
 from .imposed import natural_encodings
 from .integer_io import leading_steps
 from .judge import Judge
 from .pair_rule import WEIGHT_LIMIT
 from .partition import FloatOp, Partition, partition
-from .plan import Plan
+from .plan import Plan, Planner, Recipe
 from .rewrite import rewrite
 from .rounding import RoundedWeights
-from .search import DRIFT, Step, search, steps_for, with_every_step
+from .search import DRIFT, WIDEN, Search, Step, steps_for, with_every_step
+from .widening import all_widened, wide_names, widened, worth_widening
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,8 @@ class Quantized:
     float_ops: list[FloatOp]
     dead_channels: dict[str, tuple[int, int]]  # by layer, with its number of channels
     warnings: list[str]
+    wide: list[str]  # the activations that have 16 bits
+    objective: Objective
 
 
 def survey(model: ir.Model) -> list[FloatOp]:
@@ -57,7 +65,10 @@ def sketch(model: ir.Model, settings: Settings) -> ir.Model:
         weights = equalised_weights(layer, parts, {})
         codes, scales = np.zeros(weights.filters.shape, np.int8), np.ones_like(weights.bias)
         layers[layer] = RoundedWeights(codes, scales / WEIGHT_LIMIT, np.zeros_like(weights.bias))
-    result = rewrite(model, parts, Plan(encodings | natural_encodings(parts), layers, {}))
+    plan = Plan(encodings | natural_encodings(parts), layers, {})
+    result = rewrite(
+        model, parts, all_widened(plan, parts, ()) if settings.activations == "16" else plan
+    )
     result.metadata_props[RANGES_KEY] = unrounded_ranges(parts, lambda _: (-4, 4))
     return result
 
@@ -69,40 +80,73 @@ class Quantizer:
         self, model: ir.Model, samples: Iterable[Sample], count: int | None, settings: Settings
     ) -> None:
         self.simplified, self.settings = simplify(model), settings
-        self._steps = steps_for(settings.effort, settings.ranges)
         with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
             self._calibrated = calibrate(self.simplified, samples, count, settings)
-            plan, self._taken = self._search()
-        self.best = self._finished(self._calibrated, plan)
+            self._steps = steps_for(
+                settings.effort, settings.chooses_ranges, bool(find_gates(self.parts))
+            )
+            self._plan, self._taken = self._search()
+        self.best = self._finished(self._calibrated, self._plan)
+
+    @property
+    def may_widen(self) -> bool:
+        """Whether single activations may get 16 bits."""
+        profile = self.settings.profile
+        return self.settings.activations == "auto" and not (
+            profile.one_width or profile.only_8_bits
+        )
 
     @property
     def parts(self) -> Partition:
         return self._calibrated.planner.parts
 
-    def with_float(self, names: Collection[str]) -> Quantized:
-        """With these nodes in float too. Steps that the search rejected are taken as well, since
-        the layers that they harmed may now be in float."""
-        calibrated, taken = self._calibrated.with_float(names), self._taken
-        planner = replace(calibrated.planner, rounded=self._calibrated.planner.rounded)
-        with threadpool_limits(1):
-            plan = planner.plan(with_every_step(self._steps))
-            if any(step.kept and step.name == DRIFT for step in taken):
-                plan = calibrated.correct_drift(plan)
-        steps = [Step(step.name, True, None) for step in taken if step.kept or step.name != DRIFT]
+    def repaired(self, floats: Collection[str], wide: Collection[str] = ()) -> Quantized:
+        """With these nodes in float too, and these activations at 16 bits. Steps that the search
+        rejected are taken with float nodes, since the layers that they harmed may be among them."""
+        calibrated, plan, steps = self._calibrated, self._plan, self._taken
+        if floats:
+            calibrated = calibrated.with_float(floats)
+            calibrated.planner.rounded = self._calibrated.planner.rounded
+            with threadpool_limits(1):
+                plan = self._plan_for(calibrated.planner, with_every_step(self._steps))
+                if any(step.kept and step.name == DRIFT for step in steps):
+                    plan = calibrated.correct_drift(plan)
+            steps = [
+                Step(s.name, True, None) for s in steps if s.kept or s.name not in (DRIFT, WIDEN)
+            ]
+        wanted = {*wide, *self.best.wide}.difference(wide_names(plan), calibrated.planner.imposed)
+        plan = widened(
+            plan, calibrated.planner.parts, [name for name in plan.encodings if name in wanted]
+        )
         return replace(self._finished(calibrated, plan), steps=steps)
 
+    def _plan_for(self, planner: Planner, recipe: Recipe) -> Plan:
+        plan = planner.plan(recipe)
+        if self.settings.activations != "16":
+            return plan
+        pixels = () if planner.parts.profile.plain_input else planner.imposed
+        return all_widened(plan, planner.parts, pixels)
+
     def _search(self) -> tuple[Plan, list[Step]]:
-        calibrated, held_back = self._calibrated, self._calibrated.holdout.held_back
-        can_judge = held_back and self._steps
-        judge = Judge(self.simplified, held_back, self.settings.threads) if can_judge else None
-        return search(
-            f"{calibrated.planner.method} ranges and bias correction",
-            self._steps,
-            calibrated.planner.plan,
-            calibrated.correct_drift if calibrated.holdout.rerun else None,
-            judge and (lambda plan: judge.divergence(calibrated.candidate(plan))),
-            self.settings.progress,
+        calibrated, settings = self._calibrated, self.settings
+        plan_for = partial(self._plan_for, calibrated.planner)
+        base = f"{calibrated.planner.method} ranges and bias correction"
+        if not (self._steps and (held_back := calibrated.holdout.held_back)):
+            # Unchecked, correcting the drift could make a deep network several times worse.
+            steps = [Step(name, True, None) for name in (base, *self._steps)]
+            return plan_for(with_every_step(self._steps)), steps
+        judge = Judge(self.simplified, calibrated.objective, held_back, settings.threads)
+        search = Search(
+            base, plan_for(Recipe()), lambda plan: judge.errors(calibrated.candidate(plan))
         )
+        search.try_steps(self._steps, plan_for, settings.progress)
+        if calibrated.holdout.rerun:
+            search.offer(DRIFT, calibrated.correct_drift(search.best), must_prove=True)
+        is_far = search.divergence > calibrated.objective.tolerable
+        if is_far and self.may_widen and (names := worth_widening(self.parts, search.best.costs)):
+            with contextlib.suppress(ModelError):  # a model that cannot take the opset of 16 bits
+                search.offer(WIDEN, widened(search.best, self.parts, names), must_prove=True)
+        return search.best, search.steps
 
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
         parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
@@ -117,7 +161,16 @@ class Quantizer:
             )
         dead = {name_of(n): dead_channels(n, parts, plan, statistics) for n in parts.layers}
         float_ops = listed_float_ops(calibrated)
-        return Quantized(result, held_back, self._taken, float_ops, dead, warnings)
+        return Quantized(
+            result,
+            held_back,
+            self._taken,
+            float_ops,
+            dead,
+            warnings,
+            wide_names(plan),
+            calibrated.objective,
+        )
 
 
 def listed_float_ops(calibrated: Calibrated) -> list[FloatOp]:

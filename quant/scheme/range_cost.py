@@ -32,7 +32,8 @@ class RangeChoice(NamedTuple):
 
     width: int
     zero_point: int
-    exact: bool = False
+    exact: bool
+    cost: float
 
 
 class Offers(NamedTuple):

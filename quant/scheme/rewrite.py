@@ -7,13 +7,17 @@ from onnx_ir.passes import common
 from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.layers import as_stored, stores_inputs_first
-from ...runtime.graph.nodes import is_op, name_of
+from ...runtime.graph.nodes import is_op, made_by, name_of
 from ...runtime.graph.operators import Role
-from ...runtime.graph.qdq import encoding_operands, rounded_copy
+from ...runtime.graph.qdq import DQ, WIDE_OPSET, encoding_operands, is_wide, rounded_copy
+from ..passes.opsets import with_opset
+from .constants import dequantized_constant
 from .finishing import ENDS_ROUNDED_KEY, hand_over
+from .gates import spell_gate
 from .partition import Partition
 from .plan import Plan
 from .rounding import RoundedWeights
+from .widening import wide_names
 
 
 def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
@@ -27,10 +31,14 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
             replace_node(copy_of[clamp], source)
     values = ir.convenience.create_value_mapping(result.graph)
     roles = {copy_of[node]: row.role for node, row in parts.integer.items()}
-    operands = {
-        name: encoding_operands(builder, encoding.as_type(parts.profile.activation_type), name)
-        for name, encoding in plan.encodings.items()
-    }
+
+    def operands_for(encoding: Encoding, name: str) -> list[ir.Value]:
+        if not is_wide(encoding):
+            encoding = encoding.as_type(parts.profile.activation_type)
+        return encoding_operands(builder, encoding, name)
+
+    operands = {name: operands_for(encoding, name) for name, encoding in plan.encodings.items()}
+    rounded_form = {}
     for original, owner in parts.owner_of.items():
         value, is_sole_form = values[name_of(original)], parts.exists_only_rounded(original)
         continues = Role.POINTWISE if original in parts.in_chains else None
@@ -39,15 +47,25 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
             for use in value.uses()
             if is_sole_form or (use.node in roles and roles[use.node] is not continues)
         ]
-        rounded = _rounded_at_once(builder, value, operands[owner])
+        rounded = rounded_form[original] = _rounded_at_once(builder, value, operands[owner])
         hand_over(builder, value, rounded, uses, is_sole_form)
+    for gate in plan.gates:
+        scale, product = plan.encodings[parts.owner_of[gate.source]].scale, copy_of[gate.nodes[-1]]
+        for value, encoding in spell_gate(
+            builder, gate, rounded_form[gate.source], product, plan.factors[gate.source], scale
+        ):
+            uses, own = tuple(value.uses()), operands_for(encoding, name_of(value))
+            hand_over(builder, value, _rounded_at_once(builder, value, own), uses, as_output=False)
+    stored: dict[int, ir.Node] = {}  # the first layer to hold each array of codes
     for layer, weights in plan.layers.items():
         assert layer.inputs[0] is not None
         source = plan.encodings[parts.owner_of[layer.inputs[0]]]
-        _set_weights(builder, copy_of[layer], weights, source)
+        _set_weights(builder, copy_of[layer], weights, stored.get(id(weights.codes)))
+        _set_bias(builder, copy_of[layer], weights, source)
+        stored.setdefault(id(weights.codes), copy_of[layer])
     common.RemoveUnusedNodesPass()(result)
     result.graph.meta[ENDS_ROUNDED_KEY] = parts.profile.integer_ends
-    return result
+    return with_opset(result, WIDE_OPSET) if wide_names(plan) else result
 
 
 def _rounded_at_once(builder: Builder, value: ir.Value, operands: list[ir.Value]) -> ir.Value:
@@ -61,20 +79,35 @@ def _rounded_at_once(builder: Builder, value: ir.Value, operands: list[ir.Value]
 
 
 def _set_weights(
-    builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding
+    builder: Builder, layer: ir.Node, weights: RoundedWeights, twin: ir.Node | None
 ) -> None:
-    name, builder.before = name_of(layer), layer
-    if is_op(layer, "ConvTranspose") and len(weights.codes) > 1:
+    """`twin` is an earlier layer with the same codes, which are then stored once."""
+    name, builder.before, axis = f"{name_of(layer)}.weight", layer, int(stores_inputs_first(layer))
+    if twin and (earlier := made_by(twin.inputs[1], DQ)):  # runtimes fuse only a DQ of its own
+        weight = builder.op(DQ, *earlier.inputs, name=f"{name}.rounded", axis=axis)
+    elif twin:
+        weight = twin.inputs[1]
+    elif is_op(layer, "ConvTranspose") and len(weights.codes) > 1:
         weight = _grouped_transposed(builder, layer, weights)
     else:
-        axis = int(stores_inputs_first(layer))
-        codes = as_stored(layer, weights.codes)
-        weight = _dequantized(builder, f"{name}.weight", codes, weights.scales, axis)
+        weight = dequantized_constant(
+            builder, name, as_stored(layer, weights.codes), weights.scales, axis
+        )
     layer.replace_input_with(1, weight)
-    if not is_op(layer, "MatMul"):
-        bias, scales = weights.integer_bias(source.scale), source.scale * weights.scales
-        layer.resize_inputs(3)
-        layer.replace_input_with(2, _dequantized(builder, f"{name}.bias", bias, scales, 0))
+
+
+def _set_bias(builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding) -> None:
+    if is_op(layer, "MatMul"):
+        return
+    name = f"{name_of(layer)}.bias"
+    if is_wide(source):  # its steps are too fine for int32 to hold it
+        bias = builder.constant(weights.bias, name, np.float32)
+    else:
+        bias = dequantized_constant(
+            builder, name, weights.integer_bias(source.scale), source.scale * weights.scales, 0
+        )
+    layer.resize_inputs(3)
+    layer.replace_input_with(2, bias)
 
 
 def _grouped_transposed(builder: Builder, layer: ir.Node, weights: RoundedWeights) -> ir.Value:
@@ -85,16 +118,9 @@ def _grouped_transposed(builder: Builder, layer: ir.Node, weights: RoundedWeight
     def reshaped(value: ir.Value, shape: tuple[int, ...]) -> ir.Value:
         return builder.op("Reshape", value, builder.constant(shape, f"{name}.shape", np.int64))
 
-    by_output = _dequantized(builder, name, codes.reshape(-1, *codes.shape[2:]), weights.scales, 0)
+    by_output = dequantized_constant(
+        builder, name, codes.reshape(-1, *codes.shape[2:]), weights.scales, 0
+    )
     order = [0, 2, 1, *range(3, codes.ndim)]
     swapped = builder.op("Transpose", reshaped(by_output, codes.shape), perm=order)
     return reshaped(swapped, as_stored(layer, codes).shape)
-
-
-def _dequantized(
-    builder: Builder, name: str, codes: np.ndarray, scales: np.ndarray, axis: int
-) -> ir.Value:
-    operands = [builder.constant(codes, f"{name}.codes"), builder.constant(scales, f"{name}.scale")]
-    if codes.dtype == np.int8:  # onnxruntime's Gemm fusion needs it spelled out
-        operands.append(builder.constant(np.zeros(len(scales), np.int8), f"{name}.zero_point"))
-    return builder.op("DequantizeLinear", *operands, name=f"{name}.rounded", axis=axis)

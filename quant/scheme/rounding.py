@@ -1,6 +1,6 @@
 """Turns one layer's float weights into int8 codes, scales and an int32 bias."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,6 +26,16 @@ class RoundedWeights:
     def integer_bias(self, input_scale: np.float32) -> np.ndarray:
         codes = np.rint(self.bias / (input_scale * self.scales).astype(np.float64))
         return codes.clip(-_INT32_MAX, _INT32_MAX).astype(np.int32)
+
+    def for_bias_of(self, weights: Weights, mean: np.ndarray) -> "RoundedWeights":
+        """The same codes in a layer with its own bias and `mean` input patch."""
+        rows = self.codes.reshape(weights.rows.shape)
+        return replace(
+            self,
+            bias=_with_corrected_bias(
+                weights, rows, self.scales.reshape(rows.shape[:2]), mean
+            ).bias,
+        )
 
     def dequantized(self) -> np.ndarray:
         """As `Weights.rows`."""

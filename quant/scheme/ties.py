@@ -1,6 +1,7 @@
 """Finds which channels of which tensors must be scaled by one and the same factor."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,9 @@ from ...runtime.graph.channels import channel_axis, channel_count
 from ...runtime.graph.nodes import attribute, constant_of, operand
 from ...runtime.graph.operators import Factor, OperatorRow, Role
 from ...runtime.graph.shapes import rank_of, size_of
+from .gates import Gate
 from .partition import Partition, data_operands
+from .sharing import sharing_weights
 
 FIXED = 0  # the factor that must stay 1
 
@@ -44,6 +47,13 @@ class _Links:
     def tie(self, ours: np.ndarray, theirs: np.ndarray) -> None:
         self._edges.append(np.stack([ours, theirs]))
 
+    def join(self, ours: ir.Value | None, theirs: ir.Value | None) -> None:
+        """The two tensors get the same factors, or none."""
+        if ours in self.ids and theirs in self.ids and len(self.ids[ours]) == len(self.ids[theirs]):
+            self.tie(self.ids[ours], self.ids[theirs])
+        else:
+            self.fix(*filter(None, (ours, theirs)))
+
     def components(self) -> Ties:
         ends = np.concatenate(self._edges, axis=1)
         shape = (self.count, self.count)
@@ -53,7 +63,7 @@ class _Links:
         return Ties({value: labels[ids] for value, ids in self.ids.items()}, count)
 
 
-def find_ties(parts: Partition) -> Ties:
+def find_ties(parts: Partition, gates: Sequence[Gate] = ()) -> Ties:
     """A factor can vary if layers on both sides absorb it and every node between passes it on."""
     links = _Links(parts)
     for value in parts.owner_of:
@@ -62,7 +72,16 @@ def find_ties(parts: Partition) -> Ties:
             node not in parts.integer and node not in parts.absorbed for node in ends
         ):
             links.fix(value)
+    crossed = {node for gate in gates for node in gate.nodes}
+    for gate in gates:
+        links.join(gate.source, gate.result)
+    for first, *others in sharing_weights(parts.layers):
+        for layer in others:
+            links.join(first.inputs[0], layer.inputs[0])
+            links.join(parts.result_of(first), parts.result_of(layer))
     for node, row in parts.integer.items():
+        if node in crossed:
+            continue
         inputs = data_operands(node, row)
         outputs = list(node.outputs) if node.op_type == "Split" else [parts.result_of(node)]
         if row.role is Role.LAYER:
@@ -126,3 +145,13 @@ def _sliced_channels(node: ir.Node, channels: int) -> slice | None:
         if axis % (rank_of(node.inputs[0]) or 1) == channels:
             return slice(int(starts[at]), int(ends[at]), 1 if strides is None else int(strides[at]))
     return slice(None)
+
+
+def tied_groups(ids: Mapping[str, np.ndarray]) -> list[set[str]]:
+    """The tensors that are linked by a shared factor. `ids` are each one's free factors."""
+    joined = scipy.cluster.hierarchy.DisjointSet(name for name, own in ids.items() if own.size)
+    first_seen: dict[int, str] = {}
+    for name, own in ids.items():
+        for other in {first_seen.setdefault(number, name) for number in own.tolist()}:
+            joined.merge(name, other)
+    return sorted(joined.subsets(), key=min)

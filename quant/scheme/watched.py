@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from ...calib.losses import Objective
 from ...calib.statistics import Request, Statistics
 from ...runtime.graph.channels import channel_axis
 from ...runtime.graph.layers import Weights
@@ -20,7 +21,13 @@ LONGEST_ROW = 9216
 _MOST_SPARE_CHANNELS = 4096
 
 
-def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) -> Request:
+def request_for(
+    model: ir.Model,
+    parts: Partition,
+    recipe: Recipe,
+    method: str,
+    objective: Objective | None = None,
+) -> Request:
     """The statistics that `recipe`, or any part of it, needs. `parts` decides only the fallback,
     so the same numbers are measured whatever the formats and whatever is kept in float."""
     integer_io = Profile().with_integer_io()
@@ -36,6 +43,7 @@ def request_for(model: ir.Model, parts: Partition, recipe: Recipe, method: str) 
         histograms=method != "minmax",
         effects=frozenset(map(name_of, priced if recipe.ranges_by_effect else ())),
         axes={name_of(v): channel_axis(v) for v in priced if channel_axis(v) != 1},
+        objective=objective,
     )
     measured = (v if name_of(v) in request.channels else _clamped(v) for v in _tensors(parts))
     needed = set(map(name_of, measured))

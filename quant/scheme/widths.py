@@ -56,11 +56,11 @@ def choose_widths(offers: Mapping[str, Offers], sums: Sums) -> dict[str, RangeCh
             for name in operands:
                 multiple = _MULTIPLES[as_operand(name, width).argmin()]
                 picks[name] = int(width[0] + multiple - offers[name].widths[0])
-    return {
-        name: RangeChoice(
-            int(offers[name].widths[pick]),
-            int(offers[name].zero_points[pick]),
-            name in exact_at and bool(exact_at[name][pick]),
+    choices = {}
+    for name, pick in picks.items():
+        offer, is_exact = offers[name], name in exact_at and bool(exact_at[name][pick])
+        cost = float(offer.clipping[pick] + offer.rounding[pick] * (not is_exact))
+        choices[name] = RangeChoice(
+            int(offer.widths[pick]), int(offer.zero_points[pick]), is_exact, cost
         )
-        for name, pick in picks.items()
-    }
+    return choices

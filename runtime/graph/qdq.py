@@ -5,10 +5,27 @@ import onnx_ir as ir
 from numpy.lib.array_utils import normalize_axis_index
 
 from .building import Builder
-from .encoding import INT8, UINT8, Encoding, QuantizedArray
+from .encoding import INT8, SMALLEST_SCALE, UINT8, Encoding, QuantizedArray, code_range
 from .nodes import attribute, constant_of, is_op, made_by, name_of, operand
 
 Q, DQ = "QuantizeLinear", "DequantizeLinear"
+UINT16, INT16 = np.dtype("u2"), np.dtype("i2")
+WIDE_OPSET, WIDE_IR_VERSION = 21, 10  # the first in which Q and DQ take 16 bits
+WIDE_UNIT = Encoding(2**-15, 0, INT16)  # the only one that TFLite gives Sigmoid, Tanh and Softmax
+
+
+def is_wide(encoding: Encoding | None) -> bool:
+    return encoding is not None and encoding.dtype in (INT16, UINT16)
+
+
+def symmetric(low: float, high: float) -> Encoding:
+    """The int16 encoding with a zero point of 0 that reaches both ends."""
+    return Encoding(max(max(-low, high) / code_range(INT16)[1], SMALLEST_SCALE), 0, INT16)
+
+
+def as_wide(encoding: Encoding) -> Encoding:
+    """A 16-bit encoding that has a code for each level of `encoding`."""
+    return encoding if is_wide(encoding) else Encoding(encoding.scale / 128, 0, INT16)
 
 
 def folded_constant(value: ir.Value | None) -> np.ndarray | None:
@@ -57,10 +74,17 @@ def byte_encoding_in(node: ir.Node | None) -> Encoding | None:
     return encoding if is_plain else None
 
 
+def activation_encoding_in(node: ir.Node | None) -> Encoding | None:
+    """That of a Q or a DQ, if it has 8 or 16 bits and one scale."""
+    encoding = encoding_in(node) if node and is_op(node, Q, DQ) else None
+    is_plain = encoding and encoding.axis is None and encoding.dtype in (INT8, UINT8, INT16, UINT16)
+    return encoding if is_plain else None
+
+
 def encoding_of(value: ir.Value | None) -> Encoding | None:
-    """The 8-bit encoding of a tensor that is dequantized at run time."""
+    """The 8-bit or 16-bit encoding of a tensor that is dequantized at run time."""
     maker = made_by(value, DQ)
-    return byte_encoding_in(maker) if maker and constant_of(maker.inputs[0]) is None else None
+    return activation_encoding_in(maker) if maker and constant_of(maker.inputs[0]) is None else None
 
 
 def is_quantized(model: ir.Model) -> bool:

@@ -15,6 +15,8 @@ import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from ....calib.backward import backpropagate, tensors_for_backward
+from ....calib.losses import Objective
+from ....calib.tasks import objective_of
 from ....datasets import Sample
 from ....runtime import FloatExecutor
 from ....runtime.graph.building import Builder
@@ -83,14 +85,18 @@ class Attribution:
 
 
 def attribute_error(
-    simplified: ir.Model, int8_model: ir.Model, samples: Sequence[Sample], threads: int
+    simplified: ir.Model,
+    int8_model: ir.Model,
+    samples: Sequence[Sample],
+    threads: int,
+    task: str | None = None,
 ) -> Attribution:
     """`simplified` is the float model."""
     model = runnable(simplified)
     matches, unpaired = match_layers(model, int8_model)
     rounded, costs = find_rounded(model, matches), Costs()
     if matches:
-        probe = _Probe(model, matches, rounded)
+        probe = _Probe(model, objective_of(model, samples, task), matches, rounded)
         with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_AT_ONCE)) as pool:
             for found in pool.map(probe.costs, range(len(samples)), samples):
                 costs.merge(found)
@@ -99,10 +105,15 @@ def attribute_error(
 
 class _Probe:
     def __init__(
-        self, model: ir.Model, matches: Sequence[Match], rounded: Sequence[RoundedTensor]
+        self,
+        model: ir.Model,
+        objective: Objective,
+        matches: Sequence[Match],
+        rounded: Sequence[RoundedTensor],
     ) -> None:
         self._model, self._rounded = model, {tensor.name: tensor for tensor in rounded}
         self._matches = {name_of(match.node.outputs[0]): match for match in matches}
+        self._objective = objective
         extended = model.clone()
         builder = Builder(extended.graph)
         copy_of = dict(zip(model.graph, extended.graph, strict=True))
@@ -118,7 +129,9 @@ class _Probe:
     def costs(self, index: int, sample: Sample) -> Costs:
         tensors, costs = dict(sample.inputs) | self._executor.run(sample.inputs), Costs()
         with np.errstate(all="ignore"):
-            for name, gradient in backpropagate(self._model, tensors, np.random.default_rng(index)):
+            for name, gradient in backpropagate(
+                self._model, self._objective, tensors, np.random.default_rng(index)
+            ):
                 if match := self._matches.get(name):
                     error, layer = tensors.pop(self._errors[name]), name_of(match.node)
                     costs.macs[layer] = error.size * match.weights.rows.shape[2]

@@ -1,0 +1,140 @@
+"""Lets a channel's factor cross hard-swish, SiLU and Mish.
+
+Each is x * g(x), so f(x) / s == (x / s) * g(x). A 1x1 depthwise convolution gives the gate g its x
+back, over the few units in which g changes. Every part is an ordinary 8-bit operator.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from ...runtime.graph.building import Builder
+from ...runtime.graph.channels import channel_axis, channel_count
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.nodes import constant_of, name_of
+from ...runtime.graph.operators import formula_operands, row_of
+from ...runtime.graph.shapes import rank_of
+from .constants import dequantized_constant
+from .partition import Partition
+
+_PROBE = np.linspace(-12, 12, 97)
+GATE_STEP = 0.01  # a gate's own roundings harm its result about as much as steps of this size
+_GAIN_CODE = 64  # leaves the bias fine steps
+
+
+class GateForm(NamedTuple):
+    """g(x) = functions(clip(gain * x + shift)), clipped to the range of `encoding`."""
+
+    gain: float
+    shift: float
+    encoding: Encoding
+    functions: tuple[str, ...] = ()
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        x = (self.gain * x + self.shift).clip(*self.encoding.range)
+        for op_type in self.functions:
+            x = _apply(ir.node(op_type, []), x)
+        return x
+
+
+_UNIT = Encoding.spanning(0, 1)
+_FORMS = (
+    GateForm(1 / 6, 0.5, _UNIT),
+    GateForm(1, 0, Encoding(1 / 20, 128), ("Sigmoid",)),  # beyond 6.4 it rounds to 0 or 1
+    GateForm(1, 0, Encoding(1 / 26, 166), ("Softplus", "Tanh")),
+)
+
+
+class Gate(NamedTuple):
+    source: ir.Value
+    result: ir.Value
+    nodes: tuple[ir.Node, ...]
+    form: GateForm
+
+
+def find_gates(parts: Partition) -> list[Gate]:
+    """They are recognised by their values, since exporters spell them in many ways."""
+    gates = []
+    for result in parts.in_chains:
+        is_map = rank_of(result) in (3, 4) and channel_axis(result) == 1 and channel_count(result)
+        if is_map and result in parts.owner_of and (chain := _chain_to(result, parts)):
+            source, values = chain
+            nodes = tuple(node for value in values if (node := value.producer()))
+            fits = (
+                f for f in _FORMS if np.allclose(values[result], _PROBE * f.at(_PROBE), 3e-3, 0.03)
+            )
+            if (form := next(fits, None)) and _is_closed(nodes, result):
+                gates.append(Gate(source, result, nodes, form))
+    return gates
+
+
+def spell_gate(
+    builder: Builder,
+    gate: Gate,
+    x: ir.Value,
+    product: ir.Node,
+    factors: np.ndarray,
+    scale: np.float32,
+) -> list[tuple[ir.Value, Encoding]]:
+    """Replaces `product`, which computes a copy of the gate's result from `x`. `scale` is that of
+    x's codes. Returns the new tensors that must be rounded."""
+    form, name, builder.before = gate.form, f"{name_of(product)}.gate", product
+    kernel = [1] * ((rank_of(x) or 0) - 2)
+    scales = (factors * form.gain / _GAIN_CODE).astype(np.float32)
+    codes = np.full((len(factors), 1, *kernel), _GAIN_CODE, np.int8)
+    steps = np.rint(form.shift / (scale * scales).astype(np.float64)).clip(max=2**30)
+    weight = dequantized_constant(builder, f"{name}.weight", codes, scales, 0)
+    bias = dequantized_constant(builder, f"{name}.bias", steps.astype(np.int32), scale * scales, 0)
+    value = builder.op("Conv", x, weight, bias, name=name, group=len(factors), kernel_shape=kernel)
+    rounded = [(value, form.encoding)]
+    for op_type in form.functions:
+        value.shape, value.type = x.shape, x.type
+        value = builder.op(op_type, value, name=f"{name}.{op_type.lower()}")
+    value.shape, value.type = x.shape, x.type
+    if form.functions:
+        rounded.append((value, _UNIT))
+    product.op_type = "Mul"
+    product.attributes.clear()
+    product.resize_inputs(2)
+    product.replace_input_with(0, x)
+    product.replace_input_with(1, value)
+    return rounded
+
+
+def _apply(node: ir.Node, *operands: np.ndarray) -> np.ndarray:
+    formula = row_of(node).formula
+    assert formula is not None
+    with np.errstate(all="ignore"):
+        return formula(node, *operands)
+
+
+def _chain_to(
+    result: ir.Value, parts: Partition
+) -> tuple[ir.Value, dict[ir.Value, np.ndarray]] | None:
+    """The rounded tensor that a chain starts from, and each tensor's values on the probe."""
+    sources: set[ir.Value] = set()
+    values: dict[ir.Value, np.ndarray] = {}
+
+    def at(value: ir.Value | None, depth: int) -> np.ndarray:
+        assert value is not None
+        node = value.producer()
+        if (number := constant_of(value)) is not None:
+            return number.ravel()
+        if node is None or value not in parts.in_chains or not depth:
+            sources.add(value)
+            return _PROBE
+        if value not in values:
+            values[value] = _apply(node, *(at(v, depth - 1) for v in formula_operands(node) or ()))
+        return values[value]
+
+    at(result, depth=8)
+    is_plain = len(sources) == 1 and sources.isdisjoint(parts.in_chains)
+    return (sources.pop(), values) if is_plain else None
+
+
+def _is_closed(nodes: Sequence[ir.Node], result: ir.Value) -> bool:
+    """Whether nothing else reads the tensors inside the chain."""
+    inner = [node.outputs[0] for node in nodes if node.outputs[0] is not result]
+    return all(set(v.consumers()) <= set(nodes) and not v.is_graph_output() for v in inner)
