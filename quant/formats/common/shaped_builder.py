@@ -10,7 +10,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from ....runtime import ModelError
 from ....runtime.graph.building import Builder
+from ....runtime.graph.encoding import Encoding
 from ....runtime.graph.nodes import constant_of
+from ....runtime.graph.qdq import WIDE_OPSET, is_wide
 from .inference import infer_outputs
 from .limits import check_made
 
@@ -43,6 +45,11 @@ class BoundedBuilder(Builder):
     def __init__(self, graph: ir.Graph, reserved: Iterable[str] = (), stored: int = 0) -> None:
         super().__init__(graph, reserved)
         self._stored, self._made = stored, 0
+
+    def allow(self, encoding: Encoding) -> None:
+        """Ahead of a Q or a DQ. No operator that a reader makes changes its meaning on the way."""
+        if is_wide(encoding):
+            self.graph.opset_imports[""] = WIDE_OPSET
 
     def check_room(self, size: int) -> None:
         check_made(self._made + size, "what it makes of its constants", self._stored)

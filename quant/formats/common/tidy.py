@@ -7,6 +7,7 @@ from ....runtime import ModelError
 from ....runtime.graph.building import Builder
 from ....runtime.graph.nodes import is_op, name_of
 from ....runtime.graph.operators import is_layer
+from ....runtime.graph.qdq import WIDE_IR_VERSION, WIDE_OPSET
 from .precision import drop_idle_casts, widen
 from .validity import check_graph
 
@@ -14,6 +15,8 @@ _CONSTANT_KINDS = ("tensor", "float", "floats", "int", "ints", "string", "string
 
 
 def tidy(model: ir.Model) -> None:
+    if model.opset_imports.get("", 0) >= WIDE_OPSET:
+        model.ir_version = max(model.ir_version, WIDE_IR_VERSION)
     put_in_order(model)
     was_narrow = widen(model)
     check_graph(model)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ....runtime.graph.encoding import UINT8, Encoding, code_range
+from ....runtime.graph.qdq import UINT16
 
 # By how many steps zero may miss a level. Limits that were stored in f16 miss by more, and such
 # a FakeQuantize is spelled out in float.
@@ -19,10 +20,11 @@ def limits_of(encoding: Encoding, rank: int) -> tuple[np.ndarray, np.ndarray]:
 def scale_between(
     low: np.ndarray, high: np.ndarray, levels: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The scales and uint8 zero points that give these limits, if zero is one of the levels."""
+    """The scales and unsigned zero points that give these limits, if zero is one of the levels."""
+    dtype = UINT8 if levels <= 256 else UINT16
     with np.errstate(all="ignore"):
         scale = ((high.astype(np.float64) - low) / (levels - 1)).astype(np.float32)
         zero = -low.astype(np.float64) / scale
-        nearest = np.clip(np.rint(zero), *code_range(UINT8))
+        nearest = np.clip(np.rint(zero), *code_range(dtype))
         fits = (scale > 0) & np.isfinite(scale) & (abs(zero - nearest) <= _OFF_LEVEL)
-    return (scale, nearest.astype(UINT8)) if np.all(fits) else None
+    return (scale, nearest.astype(dtype)) if np.all(fits) else None

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from ..common.precision import widened
 from .operators import BROADCASTING, UNARY
 from .read_linear import absorb_bias
-from .read_quantized import as_dequantize, as_quantize, read_fake_quantize
+from .read_quantized import as_dequantize, as_quantize, is_saturated, read_fake_quantize
 from .reading import IrReading, LayerReader, fixed, known, like
 from .shapes import dims_of, rank_of
 
@@ -50,6 +50,8 @@ def _squared_difference(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
 
 def _clamp(r: IrReading, x: ir.Value) -> ir.Value:
     low, high = r.layer.number("min"), r.layer.number("max")
+    if is_saturated(x, low, high):
+        return x
     dtype = like(x, 0).dtype
     if _is_float(x):
         largest = float(np.finfo(dtype).max)

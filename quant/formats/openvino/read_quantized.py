@@ -6,12 +6,13 @@ import onnx_ir as ir
 from ....runtime.graph.encoding import INT8, UINT8, Encoding, QuantizedArray, encoding_from_arrays
 from ....runtime.graph.nodes import constant_of, is_op, made_by
 from ....runtime.graph.operators import Trait, has_trait
-from ....runtime.graph.qdq import DQ, Q, encoding_in
+from ....runtime.graph.qdq import DQ, Q, encoding_in, encoding_of, is_wide
 from .fake_quantize import limits_of, scale_between
 from .reading import IrReading, known
 from .shapes import rank_of
 
-_BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
+_CODES = (ir.DataType.INT8, ir.DataType.UINT8, ir.DataType.INT16, ir.DataType.UINT16)
+_WIDE_LEVELS = 2**16
 
 
 def read_fake_quantize(r: IrReading, x: ir.Value, *limits: ir.Value) -> ir.Value:
@@ -19,7 +20,8 @@ def read_fake_quantize(r: IrReading, x: ir.Value, *limits: ir.Value) -> ir.Value
     if levels < 2 or len(limits) != 4:
         raise ValueError("it needs five inputs and two levels or more")
     arrays = [array for array in map(known, limits) if array is not None]
-    if len(arrays) == 4 and levels <= 256 and x.dtype == ir.DataType.FLOAT:
+    has_codes = levels <= 256 or (levels == _WIDE_LEVELS and known(x) is None)
+    if len(arrays) == 4 and has_codes and x.dtype == ir.DataType.FLOAT:
         r.check_broadcast(weights := known(x), *arrays)
         arrays = np.broadcast_arrays(*arrays)
         if weights is not None:
@@ -36,13 +38,16 @@ def _encoding_between(low: np.ndarray, high: np.ndarray, levels: int, rank: int)
     return found and encoding_from_arrays(*found, rank)
 
 
-def _noted_encoding(r: IrReading, low: np.ndarray, high: np.ndarray, rank: int) -> Encoding | None:
+def _noted_encoding(
+    r: IrReading, low: np.ndarray, high: np.ndarray, levels: int, rank: int
+) -> Encoding | None:
     """The encoding that our writer noted, since float32 limits lose a scale's last bit."""
     notes = r.layer.notes
     if "scale" not in notes or len(notes["scale"].split()) != low.size:
         return None
     scale = np.array(notes["scale"].split(), np.float32)
-    zero = np.array(notes["zero_point"].split(), np.int8 if "signed" in notes else np.uint8)
+    dtype = f"{'int' if 'signed' in notes else 'uint'}{16 if levels == _WIDE_LEVELS else 8}"
+    zero = np.array(notes["zero_point"].split(), dtype)
     noted = encoding_from_arrays(scale.reshape(low.shape), zero.reshape(low.shape), rank)
     return noted if noted and np.array_equal(limits_of(noted, rank), (low, high)) else None
 
@@ -52,7 +57,8 @@ def _quantize_activation(
 ) -> ir.Value | None:
     low, high, out_low, out_high = limits
     rank = 0 if low.size == 1 else rank_of(x)
-    before = _noted_encoding(r, low, high, rank) or _encoding_between(low, high, levels, rank)
+    before = _noted_encoding(r, low, high, levels, rank)
+    before = before or _encoding_between(low, high, levels, rank)
     same = np.array_equal((low, high), (out_low, out_high))
     after = before if same else _encoding_between(out_low, out_high, levels, rank)
     if before is None or after is None:
@@ -92,14 +98,22 @@ def _spell_out(r: IrReading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.
     return r.op("Where", r.op("Greater", x, r.op("Min", low, high)), inside, out_low)
 
 
+def is_saturated(x: ir.Value, low: float, high: float) -> bool:
+    """Whether these are the ends of the 16-bit encoding that `x` already has."""
+    encoding = encoding_of(x)
+    return bool(encoding and is_wide(encoding) and limits_of(encoding, 0) == (low, high))
+
+
 def as_quantize(r: IrReading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:
     """A FakeQuantize onto the integers of `dtype`, then a Convert to it, is one QuantizeLinear."""
     after = made_by(x, DQ)
     before = None if after is None else made_by(after.inputs[0], Q)
-    if dtype not in _BYTES or after is None or before is None:
+    if dtype not in _CODES or after is None or before is None:
         return None
     source, onto = before.inputs[0], encoding_in(after)
     assert source is not None and onto is not None
+    if onto.dtype.itemsize != dtype.itemsize:
+        return None
     if np.any(onto.scale != 1) or np.any(onto.as_type(dtype.numpy()).zero_point):
         return None
     return r.quantize(source, r.encodings[before].as_type(dtype.numpy()))
@@ -115,7 +129,7 @@ def as_dequantize(r: IrReading, x: ir.Value, factor: ir.Value) -> ir.Value | Non
     weights, quantize = constant_of(source), made_by(source, Q)
     is_bias = weights is not None and source.dtype == ir.DataType.INT32 and subtract is None
     is_ours = r.layer.notes.get("op") == DQ
-    if not (is_bias or source.dtype in _BYTES) or (weights is None and not (quantize or is_ours)):
+    if not (is_bias or source.dtype in _CODES) or (weights is None and not (quantize or is_ours)):
         return None
     scale, zero = known(factor), np.zeros(()) if subtract is None else known(subtract.inputs[1])
     if scale is None or zero is None or x.shape != source.shape:
@@ -152,6 +166,8 @@ def integer_bias(r: IrReading, node: ir.Node, bias: np.ndarray) -> ir.Value | No
     x = made_by(x, DQ)
     input_scale = None if x is None else constant_of(x.inputs[1])
     if input_scale is None or input_scale.ndim or weights not in r.quantized:
+        return None
+    if x and is_wide(encoding_in(x)):  # OpenVINO runs such a layer in float
         return None
     stored = r.quantized[weights]
     axis = 0 if node.op_type == "Conv" or "transB" in node.attributes else 1  # of the outputs

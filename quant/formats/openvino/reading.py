@@ -89,6 +89,7 @@ class IrReading:
 
     def convert(self, op_type: str, x: Operand, encoding: Encoding) -> ir.Value:
         """A QuantizeLinear or a DequantizeLinear."""
+        self.builder.allow(encoding)
         zero_point = np.asarray(encoding.zero_point, encoding.dtype)
         return self.op(op_type, x, np.asarray(encoding.scale), zero_point, axis=encoding.axis)
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from ....runtime.graph.encoding import Encoding, QuantizedArray, step_count
 from ....runtime.graph.nodes import attribute, constant_of, made_by, name_of
-from ....runtime.graph.qdq import DQ, Q, encoding_in
+from ....runtime.graph.qdq import DQ, Q, encoding_in, is_wide
 from .fake_quantize import limits_of
 from .net import Port
 from .operators import UntranslatableError
@@ -34,10 +34,10 @@ def _fake_quantize(w: IrWriting, x: ir.Value, encoding: Encoding, onto: Encoding
     levels = step_count(encoding.dtype) + 1
     port = w.op("FakeQuantize", 1, x, *limits, levels=levels, auto_broadcast="numpy")
     port.dims = w.port(x).dims
-    if levels == 256:
+    if levels in (2**8, 2**16):
         port.layer.notes["scale"] = " ".join(map(str, encoding.scale.ravel()))
         port.layer.notes["zero_point"] = " ".join(map(str, np.ravel(encoding.zero_point)))
-        if encoding.dtype == np.int8:
+        if encoding.dtype.kind == "i":
             port.layer.notes["signed"] = "true"
     return port
 
@@ -57,9 +57,18 @@ def _dequantize(w: IrWriting, x: ir.Value, *_: ir.Value | None) -> Port:
     if quantize is None or source is None or encoding != _encoding(quantize):
         return w.marked(w.dequantize(x, *encoding.broadcast(_rank(x, encoding))))
     if x not in w.fake_quantized:
-        w.fake_quantized[x] = _fake_quantize(w, source, encoding, encoding)
-        w.fake_quantized[x].layer.name = name_of(w.node)
+        port = _fake_quantize(w, source, encoding, encoding)
+        port.layer.name = name_of(w.node)
+        w.fake_quantized[x] = _saturated(w, port, encoding, x) if is_wide(encoding) else port
     return w.fake_quantized[x]
+
+
+def _saturated(w: IrWriting, port: Port, encoding: Encoding, x: ir.Value) -> Port:
+    """OpenVINO removes a 16-bit FakeQuantize, and with it any Relu that its range stands for."""
+    low, high = limits_of(encoding, _rank(x, encoding))
+    if encoding.axis is None:
+        return w.op("Clamp", 1, port, min=float(low), max=float(high))
+    return w.op("Minimum", 1, w.op("Maximum", 1, port, low), high)
 
 
 WRITERS: dict[str, NodeWriter] = {DQ: _dequantize, "QuantizeLinear": _quantize}
