@@ -12,7 +12,15 @@ from ...runtime.graph.clamps import quantizer_after
 from ...runtime.graph.encoding import UINT8, Encoding
 from ...runtime.graph.nodes import name_of, operand
 from ...runtime.graph.operators import Trait, has_trait, is_layer, row_of
-from ...runtime.graph.qdq import encoding_of, encoding_operands, rounded_copy
+from ...runtime.graph.qdq import (
+    INT16,
+    WIDE_UNIT,
+    encoding_of,
+    encoding_operands,
+    is_wide,
+    rounded_copy,
+    symmetric,
+)
 from ...runtime.graph.walks import has_integer_weights, rounded_bias_add
 from .partition import Partition
 from .profiles import Profile
@@ -44,7 +52,8 @@ def round_ends(model: ir.Model, profile: Profile) -> ir.Model:
         if source is None:
             continue
         if node in tail:
-            round_everywhere(builder, result, row_of(node).natural_encoding or source)
+            natural = row_of(node).natural_encoding
+            round_everywhere(builder, result, _natural_like(natural, source) if natural else source)
         elif is_layer(node) and has_integer_weights(node):
             if quantizer_after(result) or rounded_bias_add(node):
                 continue
@@ -54,14 +63,26 @@ def round_ends(model: ir.Model, profile: Profile) -> ir.Model:
                     "for this format, and the model holds no range for it. Quantize the float "
                     "model with this file as the output."
                 )
-            round_everywhere(builder, result, Encoding.spanning(*ranges[name_of(result)]))
+            round_everywhere(builder, result, spanning_like(*ranges[name_of(result)], source))
     return model
+
+
+def spanning_like(low: float, high: float, like: Encoding) -> Encoding:
+    """An encoding of this range, with the width of `like`. It is symmetric if that is int16."""
+    if like.dtype == INT16:
+        return symmetric(low, high)
+    return Encoding.spanning(low, high, like.dtype if is_wide(like) else UINT8)
+
+
+def _natural_like(natural: Encoding, like: Encoding) -> Encoding:
+    return WIDE_UNIT if is_wide(like) else natural
 
 
 def round_everywhere(builder: Builder, value: ir.Value, encoding: Encoding) -> None:
     """Makes every reader of `value` see it rounded, the model's caller included."""
     uses, builder.before = tuple(value.uses()), None
-    operands = encoding_operands(builder, encoding.as_type(UINT8), name_of(value))
+    encoding = encoding if is_wide(encoding) else encoding.as_type(UINT8)
+    operands = encoding_operands(builder, encoding, name_of(value))
     hand_over(builder, value, rounded_copy(builder, value, operands), uses, as_output=True)
     builder.graph.sort()
 

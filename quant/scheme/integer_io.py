@@ -9,13 +9,22 @@ from onnx_ir.passes import common
 from ...datasets.preprocessing import WHITE
 from ...runtime.graph.affine import affine_of
 from ...runtime.graph.building import Builder
-from ...runtime.graph.clamps import quantizer_after
+from ...runtime.graph.clamps import clamp_of, quantizer_after
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.nodes import constant_of, is_op, name_of, pads_with_zero, sole_consumer
-from ...runtime.graph.operators import Trait, has_trait
-from ...runtime.graph.qdq import DQ, Q, byte_encoding_in, encoding_of, encoding_operands
+from ...runtime.graph.operators import Trait, has_trait, row_of
+from ...runtime.graph.qdq import (
+    DQ,
+    Q,
+    activation_encoding_in,
+    as_wide,
+    encoding_of,
+    encoding_operands,
+    is_wide,
+)
 from ...runtime.graph.shapes import rank_of, size_of
-from .finishing import round_ends, round_everywhere
+from ...runtime.graph.walks import final_node
+from .finishing import round_ends, round_everywhere, spanning_like
 from .profiles import Profile
 
 IO_TYPES = ("float", "int8", "uint8")
@@ -44,7 +53,7 @@ def quantize_inputs(model: ir.Model, normalisation: MeanAndStd | None) -> list[s
         quantizer = quantizer_after(value) if source.dtype == ir.DataType.FLOAT else None
         if not steps or quantizer is None or quantizer.inputs[0] is not value:
             continue
-        encoding = byte_encoding_in(quantizer)
+        encoding = activation_encoding_in(quantizer)
         assert encoding is not None
         is_lossless = True
         while steps:
@@ -94,7 +103,8 @@ def _as_convolution(
     for affine in affines:
         gain, shift = affine.scale * gain, affine.scale * shift + affine.shift
     ends = (np.c_[list(result.range)] - shift) / gain
-    encoding = known or Encoding.spanning(ends.min(), ends.max())
+    encoding = known or spanning_like(ends.min(), ends.max(), result)
+    encoding = as_wide(encoding) if is_wide(result) else encoding
     scales = (np.abs(gain) / _GAIN_CODE).astype(np.float32)
     bias_scales = encoding.scale * scales
     kernel, name = [1] * ((rank_of(source) or 0) - 2), name_of(run[-1])
@@ -114,7 +124,7 @@ def _as_convolution(
 def with_integer_io(
     model: ir.Model, dtype: np.dtype, normalisation: MeanAndStd | None
 ) -> tuple[ir.Model, list[str]]:
-    """A copy that takes and gives codes of this type, and a warning for each input or output
+    """A copy that takes and gives 8-bit codes of this type, and a warning for each input or output
     that has to stay float."""
     model, warnings = round_ends(model, Profile().with_integer_io()), []
     quantize_inputs(model, normalisation)
@@ -131,9 +141,12 @@ def with_integer_io(
 
     for value in (value for value in graph.inputs if value.dtype == ir.DataType.FLOAT):
         uses = tuple(value.uses())
-        if (encoding := byte_encoding_in(quantizer_after(value))) is None:
+        if (encoding := activation_encoding_in(quantizer_after(value))) is None:
             stays_float("input", value)
             continue
+        if is_wide(encoding):
+            is_image = normalisation and len(graph.inputs) == 1
+            encoding = _input_bytes(encoding, normalisation if is_image else None)
         builder.before, name = graph[0], name_of(value)
         real = builder.op(DQ, value, *constants(encoding, name), name=f"{name}.real")
         real.shape, real.type = value.shape, ir.TensorType(ir.DataType.FLOAT)
@@ -145,8 +158,21 @@ def with_integer_io(
         if (encoding := encoding_of(value)) is None:
             stays_float("output", value)
             continue
+        encoding = _output_bytes(value, encoding) if is_wide(encoding) else encoding
         name, value.name = name_of(value), builder.unique(f"{name_of(value)}.real")
         codes = builder.op(Q, value, *constants(encoding, name), name=f"{name}.io")
         codes.name, codes.shape, codes.dtype = name, value.shape, ir.DataType.from_numpy(dtype)
         graph.outputs[:] = [codes if output is value else output for output in graph.outputs]
     return model, warnings
+
+
+def _input_bytes(wide: Encoding, normalisation: MeanAndStd | None) -> Encoding:
+    """A 16-bit range may be symmetric and have room to spare, so that of pixels is better."""
+    return pixel_encoding(*normalisation) if normalisation else Encoding.spanning(*wide.range)
+
+
+def _output_bytes(output: ir.Value, wide: Encoding) -> Encoding:
+    """Leaves out the part of a 16-bit range that the last operator cannot reach."""
+    if (node := final_node(output)) and (natural := row_of(node).natural_encoding):
+        return natural
+    return Encoding.spanning(*np.clip(wide.range, *(clamp_of(node) or wide.range)))

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .nodes import attribute, constant_of, is_op, operand, sole_consumer
-from .qdq import Q, byte_encoding_in, folded_constant
+from .qdq import Q, activation_encoding_in, folded_constant
 
 
 def clamp_of(node: ir.Node | None) -> tuple[float, float] | None:
@@ -43,11 +43,11 @@ def is_rectified(value: ir.Value) -> bool:
 
 
 def quantizer_after(value: ir.Value) -> ir.Node | None:
-    """The 8-bit Q that is all that reads `value`, perhaps through clamps. Some tools give each
-    reader a Q of its own; if those agree, this is the first."""
+    """The Q, of 8 or 16 bits, that is all that reads `value`, perhaps through clamps. Some tools
+    give each reader a Q of its own; if those agree, this is the first."""
     _, value, _ = clamps_after(value)
     readers = list(value.consumers())
-    found = {byte_encoding_in(node) if is_op(node, Q) else None for node in readers}
+    found = {activation_encoding_in(node) if is_op(node, Q) else None for node in readers}
     is_one = len(found) == 1 and None not in found and not value.is_graph_output()
     return readers[0] if is_one else None
 

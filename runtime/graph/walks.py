@@ -32,12 +32,16 @@ def has_integer_weights(layer: ir.Node) -> bool:
     return maker is not None and is_op(maker, DQ) and constant_of(maker.inputs[0]) is not None
 
 
-def final_operator(output: ir.Value) -> str:
-    """The type of the last operator that computes an output's values, not just their form."""
+def final_node(output: ir.Value) -> ir.Node | None:
+    """The last node that computes an output's values, not just their form."""
     node = producer_before(output, Trait.KEEPING_VALUES)
     while node and is_op(node, Q, DQ) and (source := node.inputs[0]):
         node = producer_before(source, Trait.KEEPING_VALUES)
-    return "" if node is None else node.op_type
+    return node
+
+
+def final_operator(output: ir.Value) -> str:
+    return "" if (node := final_node(output)) is None else node.op_type
 
 
 def input_encoding(value: ir.Value) -> Encoding | None:

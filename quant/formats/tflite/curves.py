@@ -1,8 +1,8 @@
-"""Spells any function of one int8 tensor in TFLite's integer operators.
+"""Spells any function of one quantized tensor in TFLite's integer operators.
 
-Such a function is a table of 256 numbers. It is recognised by that table, not by the nodes that
-computed it: Clip(x + 3, 0, 6) / 6 is one scaling that saturates. Each operator adds a rounding
-error, so the spelling with the fewest operators is chosen.
+Such a function is a table with a number for each code. It is recognised by that table, not by the
+nodes that computed it: Clip(x + 3, 0, 6) / 6 is one scaling that saturates. Each operator adds a
+rounding error, so the spelling with the fewest operators is chosen.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,23 +15,30 @@ import onnx_ir as ir
 from scipy.special import erf, expit
 
 from ....runtime.graph.clamps import clamp_of
-from ....runtime.graph.encoding import INT8, INT32, Encoding
+from ....runtime.graph.encoding import INT32, Encoding, code_range
 from ....runtime.graph.nodes import is_op
 from ....runtime.graph.operators import formula_operands, row_of
+from ....runtime.graph.qdq import as_wide, is_wide
+from .encodings import natural_encoding, spanning
 from .network import Tensor
 from .write_layers import weighted_sums
-from .writing import Placed, TfliteWriting, ints, natural_encoding, rounded_constant
+from .writing import Placed, TfliteWriting, ints, rounded_constant
 
 Emit = Callable[[TfliteWriting, Encoding], Tensor]
 
 # A lookup is exact, but accelerators and XNNPACK do not take it.
 _LOOKUP_COST = 3.5
 _MOST_SOURCES = 16  # keeps a long chain from taking quadratic time
-_KERNELS: list[tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]] = [
-    ("LOGISTIC", expit, natural_encoding("Sigmoid")),
-    ("TANH", np.tanh, natural_encoding("Tanh")),
-    ("GELU", lambda x: x / 2 * (1 + erf(x / np.sqrt(2))), None),
-]
+_FITTED_POINTS = 256  # of a table, which are enough to find a line
+Kernel = tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]
+
+
+def _kernels(like: Encoding) -> Iterator[Kernel]:
+    """Each operator, its function, and the encoding that its result must have."""
+    yield "LOGISTIC", expit, natural_encoding("Sigmoid", like)
+    yield "TANH", np.tanh, natural_encoding("Tanh", like)
+    if not is_wide(like):  # only recent runtimes have it for int16
+        yield "GELU", lambda x: x / 2 * (1 + erf(x / np.sqrt(2))), None
 
 
 @dataclass(eq=False)
@@ -39,19 +46,39 @@ class Curve:
     """`values[code]` for each code of `root`. `sources` are the steps on the way, root first."""
 
     root: Placed
-    values: np.ndarray
+    table: np.ndarray | None = None  # None for the root itself, whose table is rarely needed
     sources: tuple["Curve", ...] = ()
     factors: tuple["Curve", ...] = ()  # if it is the product of two
 
-    def rounded(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
+    @property
+    def _encoding(self) -> Encoding:
+        assert self.root.tensor.encoding is not None
+        return self.root.tensor.encoding
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        if self.table is not None:
+            return self.table
+        lowest, highest = code_range(self._encoding.dtype)
+        return self._encoding.scale * (np.arange(lowest, highest + 1.0) - self._encoding.zero_point)
+
+    def written(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
+        """Its result, which may have another width than the root."""
+        if not self.sources or encoding.dtype == self._encoding.dtype:
+            return self._rounded(w, encoding)
+        if is_wide(encoding):  # no spelling in 8 bits is fine enough
+            return self._look_up(w, encoding)
+        return w.converted(self._rounded(w, as_wide(encoding)), encoding)
+
+    def _rounded(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         return self._cheapest[1](w, encoding)
 
     def _as_operand(self, w: TfliteWriting) -> Tensor:
         if not self.sources:
             return self.root.tensor
-        fixed = (e for _, f, e in _KERNELS if any(self._is(f(s.values)) for s in self.sources))
-        spanning = Encoding.spanning(self.values.min(), self.values.max(), INT8)
-        return self.rounded(w, next(fixed, None) or spanning)
+        kernels = _kernels(self._encoding)
+        fixed = (e for _, f, e in kernels if any(self._is(f(s.values)) for s in self.sources))
+        return self._rounded(w, next(fixed, None) or spanning(self.values, self._encoding))
 
     @cached_property
     def _cheapest(self) -> tuple[float, Emit]:
@@ -69,7 +96,7 @@ class Curve:
             cost = source._cheapest[0] + 1
             if line := self._clamped_line(x):
                 yield cost, partial(self._scale_and_clamp, source, *line)
-            for kind, function, fixed in _KERNELS:
+            for kind, function, fixed in _kernels(self._encoding):
                 if self._is(function(x)):
                     yield cost, partial(_apply, kind, [source], fixed, {})
             # Not HARD_SWISH: XNNPACK does not take it, and LiteRT's own is slow and inexact.
@@ -84,11 +111,13 @@ class Curve:
             yield cost, partial(_apply, "MUL", self.factors, None, {})
 
     def _is(self, values: np.ndarray) -> bool:
-        return bool(np.abs(values - self.values).max() <= 2e-4 * np.ptp(self.values))
+        share = 2e-5 if is_wide(self._encoding) else 2e-4
+        return bool(np.abs(values - self.values).max() <= share * np.ptp(self.values))
 
     def _clamped_line(self, x: np.ndarray) -> tuple[float, float] | None:
         y = self.values
-        inside = (y > y.min()) & (y < y.max())
+        inside = np.flatnonzero((y > y.min()) & (y < y.max()))
+        inside = inside[:: len(inside) // _FITTED_POINTS or 1]
         if len(np.unique(x[inside])) < 2:
             return None
         gain, shift = np.polyfit(x[inside], y[inside], 1)
@@ -99,12 +128,15 @@ class Curve:
     ) -> Tensor:
         line = gain * source.values + shift
         if np.allclose(line, source.values, 0, float(encoding.scale) / 100):
-            y = source.rounded(w, encoding)
+            y = source._rounded(w, encoding)
         else:
             x = source._as_operand(w)
             row = [1, 1, int(np.prod(x.shape[:-1])), *(x.shape[-1:] or [1])]
             image = x if len(x.shape) == 4 else w.reshape(x, row)
-            y = w.reshape(weighted_sums(w, image, gain, shift, encoding), x.shape)
+            fused: dict[str, Any] = {}
+            if is_wide(encoding) and self.values.min() == 0:  # where int16 does not saturate
+                line, fused = line.clip(0), {"activation": "RELU"}
+            y = w.reshape(weighted_sums(w, image, gain, shift, encoding, **fused), x.shape)
         for kind, end in (("MAXIMUM", np.min), ("MINIMUM", np.max)):
             bound, reached = (rounded_constant(end(v), encoding) for v in (self.values, line))
             if bound.data != reached.data:  # or else saturation clamps it
@@ -114,7 +146,8 @@ class Curve:
     def _look_up(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         x, table = self.root.tensor, rounded_constant(np.nan_to_num(self.values), encoding)
         codes = w.op("CAST", [x], x.shape, None, INT32)
-        return w.move("GATHER", table, x.shape, w.move("ADD", codes, x.shape, ints(128)))
+        places = w.move("ADD", codes, x.shape, ints(-code_range(x.dtype)[0]))
+        return w.move("GATHER", table, x.shape, places)
 
 
 def _apply(
@@ -128,12 +161,6 @@ def _apply(
     tensors = [curve._as_operand(w) for curve in operands]
     y = w.op(kind, tensors, tensors[0].shape, fixed or encoding, **options)
     return w.converted(y, encoding)
-
-
-def identity(root: Placed) -> Curve:
-    encoding = root.tensor.encoding
-    assert encoding is not None
-    return Curve(root, encoding.scale * (np.arange(-128.0, 128) - encoding.zero_point))
 
 
 def follow(w: TfliteWriting, node: ir.Node, curves: dict[ir.Value, Curve]) -> Curve | None:

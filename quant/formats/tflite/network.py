@@ -64,14 +64,12 @@ def checked_shape(shape: Sequence[int] | np.ndarray, dtype: np.dtype) -> list[in
 
 
 def stored_encoding(parameters: Any, dtype: np.dtype, shape: Sequence[int]) -> Encoding | None:
-    """The encoding in a tensor's quantization parameters, if it is an 8-bit tensor that has one.
+    """The encoding in a tensor's quantization parameters, if it has 8 or 16 bits and a scale.
 
     A bias needs none: TFLite's kernels take its scale to be the input's times the weights'.
     """
     scale = np.asarray(parameters.scale if parameters else (), np.float32)
-    if dtype == np.int16 and scale.any():
-        raise ModelError("16-bit quantization is not supported. Use the float or the int8 model.")
-    if dtype not in (np.int8, np.uint8) or not scale.any():
+    if dtype not in (np.int8, np.uint8, np.int16) or not scale.any():
         return None
     zero_point = np.asarray(parameters.zero_point, np.int64)
     zero_point = np.broadcast_to(zero_point if zero_point.size else 0, scale.shape)

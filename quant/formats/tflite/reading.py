@@ -67,6 +67,7 @@ class Values:
 
     def convert(self, op_type: str, value: ir.Value, encoding: Encoding, name: str) -> ir.Value:
         """QuantizeLinear or DequantizeLinear."""
+        self.builder.allow(encoding)
         scale = self.builder.constant(encoding.scale, f"{name}_scale")
         zero = self.builder.constant(encoding.zero_point, f"{name}_zero_point", encoding.dtype)
         return self.builder.op(op_type, value, scale, zero, name=name, axis=encoding.axis)
@@ -136,6 +137,8 @@ class TfliteReading:
         if not self.has(index):
             return None
         tensor, x, w = self.tensor(index), self.tensor(data).encoding, self.tensor(weights).encoding
+        if tensor.dtype == np.int64 and tensor.data is not None and x and w:
+            return self.values.real(_as_int32(tensor.name, tensor.data.ravel(), x.scale * w.scale))
         bias = self[index]
         if len(tensor.shape) != 1:  # the kernels count its elements and ignore its shape
             bias = self.builder.reshape(bias, [-1])
@@ -178,6 +181,14 @@ class TfliteReading:
             for op_type in (Q, DQ):
                 value = self.values.convert(op_type, value, tensor.encoding, f"{tensor.name}_step")
         return value
+
+
+def _as_int32(name: str, steps: np.ndarray, scale: np.ndarray) -> Tensor:
+    """An int64 bias, which DQ does not take. A channel that does not fit gets coarser steps.
+    A float would not do: onnxruntime rounds it to int32 itself, and overflows."""
+    coarser = 2.0 ** np.maximum(np.frexp(steps)[1] - 30, 0)
+    codes = np.rint(steps / coarser).astype(INT32)
+    return Tensor(name, INT32, codes.shape, codes, Encoding(scale * coarser, 0, INT32, 0))
 
 
 CLAMPS = {"RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1), "RELU_0_TO_1": (0, 1)}

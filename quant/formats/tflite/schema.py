@@ -67,7 +67,7 @@ _OPTIONS = {
     8: ("FullyConnectedOptions", f"{_FUSED} weights_format:i1 keep_num_dims:?"),
     9: ("SoftmaxOptions", "beta:f4"),
     10: ("ConcatenationOptions", f"axis:i4 {_FUSED}"),
-    11: ("AddOptions", _FUSED),
+    11: ("AddOptions", f"{_FUSED} pot_scale_int16:?=1"),
     12: ("L2NormOptions", _FUSED),
     13: ("LocalResponseNormalizationOptions", "radius:i4 bias:f4 alpha:f4 beta:f4"),
     15: ("ResizeBilinearOptions", "_ _ align_corners:? half_pixel_centers:?"),
@@ -76,7 +76,7 @@ _OPTIONS = {
     21: ("MulOptions", _FUSED),
     23: ("GatherOptions", "axis:i4 batch_dims:i4"),
     27: ("ReducerOptions", "keep_dims:?"),
-    28: ("SubOptions", _FUSED),
+    28: ("SubOptions", f"{_FUSED} pot_scale_int16:?=1"),
     29: ("DivOptions", _FUSED),
     30: ("SqueezeOptions", "squeeze_dim:[i4]"),
     32: (

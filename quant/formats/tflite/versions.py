@@ -5,6 +5,7 @@ A runtime refuses a version that it lacks. If the version is too low, it ignores
 
 import numpy as np
 
+from ....runtime.graph.qdq import is_wide
 from .network import Operator
 
 _INT8_FROM_2 = """
@@ -17,6 +18,18 @@ _WITH_INT8 = {
     **dict.fromkeys(("CAST", "CONV_2D", "DEPTHWISE_CONV_2D", "TILE"), 3),
     "FULLY_CONNECTED": 4,
 }
+_INT16_FROM_3 = """
+ADD AVERAGE_POOL_2D CONCATENATION DEQUANTIZE LOGISTIC MAX_POOL_2D MEAN MIRROR_PAD PAD PADV2
+REDUCE_MAX REDUCE_MIN SOFTMAX TANH TILE
+"""
+_INT16_FROM_4 = "CONV_2D GATHER MAXIMUM MINIMUM MUL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SLICE"
+_WITH_INT16 = {
+    **dict.fromkeys(("LEAKY_RELU", "QUANTIZE"), 2),
+    **dict.fromkeys(_INT16_FROM_3.split(), 3),
+    **dict.fromkeys(_INT16_FROM_4.split(), 4),
+    **dict.fromkeys(("DEPTHWISE_CONV_2D", "SUB", "TRANSPOSE"), 5),
+    "FULLY_CONNECTED": 7,
+}
 _WITH_FIVE_AXES = {"PAD": 4, "PADV2": 4, "SLICE": 5, "STRIDED_SLICE": 4, "TRANSPOSE": 4}
 
 
@@ -24,7 +37,9 @@ def version_of(operator: Operator) -> int:
     x = operator.inputs[0] if operator.inputs else None
     if x is None or operator.custom_options is not None:
         return 1
+    typed = operator.outputs[0] if operator.kind == "QUANTIZE" else x
     return max(
+        _WITH_INT16.get(operator.kind, 1) if is_wide(typed.encoding) else 1,
         _WITH_INT8.get(operator.kind, 1) if x.dtype == np.int8 else 1,
         _WITH_FIVE_AXES.get(operator.kind, 1) if len(x.shape) > 4 else 1,
         _for_features(operator),

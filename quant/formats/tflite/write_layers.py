@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph.encoding import INT8, INT32, Encoding
+from ....runtime.graph.encoding import INT8, INT32, Encoding, code_range
 from ....runtime.graph.nodes import attribute, has_further_outputs, name_of, operand, other_operand
+from ....runtime.graph.qdq import is_wide
 from ....runtime.graph.walks import rounded_bias_add
 from ....runtime.graph.windows import Taps, Window
+from .encodings import with_exact_one
 from .network import Tensor
 from .writing import (
     FLOAT,
@@ -52,11 +54,13 @@ def layer_operands(
         raise UnwritableError("its weights have more than one scale for an output channel")
     if np.abs(weights[0]).max() > 127:
         raise UnwritableError("its weights reach further than 127 steps from their zero point")
-    of_bias = Encoding(x.encoding.scale * scales, 0, INT32, 0)
-    codes = np.rint(bias / of_bias.scale.astype(np.float64)).clip(1 - 2**31, 2**31 - 1)
+    # The 16-bit kernels take sums of 48 bits, and half of that range is left for the products.
+    dtype, most = (np.dtype("i8"), 2**46) if is_wide(x.encoding) else (INT32, 2**31 - 1)
+    of_bias = Encoding(x.encoding.scale * scales, 0, dtype, 0)
+    codes = np.rint(bias / of_bias.scale.astype(np.float64)).clip(-most, most)
     return [
         constant(weights[0].astype(INT8), f"{name}.weight", Encoding(scales, 0, INT8, axis)),
-        constant(codes.astype(INT32), f"{name}.bias", of_bias),
+        constant(codes.astype(dtype), f"{name}.bias", of_bias),
     ]
 
 
@@ -149,7 +153,9 @@ def _padded(
     shape = (x.shape + pads.sum(axis=1)).tolist()
     if not lowest or (x.encoding and x.encoding.zero_point == -128):
         return w.move("PAD", x, shape, ints(pads)), options
-    fill = np.array(-128, INT8) if x.encoding else np.array(np.finfo(FLOAT).min)
+    fill = (
+        np.array(code_range(x.dtype)[0], x.dtype) if x.encoding else np.array(np.finfo(FLOAT).min)
+    )
     return w.move("PADV2", x, shape, ints(pads), constant(fill, encoding=x.encoding)), options
 
 
@@ -265,9 +271,9 @@ def _average_pool(w: TfliteWriting, node: ir.Node) -> None:
         y = weighted_sums(w, x, 1 / taps, 0, encoding, list(kernel.values()), shape, **options)
         if counted.min() < taps:
             gains = (taps / counted).astype(FLOAT).reshape(1, *shape[1:3], 1)
-            # A whole number of steps makes 1, so the windows that need no gain stay exact.
-            whole_steps = Encoding.spanning(0, 255 / max(255 // gains.max(), 1), INT8)
-            factor = rounded_constant(gains, whole_steps) if encoding else constant(gains)
+            factor = constant(gains)
+            if encoding:  # in which the windows that need no gain stay exact
+                factor = rounded_constant(gains, with_exact_one(gains.max(), encoding))
             y = w.op("MUL", [y, factor], shape, encoding)
     _place_image(w, node.outputs[0], y)
 

@@ -9,8 +9,10 @@ import onnx_ir as ir
 
 from ....runtime.graph.affine import affine_of
 from ....runtime.graph.clamps import clamp_of
-from ....runtime.graph.encoding import INT8, Encoding
+from ....runtime.graph.encoding import INT32, Encoding
 from ....runtime.graph.nodes import attribute, operand
+from ....runtime.graph.qdq import is_wide
+from .encodings import natural_encoding, spanning
 from .network import Tensor
 from .operators import RENAMED
 from .write_moves import common_order
@@ -26,7 +28,6 @@ from .writing import (
     dims,
     in_order,
     ints,
-    natural_encoding,
     rounded_constant,
 )
 
@@ -35,6 +36,7 @@ _UNARY = "Abs Ceil Cos Exp Floor HardSwish Log Neg Not Relu Round Sigmoid Sign S
 _BROADCASTING = "Add Sub Mul Div Pow Max Min Sum PRelu Where And Or Equal Greater GreaterOrEqual "
 _BROADCASTING += "Less LessOrEqual"
 _WITH_ACTIVATION = ("Add", "Sub", "Mul", "Div")
+_MOST_WIDE_TERMS = 2**16  # that MEAN can add up in its int32
 
 
 def _dtype(value: ir.Value) -> np.dtype:
@@ -48,25 +50,37 @@ def _broadcasting(w: TfliteWriting, node: ir.Node) -> None:
     encoding = w.encoding_after(node, quantized) if has_integer_kernel else None
     if kind == "PRELU" and w.array(node.inputs[1]) is None:
         encoding = None
-    placed = [w.stored(value) if encoding else w.real(value) for value in node.inputs]
+    placed = [w.operand(value, encoding) for value in node.inputs]
     perm = common_order(placed, len(shape))
     operands = [_aligned(w, x, perm) for x in placed]
     check_type(kind, operands[0])
     for at, x in enumerate(operands):
         if encoding and x.data is not None:
-            spanning = Encoding.spanning(x.data.min(), x.data.max(), INT8)
-            operands[at] = rounded_constant(x.data, spanning)
+            operands[at] = rounded_constant(x.data, spanning(x.data, encoding))
     if kind == "POW" and (power := operands[1]).dtype != (dtype := operands[0].dtype):
         operands[1] = w.op("CAST", [power], power.shape, None, dtype)  # only ONNX lets them differ
     result, options = node.outputs[0], {}
     if node.op_type in _WITH_ACTIVATION:
         result, options["activation"] = w.fuse_activation(node)
+    if kind in ("ADD", "SUB") and is_wide(encoding):
+        options["pot_scale_int16"] = False  # that kernel refuses most ratios of scales
+    if kind == "PRELU" and encoding and is_wide(encoding):
+        operands = [_wide_prelu(w, operands[0], operands[1], encoding)]
     width = 3 if node.op_type == "Where" else 2
     while len(operands) > 1:
         held = np.broadcast_shapes(*(tuple(x.shape) for x in operands[:width]))
         dtype = None if encoding else _dtype(result)
         operands[:width] = [w.op(kind, operands[:width], held, encoding, dtype, **options)]
     w.placed[result] = Placed(operands[0], perm)
+
+
+def _wide_prelu(w: TfliteWriting, x: Tensor, slopes: Tensor, encoding: Encoding) -> Tensor:
+    """As max(x, 0) + slopes * min(x, 0). LiteRT's int16 PRELU loads, and gives wrong results."""
+    assert x.encoding is not None
+    zero = rounded_constant(np.float32(0), x.encoding)
+    above, below = (w.move(kind, x, x.shape, zero) for kind in ("MAXIMUM", "MINIMUM"))
+    scaled = w.op("MUL", [below, slopes], x.shape, encoding)
+    return w.op("ADD", [above, scaled], x.shape, encoding, pot_scale_int16=False)
 
 
 def _aligned(w: TfliteWriting, placed: Placed, perm: Perm) -> Tensor:
@@ -157,7 +171,8 @@ def _cast(w: TfliteWriting, node: ir.Node) -> None:
 def _softmax(w: TfliteWriting, node: ir.Node) -> None:
     """TFLite's softmax works on the last axis only, so the node's axis is moved there."""
     is_plain = node.op_type == "Softmax"
-    encoding = natural_encoding("Softmax") if is_plain and w.encoding_after(node) else None
+    planned = w.encoding_after(node) if is_plain else None
+    encoding = planned and natural_encoding("Softmax", planned)
     placed = w.source(node, encoding)
     axis = attribute(node, "axis", -1) % len(placed.perm)
     perm = (*(other for other in placed.perm if other != axis), axis)
@@ -184,10 +199,20 @@ def _reduce(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     perm = held if keep else _without(held, axes)
     shape, positions = [dims(node.outputs[0])[a] for a in perm], ints(sorted(map(held.index, axes)))
     if encoding:
+        x = _partly_averaged(w, x, sorted(map(held.index, axes)))
         y = w.op(kind, [x, positions], shape, encoding, keep_dims=keep)
     else:
         y = w.move(kind, x, shape, positions, keep_dims=keep)
     w.placed[node.outputs[0]] = Placed(y, perm)
+
+
+def _partly_averaged(w: TfliteWriting, x: Tensor, axes: list[int]) -> Tensor:
+    """Averages axes one at a time, until the sum over the rest cannot overflow."""
+    for axis in axes[:-1] if is_wide(x.encoding) else ():
+        if math.prod(x.shape[at] for at in axes) > _MOST_WIDE_TERMS:
+            shape = [1 if at == axis else size for at, size in enumerate(x.shape)]
+            x = w.move("MEAN", x, shape, ints([axis]), keep_dims=True)
+    return x
 
 
 def _without(perm: Perm, axes: set[int]) -> Perm:
@@ -201,6 +226,8 @@ def _arg_extreme(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     (x, held), result = w.stored(node.inputs[0]), node.outputs[0]
     axis = attribute(node, "axis", 0) % len(held)
     at = held.index(axis)
+    if is_wide(x.encoding):  # it has no int16 kernel, and codes are in the order of their values
+        x = w.op("CAST", [x], x.shape, None, INT32)
     shape = [*x.shape[:at], *x.shape[at + 1 :]]
     y = w.op(kind, [x, ints([at])], shape, None, np.dtype("i8"), output_type="INT64")
     y = w.arranged(Placed(y, _without(held, {axis})), in_order(len(shape)))

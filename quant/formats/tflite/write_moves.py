@@ -8,7 +8,8 @@ import onnx_ir as ir
 
 from ....runtime.graph.nodes import attribute, is_op, made_by, operand
 from ....runtime.graph.operators import Trait, operators_with
-from ....runtime.graph.qdq import DQ, Q
+from ....runtime.graph.qdq import DQ, Q, is_wide
+from .network import Tensor
 from .write_resize import resize
 from .writing import (
     NHWC,
@@ -207,10 +208,24 @@ def _move_blocks(w: TfliteWriting, node: ir.Node) -> None:
     if is_crd and to_space:
         x = w.gather(x, np.arange(x.shape[3]).reshape(-1, size**2).T.ravel(), 3)
     shape = [dims(node.outputs[0])[axis] for axis in NHWC]
-    y = w.move("DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH", x, shape, block_size=size)
+    if is_wide(x.encoding):
+        y = w.reshape(_swapped_blocks(w, x, size, to_space), shape)
+    else:
+        y = w.move("DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH", x, shape, block_size=size)
     if is_crd and not to_space:
         y = w.gather(y, np.arange(shape[3]).reshape(size**2, -1).T.ravel(), 3)
     w.placed[node.outputs[0]] = Placed(y, NHWC)
+
+
+def _swapped_blocks(w: TfliteWriting, x: Tensor, size: int, to_space: bool) -> Tensor:
+    """DEPTH_TO_SPACE and its inverse have no int16 kernel. Each swaps a block's rows with the
+    columns of blocks."""
+    batch, height, width, depth = x.shape
+    if to_space:
+        sizes = [batch * height, width, size, depth // size]
+    else:
+        sizes = [batch * height // size, size, width // size, depth * size]
+    return w.arranged(Placed(w.reshape(x, sizes), in_order(4)), (0, 2, 1, 3))
 
 
 WRITERS: dict[str, NodeWriter] = {

@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.nodes import attribute, operand
+from ....runtime.graph.qdq import is_wide
 from .writing import NHWC, Placed, TfliteWriting, UnwritableError, dims, in_order, ints
 
 # TFLite's ways to sample, as (align_corners, half_pixel_centers), by their names in ONNX.
@@ -12,6 +13,7 @@ _SAMPLINGS = {
     "half_pixel": (False, True),
     "align_corners": (True, False),
 }
+_MOST_DRIFT = 1 / 256  # of a pixel
 _NEAREST = {
     "floor": np.floor,
     "ceil": np.ceil,
@@ -51,6 +53,9 @@ def resize(w: TfliteWriting, node: ir.Node) -> None:
             kind = "RESIZE_NEAREST_NEIGHBOR" if rounding else "RESIZE_BILINEAR"
             shape = [after[axis] for axis in perm]
             options = {"align_corners": corners, "half_pixel_centers": centres}
+            sizes = [(before[axis] - corners, after[axis] - corners) for axis in perm[1:3]]
+            if not rounding and is_wide(encoding) and any(_drifts(*pair) for pair in sizes):
+                placed = w.real(node.inputs[0])
             y = w.move(kind, w.arranged(placed, perm), shape, ints(shape[1:3]), **options)
             w.placed[node.outputs[0]] = Placed(y, perm)
             return
@@ -61,6 +66,11 @@ def resize(w: TfliteWriting, node: ir.Node) -> None:
         if not np.array_equal(wanted[axis], range(before[axis])):
             x = w.gather(x, wanted[axis], at)
     w.placed[node.outputs[0]] = Placed(x, placed.perm)
+
+
+def _drifts(size: int, count: int) -> bool:
+    """Whether the int16 kernel, whose stride has 10 bits of fraction, ends at the wrong place."""
+    return count > 0 and abs(round(1024 * size / count) / 1024 * count - size) > _MOST_DRIFT
 
 
 def _nearest_places(corners: bool, centres: bool, size: int, count: int) -> np.ndarray:

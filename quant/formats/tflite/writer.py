@@ -1,4 +1,4 @@
-"""Writes a float or QDQ graph as a .tflite file: NHWC, with int8 in place of uint8."""
+"""Writes a float or QDQ graph as a .tflite file: NHWC, with signed codes in place of unsigned."""
 
 import json
 from collections import Counter
@@ -15,8 +15,8 @@ from ....runtime.graph.encoding import INT8, UINT8, QuantizedArray
 from ....runtime.graph.foreign import TFLITE_DOMAIN
 from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
 from ....runtime.graph.operators import Trait, has_trait, is_layer
-from ....runtime.graph.qdq import DQ, Q, encoding_in
-from ....runtime.graph.walks import input_encoding
+from ....runtime.graph.qdq import DQ, Q, activation_encoding_in, encoding_in, is_wide
+from ....runtime.graph.walks import input_encoding, output_encoding
 from ..common.files import Contents
 from ..common.metadata import (
     CHANNELS_LAST_KEY,
@@ -25,6 +25,7 @@ from ..common.metadata import (
     stored_preprocessing,
 )
 from . import curves, write_layers, write_math, write_moves
+from .encodings import kernel_encoding_in
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
 from .serialize import serialize
@@ -37,7 +38,6 @@ from .writing import (
     UnwritableError,
     dims,
     in_order,
-    int8_encoding_in,
     ints,
 )
 
@@ -45,6 +45,7 @@ WRITERS: dict[str, NodeWriter] = write_layers.WRITERS | write_math.WRITERS | wri
 _REFUSED = ""  # the kind of an operator that stands for a node with no TFLite form
 _LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _FAULTS_SHOWN = 5
+_MANY_CLASSES = 256  # from here on, the floor of the 16-bit SOFTMAX can add up to 1%
 
 
 def write(model: ir.Model, path: Path) -> Contents:
@@ -65,6 +66,25 @@ def describe(model: ir.Model) -> list[str]:
         floats = Counter(o.kind for o in network.operators if _computes_floats(o))
         counts = ", ".join(f"{count} {kind}" for kind, count in floats.most_common())
         lines.append(f"float operators: {counts}" if floats else "every operator is integer")
+    return lines + _wide_lines(
+        [o for o in network.operators if is_wide(o.outputs[0].encoding)], network
+    )
+
+
+def _wide_lines(wide: Sequence[Operator], network: Network) -> list[str]:
+    if not wide:
+        return []
+    count, total = (sum(o.kind in WEIGHTED for o in found) for found in (wide, network.operators))
+    lines = [
+        f"{count} of {total} layers have 16-bit activations, which XNNPACK leaves to LiteRT's "
+        "slower kernels. For int8 alone, quantize the float model with this file as the output "
+        "and --activations 8"
+    ]
+    if any(o.kind == "SOFTMAX" and o.outputs[0].shape[-1] >= _MANY_CLASSES for o in wide):
+        lines.append(
+            "LiteRT's 16-bit SOFTMAX gives every class at least 1/32768 of the first one's share, "
+            "so a high probability can be a few percent low. The order of classes is kept"
+        )
     return lines
 
 
@@ -91,7 +111,8 @@ def _network(model: ir.Model) -> Network:
         moved += [w.name] if is_image else []
         shape, encoding = [dims(value)[axis] for axis in perm], input_encoding(value)
         inputs.append(Tensor(w.name, value.type.dtype.numpy(), shape, None, encoding))
-        w.placed[value] = Placed(w.converted(inputs[-1], encoding and encoding.as_type(INT8)), perm)
+        held = encoding if is_wide(encoding) else encoding and encoding.as_type(INT8)
+        w.placed[value] = Placed(w.converted(inputs[-1], held), perm)
     for node in model.graph:
         if node not in w.fused and node.outputs[0] not in w.placed:
             first = len(w.operators)
@@ -169,30 +190,33 @@ def _follow(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Cur
     result = node.outputs[0]
     placed = w.placed.get(result)
     if placed and placed.tensor.encoding and result.dtype == ir.DataType.FLOAT:
-        followed[result] = curves.identity(placed)
+        followed[result] = curves.Curve(placed)
     elif curve := curves.follow(w, node, followed):
         followed[result] = curve
 
 
 def _convert(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
-    source, result, encoding = node.inputs[0], node.outputs[0], int8_encoding_in(node)
+    source, result, encoding = node.inputs[0], node.outputs[0], kernel_encoding_in(node)
     assert source is not None
     if source in w.codes and is_op(node, DQ):
         w.codes[result] = w.codes[source]
     elif (array := w.array(source)) is not None:
         w.codes[result] = _constant_codes(node, array)
     elif encoding is None:
-        raise UnwritableError("an activation must have 8 bits and one scale")
+        raise UnwritableError("an activation must have 8 or 16 bits and one scale")
     elif is_op(node, DQ):
         if w.placed[source].tensor.encoding != encoding and source not in w.refused:
             raise UnwritableError("it reads integers that were not rounded to its encoding")
         w.placed[result] = w.placed[source]
-    elif curve := followed.get(source):
-        w.name = name_of(source)
-        w.placed[result] = Placed(curve.rounded(w, encoding), curve.root.perm)
     else:
-        x, perm = w.placed[source]
-        w.placed[result] = Placed(w.converted(x, encoding), perm)
+        if curve := followed.get(source):
+            w.name = name_of(source)
+            y, perm = curve.written(w, encoding), curve.root.perm
+        else:
+            y, perm = w.converted(w.placed[source].tensor, encoding), w.placed[source].perm
+        if (stated := activation_encoding_in(node)) and is_wide(stated) and stated != encoding:
+            y = w.saturated(y, *stated.range)
+        w.placed[result] = Placed(y, perm)
 
 
 def _constant_codes(node: ir.Node, array: np.ndarray) -> QuantizedArray:
@@ -222,6 +246,12 @@ def _output(w: TfliteWriting, value: ir.Value, taken: Sequence[Tensor]) -> Tenso
     y = placed.tensor if placed.perm == NHWC else w.arranged(placed, sorted(placed.perm))
     if y.encoding and value.dtype == ir.DataType.UINT8:
         y = w.op("QUANTIZE", [y], y.shape, y.encoding.as_type(UINT8))
+    elif is_wide(stated := output_encoding(value)):
+        if y.encoding and y.encoding != stated:
+            raise ModelError(
+                f"output '{value.name}' has 16-bit codes, which TFLite gives only as int16 with a "
+                "zero point of 0. Export the model with a float output."
+            )
     elif value.dtype != ir.DataType.INT8:
         y = w.converted(y, None)
     if y in taken or constant_of(value) is not None:

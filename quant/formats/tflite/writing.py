@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.clamps import clamp_of, quantizer_after
-from ....runtime.graph.encoding import INT8, INT32, Encoding, QuantizedArray
+from ....runtime.graph.encoding import INT32, Encoding, QuantizedArray
 from ....runtime.graph.nodes import constant_of, name_of, sole_consumer
-from ....runtime.graph.operators import OPERATOR_ROWS
-from ....runtime.graph.qdq import byte_encoding_in
+from ....runtime.graph.qdq import activation_encoding_in, as_wide, is_wide
 from ..common.limits import MAX_MADE_BYTES
+from .encodings import kernel_encoding_in
 from .network import Operator, Tensor
 
 Perm = tuple[int, ...]
@@ -72,19 +72,6 @@ def rounded_constant(array: np.ndarray | np.floating, encoding: Encoding) -> Ten
     return constant(encoding.quantize(array), encoding=encoding)
 
 
-def int8_encoding_in(node: ir.Node | None) -> Encoding | None:
-    """TFLite computes on int8, whichever 8-bit type the graph has."""
-    encoding = byte_encoding_in(node)
-    return encoding and encoding.as_type(INT8)
-
-
-def natural_encoding(op_type: str) -> Encoding:
-    """The one encoding that TFLite's kernel of this operator can give its result."""
-    encoding = OPERATOR_ROWS[op_type].natural_encoding
-    assert encoding is not None
-    return encoding.as_type(INT8)
-
-
 class TfliteWriting:
     def __init__(self) -> None:
         self.operators: list[Operator] = []
@@ -95,6 +82,7 @@ class TfliteWriting:
         self.refused: set[ir.Value] = set()
         self.name = ""  # of the value being written
         self._conversions: dict[tuple[Any, ...], Tensor] = {}
+        self._floors: dict[Tensor, float] = {}  # what a tensor is known not to fall below
         self._reserved = 0
 
     def reserve(self, size: int) -> None:
@@ -119,13 +107,29 @@ class TfliteWriting:
         dtype = encoding.dtype if encoding else FLOAT if dtype is None else dtype
         result = Tensor(self.name, dtype, list(shape), None, encoding)
         self.operators.append(Operator(kind, inputs, [result], options))
+        if options.get("activation") in ("RELU", "RELU6"):
+            self._floors[result] = 0
         return result
 
     def move(
         self, kind: str, x: Tensor, shape: Sequence[int], *more: Tensor, **options: Any
     ) -> Tensor:
         """An operator whose result has the type and encoding of its input."""
-        return self.op(kind, [x, *more], shape, x.encoding, x.dtype, **options)
+        y = self.op(kind, [x, *more], shape, x.encoding, x.dtype, **options)
+        if x in self._floors and kind not in ("MINIMUM", "PADV2"):
+            self._floors[y] = self._floors[x]
+        return y
+
+    def saturated(self, x: Tensor, low: float, high: float) -> Tensor:
+        """`x` within a range that holds zero, and that may end short of its encoding's."""
+        assert x.encoding is not None
+        reach = max(-low, high) - 2 * x.encoding.scale
+        if high < reach:
+            x = self.move("MINIMUM", x, x.shape, rounded_constant(np.float32(high), x.encoding))
+        elif low > max(-reach, self._floors.get(x, -math.inf)):
+            x = self.move("MAXIMUM", x, x.shape, rounded_constant(np.float32(low), x.encoding))
+            self._floors[x] = low
+        return x
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         if list(x.shape) == list(shape):
@@ -172,7 +176,7 @@ class TfliteWriting:
         return array
 
     def stored(self, value: ir.Value | None) -> Placed:
-        """A value as it is held: int8 if it has been rounded."""
+        """A value as it is held: as codes if it has been rounded."""
         assert value is not None
         if (array := self.array(value)) is None:
             return self.placed[value]
@@ -190,22 +194,36 @@ class TfliteWriting:
     ) -> Encoding | None:
         """The encoding of the node's result if it can run on integers. For that, its first
         `operands` inputs (None for all) must be quantized, and a Q must read its result.
-        `last` is a node fused into it, whose result counts instead."""
+        `last` is a node fused into it, whose result counts instead.
+
+        A kernel has one type, so it gets 16 bits if its result or any operand has them."""
         quantizer = quantizer_after((last or node).outputs[0])
         if all(value in self.codes for value in node.inputs[:operands]):
             return None  # constants are held as floats, until they meet a quantized tensor
-        for value in node.inputs[:operands]:
-            if value not in self.codes and self.stored(value).tensor.encoding is None:
-                return None
-        return int8_encoding_in(quantizer)
+        computed = (value for value in node.inputs[:operands] if value not in self.codes)
+        found = [self.stored(value).tensor.encoding for value in computed]
+        if None in found or (encoding := kernel_encoding_in(quantizer)) is None:
+            return None
+        return as_wide(encoding) if any(map(is_wide, found)) else encoding
+
+    def operand(self, value: ir.Value | None, encoding: Encoding | None) -> Placed:
+        """`value` for a node that runs on integers if its result has an `encoding`."""
+        if encoding is None:
+            return self.real(value)
+        x, perm = self.stored(value)
+        if x.encoding and is_wide(encoding):
+            x = self.converted(x, as_wide(x.encoding))
+        return Placed(x, perm)
 
     def source(self, node: ir.Node, encoding: Encoding | None) -> Placed:
-        """The first operand, for a node that runs on integers if it has an `encoding`."""
-        return self.stored(node.inputs[0]) if encoding else self.real(node.inputs[0])
+        return self.operand(node.inputs[0], encoding)
 
     def fuse_activation(self, node: ir.Node) -> tuple[ir.Value, str]:
         """The value that an operator with a fused activation can compute, and that activation."""
         clamp = sole_consumer(node.outputs[0])
+        if (encoding := activation_encoding_in(clamp)) and is_wide(encoding):
+            # An unsigned range stands for a Relu, which int16's saturation would not do.
+            return node.outputs[0], "NONE" if encoding.range[0] else "RELU"
         if clamp is None or (bounds := clamp_of(clamp)) not in _FUSED or bounds is None:
             return node.outputs[0], "NONE"
         self.name = name_of(clamp.outputs[0])

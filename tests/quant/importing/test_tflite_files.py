@@ -158,7 +158,6 @@ REFUSED = {
     r"operator 1 \(CONV_2D.*do not fit its 2 input": lambda net, x: conv(net, conv(net, x)),
     r"SIGN_BIT": lambda net, x: conv(net, x, activation="SIGN_BIT"),
     r"'lost' has no values": lambda net, x: net.op("ADD", x, net.tensor(name="lost")),
-    r"16-bit": lambda net, x: net.op("QUANTIZE", x, out=net.tensor(dtype="i2", grid=(1, 0, 0))),
     r"over the limit": lambda net, x: net.op("RELU", x, out=net.tensor((2**20, 2**20))),
     r"17 axes": lambda net, x: net.op("RELU", x, out=net.tensor((1,) * 17)),
 }
