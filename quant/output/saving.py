@@ -17,6 +17,7 @@ from ..formats.common.validity import check_graph
 from ..passes import simplify
 from ..scheme.finishing import round_ends
 from ..scheme.integer_io import quantize_inputs
+from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES, Profile
 from .drafts import write_together
 
@@ -45,12 +46,8 @@ def describe(model: ir.Model, path: Path) -> list[str]:
     form = format_of(path, "write")
     if form.describe is None:
         return []
-    model, rounded_twice = _finished(model, form)
-    return form.describe(model) + [
-        f"'{name}' is rounded before its normalisation and again after it, in one more "
-        "depthwise convolution: up to half a step of error, and a pass over the image"
-        for name in rounded_twice
-    ]
+    model, notes = _finished(model, form)
+    return form.describe(model) + notes
 
 
 def profile_for(path: Path) -> Profile:
@@ -64,17 +61,29 @@ def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | N
 
 
 def _finished(model: ir.Model, form: Format) -> tuple[ir.Model, list[str]]:
-    """The model for the format's target, and the inputs rounded ahead of their normalisation."""
+    """The model for the format's target, and a line for each change that costs accuracy."""
     refuse_foreign(model, form.domain)
-    profile = PROFILES[form.target]
+    profile, notes = PROFILES[form.target], []
+    if profile.only_8_bits:
+        model, count = narrowed(model)
+        if count:
+            notes.append(
+                f"16-bit activations ({count}) are rounded to 8 bits over the same range, so this "
+                "file is less accurate than its source. For ranges that suit 8 bits, quantize the "
+                "float model with this file as the output"
+            )
     if profile.integer_ends:
         model = round_ends(model, profile)
     if profile.fixed_shapes:
         model = pin_shapes(model)
     if not profile.plain_input:
-        return model, []
+        return model, notes
     model = model.clone()
-    return model, quantize_inputs(model, stored_normalisation(model))
+    return model, notes + [
+        f"'{name}' is rounded before its normalisation and again after it, in one more "
+        "depthwise convolution: up to half a step of error, and a pass over the image"
+        for name in quantize_inputs(model, stored_normalisation(model))
+    ]
 
 
 def pin_shapes(model: ir.Model, shapes: Mapping[str, Shape | None] | None = None) -> ir.Model:

@@ -8,7 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
-from ....runtime.graph.nodes import name_of
+from ....runtime.graph.nodes import is_op, name_of
+from ....runtime.graph.qdq import Q, encoding_in, is_wide
+from ....runtime.graph.shapes import rank_of
 from ....runtime.lowering import lower
 from ....runtime.native_graph import NativeBuilder, Shape, Slot
 from ....runtime.ops.boundary import Dequantize, Prologue, Quantize
@@ -28,6 +30,7 @@ _NODES_NAMED = 3
 
 def translate(model: ir.Model) -> Listing:
     """The model's inputs must have fixed shapes."""
+    _check_nodes(model.graph)
     model = model.clone()
     drop_input_casts(model.graph)
     lowering, listing, tensors = lower(model), Listing(), {}
@@ -50,6 +53,21 @@ def translate(model: ir.Model) -> Listing:
         buffer = _own(body, tensors[name].buffer, [*listing.floats.inputs, *listing.floats.outputs])
         listing.floats.outputs.append(IoTensor(name, tensors[name].shape, buffer))
     return listing
+
+
+def _check_nodes(graph: ir.Graph) -> None:
+    """Refuses what the runtime may lower, and C has no kernel for."""
+    for node in graph:
+        if is_op(node, Q) and is_wide(encoding_in(node)):
+            raise ModelError(
+                f"node '{name_of(node)}' gives 16-bit codes, and the C export has only 8 bits. "
+                "Quantize the float model with this file as the output."
+            )
+        if is_op(node, "Conv", "ConvTranspose") and (rank_of(node.outputs[0]) or 0) > 4:
+            raise ModelError(
+                f"node '{name_of(node)}' ({node.op_type}) has more than two spatial axes, and the "
+                "C export has no kernel for that. Write .onnx or .xml instead."
+            )
 
 
 def _check_segments(segments: Sequence[Program | FloatSegment]) -> None:
