@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .errors import MALFORMED, ModelError
+from .gates import with_fused_gates
 from .graph.shapes import require_fit
 from .native_graph import NativeBuilder, NativeGraph, Shape, Slot
 
@@ -101,7 +102,7 @@ class Program:
             builder.name = op.name
             slots[op.output] = op.add_to(builder, *(slots[name] for name in op.inputs))
         outputs = [builder.with_channel_axis(slots[name], 1) for name in self.outputs]
-        return builder.finish([slots[name] for name in self.inputs], outputs)
+        return with_fused_gates(builder.finish([slots[name] for name in self.inputs], outputs))
 
 
 class ReferenceRunner:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eightfold.runtime import Session, available_isas
-from support.networks import NETWORKS, PAD1
+from support.networks import KERNEL_NETWORKS, PAD1
 from support.qdq import QdqBuilder, check_isas
 
 seeds = st.integers(0, 2**16)
@@ -24,7 +24,7 @@ def windows(draw, largest=5):
 
 
 @pytest.mark.parametrize("signed", [False, True])
-@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("network", KERNEL_NETWORKS)
 def test_networks(network, signed):
     b = QdqBuilder(signed=signed)
     outputs = network(b)

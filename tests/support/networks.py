@@ -71,6 +71,15 @@ def wide_margins(b):
     return [b.conv(x, 4, pads=[140, 0, 140, 0])]
 
 
+def gated_blocks(b):
+    """Hard-swish, SiLU and Mish as gates: streamed, on a dense image, and on narrow and wide pixels."""
+    x = b.gate(b.input((1, 3, 70, 61)), "Sigmoid")
+    x = b.gate(b.conv(x, 72))
+    x = b.gate(b.conv(x, 72, (3, 3), group=72, pads=PAD1), "Softplus", "Tanh")
+    x = b.gate(b.conv(x, 12, strides=[5, 5]), "Sigmoid")
+    return [x.codes, b.gate(b.conv(x, 270)).codes, b.gate(b.conv(x, 300), "Sigmoid").codes]
+
+
 def random_layer(b):
     """One window of random sizes, under each operator that has one."""
     depth, filters = (int(n) for n in b.rng.choice([1, 2, 3, 5, 16, 17, 40, 64, 70], 2))
@@ -91,3 +100,5 @@ def random_layer(b):
 
 
 NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder, wide_margins]
+# With those that are not meant for every file format.
+KERNEL_NETWORKS = [*NETWORKS, gated_blocks]

@@ -107,6 +107,18 @@ class QdqBuilder:
         channels = max(x.channels for x in (a, b) if isinstance(x, Quantized))
         return self.round(self.node("Add", a, b), self.rng.uniform(0.02, 0.04), zero, channels)
 
+    def gate(self, x, *chain, rank=2, bias=None):
+        """x times a gate: a 1x1 depthwise Conv of x, then a chain of pointwise operators."""
+        scale = self.rng.uniform(0.3, 2, x.channels) / 64 / (1 if chain else 3)
+        bias = (0 if chain else 0.5) / (x.scale * scale) if bias is None else bias
+        name = self.sums(x, x.channels, (1,) * rank, x.channels, 64, bias, scale)
+        if chain:
+            name = self.round(name, 0.04)
+        for op_type in chain:
+            name = self.node(op_type, name)
+        product = self.node("Mul", x, self.round(name, 1 / 255, 0))
+        return self.round(product, 0.012, 40, x.channels)
+
     def proto(self, *outputs):
         names = [x.name if isinstance(x, Quantized) else x for x in outputs]
         results = [onnx.ValueInfoProto(name=name) for name in names]

@@ -14,7 +14,7 @@ from eightfold.runtime.native_graph import TYPES
 from eightfold.runtime.native_runner import as_buffer
 from eightfold.runtime.program import Program, ReferenceRunner
 from eightfold.runtime.segments import split_segments
-from support.networks import NETWORKS, random_layer
+from support.networks import KERNEL_NETWORKS, random_layer
 from support.qdq import QdqBuilder
 
 RANDOM_LAYERS = 60
@@ -55,7 +55,7 @@ def dump(model, feeds, path):
 
 def main(folder, *models):
     folder.mkdir(parents=True, exist_ok=True)
-    for seed, network in enumerate([*NETWORKS, *[random_layer] * RANDOM_LAYERS]):
+    for seed, network in enumerate([*KERNEL_NETWORKS, *[random_layer] * RANDOM_LAYERS]):
         b = QdqBuilder(seed)
         dump(b.model(*network(b)), b.feeds, folder / f"{network.__name__}-{seed}.program")
     for path in models:

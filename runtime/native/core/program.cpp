@@ -50,8 +50,8 @@ int Node::integer(const char* key, int low, int high) const {
   return value;
 }
 
-Rounding Node::rounding() const {
-  const int32_t* v = integers("rounding", 3);
+Rounding Node::rounding(const char* key) const {
+  const int32_t* v = integers(key, 3);
   require(0 <= v[0] && v[0] <= 255 && 0 <= v[1] && v[1] <= v[2] && v[2] <= 255,
           "a zero point and bounds within 8 bits");
   return {v[0], v[1], v[2]};

@@ -56,7 +56,7 @@ struct Node {
   const float* floats(const char* key, int64_t size) const;
   int integer(const char* key, int low, int high) const;
   float real(const char* key) const { return *floats(key, 1); }
-  Rounding rounding() const;
+  Rounding rounding(const char* key = "rounding") const;
 };
 
 struct Program {

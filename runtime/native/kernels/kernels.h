@@ -189,6 +189,7 @@ struct DequantizePixels {
 struct BlendRows;
 struct ChannelPiece;
 struct Factor;
+struct Gate;
 struct PixelRun;
 struct Slopes;
 struct StretchRow;
@@ -226,6 +227,8 @@ struct Kernels {
   void (*lookup)(const PixelRun&, const uint8_t* table);
   void (*select_channels)(const PixelRun&, const ChannelPiece* pieces, int count);
   void (*multiply_codes)(const PixelRun&, const Factor&);
+  void (*gate_codes)(const PixelRun&, const Gate&);
+  void (*apply_gate)(const PixelRun&, const Gate&, const Factor&);  // the gate is `other`
   void (*prelu)(const PixelRun&, const Slopes&);
   void (*stretch_row)(const StretchRow&);
   void (*blend_to_codes)(const BlendRows&, const Rounding&, uint8_t* output);

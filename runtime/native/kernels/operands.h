@@ -32,6 +32,15 @@ struct Factor {
   Rounding rounding;
 };
 
+// gate = rounding(fma(input - zero, weights[channel], bias[channel]) * multiplier[channel])
+struct Gate {
+  const float* weights;
+  const float* bias;
+  const float* multiplier;
+  int zero;
+  Rounding rounding;
+};
+
 // code = rounding(float(input - zero) * (input < zero ? below[channel] : above))
 struct Slopes {
   const float* below;

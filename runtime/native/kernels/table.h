@@ -3,6 +3,7 @@
 
 #include "add.h"
 #include "boundary.h"
+#include "gate.h"
 #include "pool.h"
 #include "product.h"
 #include "resize.h"
@@ -43,6 +44,8 @@ constexpr Kernels make_kernels() {
   kernels.lookup = lookup<V>;
   kernels.select_channels = select_channels<V>;
   kernels.multiply_codes = multiply_codes<V>;
+  kernels.gate_codes = gate_codes<V>;
+  kernels.apply_gate = apply_gate<V>;
   kernels.prelu = prelu<V>;
   kernels.stretch_row = stretch_row<V>;
   kernels.blend_to_codes = blend_to_codes<V>;

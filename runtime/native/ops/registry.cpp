@@ -6,8 +6,9 @@ namespace eightfold {
 using Maker = std::unique_ptr<Step>(const Setup&);
 
 Maker make_add, make_average_pool, make_concat, make_constant, make_conv, make_dequantize,
-    make_gather, make_lookup, make_max_pool, make_quantize, make_depth_to_space, make_multiply,
-    make_prelu, make_resize_linear, make_resize_nearest, make_select_channels, make_softmax;
+    make_gate, make_gather, make_lookup, make_max_pool, make_quantize, make_depth_to_space,
+    make_multiply, make_prelu, make_resize_linear, make_resize_nearest, make_select_channels,
+    make_softmax;
 
 std::unique_ptr<Step> make_step(const Setup& setup) {
   static constexpr std::pair<const char*, Maker*> kMakers[] = {
@@ -17,6 +18,7 @@ std::unique_ptr<Step> make_step(const Setup& setup) {
       {"constant", make_constant},
       {"conv", make_conv},
       {"dequantize", make_dequantize},
+      {"gate", make_gate},
       {"gather", make_gather},
       {"lookup", make_lookup},
       {"max_pool", make_max_pool},
