@@ -12,7 +12,8 @@ void set_pitches(Program& program) {
   // Images stay dense, so that a row of the stem's kernel is one short run of bytes.
   for (const Node& node : program.nodes) {
     Tensor& t = program.tensors[node.output];
-    const bool makes_image = node.kind == "quantize" || node.kind == "depth_to_space";
+    const bool makes_image =
+        node.kind == "quantize" || node.kind == "depth_to_space" || node.kind == "split_bytes";
     if (makes_image && t.channels <= 4) t.pitch = t.channels * size_of(t.type);
   }
 }

@@ -57,6 +57,15 @@ Rounding Node::rounding(const char* key) const {
   return {v[0], v[1], v[2]};
 }
 
+Rounding Node::rounding_to(Type type) const {
+  if (type != Type::kInt32) return rounding();
+  const int32_t* v = integers("rounding", 3);
+  require(0 <= v[0] && v[0] <= kHighestWideCode && -(1 << 30) <= v[1] && v[1] <= v[2] &&
+              v[2] <= 1 << 30,
+          "a zero point within 16 bits, and bounds within 31");
+  return {v[0], v[1], v[2]};
+}
+
 void Program::validate() const {
   for (const Tensor& t : tensors) {
     require(t.type >= Type::kUint8 && t.type <= Type::kFloat, "tensors of known types");

@@ -17,6 +17,7 @@ constexpr int64_t kMostBytes = int64_t{1} << 30;
 enum class Type { kUint8, kInt8, kInt32, kFloat };
 
 constexpr int size_of(Type type) { return type == Type::kInt32 || type == Type::kFloat ? 4 : 1; }
+constexpr int highest_code(Type type) { return type == Type::kInt32 ? kHighestWideCode : 255; }
 
 // Integer tensors are stored pixel by pixel. Float ones are the caller's, plane by plane.
 struct Tensor {
@@ -57,6 +58,7 @@ struct Node {
   int integer(const char* key, int low, int high) const;
   float real(const char* key) const { return *floats(key, 1); }
   Rounding rounding(const char* key = "rounding") const;
+  Rounding rounding_to(Type type) const;  // int32 takes wide codes, or rescaled sums
 };
 
 struct Program {

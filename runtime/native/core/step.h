@@ -68,6 +68,21 @@ struct Setup {
       require(input.type == Type::kUint8 && input.images == output.images, "uint8 inputs");
     }
   }
+
+  // The same, but each may be uint8 or int32.
+  void require_any_codes(size_t count) const {
+    const auto fits = [&](const Tensor& t) {
+      return (t.type == Type::kUint8 || t.type == Type::kInt32) && t.images == output.images;
+    };
+    require(inputs.size() == count && fits(output), "other inputs or output");
+    require(std::all_of(inputs.begin(), inputs.end(), fits), "uint8 or int32 inputs");
+  }
+
+  // The same, but all of one type.
+  void require_like_codes(size_t count) const {
+    require_any_codes(count);
+    for (const Tensor& input : inputs) require(input.type == output.type, "one integer type");
+  }
 };
 
 template <class Kind>

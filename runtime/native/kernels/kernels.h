@@ -11,6 +11,8 @@ namespace eightfold {
 constexpr int kChannelGranule = 16;
 // Kernels may read, and ignore, this many bytes past the last channel of any pixel.
 constexpr int kOverRead = 64;
+// 16-bit codes are called wide, and held in int32.
+constexpr int kHighestWideCode = 65535;
 
 // code = clamp(round_half_even(steps) + zero, low, high)
 struct Rounding {
@@ -145,6 +147,7 @@ struct PoolRow {
   int zero;                  // the rest is for averages
   const float* multipliers;  // one for each output pixel
   Rounding rounding;
+  bool reads_wide, writes_wide;
 };
 
 // A pitch of 0 repeats one pixel.
@@ -185,11 +188,22 @@ struct DequantizePixels {
   ptrdiff_t plane;
 };
 
+// What a Mixture computes, with x and y as its operands less their zeros, in float.
+enum class Formula {
+  kAffine,   // fma(x, ratio, offset)
+  kSlopes,   // x * (x < 0 ? ratio : other_ratio)
+  kSum,      // fma(x, ratio, fma(y, other_ratio, offset))
+  kProduct,  // x * y * ratio
+  kBytes,    // with s = 256 * a + b + carry: fma(fma(s >> 8, 256, s & 255), ratio, offset)
+};
+constexpr int kFormulas = 5;
+
 // These are in operands.h.
 struct BlendRows;
 struct ChannelPiece;
 struct Factor;
 struct Gate;
+struct Mixture;
 struct PixelRun;
 struct Slopes;
 struct StretchRow;
@@ -233,6 +247,14 @@ struct Kernels {
   void (*stretch_row)(const StretchRow&);
   void (*blend_to_codes)(const BlendRows&, const Rounding&, uint8_t* output);
   void (*blend_to_floats)(const BlendRows&, float* output);
+
+  // For wide codes.
+  void (*mix[kFormulas])(const Mixture&);
+  void (*split_bytes)(const uint8_t* codes, ptrdiff_t count, uint8_t* high, uint8_t* low);
+  void (*quantize_wide)(const QuantizePixels&);
+  void (*max_pool_wide)(const PoolRow&);
+  void (*average_pool_wide)(const PoolRow&);
+  void (*blend_to_wide)(const BlendRows&, const Rounding&, uint8_t* output);
 };
 
 }  // namespace eightfold

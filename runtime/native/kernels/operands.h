@@ -50,6 +50,28 @@ struct Slopes {
   Rounding rounding;
 };
 
+// uint8 codes, or int32 if they are wide. A pitch of 0 repeats one pixel.
+struct Operand {
+  const uint8_t* data;
+  ptrdiff_t pitch;
+  bool is_wide;
+  int zero;
+};
+
+// output = rounding of one Formula. The arrays have an entry for each channel.
+struct Mixture {
+  Operand a, b;
+  uint8_t* output;
+  ptrdiff_t output_pitch;
+  bool is_wide;
+  int pixels, channels;
+  const float* ratios;
+  const float* offsets;
+  const int32_t* carries;
+  float other_ratio;
+  Rounding rounding;
+};
+
 // Output x is left + (right - left) * weights[x], where left and right are the input's pixels
 // columns[2x] and columns[2x + 1] as clamp(float(input - zero) * scale + addend, low, high).
 // Pixels are written in order, each in whole vectors.

@@ -10,6 +10,7 @@
 #include "scale.h"
 #include "shuffle.h"
 #include "slide.h"
+#include "wide.h"
 #include "winograd.h"
 #include "winograd_product.h"
 
@@ -50,6 +51,16 @@ constexpr Kernels make_kernels() {
   kernels.stretch_row = stretch_row<V>;
   kernels.blend_to_codes = blend_to_codes<V>;
   kernels.blend_to_floats = blend_to_floats<V>;
+  kernels.mix[int(Formula::kAffine)] = mix<V, Formula::kAffine>;
+  kernels.mix[int(Formula::kSlopes)] = mix<V, Formula::kSlopes>;
+  kernels.mix[int(Formula::kSum)] = mix<V, Formula::kSum>;
+  kernels.mix[int(Formula::kProduct)] = mix<V, Formula::kProduct>;
+  kernels.mix[int(Formula::kBytes)] = mix<V, Formula::kBytes>;
+  kernels.split_bytes = split_bytes<V>;
+  kernels.quantize_wide = quantize_wide<V>;
+  kernels.max_pool_wide = max_pool_wide<V>;
+  kernels.average_pool_wide = average_pool_wide<V>;
+  kernels.blend_to_wide = blend_to_wide<V>;
   return kernels;
 }
 

@@ -6,12 +6,13 @@ namespace {
 
 class Quantize : public Step {
  public:
-  explicit Quantize(const Setup& setup) : kernels_(setup.kernels) {
+  explicit Quantize(const Setup& setup) {
     const Node& node = setup.node;
     const Tensor& output = setup.output;
     setup.require(setup.inputs.size() == 1 && setup.inputs[0].type == Type::kFloat &&
-                      output.type == Type::kUint8,
-                  "a float input and a uint8 output");
+                      (output.type == Type::kUint8 || output.type == Type::kInt32),
+                  "a float input and a uint8 or int32 output");
+    kernel_ = output.type == Type::kUint8 ? setup.kernels.quantize : setup.kernels.quantize_wide;
     const int32_t* pads = node.integers("pads", 4);
     setup.require(std::all_of(pads, pads + 4, [](int pad) { return pad >= 0 && pad < 1 << 20; }),
                   "pads from 0 to a million");
@@ -26,8 +27,8 @@ class Quantize : public Step {
     interleaved_ = node.integer("channels_last", 0, 1) || unpadded.pixels() == 1;
     const auto repeated = [&](const char* key) {
       const float* values = node.floats(key, channels);
-      std::vector<float> row(interleaved_ && output.pitch == channels ? width_ * channels
-                                                                      : channels);
+      const bool is_dense = output.pitch == channels * size_of(output.type);
+      std::vector<float> row(interleaved_ && is_dense ? width_ * channels : channels);
       for (size_t i = 0; i < row.size(); ++i) row[i] = values[i % channels];
       return setup.constants.copy(row);
     };
@@ -38,7 +39,7 @@ class Quantize : public Step {
                   repeated("multiplier"),
                   repeated("addend"),
                   node.real("scale"),
-                  node.integer("zero", 0, 255),
+                  node.integer("zero", 0, highest_code(output.type)),
                   nullptr,
                   output.pitch};
 
@@ -48,7 +49,7 @@ class Quantize : public Step {
     QuantizePixels pixel = arguments_;
     pixel.input = zeros.data();
     pixel.output = padding_.data();
-    kernels_.quantize(pixel);
+    kernel_(pixel);
     for (size_t i = output.pitch; i < padding_.size(); ++i)
       padding_[i] = padding_[i - output.pitch];
   }
@@ -71,7 +72,7 @@ class Quantize : public Step {
       run.input = image + int64_t{y - top_} * width_ * (interleaved_ ? output.channels : 1);
       run.pixels = rows * width_;
       run.output = row + before;
-      kernels_.quantize(run);
+      kernel_(run);
       std::memcpy(row, padding_.data(), before);
       std::memcpy(row + after, padding_.data(), padding_.size() - after);
       y += rows;
@@ -79,7 +80,7 @@ class Quantize : public Step {
   }
 
  private:
-  const Kernels& kernels_;
+  void (*kernel_)(const QuantizePixels&);
   QuantizePixels arguments_;
   std::vector<uint8_t> padding_;
   int top_, left_, height_, width_;
@@ -106,7 +107,7 @@ class Dequantize : public Step {
                   input.type == Type::kInt32,
                   0,
                   input.channels,
-                  node.integer("zero", 0, 255),
+                  node.integer("zero", 0, highest_code(input.type)),
                   per_channel("scale"),
                   per_channel("addend"),
                   bounds[0],

@@ -9,7 +9,7 @@ namespace {
 class Concat : public Step {
  public:
   explicit Concat(const Setup& setup) : count_(setup.inputs.size()) {
-    setup.require_codes(count_);
+    setup.require_like_codes(count_);
     int64_t channels = 0;
     for (const Tensor& input : setup.inputs) {
       setup.require(input.height == setup.output.height && input.width == setup.output.width,
@@ -24,19 +24,20 @@ class Concat : public Step {
   void run(const Task& task) const noexcept override {
     const int pitch = task.output.pitch, width = task.output.width;
     for (int y = task.rows.begin; y < task.rows.end; ++y) {
-      int channel = 0;
+      int done = 0;
       for (size_t i = 0; i < count_; ++i) {
         const View input = task.inputs[i];
-        const int whole = std::min(round_up(input.channels, kChannelGranule),
-                                   (pitch - channel) / kChannelGranule * kChannelGranule);
+        const int bytes = input.channels * size_of(input.type);
+        const int whole = std::min(round_up(bytes, kChannelGranule),
+                                   (pitch - done) / kChannelGranule * kChannelGranule);
         const uint8_t* from = input.row(y);
-        uint8_t* to = task.output.row(y) + channel;
+        uint8_t* to = task.output.row(y) + done;
         for (int x = 0; x < width; ++x, from += input.pitch, to += pitch) {
           for (int c = 0; c < whole; c += kChannelGranule)
             std::memcpy(to + c, from + c, kChannelGranule);
-          for (int c = whole; c < input.channels; ++c) to[c] = from[c];
+          for (int c = whole; c < bytes; ++c) to[c] = from[c];
         }
-        channel += input.channels;
+        done += bytes;
       }
     }
   }
@@ -82,7 +83,9 @@ class Gather : public Step {
     for (int64_t i = 0; i < output.elements(); i += length) runs_.push_back(locate(source[i]));
     run_bytes_ = length * size_of(output.type);
     runs_per_pixel_ = output.channels / length;
-    fill_.assign(run_bytes_, uint8_t(setup.node.integer("fill", 0, 255)));
+    const int fill = setup.node.integer("fill", 0, highest_code(output.type));
+    for (int i = 0; i < run_bytes_; ++i)
+      fill_.push_back(uint8_t(fill >> 8 * (i % size_of(output.type))));
   }
 
   void run(const Task& task) const noexcept override {
@@ -125,12 +128,16 @@ class Constant : public Step {
  public:
   explicit Constant(const Setup& setup) {
     const Tensor& output = setup.output;
-    setup.require_codes(0);
+    setup.require_any_codes(0);
     whole_batch = true;
-    const uint8_t* codes = setup.node.bytes("codes", output.elements());
+    const int64_t count = output.elements(), bytes = output.channels * size_of(output.type);
+    const uint8_t* codes =
+        output.type == Type::kUint8
+            ? setup.node.bytes("codes", count)
+            : reinterpret_cast<const uint8_t*>(setup.node.integers("codes", count));
     stored_ = setup.constants.allocate<uint8_t>(output.images * output.image_bytes());
     for (int64_t i = 0; i < output.images * output.pixels(); ++i) {
-      std::memcpy(stored_ + i * output.pitch, codes + i * output.channels, output.channels);
+      std::memcpy(stored_ + i * output.pitch, codes + i * bytes, bytes);
     }
   }
 

@@ -8,7 +8,7 @@ using Maker = std::unique_ptr<Step>(const Setup&);
 Maker make_add, make_average_pool, make_concat, make_constant, make_conv, make_dequantize,
     make_gate, make_gather, make_lookup, make_max_pool, make_quantize, make_depth_to_space,
     make_multiply, make_prelu, make_resize_linear, make_resize_nearest, make_select_channels,
-    make_softmax;
+    make_softmax, make_mix, make_split_bytes, make_wide_lookup;
 
 std::unique_ptr<Step> make_step(const Setup& setup) {
   static constexpr std::pair<const char*, Maker*> kMakers[] = {
@@ -30,6 +30,9 @@ std::unique_ptr<Step> make_step(const Setup& setup) {
       {"resize_nearest", make_resize_nearest},
       {"select_channels", make_select_channels},
       {"softmax", make_softmax},
+      {"mix", make_mix},
+      {"split_bytes", make_split_bytes},
+      {"wide_lookup", make_wide_lookup},
   };
   const auto* found = std::find_if(std::begin(kMakers), std::end(kMakers),
                                    [&](const auto& row) { return setup.node.kind == row.first; });

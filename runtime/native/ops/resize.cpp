@@ -37,11 +37,12 @@ class Resize : public Step {
 
 class Nearest : public Resize {
  public:
-  explicit Nearest(const Setup& setup) : Resize(setup, 1) { setup.require_codes(1); }
+  explicit Nearest(const Setup& setup) : Resize(setup, 1) { setup.require_like_codes(1); }
 
   void run(const Task& task) const noexcept override {
     const View input = task.inputs[0], output = task.output;
     const int32_t* columns = columns_;
+    const int bytes = output.channels * size_of(output.type);
     for (int y = task.rows.begin; y < task.rows.end; ++y) {
       uint8_t* to = output.row(y);
       if (y > task.rows.begin && rows_[y] == rows_[y - 1]) {
@@ -51,7 +52,7 @@ class Nearest : public Resize {
       const uint8_t* row = input.row(rows_[y]);
       for (int x = 0; x < output.width; ++x, to += output.pitch) {
         const uint8_t* from = row + columns[x] * input.pitch;
-        for (int c = 0; c < output.channels; c += kChannelGranule) {
+        for (int c = 0; c < bytes; c += kChannelGranule) {
           std::memcpy(to + c, from + c, kChannelGranule);
         }
       }
@@ -63,12 +64,14 @@ class Nearest : public Resize {
 class Linear : public Resize {
  public:
   explicit Linear(const Setup& setup)
-      : Resize(setup, 2), kernels_(setup.kernels), rounding_(setup.node.rounding()) {
+      : Resize(setup, 2),
+        kernels_(setup.kernels),
+        rounding_(setup.node.rounding_to(setup.output.type)) {
     const Node& node = setup.node;
     const Tensor &input = setup.inputs[0], &output = setup.output;
-    setup.require((input.type == Type::kUint8 || input.type == Type::kInt32) &&
-                      (output.type == Type::kUint8 || output.type == Type::kFloat),
-                  "codes or sums, and an output of codes or floats");
+    setup.require(
+        (input.type == Type::kUint8 || input.type == Type::kInt32) && output.type != Type::kInt8,
+        "codes or sums, and an output of codes or floats");
     const auto kept = [&](const char* key, int count) {
       return setup.constants.copy(node.floats(key, count), count);
     };
@@ -76,10 +79,12 @@ class Linear : public Resize {
     planar_ = to_floats && output.channels > 1 && !node.integer("channels_last", 0, 1);
     row_weights_ = kept("row_weights", output.height);
     const float* bounds = node.floats("bounds", 2);
+    // Floats are not padded, since junk could be slow to blend.
+    const int step = output.pitch / size_of(output.type);
     stretch_ = {nullptr,
                 input.pitch,
                 input.type == Type::kInt32,
-                node.integer("zero", 0, 255),
+                node.integer("zero", 0, highest_code(input.type)),
                 kept("scale", output.channels),
                 kept("addend", output.channels),
                 bounds[0],
@@ -87,9 +92,9 @@ class Linear : public Resize {
                 columns_,
                 kept("column_weights", output.width),
                 output.width,
-                to_floats ? output.channels : output.pitch,  // junk floats could be slow to blend
+                step,
                 nullptr,
-                to_floats ? output.channels : output.pitch};
+                step};
     line_floats_ = round_up(output.width * stretch_.step + kChannelGranule, kChannelGranule);
     scratch_bytes = (planar_ ? 3 : 2) * line_floats_ * sizeof(float);
     setup.require(scratch_bytes <= kMostBytes, "its working rows to fit in 1 GiB");
@@ -127,6 +132,7 @@ class Linear : public Resize {
 
   void blend(BlendRows rows, const View& output, int y) const {
     if (output.type == Type::kUint8) return kernels_.blend_to_codes(rows, rounding_, output.row(y));
+    if (output.type == Type::kInt32) return kernels_.blend_to_wide(rows, rounding_, output.row(y));
     const int planes = planar_ ? output.channels : 1;
     rows.count /= planes;
     float* to = reinterpret_cast<float*>(output.data) + int64_t{y} * rows.count;
