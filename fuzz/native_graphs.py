@@ -48,7 +48,7 @@ def _record_seeds() -> None:
 
     _SEEDS.mkdir(parents=True)
     QdqBuilder.proto = build_and_keep
-    names = ("kernels", "lowering", "operators", "resize", "tables")
+    names = ("kernels", "lowering", "operators", "resize", "tables", "gates", "wide", "volumes")
     pytest.main(["-q", *(f"tests/runtime/test_{name}.py" for name in names)])
 
 

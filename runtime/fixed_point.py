@@ -24,6 +24,7 @@ from .ops.pool import AveragePool
 from .ops.reduce import Mean
 from .ops.resize import ResizeLinear, neighbours
 from .ops.scale import Multiply, PRelu, Softmax
+from .ops.volume import VolumeConv
 from .program import Op, Program
 
 BLEND_BITS = 11  # of a linear Resize's weights: a code times two of them fits int32
@@ -165,4 +166,5 @@ _STEPS: dict[type, Callable[..., np.ndarray]] = {
     PRelu: _prelu,
     ResizeLinear: _resize_linear,
     Softmax: _softmax,
+    VolumeConv: _linear,
 }

@@ -45,7 +45,10 @@ class NativeGraph(NamedTuple):
 
 
 def native_type(dtype: np.dtype) -> np.dtype:
-    """An int8 tensor only ever meets a lookup table, so it travels as plain bytes."""
+    """An int8 tensor only ever meets a lookup table, so it travels as plain bytes. 16-bit codes
+    travel in int32, likewise without a sign."""
+    if dtype in (np.uint16, np.int16):
+        return TYPES[2]
     return TYPES[0] if dtype == np.int8 else dtype
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _native
 from .errors import MALFORMED, ModelError
-from .native_graph import NativeGraph, Shape, from_stored, native_type, to_stored
+from .native_graph import NativeGraph, Shape, Slot, from_stored, native_type, to_stored
 from .program import Inputs, Program
 
 # Each executable holds its own packed weights, so only the most recent few are kept.
@@ -42,7 +42,7 @@ class NativeRunner:
             timed = zip(executable.layers(), seconds, strict=True)
             times += (LayerTime(*row, time) for row, time in timed)
         return {
-            name: array if array.dtype == np.float32 else from_stored(array.view(slot.dtype), slot)
+            name: array if array.dtype == np.float32 else from_stored(_as_type(array, slot), slot)
             for name, array, slot in zip(self._program.outputs, made, native.outputs, strict=True)
         }
 
@@ -75,8 +75,14 @@ class NativeRunner:
         return found
 
 
+def _as_type(array: np.ndarray, slot: Slot) -> np.ndarray:
+    return array.astype(slot.dtype) if slot.dtype.itemsize == 2 else array.view(slot.dtype)
+
+
 def as_buffer(array: np.ndarray) -> np.ndarray:
     """The array as the native code takes it. Usually no copy is needed."""
+    if array.dtype in (np.uint16, np.int16):
+        array = array.view(np.uint16).astype(np.int32)
     stored = array if array.dtype == np.float32 else to_stored(array).view(native_type(array.dtype))
     flags = stored.flags
     return stored if flags.c_contiguous and flags.aligned else stored.copy()

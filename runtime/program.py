@@ -17,7 +17,8 @@ from .native_graph import NativeBuilder, NativeGraph, Shape, Slot
 class Op(ABC):
     """One integer operator. It holds no shapes, so one program serves every input size.
 
-    Tensors are in ONNX's order of axes: uint8 codes, int32 sums, or float32 at the boundary.
+    Tensors are in ONNX's order of axes: uint8 or uint16 codes, int32 sums, or float32 at the
+    boundary.
     """
 
     name: str
@@ -52,7 +53,7 @@ class Elementwise(Op):
         return np.broadcast_shapes(*shapes)
 
     def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        axis, is_codes = slots[0].channel_axis, all(slot.dtype.itemsize == 1 for slot in slots)
+        axis, is_codes = slots[0].channel_axis, all(slot.dtype.itemsize <= 2 for slot in slots)
         if axis == 1 or not is_codes or len({(s.shape, s.channel_axis) for s in slots}) > 1:
             return super().add_to(builder, *slots)
         # These moves only rename the same bytes.

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 UINT8, INT8, INT32 = np.dtype("u1"), np.dtype("i1"), np.dtype("i4")
+UINT16, INT16 = np.dtype("u2"), np.dtype("i2")
 # Far from float32's ends, so that products and ratios of scales stay normal numbers.
 SMALLEST_SCALE = 1e-15
 

@@ -5,21 +5,22 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
+from ..arithmetic import all_codes, sign_bit
 from ..graph.nodes import attribute, made_by, name_of, operand
 from ..graph.qdq import folded_constant
 from ..graph.windows import spatial_zero_pads
 from ..ops.boundary import Prologue, Quantize
 from ..ops.elementwise import Lookup
-from .state import IDENTITY, Codes, Integers, Lowering, held_encoding
+from .state import Codes, Integers, Lowering, held_encoding
 
 
 def quantize(node: ir.Node, lowering: Lowering) -> None:
     source, found = operand(node, 0), held_encoding(node)
     if source is None or found is None or folded_constant(source) is not None:
         return
-    encoding, signed = found
+    encoding, dtype = found
     if held := lowering.held_codes(source):
-        tensor = lowering.lookup(node, held.tensor, encoding.quantize(held.encoding.levels()))
+        tensor = lowering.rescaled(node, held, encoding)
     elif table := lowering.table(source):
         with np.errstate(over="ignore"):
             codes = encoding.quantize(table.values.astype(np.float32))
@@ -31,20 +32,20 @@ def quantize(node: ir.Node, lowering: Lowering) -> None:
         tensor = lowering.emit(op)
     else:
         return
-    lowering.held[node.outputs[0]] = Integers(tensor, signed)
+    lowering.held[node.outputs[0]] = Integers(tensor, dtype)
 
 
 def dequantize(node: ir.Node, lowering: Lowering) -> None:
     source = operand(node, 0)
     if source is None or folded_constant(source) is not None or not (found := held_encoding(node)):
         return
-    encoding, signed = found
+    encoding, dtype = found
     held = lowering.held.get(source)
     if not isinstance(held, Integers):
-        table = IDENTITY ^ np.uint8(128 * signed)
+        table = all_codes(dtype) ^ sign_bit(dtype)
         op = Lookup(name_of(node), (name_of(source),), lowering.fresh(source), table)
-        held = Integers(lowering.emit(op), signed)
-    if held.signed != signed:
+        held = Integers(lowering.emit(op), dtype)
+    if held.dtype != dtype:
         raise ValueError("its input and its zero point differ in type")
     lowering.held[node.outputs[0]] = Codes(held.tensor, encoding)
 

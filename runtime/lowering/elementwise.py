@@ -5,12 +5,14 @@ import dataclasses
 import numpy as np
 import onnx_ir as ir
 
+from ..arithmetic import all_codes
 from ..graph.clamps import clamp_of
 from ..graph.nodes import name_of, operand
 from ..graph.operators import formula_operands, row_of
 from ..graph.qdq import folded_constant
 from ..ops.elementwise import Add
-from .state import IDENTITY, Codes, Lowering, Sums, Tabled, finite_ratio, rounding_after
+from ..ops.mix import Formula, Mix
+from .state import Codes, Lowering, Sums, Tabled, any_wide, finite_ratio, rounding_after
 
 
 def add(node: ir.Node, lowering: Lowering) -> None:
@@ -30,10 +32,16 @@ def add(node: ir.Node, lowering: Lowering) -> None:
         a_scale, a_zero = np.array([a.encoding.scale]), a.encoding.zero_point
     a_ratio = finite_ratio(a_sign * a_scale / out.encoding.scale)
     b_ratio = finite_ratio(b_sign * b.encoding.scale / out.encoding.scale)
+    common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
+    if any_wide(a, b, out):
+        both = a_zero, b.encoding.zero_point
+        lowering.finish(
+            Mix(*common, Formula.SUM, both, a_ratio.ravel(), out.rounding, b_ratio), out
+        )
+        return
     zeros = a_ratio.flat[0] * a_zero + b_ratio * b.encoding.zero_point
     offset = finite_ratio(np.float32(out.encoding.zero_point - zeros))
     rounding = dataclasses.replace(out.rounding, zero=0)
-    common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
     lowering.finish(Add(*common, a_ratio, b_ratio, offset, rounding), out)
 
 
@@ -43,7 +51,7 @@ def clip(node: ir.Node, lowering: Lowering) -> None:
     if x is None or bounds is None or rounding_after(node.outputs[0]):
         return
     if np.isin(x.encoding.levels().clip(*np.array(bounds, np.float32)), x.encoding.levels()).all():
-        table = IDENTITY.clip(*x.encoding.quantize(np.array(bounds, np.float32)))
+        table = all_codes(x.encoding.dtype).clip(*x.encoding.quantize(np.array(bounds, np.float32)))
         lowering.held[node.outputs[0]] = Codes(lowering.lookup(node, x.tensor, table), x.encoding)
 
 

@@ -16,7 +16,17 @@ from ..graph.qdq import folded_constant, quantized_constant
 from ..graph.windows import Window
 from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
-from .state import Codes, Lowering, Sums, channel_rounding_after, finite_ratio, rounding_after
+from ..ops.volume import VolumeConv
+from .state import (
+    Codes,
+    Lowering,
+    Sums,
+    any_wide,
+    channel_rounding_after,
+    finite_ratio,
+    rounding_after,
+)
+from .wide_linear import fits_wide_input, wide_layer, wide_sums
 
 _ANY_RANK_GEMM = 29  # the first opset in which Gemm takes more than two axes
 
@@ -31,7 +41,7 @@ class Filters(NamedTuple):
 def conv(node: ir.Node, lowering: Lowering) -> None:
     source, weights = operand(node, 0), filters_of(operand(node, 1), axis=0)
     x = lowering.codes(source) or (source and lowering.held.get(source))
-    if not isinstance(x, Codes) or not weights or weights.codes.ndim not in (3, 4):
+    if not isinstance(x, Codes) or not weights or weights.codes.ndim not in (3, 4, 5):
         return
     groups = attribute(node, "group", 1)
     if groups < 1 or len(weights.codes) % groups:
@@ -43,7 +53,8 @@ def conv(node: ir.Node, lowering: Lowering) -> None:
         scale = weights.scale * x.encoding.scale.repeat(len(weights.codes) // groups)
         x = Codes(x.tensor, Encoding(1, x.encoding.zero_point[0]))
         weights = Filters(weights.codes, scale)
-    make = partial(Conv, window=Window.of(node, weights.codes.shape[2:]), groups=groups)
+    kind = VolumeConv if weights.codes.ndim == 5 else Conv
+    make = partial(kind, window=Window.of(node, weights.codes.shape[2:]), groups=groups)
     lower_linear(node, lowering, x, weights, make, rank=weights.codes.ndim)
 
 
@@ -105,26 +116,39 @@ def lower_linear(
         value, bias, absorbed = add.outputs[0], other_operand(add, value), [add]
     elif bias is not None and not is_per_channel(folded_constant(bias), channels, 2, -1):
         return
-    whole, addend = _split_bias(bias, scale)
+    out, reads_wide = rounding_after(value), any_wide(x)
+    if reads_wide and not fits_wide_input(weights.codes):
+        return
+    is_wide = any_wide(x, out)
+    whole, addend = _split_bias(bias, scale, rounds=not is_wide)
     output = lowering.fresh(value)
     common = (name_of(node), (x.tensor,), output, weights.codes, whole, x.encoding.zero_point)
     lowering.absorbed.update(absorbed)
-    if (out := rounding_after(value)) and not addend.any():
-        lowering.finish(make(*common, finite_ratio(scale / out.encoding.scale), out.rounding), out)
+    layer = make(*common, scale, None, reads_wide=reads_wide)
+    out = out or (channel_rounding_after(value, channels) if axis == 1 else None)
+    if out and (is_wide or not addend.any()):
+        ratio = finite_ratio(scale / out.encoding.scale)
+        op = dataclasses.replace(layer, multiplier=ratio, rounding=out.rounding)
+        op = wide_layer(op, finite_ratio(addend / out.encoding.scale)) if is_wide else op
+        if out.encoding.axis is None:
+            lowering.finish(op, out)
+        else:
+            lowering.absorbed.update(out.nodes)
+            lowering.held[out.nodes[-1].outputs[0]] = Codes(lowering.emit(op), out.encoding)
         return
-    if axis == 1 and not addend.any() and (out := channel_rounding_after(value, channels)):
-        op = make(*common, finite_ratio(scale / out.encoding.scale), out.rounding)
-        lowering.absorbed.update(out.nodes)
-        lowering.held[out.nodes[-1].outputs[0]] = Codes(lowering.emit(op), out.encoding)
-        return
-    tensor = lowering.emit(make(*common, scale, None))
+    if reads_wide:
+        layer, scale, addend = wide_sums(layer, scale, addend)
+    tensor = lowering.emit(layer)
     clamps, value, (low, high) = clamps_after(value)
     lowering.absorbed.update(clamps)
     lowering.held[value] = Sums(tensor, scale, addend, axis, rank, low, high)
 
 
-def _split_bias(bias: ir.Value | None, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bias in steps of `scale`, and in float for the channels where int32 cannot hold it."""
+def _split_bias(
+    bias: ir.Value | None, scale: np.ndarray, rounds: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bias in steps of `scale`, and in float for the channels where int32 cannot hold it.
+    One that is not in those steps stays in float, unless this `rounds`."""
     nothing = np.zeros(len(scale), np.float32)
     stored = quantized_constant(bias)
     in_steps = stored and stored.codes.dtype == np.int32 and not stored.zero_point.any()
@@ -136,5 +160,5 @@ def _split_bias(bias: ir.Value | None, scale: np.ndarray) -> tuple[np.ndarray, n
         raise ValueError("its bias is not finite")
     with np.errstate(all="ignore"):
         steps = np.rint(real / scale.astype(np.float64))
-    fits = np.abs(steps) < 2**30  # the other half of the range is left for the products
+    fits = rounds & (np.abs(steps) < 2**30)  # the other half of the range is for the products
     return np.where(fits, steps, 0).astype(np.int32), np.where(fits, nothing, real)

@@ -94,9 +94,7 @@ def concat(node: ir.Node, lowering: Lowering) -> None:
     encoding = out.encoding if out else parts[0].encoding
     if out is None and any(part.encoding != encoding for part in parts):
         return
-    tensors = [
-        lowering.lookup(node, p.tensor, encoding.quantize(p.encoding.levels())) for p in parts
-    ]
+    tensors = [lowering.rescaled(node, part, encoding) for part in parts]
     output = lowering.fresh(node.outputs[0])
     op = Concat(name_of(node), tuple(tensors), output, int(attribute(node, "axis")))
     lowering.held[node.outputs[0]] = Codes(lowering.emit(op), encoding)

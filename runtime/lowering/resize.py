@@ -60,7 +60,7 @@ def _linear(node: ir.Node, lowering: Lowering, sampling: Callable[..., Sampling]
         lowering.held[result] = x
     elif isinstance(x, Codes) and out and len(axes) <= 2:
         ratio = np.array([x.encoding.scale / out.encoding.scale])
-        if not np.isfinite(ratio * 512).all():
+        if not np.isfinite(ratio * 2 * 256**x.encoding.dtype.itemsize).all():
             raise ValueError("its output scale is too small for its input scale")
         common = (name_of(node), (x.tensor,), lowering.fresh(result))
         steps = Dequantize(*common, x.encoding.zero_point, ratio, np.zeros_like(ratio))

@@ -3,10 +3,12 @@
 import numpy as np
 import onnx_ir as ir
 
+from ..graph.layers import is_per_channel
 from ..graph.nodes import attribute, name_of, operand
 from ..graph.qdq import folded_constant
+from ..ops.mix import Formula, Mix
 from ..ops.scale import Multiply, PRelu, Softmax
-from .state import Lowering, finite_ratio, rounding_after
+from .state import Lowering, any_wide, finite_ratio, rounding_after
 
 
 def mul(node: ir.Node, lowering: Lowering) -> None:
@@ -16,7 +18,12 @@ def mul(node: ir.Node, lowering: Lowering) -> None:
         ratio = finite_ratio(a.encoding.scale * b.encoding.scale / out.encoding.scale)
         common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
         zeros = a.encoding.zero_point, b.encoding.zero_point
-        lowering.finish(Multiply(*common, zeros, ratio, out.rounding), out)
+        if any_wide(a, b, out):
+            lowering.finish(
+                Mix(*common, Formula.PRODUCT, zeros, np.ravel(ratio), out.rounding), out
+            )
+        else:
+            lowering.finish(Multiply(*common, zeros, ratio, out.rounding), out)
 
 
 def prelu(node: ir.Node, lowering: Lowering) -> None:
@@ -25,12 +32,17 @@ def prelu(node: ir.Node, lowering: Lowering) -> None:
         above = x.encoding.scale / out.encoding.scale
         below = finite_ratio(slope.astype(np.float32) * above)
         common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
-        lowering.finish(PRelu(*common, x.encoding.zero_point, below, above, out.rounding), out)
+        zero, rank = x.encoding.zero_point, len(lowering.shape(operand(node, 0)) or ())
+        if not any_wide(x, out):
+            lowering.finish(PRelu(*common, zero, below, above, out.rounding), out)
+        elif below.size == 1 or is_per_channel(below, below.size, rank, 1):
+            op = Mix(*common, Formula.SLOPES, (zero,), below.ravel(), out.rounding, above)
+            lowering.finish(op, out)
 
 
 def softmax(node: ir.Node, lowering: Lowering) -> None:
     x, out = lowering.codes(operand(node, 0)), rounding_after(node.outputs[0])
-    if x is None or out is None:
+    if x is None or out is None or any_wide(x, out):
         return
     axis = attribute(node, "axis", -1 if lowering.opset >= 13 else 1)
     # Before opset 13 it took all the axes from `axis` on together.

@@ -8,23 +8,22 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ..arithmetic import Rounding
+from ..arithmetic import Rounding, all_codes, sign_bit, unsigned
 from ..graph.clamps import clamps_after
-from ..graph.encoding import INT8, UINT8, Encoding
+from ..graph.encoding import INT8, INT16, UINT8, UINT16, Encoding, code_range
 from ..graph.nodes import is_op, name_of, sole_consumer
-from ..graph.qdq import DQ, Q, byte_encoding_in, encoding_in, quantized_constant
+from ..graph.qdq import DQ, Q, encoding_in, quantized_constant
 from ..graph.shapes import shape_of, with_fresh_shapes
 from ..ops.boundary import Dequantize
 from ..ops.elementwise import Lookup
+from ..ops.mix import Formula, Mix
 from ..ops.move import Constant
 from ..program import Op
-
-IDENTITY = np.arange(256, dtype=np.uint8)
 
 
 @dataclass(frozen=True)
 class Codes:
-    """A float value that is held as a uint8 tensor, with one scale or one for each channel."""
+    """A float value that is held as uint8 or uint16, with one scale or one for each channel."""
 
     tensor: str
     encoding: Encoding
@@ -45,10 +44,10 @@ class Sums:
 
 @dataclass(frozen=True)
 class Integers:
-    """A uint8 or int8 value, such as a QuantizeLinear's output."""
+    """A value of 8 or 16 bits, such as a QuantizeLinear's output. `dtype` is the graph's."""
 
     tensor: str
-    signed: bool
+    dtype: np.dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +60,32 @@ class Tabled:
 
 @dataclass(frozen=True)
 class OutputRounding:
-    """The Q that an operator rounds into, after any clamps. `encoding` is as uint8."""
+    """The Q that an operator rounds into, after any clamps. `encoding` is as unsigned."""
 
     encoding: Encoding
     rounding: Rounding
-    signed: bool
+    dtype: np.dtype
     nodes: tuple[ir.Node, ...]
 
 
 Held = Codes | Sums | Integers
 
 
-def held_encoding(node: ir.Node) -> tuple[Encoding, bool] | None:
-    """The one 8-bit encoding of a Q or a DQ as uint8, and whether the graph's codes are int8."""
-    if (encoding := byte_encoding_in(node)) is None:
+def held_encoding(node: ir.Node) -> tuple[Encoding, np.dtype] | None:
+    """The one encoding of a Q or a DQ as uint8 or uint16, and the type of the graph's codes."""
+    encoding = encoding_in(node)
+    if not encoding or encoding.axis is not None:
+        return None
+    if encoding.dtype not in (UINT8, INT8, UINT16, INT16):
         return None
     if not 0 < encoding.scale < np.inf:
         raise ValueError(f"'{node.outputs[0].name}' has a scale of {encoding.scale}")
-    return encoding.as_type(UINT8), encoding.dtype == INT8
+    return encoding.as_type(unsigned(encoding.dtype)), encoding.dtype
+
+
+def any_wide(*parts: Held | OutputRounding | None) -> bool:
+    """Whether any of these operands and results has 16-bit codes."""
+    return any(isinstance(p, Codes | OutputRounding) and p.encoding.dtype == UINT16 for p in parts)
 
 
 def finite_ratio(ratio: Any) -> Any:
@@ -93,9 +100,10 @@ def rounding_after(value: ir.Value) -> OutputRounding | None:
     node = sole_consumer(value)
     if node is None or not is_op(node, Q) or not (found := held_encoding(node)):
         return None
-    encoding, signed = found
-    rounding = Rounding(encoding.zero_point, *(int(encoding.quantize(end)) for end in bounds))
-    return OutputRounding(encoding, rounding, signed, (*clamps, node))
+    encoding, dtype = found
+    low, high = (int(encoding.quantize(end)) for end in bounds)
+    rounding = Rounding(encoding.zero_point, low, high, encoding.dtype)
+    return OutputRounding(encoding, rounding, dtype, (*clamps, node))
 
 
 def channel_rounding_after(value: ir.Value, channels: int) -> OutputRounding | None:
@@ -116,12 +124,13 @@ def channel_rounding_after(value: ir.Value, channels: int) -> OutputRounding | N
     ends = encoding.quantize(np.array([0, *bounds], np.float32)[:, None])
     if (ends != ends[:, :1]).any():
         return None
-    return OutputRounding(encoding, Rounding(*ends[:, 0].tolist()), False, (*clamps, first, second))
+    return OutputRounding(encoding, Rounding(*ends[:, 0].tolist()), UINT8, (*clamps, first, second))
 
 
 class Lowering:
-    def __init__(self, model: ir.Model) -> None:
+    def __init__(self, model: ir.Model, takes_wide: bool) -> None:
         self.model = model
+        self.takes_wide = takes_wide
         self.ops: dict[str, Op] = {}
         self.held: dict[ir.Value, Held] = {}
         self.tabled: dict[ir.Value, Tabled] = {}
@@ -157,7 +166,7 @@ class Lowering:
         node, stored = value.producer(), quantized_constant(value)
         if node is None or stored is None or not (found := held_encoding(node)):
             return None
-        codes = stored.codes.view(np.uint8) ^ np.uint8(128 * found[1])
+        codes = stored.codes.view(found[0].dtype) ^ sign_bit(found[1])
         op = Constant(name_of(node), (), self.fresh(value), np.asarray(codes))
         return Codes(self.emit(op), found[0])
 
@@ -173,20 +182,31 @@ class Lowering:
     def finish(self, op: Op, out: OutputRounding) -> None:
         """Emits an operator that also does the work of `out`'s clamps and Q."""
         self.absorbed.update(out.nodes)
-        self.held[out.nodes[-1].outputs[0]] = Integers(self.emit(op), out.signed)
+        self.held[out.nodes[-1].outputs[0]] = Integers(self.emit(op), out.dtype)
 
     def lookup(self, node: ir.Node, tensor: str, table: np.ndarray) -> str:
         """table[tensor], at no cost if the table changes nothing."""
-        if np.array_equal(table, IDENTITY):
+        if np.array_equal(table, all_codes(table.dtype)):
             return tensor
         return self.emit(Lookup(name_of(node), (tensor,), self.fresh(node.outputs[0]), table))
+
+    def rescaled(self, node: ir.Node, x: Codes, encoding: Encoding) -> str:
+        """The codes of `x` in another encoding."""
+        if x.encoding == encoding:
+            return x.tensor
+        if x.encoding.dtype == encoding.dtype == UINT8:
+            return self.lookup(node, x.tensor, encoding.quantize(x.encoding.levels()))
+        ratio = finite_ratio(np.array([x.encoding.scale / encoding.scale]))
+        rounding = Rounding(encoding.zero_point, *code_range(encoding.dtype), encoding.dtype)
+        common = (name_of(node), (x.tensor,), self.fresh(node.outputs[0]))
+        return self.emit(Mix(*common, Formula.AFFINE, (x.encoding.zero_point,), ratio, rounding))
 
     def export(self, value: ir.Value) -> Op:
         """The operator that gives a held value its own name and type back."""
         held, name = self.held[value], name_of(value)
         common = (name, (held.tensor,), name)
         if isinstance(held, Integers):
-            return Lookup(*common, (IDENTITY ^ 128).view(np.int8) if held.signed else IDENTITY)
+            return Lookup(*common, (all_codes(held.dtype) ^ sign_bit(held.dtype)).view(held.dtype))
         if isinstance(held, Codes):
             scale, zero_point = np.ravel(held.encoding.scale), np.ravel(held.encoding.zero_point)
             return Dequantize(*common, zero_point.item(0), scale, np.zeros_like(scale))

@@ -59,7 +59,7 @@ class Quantize(Op):
             "quantize",
             [x],
             shape,
-            np.uint8,
+            self.encoding.dtype,
             channels_last=prologue.channels_last,
             pads=prologue.pads,
             multiplier=np.broadcast_to(prologue.multiplier, channels),

@@ -1,13 +1,15 @@
 """Convolutions and dense layers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..arithmetic import Rounding
+from ..arithmetic import Rounding, fused_multiply_add
 from ..graph.windows import Window
 from ..native_graph import NativeBuilder, Shape, Slot, last_axis
 from ..program import Op
+from .mix import Formula, mix_node
+from .wide_conv import carries, split_bytes, wide_sums_as_floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +18,9 @@ class Linear(Op):
 
     The output is rounding(float32(sums) * multiplier), or the sums if there is no rounding.
     `weights` has output channels first. It is int8, or int16 if it had a zero point.
+
+    Where the input or the output has 16 bits there is an `offset`, and the output is
+    rounding(fma(float32(sums), multiplier, offset)). The sums of a 16-bit input do not wrap.
     """
 
     weights: np.ndarray
@@ -23,15 +28,35 @@ class Linear(Op):
     input_zero: int
     multiplier: np.ndarray
     rounding: Rounding | None
+    offset: np.ndarray | None = field(default=None, kw_only=True)
+    reads_wide: bool = field(default=False, kw_only=True)
 
     def finish(self, products: np.ndarray, axis: int) -> np.ndarray:
         """`products` are float64, which holds any such sum exactly."""
-        sums = (np.moveaxis(products, axis, -1).astype(np.int64) + self.bias).astype(np.int32)
-        if self.rounding is not None:
+        whole = np.moveaxis(products, axis, -1).astype(np.int64) + self.bias
+        sums = whole.astype(np.int32)
+        if self.rounding and self.offset is not None:
+            real = wide_sums_as_floats(whole) if self.reads_wide else sums.astype(np.float32)
+            sums = self.rounding.apply(fused_multiply_add(real, self.multiplier, self.offset))
+        elif self.rounding:
             sums = self.rounding.apply(sums.astype(np.float32) * self.multiplier)
         return np.moveaxis(sums, -1, axis)
 
     def build_conv(
+        self, builder: NativeBuilder, x: Slot, shape: Shape, window: list[int], groups: int
+    ) -> Slot:
+        if self.rounding is None or self.offset is None:
+            return self._conv_node(builder, x, shape, window, groups)
+        numbers, zero = (self.rounding, self.multiplier, self.offset), self.input_zero
+        if not self.reads_wide:
+            sums = replace(self, rounding=None)._conv_node(builder, x, shape, window, groups)
+            return mix_node(builder, Formula.AFFINE, [sums], shape, *numbers)
+        of_bytes = replace(self, rounding=None, bias=self.bias >> 8, input_zero=zero >> 8)
+        sums = of_bytes._conv_node(builder, *split_bytes(builder, x, zero, shape, window), groups)
+        carry = carries(self.weights, self.bias, zero)
+        return mix_node(builder, Formula.BYTES, [sums], shape, *numbers, carry=carry)
+
+    def _conv_node(
         self, builder: NativeBuilder, x: Slot, shape: Shape, window: list[int], groups: int
     ) -> Slot:
         return builder.node(

@@ -1,8 +1,7 @@
 """Transposed convolutions."""
 
-import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +95,8 @@ class ConvTranspose(Linear):
         phases = []
         for part in weights.reshape(-1, together * filters[0], filters[1], *kernel):
             bias, multiplier = np.tile(self.bias, together), np.tile(self.multiplier, together)
-            conv = dataclasses.replace(self, weights=part, bias=bias, multiplier=multiplier)
+            offset = None if self.offset is None else np.tile(self.offset, together)
+            conv = replace(self, weights=part, bias=bias, multiplier=multiplier, offset=offset)
             shape = (x.shape[0], len(part), rows.outputs, columns.outputs)
             phases.append(conv.build_conv(builder, x, shape, rows.span + columns.span, self.groups))
         corner = [rows.skipped, columns.skipped]

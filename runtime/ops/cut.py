@@ -70,7 +70,7 @@ class DepthToSpace(Move):
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         x, shape = builder.move(self._by_place, *slots), self.shape(slots[0].shape)
         block = [self.block] * 2
-        return builder.node("depth_to_space", [x], shape, np.uint8, block=block, corner=[0, 0])
+        return builder.node("depth_to_space", [x], shape, x.dtype, block=block, corner=[0, 0])
 
     def _by_place(self, x: np.ndarray) -> np.ndarray:
         """With the channels of each output pixel side by side."""

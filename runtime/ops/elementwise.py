@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arithmetic import Rounding, fused_multiply_add
+from ..arithmetic import Rounding, fused_multiply_add, unsigned
 from ..native_graph import NativeBuilder, Slot
 from ..program import Elementwise
 
@@ -49,13 +49,15 @@ class Add(Elementwise):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Elementwise):
-    """table[x], with x read as uint8. The table has 256 entries of uint8 or int8."""
+    """table[x], with x read as unsigned. The table has an entry of 8 or 16 bits for each code."""
 
     table: np.ndarray
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
-        return self.table[arrays[0].view(np.uint8)]
+        return self.table[arrays[0].view(unsigned(arrays[0].dtype))]
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        table = self.table.view(np.uint8)
-        return builder.node("lookup", slots, slots[0].shape, self.table.dtype, table=table)
+        kind, table = "lookup", self.table.view(unsigned(self.table.dtype))
+        if table.nbytes > 256:
+            kind, table = "wide_lookup", table.astype(np.int32)
+        return builder.node(kind, slots, slots[0].shape, self.table.dtype, table=table)

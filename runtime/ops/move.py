@@ -85,7 +85,7 @@ class Concat(Move):
         shape = self.shape(*(slot.shape for slot in slots))
         if normalize_axis_index(self.axis, len(shape)) == 1:
             slots = tuple(builder.with_channel_axis(slot, 1) for slot in slots)
-            return builder.node("concat", slots, shape, np.uint8)
+            return builder.node("concat", slots, shape, slots[0].dtype)
         return super().build(builder, *slots)
 
 
@@ -125,4 +125,5 @@ class Constant(Op):
         return self.codes
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        return builder.node("constant", [], self.codes.shape, np.uint8, codes=to_stored(self.codes))
+        codes = self.codes
+        return builder.node("constant", [], codes.shape, codes.dtype, codes=to_stored(codes))

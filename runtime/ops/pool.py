@@ -27,7 +27,7 @@ class MaxPool(Op):
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         shape = slots[0].shape
         window = self.window.native_fields(shape)
-        return builder.node("max_pool", slots, self.shape(shape), np.uint8, window=window)
+        return builder.node("max_pool", slots, self.shape(shape), slots[0].dtype, window=window)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +78,7 @@ class AveragePool(Op):
             "average_pool",
             slots,
             self.shape(x.shape),
-            np.uint8,
+            self.rounding.dtype,
             window=self.window.native_fields(x.shape) if self.window else whole,
             input_zero=self.encoding.zero_point,
             multiplier=self.multipliers(x.shape),

@@ -25,7 +25,7 @@ class GlobalMaxPool(Op):
         (x,) = slots
         _, height, width, _ = x.extents
         whole = [height, 1, 1, 0, width, 1, 1, 0]
-        return builder.node("max_pool", slots, self.shape(x.shape), np.uint8, window=whole)
+        return builder.node("max_pool", slots, self.shape(x.shape), x.dtype, window=whole)
 
 
 @dataclass(frozen=True, eq=False)

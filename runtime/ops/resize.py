@@ -109,7 +109,7 @@ class ResizeNearest(Op):
         if len(x.shape) != 4 or min(_moved_axes(sources, x.shape), default=0) < 2:
             return builder.move(self.reference, x)
         shape, (rows, columns) = self.shape(x.shape), sources[2:]
-        return builder.node("resize_nearest", slots, shape, np.uint8, rows=rows, columns=columns)
+        return builder.node("resize_nearest", slots, shape, x.dtype, rows=rows, columns=columns)
 
     def _sources(self, shape: Shape) -> list[np.ndarray]:
         return [NEAREST[self.mode](x).astype(np.int64) for x in self.sampling.places(shape)]
@@ -172,7 +172,7 @@ class ResizeLinear(Op):
             "resize_linear",
             [x],
             (images, channels, len(down), len(across)),
-            np.uint8 if self.rounding else np.float32,
+            self.rounding.dtype if self.rounding else np.float32,
             zero=self.real.zero,
             scale=np.broadcast_to(self.real.scale, channels),
             addend=np.broadcast_to(self.real.addend, channels),

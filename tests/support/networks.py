@@ -72,12 +72,42 @@ def wide_margins(b):
 
 
 def gated_blocks(b):
-    """Hard-swish, SiLU and Mish as gates: streamed, on a dense image, and on narrow and wide pixels."""
+    """Hard-swish, SiLU and Mish as gates: streamed, on an image, and on pixels of any width."""
     x = b.gate(b.input((1, 3, 70, 61)), "Sigmoid")
     x = b.gate(b.conv(x, 72))
     x = b.gate(b.conv(x, 72, (3, 3), group=72, pads=PAD1), "Softplus", "Tanh")
     x = b.gate(b.conv(x, 12, strides=[5, 5]), "Sigmoid")
     return [x.codes, b.gate(b.conv(x, 270)).codes, b.gate(b.conv(x, 300), "Sigmoid").codes]
+
+
+def mixed_widths(b):
+    """Streamed layers, pools and moves, where every second tensor or so has 16 bits."""
+    b.wide = 1
+    x = b.input((1, 3, 67, 72))
+    x = b.conv(b.conv(x, 24, (3, 3), strides=[2, 2], pads=PAD1), 24, (3, 3), group=24, pads=PAD1)
+    x = b.conv(b.round(b.node("HardSwish", x), 0.012, 40, 24), 40, (3, 3), pads=PAD1)
+    pooled = b.same("MaxPool", x, kernel_shape=[3, 3], strides=[3, 3], pads=PAD1)
+    slopes = b.rng.normal(0, 0.5, (40, 1, 1)).astype(np.float32)
+    y = b.same("Resize", b.same("PRelu", pooled, slopes), "", np.float32([1, 1, 2, 1]))
+    y = b.same("Resize", y, "", np.float32([1, 1, 0.7, 1.5]), mode="linear")
+    b.wide = 0.5
+    excited = b.conv(b.round(b.node("GlobalAveragePool", y), 0.004, channels=40), 40)
+    y = b.round(b.node("Mul", y, b.round(b.node("Sigmoid", excited), 1 / 256, 0)), 0.01, 99, 40)
+    y = b.add(b.sums(y, 40), b.gate(y, "Sigmoid"))
+    return [x.codes, y, *odds_and_ends(b)]
+
+
+def volumes(b):
+    """Convolutions and pools with three spatial axes."""
+    x = b.conv(b.input((2, 3, 5, 12, 11)), 20, (3, 3, 3), pads=[1] * 6)
+    x = b.add(x, b.conv(x, 20, (3, 3, 3), group=20, pads=[1] * 6))
+    x = b.same("MaxPool", x, kernel_shape=[2, 2, 2], strides=[1, 2, 2])
+    return [b.same("AveragePool", x, kernel_shape=[3, 2, 2], pads=[1, 0, 0] * 2), x.codes]
+
+
+def random_wide_layer(b):
+    b.wide = 0.7
+    return random_layer(b)
 
 
 def random_layer(b):
@@ -101,4 +131,4 @@ def random_layer(b):
 
 NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder, wide_margins]
 # With those that are not meant for every file format.
-KERNEL_NETWORKS = [*NETWORKS, gated_blocks]
+KERNEL_NETWORKS = [*NETWORKS, gated_blocks, mixed_widths, volumes]

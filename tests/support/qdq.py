@@ -20,14 +20,19 @@ class Quantized:
     scale: np.float32
     zero: int
     channels: int
+    finer: int = 1  # 256 with 16 bits, where `scale` and `zero` are those of its high byte
 
 
 class QdqBuilder:
-    """Scales are chosen so that outputs spread over the codes and sometimes saturate."""
+    """Scales are chosen so that outputs spread over the codes and sometimes saturate.
 
-    def __init__(self, seed=0, signed=False, opset=19):
+    `wide` is the chance that a tensor gets 16 bits. It may be changed between two tensors.
+    """
+
+    def __init__(self, seed=0, signed=False, opset=19, wide=0):
         self.rng = np.random.default_rng(seed)
         self.signed, self.opset = signed, opset
+        self.wide, self._widths = wide, np.random.default_rng(seed)
         self.nodes, self.initializers, self.inputs = [], [], []
         self.feeds = {}
         self._numbers = itertools.count()
@@ -57,6 +62,8 @@ class QdqBuilder:
     def input(self, shape, scale=0.02, zero=None, codes=None, declared=None):
         zero = self.any_zero() if zero is None else zero
         codes = self.rng.integers(0, 256, shape) if codes is None else np.broadcast_to(codes, shape)
+        if self.wide:
+            codes = codes + self.rng.uniform(-0.5, 0.5, shape)
         real = (codes - np.float32(zero)).astype(np.float32) * np.float32(scale)
         channels = shape[1] if len(shape) > 1 else 1
         return self.round(self.float_input(real, declared), scale, zero, channels)
@@ -67,10 +74,13 @@ class QdqBuilder:
     def round(self, name, scale, zero=None, channels=0):
         zero = self.any_zero() if zero is None else zero
         grid = np.float32(scale), np.int8(zero - 128) if self.signed else np.uint8(zero)
+        finer = 256 if self._widths.random() < self.wide else 1
+        if finer > 1:
+            self.opset, fine = max(self.opset, 21), zero * 256 + zero * 37 % 256
+            grid = grid[0] / finer, np.int16(fine - 32768) if self.signed else np.uint16(fine)
         codes = self.node("QuantizeLinear", name, *grid)
-        return Quantized(
-            self.node("DequantizeLinear", codes, *grid), codes, grid[0], zero, channels
-        )
+        real = self.node("DequantizeLinear", codes, *grid)
+        return Quantized(real, codes, np.float32(scale), zero, channels, finer)
 
     def same(self, op_type, x, *inputs, **attributes):
         """An operator whose output keeps the grid of its input."""
@@ -85,11 +95,12 @@ class QdqBuilder:
         scale = np.broadcast_to(np.float32(scale), count)
         if bias is None:
             bias = self.rng.normal(0, 0.3, count) / (x.scale * scale)
-        bias = np.broadcast_to(bias, count).astype(np.int32)
+        bias = (np.broadcast_to(bias, count) * x.finer).astype(np.int32)
+        step = x.scale / x.finer * scale
         zeros = np.zeros(count, np.int8)
         return (
             self.node("DequantizeLinear", codes.astype(np.int8), scale, zeros, axis=axis),
-            self.node("DequantizeLinear", bias, x.scale * scale, zeros.astype(np.int32), axis=0),
+            self.node("DequantizeLinear", bias, step, zeros.astype(np.int32), axis=0),
         )
 
     def sums(self, x, filters, kernel=(1, 1), group=1, codes=None, bias=None, scale=None, **window):

@@ -14,10 +14,10 @@ from eightfold.runtime.native_graph import TYPES
 from eightfold.runtime.native_runner import as_buffer
 from eightfold.runtime.program import Program, ReferenceRunner
 from eightfold.runtime.segments import split_segments
-from support.networks import KERNEL_NETWORKS, random_layer
+from support.networks import KERNEL_NETWORKS, random_layer, random_wide_layer
 from support.qdq import QdqBuilder
 
-RANDOM_LAYERS = 60
+RANDOM_LAYERS = [random_layer] * 60 + [random_wide_layer] * 15
 
 
 def pack(item):
@@ -33,7 +33,7 @@ def pack(item):
 
 
 def dump(model, feeds, path):
-    (program,) = split_segments(lower(model))
+    (program,) = split_segments(lower(model, takes_wide=True))
     assert isinstance(program, Program)
     native, expected = program.build(feeds), ReferenceRunner(program).run(feeds)
     nodes = [
@@ -55,7 +55,7 @@ def dump(model, feeds, path):
 
 def main(folder, *models):
     folder.mkdir(parents=True, exist_ok=True)
-    for seed, network in enumerate([*KERNEL_NETWORKS, *[random_layer] * RANDOM_LAYERS]):
+    for seed, network in enumerate([*KERNEL_NETWORKS, *RANDOM_LAYERS]):
         b = QdqBuilder(seed)
         dump(b.model(*network(b)), b.feeds, folder / f"{network.__name__}-{seed}.program")
     for path in models:
