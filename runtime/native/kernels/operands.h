@@ -32,12 +32,43 @@ struct Factor {
   Rounding rounding;
 };
 
+// gate = rounding(fma(input - zero, weights[channel], bias[channel]) * multiplier[channel])
+struct Gate {
+  const float* weights;
+  const float* bias;
+  const float* multiplier;
+  int zero;
+  Rounding rounding;
+};
+
 // code = rounding(float(input - zero) * (input < zero ? below[channel] : above))
 struct Slopes {
   const float* below;
   ptrdiff_t step;  // floats from one pixel's slopes to the next one's
   float above;
   int zero;
+  Rounding rounding;
+};
+
+// uint8 codes, or int32 if they are wide. A pitch of 0 repeats one pixel.
+struct Operand {
+  const uint8_t* data;
+  ptrdiff_t pitch;
+  bool is_wide;
+  int zero;
+};
+
+// output = rounding of one Formula. The arrays have an entry for each channel.
+struct Mixture {
+  Operand a, b;
+  uint8_t* output;
+  ptrdiff_t output_pitch;
+  bool is_wide;
+  int pixels, channels;
+  const float* ratios;
+  const float* offsets;
+  const int32_t* carries;
+  float other_ratio;
   Rounding rounding;
 };
 

@@ -3,12 +3,14 @@
 
 #include "add.h"
 #include "boundary.h"
+#include "gate.h"
 #include "pool.h"
 #include "product.h"
 #include "resize.h"
 #include "scale.h"
 #include "shuffle.h"
 #include "slide.h"
+#include "wide.h"
 #include "winograd.h"
 #include "winograd_product.h"
 
@@ -43,10 +45,22 @@ constexpr Kernels make_kernels() {
   kernels.lookup = lookup<V>;
   kernels.select_channels = select_channels<V>;
   kernels.multiply_codes = multiply_codes<V>;
+  kernels.gate_codes = gate_codes<V>;
+  kernels.apply_gate = apply_gate<V>;
   kernels.prelu = prelu<V>;
   kernels.stretch_row = stretch_row<V>;
   kernels.blend_to_codes = blend_to_codes<V>;
   kernels.blend_to_floats = blend_to_floats<V>;
+  kernels.mix[int(Formula::kAffine)] = mix<V, Formula::kAffine>;
+  kernels.mix[int(Formula::kSlopes)] = mix<V, Formula::kSlopes>;
+  kernels.mix[int(Formula::kSum)] = mix<V, Formula::kSum>;
+  kernels.mix[int(Formula::kProduct)] = mix<V, Formula::kProduct>;
+  kernels.mix[int(Formula::kBytes)] = mix<V, Formula::kBytes>;
+  kernels.split_bytes = split_bytes<V>;
+  kernels.quantize_wide = quantize_wide<V>;
+  kernels.max_pool_wide = max_pool_wide<V>;
+  kernels.average_pool_wide = average_pool_wide<V>;
+  kernels.blend_to_wide = blend_to_wide<V>;
   return kernels;
 }
 
