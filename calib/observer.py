@@ -1,15 +1,12 @@
 """Runs the float graph on one sample and measures it."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 import onnx_ir as ir
 
 from ..datasets import Sample
 from ..runtime import FloatExecutor
 from ..runtime.graph.clamps import is_rectified
-from ..runtime.graph.nodes import attribute, made_by, name_of
+from ..runtime.graph.nodes import attribute, name_of
 from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
 from .distribution import Extremes, Histogram
@@ -17,6 +14,7 @@ from .effect import Effect
 from .errors import CalibrationError
 from .moments import Mixtures, PatchMean
 from .outputs import float_outputs
+from .saturation import saturation_after
 from .statistics import Request, Statistics
 from .summaries import Summaries
 from .tasks import find_objective
@@ -31,6 +29,11 @@ class Observer:
         self._values = ir.convenience.create_value_mapping(model.graph)
         self._outputs = list(map(name_of, float_outputs(model)))
         self._objective = request.objective or find_objective(model, [])
+        self._saturations = {
+            name: after
+            for name in request.effects
+            if (after := saturation_after(self._values[name]))
+        }
         self._summaries = summaries = Summaries(model, request)
         wanted = [n for n in request.channels if request.histograms or n not in summaries.watched]
         wanted += [name_of(value) for value in model.graph.outputs]
@@ -76,21 +79,29 @@ class Observer:
             return _mixtures(self._layers[name], *inputs[name], gradient, random)
 
         mixtures: dict[str, Mixtures] = {}
-        rectified: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        results = {after.result for after in self._saturations.values()}
+        behind: Tensors = {}
         with np.errstate(all="ignore"):
             for name, gradient in backpropagate(self._model, self._objective, tensors, random):
-                for operand, other in _rectified_operands(self._values[name]):
-                    rectified[operand] = (tensors[other], gradient)
-                behind = rectified.pop(name, None)
+                if name in results:
+                    behind[name] = gradient
                 if name in request.covariances:
                     mixtures[name] = mix(name, gradient)
                 if name in request.effects:
-                    arrange = partial(request.by_channel, name)
-                    effect = _effect(tensors[name], gradient, behind, arrange, magnitudes[name])
+                    effect = self._effect(name, tensors, gradient, behind, magnitudes[name])
                     if effect.is_finite:
                         statistics.effects[name] = effect
         unreached = sorted(request.covariances - mixtures.keys())
         return statistics, mixtures | {name: mix(name, None) for name in unreached}
+
+    def _effect(
+        self, name: str, tensors: Tensors, gradient: np.ndarray, behind: Tensors, magnitude: float
+    ) -> Effect:
+        x, after, felt = tensors[name], self._saturations.get(name), ()
+        if after is not None and after.result in behind:
+            felt = after.felt(x, behind[after.result], tensors)
+        x, gradient, *felt = (self._request.by_channel(name, a) for a in (x, gradient, *felt))
+        return Effect.of(x, gradient, magnitude, (felt[0], felt[1]) if felt else None)
 
     def _extremes(self, name: str, tensors: Tensors, sample: Sample) -> Extremes:
         parts = self._summaries.watched.get(name)
@@ -103,21 +114,6 @@ class Observer:
             return self._summaries.extremes(name, tensors)
         by_channel = self._request.by_channel(name, tensors[name])
         return Extremes.of(by_channel, is_rectified(self._values[name]))
-
-
-def _effect(
-    x: np.ndarray,
-    gradient: np.ndarray,
-    behind_relu: tuple[np.ndarray, np.ndarray] | None,
-    arrange: Callable[[np.ndarray], np.ndarray],
-    magnitude: float,
-) -> Effect:
-    """Where `x` goes into Relu(x + other), `behind_relu` is `other` and the Relu's gradient."""
-    clipped = None
-    if behind_relu is not None and behind_relu[0].shape == x.shape:
-        felt = _felt_through_relu(x, behind_relu[0])
-        clipped = (arrange(felt), arrange(behind_relu[1]))
-    return Effect.of(arrange(x), arrange(gradient), magnitude, clipped)
 
 
 def _mixtures(
@@ -154,28 +150,6 @@ def _producer(value: ir.Value) -> ir.Node:
     node = value.producer()
     assert node is not None
     return node
-
-
-def _rectified_operands(value: ir.Value) -> list[tuple[str, str]]:
-    """If `value` is Relu(a + b): each operand that only the sum reads, with the other one."""
-    relu = made_by(value, "Relu")
-    total = relu.inputs[0] if relu else None
-    add = made_by(total, "Add") if total is not None and len(total.uses()) == 1 else None
-    if add is None or any(v is None or v.const_value for v in add.inputs):
-        return []
-    pairs = (add.inputs, add.inputs[::-1])
-    return [(name_of(a), name_of(b)) for a, b in pairs if a and len(a.uses()) == 1]
-
-
-def _felt_through_relu(x: np.ndarray, other: np.ndarray) -> np.ndarray:
-    """The value closest to zero that `x` can be clipped to without changing Relu(x + other).
-
-    A gradient cannot see this: it is zero wherever the sum is negative, yet clipping a negative
-    `x` to less than `other` would turn that sum positive.
-    """
-    felt = np.maximum(x, np.minimum(-other, 0))
-    felt *= (x < 0) | (x > -other)
-    return felt
 
 
 def _is_finite(array: np.ndarray) -> bool:

@@ -26,7 +26,7 @@ from ...runtime.graph.nodes import is_op, name_of, values_read
 from .gates import spell_gate
 from .partition import Partition
 from .plan import Plan, mean_patch
-from .rewrite import rewrite
+from .rewrite import as_written, rewrite
 
 Arrays = dict[str, np.ndarray]
 
@@ -47,7 +47,7 @@ def correct_drift(
             source, rounded = layer.inputs[0], layers[layer]
             assert source is not None
             encoding = plan.encodings[parts.owner_of[source]]
-            zero_point = encoding.as_type(parts.profile.activation_type).zero_point
+            zero_point = as_written(encoding, parts).zero_point
             codes, bias = (_operand_of_dequantize(node, position) for position in (0, 2))
 
             def mean_of(arrays: Arrays) -> PatchMean:
@@ -61,7 +61,7 @@ def correct_drift(
             gap = mean_patch(layer, wanted - seen.value * encoding.scale)
             shift = (rounded.dequantized() @ gap[..., None]).ravel()
             layers[layer] = replace(rounded, bias=rounded.bias + shift)
-            bias.const_value = ir.Tensor(layers[layer].integer_bias(encoding.scale), name=bias.name)
+            bias.const_value = ir.Tensor(layers[layer].integer_bias(encoding), name=bias.name)
     return replace(plan, layers=layers)
 
 
@@ -83,12 +83,8 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     for name, activation in parts.activations.items():
         value, encoding, maker = values[name], plan.encodings[name], activation.value.producer()
         if maker in parts.integer or maker in parts.absorbed:
-            _clip(
-                builder,
-                value,
-                copy_of[maker].inputs[0] if maker in parts.absorbed else value,
-                encoding,
-            )
+            source = copy_of[maker].inputs[0] if maker in parts.absorbed else value
+            _clip(builder, value, source, encoding)
     return result
 
 

@@ -20,7 +20,7 @@ from .partition import Partition
 from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio
 from .ties import FIXED, find_ties, tied_groups
 from .widths import Sums, choose_widths, find_sums
-from .work import element_count
+from .work import gate_time
 
 Factors = dict[ir.Value, np.ndarray]
 Encodings = dict[str, Encoding]
@@ -78,6 +78,21 @@ class Ranges:
     costs: dict[str, float]
     groups: Sequence[set[str]] = ()
     gates: Sequence[Gate] = ()
+
+    @property
+    def gated_groups(self) -> list[set[str]]:
+        results = {name_of(gate.result) for gate in self.gates}
+        return [group for group in self.groups if group & results]
+
+    def without_factors(self, names: set[str], parts: Partition, plain: "Ranges") -> "Ranges":
+        """`names` are whole groups. They get the encodings of `plain`."""
+        factors = {v: f for v, f in self.factors.items() if parts.owner_of[v] not in names}
+        return replace(
+            self,
+            encodings=self.encodings | {name: plain.encodings[name] for name in names},
+            factors=factors,
+            gates=[gate for gate in self.gates if gate.source in factors],
+        )
 
 
 def ranges_by_effect(parts: Partition, costs: Mapping[str, RangeCost]) -> Ranges:
@@ -165,9 +180,8 @@ def cross_gates(
     for group in every.groups:
         if inside := [gate for gate in every.gates if name_of(gate.result) in group]:
             gain = sum(uncrossed.costs[name] - every.costs[name] for name in sorted(group))
-            sensitivity = sum(statistics.effects[name_of(g.result)].rounding.sum() for g in inside)
-            size = sum(element_count(gate.result) for gate in inside)
-            offers.append((gain - sensitivity * GATE_STEP**2 / 12, size, inside))
+            gain -= sum(_own_cost(gate, statistics) for gate in inside)
+            offers.append((gain, sum(map(gate_time, inside)), inside))
     spare, kept = _FORGONE * sum(every.costs.values()), []
     for gain, _, inside in sorted(offers, key=lambda offer: offer[0] / offer[1]):
         if gain > spare:
@@ -177,6 +191,14 @@ def cross_gates(
     if len(kept) == len(every.gates):
         return every
     return equalise(parts, statistics, costs, plain, kept) if kept else uncrossed
+
+
+def _own_cost(gate: Gate, statistics: Statistics) -> float:
+    """That of the roundings inside a gate. They multiply x, so small values feel them less."""
+    name = name_of(gate.result)
+    extremes = statistics.extremes[name]
+    steps = GATE_STEP * np.maximum(extremes.high, -extremes.low).clip(max=3) / 3
+    return float(statistics.effects[name].rounding @ steps**2 / 12)
 
 
 def _weight_cost(

@@ -4,7 +4,6 @@ Each is x * g(x), so f(x) / s == (x / s) * g(x). A 1x1 depthwise convolution giv
 back, over the few units in which g changes. Every part is an ordinary 8-bit operator.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +11,9 @@ import onnx_ir as ir
 
 from ...runtime.graph.building import Builder
 from ...runtime.graph.channels import channel_axis, channel_count
+from ...runtime.graph.curves import curve_from, evaluated
 from ...runtime.graph.encoding import Encoding
-from ...runtime.graph.nodes import constant_of, name_of
-from ...runtime.graph.operators import formula_operands, row_of
+from ...runtime.graph.nodes import name_of
 from ...runtime.graph.shapes import rank_of
 from .constants import dequantized_constant
 from .partition import Partition
@@ -35,11 +34,12 @@ class GateForm(NamedTuple):
     def at(self, x: np.ndarray) -> np.ndarray:
         x = (self.gain * x + self.shift).clip(*self.encoding.range)
         for op_type in self.functions:
-            x = _apply(ir.node(op_type, []), x)
+            x = evaluated(ir.node(op_type, []), x)
         return x
 
 
 _UNIT = Encoding.spanning(0, 1)
+_PROBABILITY = Encoding(1 / 256, 0)  # in steps of 1/255, one half would be a tie
 _FORMS = (
     GateForm(1 / 6, 0.5, _UNIT),
     GateForm(1, 0, Encoding(1 / 20, 128), ("Sigmoid",)),  # beyond 6.4 it rounds to 0 or 1
@@ -57,16 +57,14 @@ class Gate(NamedTuple):
 def find_gates(parts: Partition) -> list[Gate]:
     """They are recognised by their values, since exporters spell them in many ways."""
     gates = []
-    for result in parts.in_chains:
-        is_map = rank_of(result) in (3, 4) and channel_axis(result) == 1 and channel_count(result)
-        if is_map and result in parts.owner_of and (chain := _chain_to(result, parts)):
-            source, values = chain
-            nodes = tuple(node for value in values if (node := value.producer()))
-            fits = (
-                f for f in _FORMS if np.allclose(values[result], _PROBE * f.at(_PROBE), 3e-3, 0.03)
-            )
-            if (form := next(fits, None)) and _is_closed(nodes, result):
-                gates.append(Gate(source, result, nodes, form))
+    for source in parts.owner_of:
+        is_map = rank_of(source) in (3, 4) and channel_axis(source) == 1 and channel_count(source)
+        curve = curve_from(source) if is_map and source not in parts.in_chains else None
+        if curve and curve.result in parts.owner_of and set(curve.nodes) <= parts.integer.keys():
+            y = curve.at(_PROBE)
+            fits = (form for form in _FORMS if np.allclose(y, _PROBE * form.at(_PROBE), 3e-3, 0.03))
+            if form := next(fits, None):
+                gates.append(Gate(source, curve.result, curve.nodes, form))
     return gates
 
 
@@ -84,7 +82,7 @@ def spell_gate(
     kernel = [1] * ((rank_of(x) or 0) - 2)
     scales = (factors * form.gain / _GAIN_CODE).astype(np.float32)
     codes = np.full((len(factors), 1, *kernel), _GAIN_CODE, np.int8)
-    steps = np.rint(form.shift / (scale * scales).astype(np.float64)).clip(max=2**30)
+    steps = np.rint(form.shift / (scale * scales).astype(np.float64)).clip(max=2**24)
     weight = dequantized_constant(builder, f"{name}.weight", codes, scales, 0)
     bias = dequantized_constant(builder, f"{name}.bias", steps.astype(np.int32), scale * scales, 0)
     value = builder.op("Conv", x, weight, bias, name=name, group=len(factors), kernel_shape=kernel)
@@ -94,47 +92,10 @@ def spell_gate(
         value = builder.op(op_type, value, name=f"{name}.{op_type.lower()}")
     value.shape, value.type = x.shape, x.type
     if form.functions:
-        rounded.append((value, _UNIT))
+        rounded.append((value, _PROBABILITY))
     product.op_type = "Mul"
     product.attributes.clear()
     product.resize_inputs(2)
     product.replace_input_with(0, x)
     product.replace_input_with(1, value)
     return rounded
-
-
-def _apply(node: ir.Node, *operands: np.ndarray) -> np.ndarray:
-    formula = row_of(node).formula
-    assert formula is not None
-    with np.errstate(all="ignore"):
-        return formula(node, *operands)
-
-
-def _chain_to(
-    result: ir.Value, parts: Partition
-) -> tuple[ir.Value, dict[ir.Value, np.ndarray]] | None:
-    """The rounded tensor that a chain starts from, and each tensor's values on the probe."""
-    sources: set[ir.Value] = set()
-    values: dict[ir.Value, np.ndarray] = {}
-
-    def at(value: ir.Value | None, depth: int) -> np.ndarray:
-        assert value is not None
-        node = value.producer()
-        if (number := constant_of(value)) is not None:
-            return number.ravel()
-        if node is None or value not in parts.in_chains or not depth:
-            sources.add(value)
-            return _PROBE
-        if value not in values:
-            values[value] = _apply(node, *(at(v, depth - 1) for v in formula_operands(node) or ()))
-        return values[value]
-
-    at(result, depth=8)
-    is_plain = len(sources) == 1 and sources.isdisjoint(parts.in_chains)
-    return (sources.pop(), values) if is_plain else None
-
-
-def _is_closed(nodes: Sequence[ir.Node], result: ir.Value) -> bool:
-    """Whether nothing else reads the tensors inside the chain."""
-    inner = [node.outputs[0] for node in nodes if node.outputs[0] is not result]
-    return all(set(v.consumers()) <= set(nodes) and not v.is_graph_output() for v in inner)

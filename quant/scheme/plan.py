@@ -16,6 +16,7 @@ from ...calib.statistics import Statistics
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import attribute, name_of
+from ...runtime.graph.qdq import is_wide
 from .equalise import (
     Factors,
     Ranges,
@@ -31,6 +32,7 @@ from .partition import Partition
 from .range_cost import RangeCost
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
 from .sharing import sharing_weights
+from .widening import widened, worth_widening
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Recipe:
     equalise: bool = False
     gates: bool = False
     search: float = 1  # how much work goes into trying weight scales
+    wide: frozenset[str] = frozenset()  # the activations that get 16 bits
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ class Plan:
     layers: dict[ir.Node, RoundedWeights]
     factors: Factors
     gates: Sequence[Gate] = ()  # those that the factors cross
-    costs: Mapping[str, float] = field(default_factory=dict)  # expected, by activation
+
+    @property
+    def wide(self) -> list[str]:
+        return [name for name, encoding in self.encodings.items() if is_wide(encoding)]
 
 
 @dataclass
@@ -86,11 +92,18 @@ class Planner:
             self.parts, self.statistics, self._costs, self._by_effect, self._equalised
         )
 
-    def plan(self, recipe: Recipe) -> Plan:
+    def _ranges(self, recipe: Recipe) -> Ranges:
         if recipe.equalise:
-            ranges = self._across_gates if recipe.gates else self._equalised
-        else:
-            ranges = self._by_effect if recipe.ranges_by_effect else Ranges({}, {}, {})
+            return self._across_gates if recipe.gates else self._equalised
+        return self._by_effect if recipe.ranges_by_effect else Ranges({}, {}, {})
+
+    def worth_widening(self, recipe: Recipe) -> frozenset[str]:
+        return worth_widening(self.parts, self._ranges(recipe))
+
+    def plan(self, recipe: Recipe) -> Plan:
+        ranges, wide = self._ranges(recipe), recipe.wide - self.imposed.keys()
+        if ungated := [group for group in ranges.gated_groups if group <= wide]:
+            ranges = ranges.without_factors(set().union(*ungated), self.parts, self._by_effect)
         factors = ranges.factors
         encodings = {
             name: ranges.encodings.get(name) or self._by_own_values(name, activation.ceiling)
@@ -105,7 +118,12 @@ class Planner:
             ends = (
                 factors.get(value) for value in (_source(group[0]), self.parts.result_of(group[0]))
             )
-            given = (recipe, *scales, *(None if end is None else end.tobytes() for end in ends))
+            given = (
+                recipe.feedback,
+                recipe.search,
+                *scales,
+                *(None if end is None else end.tobytes() for end in ends),
+            )
             known = self.rounded.get(name_of(group[0]))
             if known is None or known[0] != given:
                 known = self.rounded[name_of(group[0])] = (
@@ -120,7 +138,7 @@ class Planner:
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
             found = dict(itertools.chain.from_iterable(pool.map(rounded, groups)))
         layers = {layer: found[layer] for layer in self.parts.layers}
-        return Plan(encodings, layers, factors, ranges.gates, ranges.costs)
+        return Plan(widened(encodings, self.parts, wide), layers, factors, ranges.gates)
 
     def _by_own_values(self, name: str, ceiling: float) -> Encoding:
         low, high = self.statistics.extremes[name].range

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from ...calib.losses import Objective
 from ...calib.statistics import Statistics
@@ -30,8 +31,8 @@ from .partition import FloatOp, Partition, partition
 from .plan import Plan, Planner, Recipe
 from .rewrite import rewrite
 from .rounding import RoundedWeights
-from .search import DRIFT, WIDEN, Search, Step, steps_for, with_every_step
-from .widening import all_widened, wide_names, widened, worth_widening
+from .search import DRIFT, THOROUGH, WIDEN, Search, Step, steps_for, with_every_step
+from .widening import all_widened
 
 
 @dataclass(frozen=True)
@@ -65,10 +66,10 @@ def sketch(model: ir.Model, settings: Settings) -> ir.Model:
         weights = equalised_weights(layer, parts, {})
         codes, scales = np.zeros(weights.filters.shape, np.int8), np.ones_like(weights.bias)
         layers[layer] = RoundedWeights(codes, scales / WEIGHT_LIMIT, np.zeros_like(weights.bias))
-    plan = Plan(encodings | natural_encodings(parts), layers, {})
-    result = rewrite(
-        model, parts, all_widened(plan, parts, ()) if settings.activations == "16" else plan
-    )
+    encodings |= natural_encodings(parts)
+    if settings.activations == "16":
+        encodings = all_widened(encodings, parts, ())
+    result = rewrite(model, parts, Plan(encodings, layers, {}))
     result.metadata_props[RANGES_KEY] = unrounded_ranges(parts, lambda _: (-4, 4))
     return result
 
@@ -85,8 +86,8 @@ class Quantizer:
             self._steps = steps_for(
                 settings.effort, settings.chooses_ranges, bool(find_gates(self.parts))
             )
-            self._plan, self._taken = self._search()
-        self.best = self._finished(self._calibrated, self._plan)
+            self._recipe, plan, self._taken = self._search()
+        self.best = self._finished(self._calibrated, plan)
 
     @property
     def may_widen(self) -> bool:
@@ -103,21 +104,16 @@ class Quantizer:
     def repaired(self, floats: Collection[str], wide: Collection[str] = ()) -> Quantized:
         """With these nodes in float too, and these activations at 16 bits. Steps that the search
         rejected are taken with float nodes, since the layers that they harmed may be among them."""
-        calibrated, plan, steps = self._calibrated, self._plan, self._taken
+        calibrated, recipe, steps = self._calibrated, self._recipe, self._taken
         if floats:
-            calibrated = calibrated.with_float(floats)
+            calibrated, recipe = calibrated.with_float(floats), with_every_step(self._steps)
             calibrated.planner.rounded = self._calibrated.planner.rounded
-            with threadpool_limits(1):
-                plan = self._plan_for(calibrated.planner, with_every_step(self._steps))
-                if any(step.kept and step.name == DRIFT for step in steps):
-                    plan = calibrated.correct_drift(plan)
-            steps = [
-                Step(s.name, True, None) for s in steps if s.kept or s.name not in (DRIFT, WIDEN)
-            ]
-        wanted = {*wide, *self.best.wide}.difference(wide_names(plan), calibrated.planner.imposed)
-        plan = widened(
-            plan, calibrated.planner.parts, [name for name in plan.encodings if name in wanted]
-        )
+            steps = [Step(s.name, True, None) for s in steps if s.kept or s.name in self._steps]
+        with threadpool_limits(1):
+            recipe = replace(recipe, wide=self._recipe.wide.union(wide))
+            plan = self._plan_for(calibrated.planner, recipe)
+            if any(step.kept and step.name == DRIFT for step in steps):
+                plan = calibrated.correct_drift(plan)
         return replace(self._finished(calibrated, plan), steps=steps)
 
     def _plan_for(self, planner: Planner, recipe: Recipe) -> Plan:
@@ -125,28 +121,32 @@ class Quantizer:
         if self.settings.activations != "16":
             return plan
         pixels = () if planner.parts.profile.plain_input else planner.imposed
-        return all_widened(plan, planner.parts, pixels)
+        return replace(plan, encodings=all_widened(plan.encodings, planner.parts, pixels))
 
-    def _search(self) -> tuple[Plan, list[Step]]:
+    def _search(self) -> tuple[Recipe, Plan, list[Step]]:
         calibrated, settings = self._calibrated, self.settings
         plan_for = partial(self._plan_for, calibrated.planner)
         base = f"{calibrated.planner.method} ranges and bias correction"
         if not (self._steps and (held_back := calibrated.holdout.held_back)):
             # Unchecked, correcting the drift could make a deep network several times worse.
             steps = [Step(name, True, None) for name in (base, *self._steps)]
-            return plan_for(with_every_step(self._steps)), steps
+            return (recipe := with_every_step(self._steps)), plan_for(recipe), steps
         judge = Judge(self.simplified, calibrated.objective, held_back, settings.threads)
-        search = Search(
-            base, plan_for(Recipe()), lambda plan: judge.errors(calibrated.candidate(plan))
-        )
-        search.try_steps(self._steps, plan_for, settings.progress)
+        search = Search(base, plan_for, lambda plan: judge.errors(calibrated.candidate(plan)))
+        usual = {name: changes for name, changes in self._steps.items() if name not in THOROUGH}
+        for name in tqdm(usual, "trying steps", leave=False, disable=not settings.progress or None):
+            search.take(name, usual[name])
+        is_far = self.may_widen and search.divergence > calibrated.objective.tolerable
+        if is_far and (wide := calibrated.planner.worth_widening(search.recipe)):
+            with contextlib.suppress(ModelError):  # a model that cannot take the opset of 16 bits
+                search.take(WIDEN, {"wide": wide})
+        search.take_together(usual)
+        # The default effort ends here, so these can only improve on it.
+        for name in self._steps.keys() - usual.keys():
+            search.take(name, self._steps[name], must_prove=True)
         if calibrated.holdout.rerun:
             search.offer(DRIFT, calibrated.correct_drift(search.best), must_prove=True)
-        is_far = search.divergence > calibrated.objective.tolerable
-        if is_far and self.may_widen and (names := worth_widening(self.parts, search.best.costs)):
-            with contextlib.suppress(ModelError):  # a model that cannot take the opset of 16 bits
-                search.offer(WIDEN, widened(search.best, self.parts, names), must_prove=True)
-        return search.best, search.steps
+        return search.recipe, search.best, search.steps
 
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
         parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
@@ -168,7 +168,7 @@ class Quantizer:
             float_ops,
             dead,
             warnings,
-            wide_names(plan),
+            plan.wide,
             calibrated.objective,
         )
 

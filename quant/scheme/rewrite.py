@@ -17,7 +17,6 @@ from .gates import spell_gate
 from .partition import Partition
 from .plan import Plan
 from .rounding import RoundedWeights
-from .widening import wide_names
 
 
 def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
@@ -33,9 +32,7 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     roles = {copy_of[node]: row.role for node, row in parts.integer.items()}
 
     def operands_for(encoding: Encoding, name: str) -> list[ir.Value]:
-        if not is_wide(encoding):
-            encoding = encoding.as_type(parts.profile.activation_type)
-        return encoding_operands(builder, encoding, name)
+        return encoding_operands(builder, as_written(encoding, parts), name)
 
     operands = {name: operands_for(encoding, name) for name, encoding in plan.encodings.items()}
     rounded_form = {}
@@ -65,7 +62,11 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         stored.setdefault(id(weights.codes), copy_of[layer])
     common.RemoveUnusedNodesPass()(result)
     result.graph.meta[ENDS_ROUNDED_KEY] = parts.profile.integer_ends
-    return with_opset(result, WIDE_OPSET) if wide_names(plan) else result
+    return with_opset(result, WIDE_OPSET) if plan.wide else result
+
+
+def as_written(encoding: Encoding, parts: Partition) -> Encoding:
+    return encoding if is_wide(encoding) else encoding.as_type(parts.profile.activation_type)
 
 
 def _rounded_at_once(builder: Builder, value: ir.Value, operands: list[ir.Value]) -> ir.Value:
@@ -97,17 +98,12 @@ def _set_weights(
 
 
 def _set_bias(builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding) -> None:
-    if is_op(layer, "MatMul"):
-        return
-    name = f"{name_of(layer)}.bias"
-    if is_wide(source):  # its steps are too fine for int32 to hold it
-        bias = builder.constant(weights.bias, name, np.float32)
-    else:
-        bias = dequantized_constant(
-            builder, name, weights.integer_bias(source.scale), source.scale * weights.scales, 0
+    if not is_op(layer, "MatMul"):
+        codes, scales = weights.integer_bias(source), weights.bias_scales(source)
+        layer.resize_inputs(3)
+        layer.replace_input_with(
+            2, dequantized_constant(builder, f"{name_of(layer)}.bias", codes, scales, 0)
         )
-    layer.resize_inputs(3)
-    layer.replace_input_with(2, bias)
 
 
 def _grouped_transposed(builder: Builder, layer: ir.Node, weights: RoundedWeights) -> ir.Value:

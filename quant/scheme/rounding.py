@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...calib.moments import Covariance
-from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, step_count
+from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
 from ...runtime.graph.layers import Weights
+from ...runtime.graph.qdq import is_wide
 from .feedback import cholesky, damp, round_with_feedback
 from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
@@ -23,19 +24,19 @@ class RoundedWeights:
     scales: np.ndarray
     bias: np.ndarray
 
-    def integer_bias(self, input_scale: np.float32) -> np.ndarray:
-        codes = np.rint(self.bias / (input_scale * self.scales).astype(np.float64))
+    def bias_scales(self, source: Encoding) -> np.ndarray:
+        """int32 has no room for the steps of a 16-bit input, so they are 256 times as large."""
+        return source.scale * self.scales * np.float32(256 if is_wide(source) else 1)
+
+    def integer_bias(self, source: Encoding) -> np.ndarray:
+        codes = np.rint(self.bias / self.bias_scales(source).astype(np.float64))
         return codes.clip(-_INT32_MAX, _INT32_MAX).astype(np.int32)
 
     def for_bias_of(self, weights: Weights, mean: np.ndarray) -> "RoundedWeights":
         """The same codes in a layer with its own bias and `mean` input patch."""
         rows = self.codes.reshape(weights.rows.shape)
-        return replace(
-            self,
-            bias=_with_corrected_bias(
-                weights, rows, self.scales.reshape(rows.shape[:2]), mean
-            ).bias,
-        )
+        own = _with_corrected_bias(weights, rows, self.scales.reshape(rows.shape[:2]), mean)
+        return replace(self, bias=own.bias)
 
     def dequantized(self) -> np.ndarray:
         """As `Weights.rows`."""

@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from tqdm import tqdm
 
 from .plan import Plan, Recipe
 
-Changes = Mapping[str, bool | float]
+Changes = Mapping[str, bool | float | frozenset[str]]
 
 FEEDBACK: dict[str, Changes] = {"error-feedback rounding": {"feedback": True}}
 BY_EFFECT: dict[str, Changes] = {
@@ -27,7 +26,8 @@ THOROUGH: dict[str, Changes] = {"wider search of weight scales": {"feedback": Tr
 TOGETHER = "all of these together"
 DRIFT = "biases fitted in order"
 WIDEN = "16 bits for a few tensors"
-_PROOF, _LEAST_GAIN = 3, 0.02  # standard errors, and a share of the RMS error
+_PROOF, _DOUBT = 3, 2  # in standard errors
+_LEAST_GAIN = 0.02  # of the RMS error
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,22 @@ def steps_for(effort: str, chooses_ranges: bool, has_gates: bool = False) -> dic
 
 
 def with_every_step(steps: Mapping[str, Changes]) -> Recipe:
-    changes = {key: value for step in steps.values() for key, value in step.items()}
-    return replace(Recipe(), **changes)
+    return replace(Recipe(), **_all_of(steps))
+
+
+def _all_of(steps: Mapping[str, Changes]) -> Changes:
+    return {key: value for step in steps.values() for key, value in step.items()}
 
 
 class Search:
     """Holds the best plan so far. `errors` gives a plan's loss on each held-back sample."""
 
-    def __init__(self, name: str, plan: Plan, errors: Callable[[Plan], np.ndarray]) -> None:
-        self.best, self._errors_of = plan, errors
-        self._roots = np.sqrt(errors(plan))
+    def __init__(
+        self, name: str, plan_for: Callable[[Recipe], Plan], errors: Callable[[Plan], np.ndarray]
+    ) -> None:
+        self._plan_for, self._errors_of = plan_for, errors
+        self.recipe, self.best = Recipe(), plan_for(Recipe())
+        self._roots = np.sqrt(errors(self.best))
         self.steps = [Step(name, True, self.divergence)]
 
     @property
@@ -72,25 +78,25 @@ class Search:
         roots = np.sqrt(self._errors_of(candidate))
         gains = self._roots - roots
         chance = gains.std() / math.sqrt(len(gains))
-        needed = _PROOF * chance + _LEAST_GAIN * roots.mean() if must_prove else -chance
+        needed = _PROOF * chance + _LEAST_GAIN * roots.mean() if must_prove else -_DOUBT * chance
         helps = bool(gains.mean() > needed)
         self.steps.append(Step(name, helps, float(roots.mean() ** 2)))
         if helps:
             self.best, self._roots = candidate, roots
         return helps
 
-    def try_steps(
-        self, steps: Mapping[str, Changes], plan_for: Callable[[Recipe], Plan], progress: bool
-    ) -> None:
-        usual = {name: changes for name, changes in steps.items() if name not in THOROUGH}
-        recipe = tried = Recipe()
-        for name in tqdm(usual, "trying steps", leave=False, disable=None if progress else True):
-            tried = replace(recipe, **usual[name])
-            recipe = tried if self.offer(name, plan_for(tried)) else recipe
-        # A step may help only together with a later one, as equalisation with error feedback.
-        if tried != (everything := with_every_step(usual)) and self.offer(
-            TOGETHER, plan_for(everything)
-        ):
-            recipe, self.steps = everything, [replace(step, kept=True) for step in self.steps]
-        for name in steps.keys() - usual.keys():
-            self.offer(name, plan_for(replace(recipe, **steps[name])), must_prove=True)
+    def take(self, name: str, changes: Changes, must_prove: bool = False) -> bool:
+        recipe = replace(self.recipe, **changes)
+        if helps := self.offer(name, self._plan_for(recipe), must_prove):
+            self.recipe = recipe
+        return helps
+
+    def take_together(self, steps: Mapping[str, Changes]) -> None:
+        """A step may help only together with a later one, as equalisation with error feedback."""
+        changes = _all_of(steps)
+        *earlier, _ = (step for step in self.steps if step.name in steps or step.name == WIDEN)
+        dropped = _all_of(
+            {step.name: steps.get(step.name, {}) for step in earlier if not step.kept}
+        )
+        if replace(self.recipe, **dropped) != self.recipe and self.take(TOGETHER, changes):
+            self.steps = [replace(s, kept=s.kept or s.name in steps) for s in self.steps]

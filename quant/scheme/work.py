@@ -9,11 +9,13 @@ from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import is_op
 from ...runtime.graph.operators import is_layer
 from ...runtime.graph.shapes import shape_of
+from .gates import Gate
 from .partition import Partition
 
 _PER_PRODUCT, _PER_DEPTHWISE_PRODUCT, _PER_ELEMENT = 0.018, 0.07, 0.15
-_PER_WIDE_ELEMENT = 1.0  # to round it, and to split it for each layer that reads it
+_PER_WIDE_ELEMENT = 0.6  # to round it, and to split it for each layer that reads it
 _FLOAT_FACTOR, _PER_CONVERTED_ELEMENT = 3.5, 0.7
+_PER_GATED_ELEMENT = 0.5  # beyond the table that a gate replaces
 _OPEN_SIZE = 32  # stands for a size that the model leaves open
 
 
@@ -39,7 +41,20 @@ def node_time(node: ir.Node) -> float:
 
 
 def model_time(parts: Partition) -> float:
-    return sum(map(node_time, parts.integer))
+    """That of the integer nodes, and of rounding what float nodes hand them."""
+    values = (activation.value for activation in parts.activations.values())
+    entering = [
+        value
+        for value in values
+        if not parts.exists_only_rounded(value) and value not in parts.in_chains
+    ]
+    return sum(map(node_time, parts.integer)) + _PER_CONVERTED_ELEMENT * sum(
+        map(element_count, entering)
+    )
+
+
+def gate_time(gate: Gate) -> float:
+    return _PER_GATED_ELEMENT * element_count(gate.result)
 
 
 def widening_time(parts: Partition, values: Sequence[ir.Value]) -> float:

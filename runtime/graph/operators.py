@@ -79,11 +79,11 @@ class OperatorRow:
 
 def _has_weights(node: ir.Node) -> bool:
     weights = Weights.of(node)
-    return weights is not None and weights.filters.ndim <= 5
+    return weights is not None and weights.filters.ndim <= 5 + is_op(node, "Conv")
 
 
-def _is_planar(node: ir.Node) -> bool:
-    return rank_of(node.inputs[0]) in (3, 4) and not has_further_outputs(node)
+def _is_spatial(node: ir.Node) -> bool:
+    return rank_of(node.inputs[0]) in (3, 4, 5) and not has_further_outputs(node)
 
 
 def _has_no_constant(node: ir.Node) -> bool:
@@ -166,11 +166,11 @@ OPERATOR_ROWS: dict[str, OperatorRow] = {
         formula=lambda _, x, slope: _leaky(x, slope),
     ),
     "Concat": _Row(_COPY, Role.RESCALE, Factor.JOINED, _has_no_constant, operands=None),
-    "AveragePool": _Row(_AVERAGE | _T.POOLING, Role.RESCALE, Factor.KEPT, _is_planar),
-    "GlobalAveragePool": _Row(_AVERAGE, Role.RESCALE, Factor.KEPT, _is_planar),
+    "AveragePool": _Row(_AVERAGE | _T.POOLING, Role.RESCALE, Factor.KEPT, _is_spatial),
+    "GlobalAveragePool": _Row(_AVERAGE, Role.RESCALE, Factor.KEPT, _is_spatial),
     "ReduceMean": _Row(_T.REDUCING | _T.BOUNDED_BY_INPUT | _T.LINEAR, Role.RESCALE),
-    "MaxPool": _Row(_MAXIMUM | _T.POOLING, Role.MOVE, Factor.KEPT, _is_planar),
-    "GlobalMaxPool": _Row(_MAXIMUM, Role.MOVE, Factor.KEPT, _is_planar),
+    "MaxPool": _Row(_MAXIMUM | _T.POOLING, Role.MOVE, Factor.KEPT, _is_spatial),
+    "GlobalMaxPool": _Row(_MAXIMUM, Role.MOVE, Factor.KEPT, _is_spatial),
     "Pad": _Row(_COPY, Role.MOVE, Factor.KEPT, pads_with_zero),
     "Resize": _Row(_T.BOUNDED_BY_INPUT | _T.LINEAR, Role.MOVE, Factor.KEPT, _stays_in_range),
     "Slice": _Row(_MOVE, Role.MOVE, Factor.CUT),

@@ -1,7 +1,6 @@
 """Brings an ONNX model to an opset that has per-channel quantization and that runtimes know."""
 
 import onnx
-import onnx.version_converter
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -9,6 +8,7 @@ from ....runtime import ModelError
 from ....runtime.graph.building import OPSET, replace_node
 from ....runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, sole_consumer
 from ....runtime.graph.shapes import infer_shapes, rank_of
+from ...passes.opsets import with_opset
 from ..common.validity import check_graph
 
 WORKING_OPSET = 13
@@ -40,18 +40,7 @@ def _upgrade(old: ir.Model, version: int) -> ir.Model:
             )
     check_graph(old)  # the converter crashes on some faults
     old.ir_version = max(old.ir_version, 4)  # from then on, weights need not be listed as inputs
-    try:
-        proto = onnx.version_converter.convert_version(ir.to_proto(old), WORKING_OPSET)
-    except Exception as error:  # the converter's exceptions share no narrower base
-        raise ModelError(
-            f"it cannot be upgraded from opset {version}: {str(error).rpartition('failed: ')[2]}\n"
-            f"Export it with opset {WORKING_OPSET} or later."
-        ) from error
-    model = ir.from_proto(proto)
-    model.metadata_props.update(old.metadata_props)
-    for value, declared in zip(model.graph.outputs, old.graph.outputs, strict=True):
-        value.shape = declared.shape
-    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    model = with_opset(old, WORKING_OPSET)
     if version == 10:
         _shrink_as_onnxruntime_does(model)
     _unwrap_softmaxes(model)
