@@ -118,7 +118,7 @@ def quantize(
 
     recorded = saved.preprocessing if saved else ()
     options = DataOptions(mean, std, resize, bgr, input_shape, classes, recorded)
-    feeder, choice = plan_feeding(source.model, options, threads)
+    feeder, choice = plan_feeding(source.model, options, threads, task)
     offered = feeder.open(calib, split or "train", "sure" if eval is None else "none")
     evaluation = None if eval is None else feeder.open(eval, split or "test")
     check_split(split, [offered, evaluation])

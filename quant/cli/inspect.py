@@ -27,7 +27,8 @@ def main(args: argparse.Namespace) -> int:
     from ..inputs.preprocessing import DataOptions
     from ..pipeline.evaluation import float_ops_of
     from ..report import ModelFile
-    from ..report.text import float_op_lines, preprocessing_lines, table
+    from ..report.text import float_op_lines, preprocessing_lines, table, wide_lines
+    from ..report.widths import wide_activations
     from ..report.words import byte_size
     from ..scheme.quantizer import survey
 
@@ -50,6 +51,7 @@ def main(args: argparse.Namespace) -> int:
         ("Preprocessing", preprocessing_lines(choice) if choice else []),
         ("Operators", [f"{count} {op_type}" for op_type, count in operators.most_common()]),
         ("Runs in float" if quantized else "Stays in float", float_op_lines(float_ops)),
+        ("16 bits", wide_lines(wide_activations(model))),
     ]
     print(table(rows))
     return 0

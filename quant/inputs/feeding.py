@@ -14,16 +14,20 @@ from .preprocessing import Choice, DataOptions, choose_preprocessing
 
 
 def plan_feeding(
-    model: ir.Model, options: DataOptions, threads: int
+    model: ir.Model, options: DataOptions, threads: int, task: str | None = None
 ) -> tuple[Feeder, Choice | None]:
     """The choice is None for a model that cannot take images."""
     inputs = input_specs(model, options.input_shape)
-    classes = _classes(model, options)
+    classes = _classes(model, options, task)
     choice = choose_preprocessing(model, inputs, options, classifier=classes is not None)
     return Feeder(inputs, choice and choice.preprocessing, classes, threads), choice
 
 
-def _classes(model: ir.Model, options: DataOptions) -> Classes | None:
+def _classes(model: ir.Model, options: DataOptions, task: str | None) -> Classes | None:
+    if task not in (None, "classify"):
+        if options.classes is not None:
+            raise DataError(f"--classes needs a classifier, and --task is {task}. Leave one out.")
+        return None
     count = class_count(runnable(model))
     if options.classes is None:
         names = tuple(model.metadata_props.get("model_info.labels", "").split())

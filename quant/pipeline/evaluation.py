@@ -15,7 +15,7 @@ from ...runtime.graph.qdq import is_quantized
 from ...runtime.graph.shapes import shape_of
 from ..formats import PathLike
 from ..formats.common.metadata import PREPROCESSING_KEY, stored_preprocessing
-from ..inputs.arguments import check_threads, named_files, paths_of
+from ..inputs.arguments import check_task, check_threads, named_files, paths_of
 from ..inputs.boundary import InputShapes, moved_to_channels_last
 from ..inputs.feeding import plan_feeding
 from ..inputs.models import OpenModel, open_model
@@ -55,8 +55,10 @@ def evaluate(
     scheduler: str | None = None,
     progress: bool = False,
     explain: bool = True,
+    task: str | None = None,
 ) -> Report:
     """Scores `int8_model` on the integer kernels. The arguments mean what they do in `quantize`."""
+    check_task(task)
     threads, reports = check_threads(threads), list(map(check_report_name, paths_of(report)))
     floats, int8 = open_model(float_model, weights), open_model(int8_model, None)
     check_destinations(reports, [*floats.sources, *int8.sources, *named_files(data, classes)])
@@ -67,7 +69,7 @@ def evaluate(
     if PREPROCESSING_KEY in int8.model.metadata_props:
         original.metadata_props[PREPROCESSING_KEY] = _preprocessing_for(original, int8.model)
     options = DataOptions(mean, std, resize, bgr, input_shape, classes)
-    feeder, choice = plan_feeding(original, options, threads)
+    feeder, choice = plan_feeding(original, options, threads, task)
     dataset = feeder.open(data, split or "test")
     check_split(split, [dataset])
     choice = choice if dataset.holds_images else None
@@ -75,7 +77,7 @@ def evaluate(
     float_side = FloatSide(original, threads)
     int8_side = Int8Side(float_side, int8.model)
     with open_workers(scheduler) as workers:
-        scorer = Scorer(float_side, feeder, metric, workers, progress)
+        scorer = Scorer(float_side, feeder, metric, workers, progress, task=task)
         comparison = scorer.compare(int8_side, Pool.of(dataset))
     float_ops, names = float_ops_of(int8_side.session), class_names(feeder, dataset)
     result = assemble(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 import onnx_ir as ir
@@ -10,7 +11,7 @@ from ..formats import output_files
 from ..inputs.models import OpenModel, load_model
 from ..inputs.preprocessing import Choice
 from ..output.destinations import Staging, staging
-from ..output.saving import describe
+from ..output.saving import describe, profile_for
 from ..repair.budget import meet_budget
 from ..repair.goal import blind_spots, drop_of
 from ..report import Calibration, ModelFile, Report, Scoring
@@ -21,6 +22,7 @@ from ..report.record import Budget
 from ..report.scorer import Pool, Scorer, class_names
 from ..report.sides import Int8Side
 from ..scheme.calibration import Settings
+from ..scheme.profiles import Profile
 from ..scheme.quantizer import Quantized, Quantizer
 from .exporting import Export
 from .pools import Pools
@@ -52,6 +54,7 @@ class Job:
         count = pools.calibration.count
         quantizer = Quantizer(self.source.model, pools.to_calibrate(), count, self.settings)
         quantized, simplified, budget, notes = quantizer.best, quantizer.simplified, None, []
+        self.scorer.objective = quantized.objective
         if max_drop is None:
             quantizer = None  # its statistics are most of the memory in use
         choices = list(pools.to_score(quantized.held_back))
@@ -67,11 +70,12 @@ class Job:
                 quantized, budget, notes = meet_budget(
                     quantizer, max_drop, self.scorer, pools.to_repair(pool), self._try
                 )
-            if budget.float_nodes:
+            if budget.float_nodes or budget.wide_tensors:
                 written = self._write(quantized, self.outputs, stage)
                 comparison = self.scorer.compare(written.read_back, pool)
             notes += blind_spots(comparison, max_drop)
         report = self._report(quantized, written, simplified, (on, comparison), explain)
+        report = replace(report, remedies=self._remedies(max_drop))
         scored = pools.evaluation or pools.offered
         warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]
         warnings += self.saved.warnings if self.saved else ()
@@ -141,3 +145,13 @@ class Job:
         effort, from_file = self.settings.effort, bool(self.saved and self.saved.exists)
         used = Calibration(offered.name, calibration.loaded, held_back, effort, from_file)
         return replace(report, calibration=used, steps=quantized.steps)
+
+    def _remedies(self, max_drop: float | None) -> list[str]:
+        """The flags that could lessen a loss, of those that this run's formats allow."""
+        profile = reduce(Profile.joined, map(profile_for, self.outputs), self.settings.profile)
+        applies = {
+            "--activations 16": self.settings.activations != "16" and not profile.only_8_bits,
+            "--max-drop 1": max_drop is None or max_drop > 1,
+            "--keep-float": not profile.one_integer_part,
+        }
+        return [flag for flag in applies if applies[flag]]

@@ -18,6 +18,7 @@ from .layers import attribute_error, layer_table
 from .record import Report, Scoring
 from .sides import FloatSide, Int8Side
 from .timing import measure_latency
+from .widths import wide_activations
 
 _PROFILE_SECONDS = 0.1
 
@@ -53,14 +54,16 @@ def assemble(
     floats, int8, outputs = subject.floats, subject.int8, comparison.fidelity()
     probes, threads = comparison.probes.samples or fed[0], floats.threads
     latency = measure_latency(floats, int8, probes[0].inputs)
+    task, is_sure = comparison.objective.task, comparison.objective.is_sure
     found, times, layers = None, [], []
     if explain:
         feed = int8.feed(probes[0].inputs)
         times = time_layers(int8.native_session, feed, _PROFILE_SECONDS).layers
         simplified = subject.simplified or simplify(floats.model)
-        found = attribute_error(simplified, int8.model, probes, threads)
+        found = attribute_error(simplified, int8.model, probes, threads, task if is_sure else None)
         layers = layer_table(found, times, subject.dead_channels)
-    sqnr_db = min((o.sqnr_db for o in outputs if o.sqnr_db is not None), default=None)
+    judged = comparison.judged()
+    sqnr_db = min((o.sqnr_db for o in judged if o.sqnr_db is not None), default=None)
     made = [
         check_preprocessing(floats.model, *fed, threads),
         *([checks.check_labels(comparison)] if comparison.classes else []),
@@ -91,4 +94,8 @@ def assemble(
         changed=comparison.answers.changed if comparison.classes and comparison.samples else None,
         changes=comparison.answers.changes,
         dense=comparison.dense.views,
+        task=task,
+        task_is_sure=is_sure,
+        judged=judged,
+        wide_activations=wide_activations(int8.model),
     )

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 import onnx_ir as ir
 
+from ...calib.losses import Detections, Objective
 from ...datasets import DataError, Sample
 from ...runtime import ModelError
 from ...runtime.graph.nodes import name_of
@@ -13,6 +14,7 @@ from .accuracy import AccuracyTally
 from .answers import Answers
 from .branches import Branches
 from .dense import DenseViews
+from .detections import DetectionTallies
 from .metric import MetricFunction, MetricTally
 from .pictures import Camera
 from .probes import Probes, fingerprints
@@ -28,13 +30,14 @@ class Comparison:
     def __init__(
         self,
         float_model: ir.Model,
+        objective: Objective,
         classes: int | None,
         camera: Camera,
         metric: MetricFunction | None,
         calibrated_on: Container[bytes] | None,
     ) -> None:
         outputs = float_model.graph.outputs
-        self.samples, self.classes = 0, classes
+        self.samples, self.objective, self.classes = 0, objective, classes
         self._calibrated_on = calibrated_on
         self.also_calibrated_on = None if calibrated_on is None else 0
         self.probes = Probes(_PROBES)
@@ -43,6 +46,8 @@ class Comparison:
         self.metric = metric and MetricTally(metric)
         self._branches = {name_of(output): Branches(output) for output in outputs}
         self._tallies = output_tallies(float_model, classes)
+        layouts = (loss for loss in objective.losses if isinstance(loss, Detections))
+        self._detections = next(map(DetectionTallies, layouts), None)
 
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None:
         self.samples += len(sample.members) or 1
@@ -53,6 +58,8 @@ class Comparison:
             self._check_classes(wanted[self._tallies[0].name], got[self._tallies[0].name])
         if self.metric:
             self.metric.add(sample, {name: wanted[name] for name in got}, got)
+        if self._detections:
+            self._detections.add(sample, wanted, got)
         for tally in self._tallies:
             self._branches[tally.name].add(wanted, got[tally.name], sample)
             rows = (sample.rows_of(side[tally.name]) for side in (wanted, got))
@@ -66,8 +73,18 @@ class Comparison:
                     self.dense.add(member, tally.name, wanted_row, got_row)
 
     def fidelity(self) -> list[Fidelity]:
-        """Each output, followed by its branches."""
-        groups = ([whole, *self._branches[whole.name].tallies] for whole in self._tallies)
+        """Each output, followed by its branches, and then a detector's scores and boxes."""
+        return self._results(())
+
+    def judged(self) -> list[Fidelity]:
+        """Those that tell the loss. A detector's scores and boxes stand in for their outputs."""
+        return self._results(self._detections.layout.names if self._detections else ())
+
+    def _results(self, left_out: Container[str]) -> list[Fidelity]:
+        wholes = (whole for whole in self._tallies if whole.name not in left_out)
+        groups = [[whole, *self._branches[whole.name].tallies] for whole in wholes]
+        if self._detections:
+            groups.append([self._detections.scores, self._detections.boxes])
         return [tally.result() for group in groups for tally in group] if self.samples else []
 
     @property

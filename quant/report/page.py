@@ -38,7 +38,7 @@ def page(report: "Report") -> str:
     return environment.get_template("report.html").render(
         report=report,
         verdict=list(verdict(report)),
-        next_step=next_step(report),
+        next_step=None if report.ruined else next_step(report),
         tone=_tone(report),
         checks=checks,
         warnings=others[:_WARNINGS_SHOWN],
@@ -51,9 +51,12 @@ def page(report: "Report") -> str:
 
 
 def _tone(report: "Report") -> str:
-    """The verdict's colour. Without a budget, only a significant drop in top-1 counts as bad."""
+    """The verdict's colour. Without a budget, only ruin or a significant drop in top-1 is bad."""
+    if report.ruined:
+        return "bad"
     if report.budget:
-        return "good" if report.budget.met else "bad"
+        is_faster = report.latency.int8_ms <= report.latency.float_ms
+        return "bad" if not report.budget.met else "good" if is_faster else "plain"
     accuracy = report.accuracy
     if accuracy and accuracy.distinguishable and accuracy.drop > 0:
         return "bad"

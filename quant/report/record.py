@@ -24,7 +24,7 @@ from .metric import Metric
 from .scores import Fidelity
 from .text import summary, warning_lines
 from .timing import Latency
-from .verdict import next_step, verdict
+from .verdict import next_step, ruin, verdict
 
 FORMAT_VERSION = 1
 
@@ -64,6 +64,7 @@ class Budget:
     searched_drop: float | None = None
     trials: int = 1
     confirmations: int = 1  # how many of the trials were scored on the unseen samples
+    wide_tensors: Sequence[str] = ()  # the activations that the search gave 16 bits
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +91,16 @@ class Report:
     changed: int | None = None  # how many of a classifier's answers differ in INT8
     changes: Sequence[Change] = ()
     dense: Sequence[DenseView] = ()
+    task: str | None = None
+    task_is_sure: bool = False
+    judged: Sequence[Fidelity] = ()  # those of `outputs` that the verdict goes by
+    wide_activations: Sequence[str] = ()  # those that have 16 bits
+    remedies: Sequence[str] = ()  # the flags against a loss that this run and its formats allow
+
+    @property
+    def ruined(self) -> bool:
+        """Whether the loss is too large for any use."""
+        return ruin(self) is not None
 
     def __repr__(self) -> str:
         return str(self)
@@ -114,6 +125,9 @@ class Report:
             "format_version": FORMAT_VERSION,
             "verdict": " ".join(verdict(self)),
             "next_step": next_step(self),
+            "ruined": self.ruined,
+            "task": self.task,
+            "task_is_sure": self.task_is_sure,
             "float_model": self.float_model,
             "int8_models": self.int8_models,
             "preprocessing": _preprocessing(self.preprocessing),
@@ -135,6 +149,7 @@ class Report:
             "steps": self.steps,
             "layers": self.layers,
             "float_ops": self.float_ops,
+            "wide_activations": self.wide_activations,
             "checks": self.checks,
             "warnings": self.warnings,
         }

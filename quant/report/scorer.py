@@ -3,15 +3,17 @@
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
 from tqdm import tqdm
 
+from ...calib.losses import Objective
+from ...calib.tasks import SAMPLES_TO_LOOK_AT, find_objective
 from ...calib.workers import Portable, Workers
 from ...datasets import Sample
 from ...datasets.dataset import Dataset
@@ -50,6 +52,7 @@ class Scorer:
     """Without a `cluster`, samples run here, one at a time on all of `floats.threads`.
 
     Float outputs of up to `memory` bytes in all are kept, for the next model's turn.
+    Without an `objective`, it is found from `task` and the first samples that are scored.
     """
 
     floats: FloatSide
@@ -59,12 +62,11 @@ class Scorer:
     progress: bool = False
     memory: int = 0
     calibrated_on: Container[bytes] | None = None  # fingerprints, where they are known
+    task: str | None = None
+    objective: Objective | None = None
     _known: dict[str, Arrays] = field(default_factory=dict)
 
     def compare(self, int8: Int8Side, pool: Pool) -> Comparison:
-        classes = self.feeder.classes.count if self.feeder.classes else None
-        camera = Camera(self.feeder.preprocessing if pool.are_images else None)
-        comparison = Comparison(self.floats.model, classes, camera, self.metric, self.calibrated_on)
         waiting: deque[Sample] = deque()
 
         def task(sample: Sample) -> _Task:
@@ -74,11 +76,25 @@ class Scorer:
         results = self._run(int8, map(task, pool.samples))
         hidden = None if self.progress else True  # None shows the bar on a terminal only
         with tqdm(results, "scoring", pool.count, False, unit="image", disable=hidden) as bar:
-            for wanted, got in bar:
-                sample = waiting.popleft()
+            runs = ((waiting.popleft(), *outputs) for outputs in bar)
+            first = list(itertools.islice(runs, SAMPLES_TO_LOOK_AT))
+            comparison = self._comparison(pool, first)
+            for sample, wanted, got in itertools.chain(first, runs):
                 self._remember(sample, wanted)
                 comparison.add(sample, wanted, got)
         return comparison
+
+    def _comparison(self, pool: Pool, first: Sequence[tuple[Sample, Arrays, Arrays]]) -> Comparison:
+        """Labels or class names show that a model is a classifier, whatever its outputs suggest."""
+        model, classes = self.floats.model, self.feeder.classes
+        seen = [dict(wanted) for _, wanted, _ in first]
+        objective = self.objective or find_objective(model, seen, self.task)
+        members = (member for sample, _, _ in first for member in sample.members or [sample])
+        if classes and (classes.names or any(member.label is not None for member in members)):
+            objective = replace(objective, task="classify", is_sure=True)
+        count = classes.count if classes and objective.task == "classify" else None
+        camera = Camera(self.feeder.preprocessing if pool.are_images else None)
+        return Comparison(model, objective, count, camera, self.metric, self.calibrated_on)
 
     @contextmanager
     def working_ahead(self, pool: Pool) -> Iterator[None]:

@@ -12,7 +12,7 @@ from .accuracy import Accuracy
 from .scores import Fidelity
 from .timing import Latency
 from .verdict import next_step, verdict
-from .words import byte_size, counted, per_channel, printable
+from .words import byte_size, counted, listed, per_channel, printable
 
 if TYPE_CHECKING:
     from .record import Budget, Report, Scoring
@@ -33,7 +33,7 @@ def table(rows: Iterable[tuple[str, Iterable[str]]]) -> str:
 def summary(report: "Report") -> str:
     rows = [
         ("Verdict", verdict(report)),
-        ("Next step", filter(None, [next_step(report)])),
+        ("Next step", [] if report.ruined else filter(None, [next_step(report)])),
         *_accuracy_rows(report.accuracy),
         ("Fidelity", map(fidelity_line, report.outputs)),
         ("Scored on", scoring_lines(report.scoring)),
@@ -50,10 +50,21 @@ def set_up_rows(report: "Report") -> list[tuple[str, list[str]]]:
     return [
         ("Float model", [_file(report.float_model)]),
         ("INT8 model", list(_int8_files(report))),
+        ("Task", _task(report)),
         ("Preprocessing", preprocessing_lines(report.preprocessing)),
         ("Calibration", list(_calibration(report))),
         ("Left in float", float_op_lines(report.float_ops)),
+        ("16 bits", wide_lines(report.wide_activations)),
     ]
+
+
+def _task(report: "Report") -> list[str]:
+    doubt = "" if report.task_is_sure else " (a guess; --task sets it)"
+    return [report.task + doubt] if report.task else []
+
+
+def wide_lines(names: Sequence[str]) -> list[str]:
+    return [f"{counted(len(names), 'activation')}: {listed(names)}"] if names else []
 
 
 def _latency(latency: Latency) -> str:

@@ -1,9 +1,11 @@
 """The report's first sentences."""
 
+import glob
+import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .accuracy import Accuracy
+from .accuracy import Accuracy, paired_interval
 from .scores import Fidelity
 from .words import counted, listed
 
@@ -11,10 +13,18 @@ if TYPE_CHECKING:
     from .record import Budget, Report
 
 _CLOSE_PERCENT, _CLOSE_DB = 95, 20
+# Beyond any of these a model is ruined. docs/report.md gives models on either side of them.
+_RUINED_POINTS, _RUINED_KL, _RUINED_CHANGES = 5, 0.3, 15
+_RUINED_PERCENT, _RUINED_DB = 50, 10
+_CAUSES_IN_THE_DATA = ("preprocessing", "calibration")
 
 
 def verdict(report: "Report") -> Iterator[str]:
+    if evidence := ruin(report):
+        yield f"The INT8 model is ruined: {evidence}. {next_step(report)}"
     if report.budget:
+        if (ratio := report.latency.int8_ms / report.latency.float_ms) > 1:
+            yield f"This model is slower than float here: it takes {ratio:.2f} times as long."
         yield _of_budget(report.budget)
     if metric := report.metric:
         scores = f"{metric.float_score:.4g} in float and {metric.int8_score:.4g} in INT8"
@@ -24,14 +34,66 @@ def verdict(report: "Report") -> Iterator[str]:
     elif report.changed is not None:
         samples = report.scoring.samples
         yield f"INT8 changes {report.changed:,} of {counted(samples, 'answer')}."
+        if not report.task_is_sure:
+            scores = report.outputs[0]
+            ratio = f", an SQNR of {scores.sqnr_db:.1f} dB" if scores.sqnr_db is not None else ""
+            yield f"'{scores.name}' may not be class scores. It {_off_by(scores)}{ratio}."
     elif report.scoring.samples:
-        yield _of_outputs(min(report.outputs, key=_closeness), len(report.outputs) > 1)
+        yield _of_outputs(min(report.judged, key=_closeness), len(report.judged) > 1)
     else:
         yield "The loss was not measured."
 
 
+def ruin(report: "Report") -> str | None:
+    """The figure that shows the model to be of no use, if there is one."""
+    if report.metric and report.budget and report.budget.met:
+        return None  # the user's own measure has the last word
+    outputs = report.judged
+    if report.changed is not None:
+        if evidence := _ruined_answers(report, report.changed):
+            return evidence
+        outputs = outputs[1:] if report.task_is_sure else outputs
+    for output in sorted(outputs, key=_closeness):
+        if _closeness(output) < _RUINED_DB:
+            return f"'{output.name}' {_off_by(output)}"
+        if (share := _share(output)) is not None and share < _RUINED_PERCENT:
+            figure = "agreement" if output.iou is None else "IoU"
+            return f"'{output.name}' has an {figure} of {share:.0f}% with the float model's"
+    return None
+
+
+def _ruined_answers(report: "Report", changed: int) -> str | None:
+    """Labels decide where there are enough of them. KL varies least on a few samples."""
+    if accuracy := report.accuracy:
+        if accuracy.distinguishable and accuracy.drop > _RUINED_POINTS:
+            return f"it loses {accuracy.drop:.1f} points of top-1"
+        if accuracy.drop_ci95[1] < _RUINED_POINTS:
+            return None
+    if (kl := report.outputs[0].kl or 0) > _RUINED_KL:
+        return f"its class scores are far from the float model's (KL {kl:.2f})"
+    samples = report.scoring.samples
+    if not accuracy and paired_interval(changed, 0, samples)[0] > _RUINED_CHANGES:
+        return f"it changes {changed / samples:.0%} of the answers"
+    return None
+
+
+def _remedy(report: "Report") -> str:
+    if report.calibration is None:
+        return "Quantize the float model with `eightfold quantize`, adding --max-drop 1 if needed."
+    options = ["the default effort"] if report.calibration.effort == "fast" else []
+    options += [flag for flag in report.remedies if flag != "--keep-float"]
+    if "--keep-float" in report.remedies and report.layers and report.layers[0].error_share:
+        options.append(f"--keep-float {shlex.quote(glob.escape(report.layers[0].name))}")
+    warned = (check.name for check in report.checks if check.status == "warning")
+    cause = next((name for name in warned if name.startswith(_CAUSES_IN_THE_DATA)), None)
+    lead = f"See the warning on the {cause}, and then try" if cause else "Try"
+    return f"{lead} {', or '.join(options[:2]) or 'more images like those in use'}."
+
+
 def next_step(report: "Report") -> str | None:
-    """Advice for a missed budget or, if there is no budget, for a large loss."""
+    """Advice for a ruined model, a missed budget or, if there is no budget, a large loss."""
+    if report.ruined:
+        return _remedy(report)
     if report.budget and not report.budget.met:
         return "Allow more, or calibrate on more images like those in use."
     if report.budget or not _is_large_loss(report):
@@ -48,16 +110,25 @@ def next_step(report: "Report") -> str | None:
 def _is_large_loss(report: "Report") -> bool:
     if report.accuracy:
         return report.accuracy.distinguishable and report.accuracy.drop > 0
+    is_in_doubt = report.changed is not None and not report.task_is_sure
+    if is_in_doubt and _closeness(report.outputs[0]) < _CLOSE_DB:
+        return True
     return any(
-        share < _CLOSE_PERCENT
-        if (share := output.agreement if output.iou is None else output.iou) is not None
-        else _closeness(output) < _CLOSE_DB
-        for output in report.outputs
+        _closeness(output) < _CLOSE_DB
+        if (share := _share(output)) is None
+        else share < _CLOSE_PERCENT
+        for output in report.judged
     )
 
 
+def _share(output: Fidelity) -> float | None:
+    return output.agreement if output.iou is None else output.iou
+
+
 def _of_budget(budget: "Budget") -> str:
-    kept = f", with {listed(budget.float_nodes)} in float" if budget.float_nodes else ""
+    kinds = (budget.wide_tensors, "at 16 bits"), (budget.float_nodes, "in float")
+    kept = ", and ".join(f"{listed(names)} {how}" for names, how in kinds if names)
+    kept = kept and f", with {kept}"
     if budget.met:
         return f"The budget of {budget.max_drop:g} is met{kept}."
     return (
@@ -85,7 +156,12 @@ def _of_outputs(worst: Fidelity, has_others: bool) -> str:
     if worst.iou is not None:
         return f"{name} has an IoU of {worst.iou:.2f}% with the float model's."
     if worst.agreement is not None:
-        return f"{name} agrees with the float model's on {worst.agreement:.2f}% of answers."
+        values = "" if worst.sqnr_db is None else f" It {_off_by(worst)}."
+        return f"{name} agrees with the float model's on {worst.agreement:.2f}% of answers.{values}"
     if worst.sqnr_db is None:
         return f"{name} had nothing to compare."
-    return f"{name} is off by {10 ** (-worst.sqnr_db / 20):.2%} of its size (RMS)."
+    return f"{name} {_off_by(worst)}."
+
+
+def _off_by(output: Fidelity) -> str:
+    return f"is off by {10 ** (-_closeness(output) / 20):.2%} of its size (RMS)"

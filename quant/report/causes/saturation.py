@@ -9,6 +9,7 @@ from ....runtime.graph.operators import Trait, is_layer
 from ....runtime.graph.qdq import DQ, quantized_constant
 from ....runtime.graph.walks import producer_before
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
+from ..layers.gates import is_gate
 from .check import Check
 
 _NAME = "saturation"
@@ -23,7 +24,7 @@ _NEXT_STEP = (
 def check_saturation(int8_model: ir.Model) -> Check:
     shares: dict[str, float] = {}
     for node in int8_model.graph.all_nodes():
-        if (filters := _signed_filters(node)) is not None:
+        if (filters := _signed_filters(node)) is not None and not is_gate(node):
             shares[name_of(node)] = float((widest_pair(filters) > PAIR_LIMIT).mean())
     if not shares:
         reason = "No layer multiplies quantized activations by constant int8 weights."

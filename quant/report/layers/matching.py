@@ -13,6 +13,7 @@ from ....runtime.graph.layers import Weights
 from ....runtime.graph.nodes import name_of
 from ....runtime.graph.operators import Trait, has_trait, is_layer
 from ...scheme.channel_maps import ChannelMap, read_maps
+from .gates import is_gate
 from .stored import StoredLayer, stored_layers
 
 _SIGNS_COMPARED = 1024
@@ -50,6 +51,7 @@ def match_layers(simplified: ir.Model, int8_model: ir.Model) -> tuple[list[Match
     """In the float graph's order, and the names of the integer layers that have no partner.
 
     Layers of one shape are paired by the signs of their weights, which survive any rescaling.
+    A gate is no layer, unless the float model has one of its own with that shape.
     """
     floats = {n: w for n in simplified.graph if is_layer(n) and (w := Weights.of(n))}
     stored, maps = stored_layers(int8_model), read_maps(int8_model.metadata_props)
@@ -57,8 +59,10 @@ def match_layers(simplified: ir.Model, int8_model: ir.Model) -> tuple[list[Match
     groups = defaultdict(lambda: ([], []))
     for node, weights in floats.items():
         groups[weights.rows.shape][0].append(node)
+    own_gates = {weights.rows.shape for node, weights in floats.items() if is_gate(node)}
     for layer in stored:
-        groups[layer.weights.rows.shape][1].append(layer)
+        if not layer.is_gate or layer.weights.rows.shape in own_gates:
+            groups[layer.weights.rows.shape][1].append(layer)
 
     found: dict[ir.Node, Match] = {}
     for nodes, layers in filter(all, groups.values()):
@@ -74,7 +78,7 @@ def match_layers(simplified: ir.Model, int8_model: ir.Model) -> tuple[list[Match
             channels = _fitting(maps.get(layer.name, ChannelMap()), floats[node])
             found[node] = Match(node, floats[node], layer, channels)
     paired = {match.stored.name for match in found.values()}
-    unpaired = [layer.name for layer in stored if layer.name not in paired]
+    unpaired = [layer.name for layer in stored if not (layer.name in paired or layer.is_gate)]
     return [found[node] for node in floats if node in found], unpaired
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,13 +11,15 @@ import onnx_ir as ir
 from ....calib.tensors import by_channel
 from ....runtime.graph.channels import channel_axis
 from ....runtime.graph.clamps import clamps_after
+from ....runtime.graph.curves import curve_from
 from ....runtime.graph.encoding import Encoding, step_count
 from ....runtime.graph.nodes import name_of
 from ....runtime.graph.operators import Role, is_layer, row_of
 from .matching import Match
 
 # The histogram covers the encoding's range, and half as much again on either side.
-BINS, _CODES_PER_BIN, _MARGIN = 64, 8, 128
+BINS = 64
+_NEGATIVES, _NEARLY_ZERO = np.linspace(-12, 0, 49), 0.02
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,24 @@ class RoundedTensor:
     def name(self) -> str:
         return name_of(self.value)
 
+    @cached_property
+    def floor(self) -> float:
+        """Below this, its only reader, such as a hard-swish, gives 0: clipping there is no loss."""
+        curve = curve_from(self.value)
+        if not curve or self.value.is_graph_output():
+            return -np.inf
+        is_flat = np.logical_and.accumulate(np.abs(curve.at(_NEGATIVES)) < _NEARLY_ZERO)
+        is_only_reader = set(self.value.consumers()) <= set(curve.nodes)
+        is_rectifier = is_only_reader and curve.at(np.array([3.0]))[0] > 1
+        return float(_NEGATIVES[is_flat].max(initial=-np.inf)) if is_rectifier else -np.inf
+
+    @property
+    def codes(self) -> int:
+        return step_count(self.encoding.dtype) + 1
+
     @property
     def bin_edges(self) -> tuple[float, float]:
-        ends = np.array([0, BINS * _CODES_PER_BIN]) - _MARGIN - self.encoding.zero_point
+        ends = np.array([-0.5, 1.5]) * self.codes - self.encoding.zero_point
         return float(ends[0] * self.encoding.scale), float(ends[1] * self.encoding.scale)
 
 
@@ -91,13 +109,14 @@ class RoundingTally:
         channels = x.shape[axis] if x.ndim > 1 else 1
         factors = tensor.factors
         step = scale * (factors[:, None] if factors is not None and len(factors) == channels else 1)
-        exact = by_channel(x.astype(np.float32, copy=False), channels, axis) / step
+        exact = by_channel(np.maximum(x, tensor.floor, dtype=np.float32), channels, axis) / step
         codes = np.rint(exact)
         error = codes.clip(-zero_point, step_count(tensor.encoding.dtype) - zero_point)
         clipped = np.count_nonzero(error != codes)
         error -= exact
         # Exact zeros, which are never rounded, would dwarf the other bins after a Relu.
-        bins = (codes[exact != 0] + (zero_point + _MARGIN)) * np.float32(1 / _CODES_PER_BIN)
+        shift, bins_per_code = zero_point + tensor.codes // 2, BINS / (2 * tensor.codes)
+        bins = (codes[exact != 0] + shift) * np.float32(bins_per_code)
         found = cls(
             signal=float(np.square(exact).sum(dtype=np.float64)),
             noise=float(np.square(error).sum(dtype=np.float64)),

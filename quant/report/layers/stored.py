@@ -7,14 +7,15 @@ from onnx_ir.passes import common
 
 from ....runtime.graph.building import Builder
 from ....runtime.graph.clamps import clamp_of
-from ....runtime.graph.encoding import UINT8, Encoding
+from ....runtime.graph.encoding import UINT8, UINT16, Encoding
 from ....runtime.graph.foreign import runnable
 from ....runtime.graph.layers import Weights
 from ....runtime.graph.nodes import is_op, made_by, name_of, operand
 from ....runtime.graph.operators import Trait, has_trait, is_layer
-from ....runtime.graph.qdq import DQ, Q, byte_encoding_in, folded_constant
+from ....runtime.graph.qdq import DQ, Q, activation_encoding_in, folded_constant, is_wide
 from ....runtime.graph.walks import has_integer_weights
 from ...passes import simplify
+from .gates import is_gate
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,14 @@ class StoredLayer:
     weights: Weights
     input_encoding: Encoding | None
     output_encoding: Encoding | None
+    is_gate: bool
 
 
 def stored_layers(int8_model: ir.Model) -> list[StoredLayer]:
     """In the arrangement that `simplify` gives a float model's, whatever the file's layout."""
     model = runnable(int8_model)
     encodings = {
-        name_of(node): (_encoding_before(node), _encoding_after(node))
+        name_of(node): (_encoding_before(node), _encoding_after(node), is_gate(node))
         for node in model.graph
         if is_layer(node) and _is_integer(node)
     }
@@ -84,8 +86,9 @@ def _only_moves(node: ir.Node) -> bool:
 
 
 def _encoding_in(node: ir.Node | None) -> Encoding | None:
-    encoding = byte_encoding_in(node)
-    return encoding.as_type(UINT8) if encoding and encoding.scale > 0 else None
+    encoding = activation_encoding_in(node)
+    unsigned = UINT16 if is_wide(encoding) else UINT8
+    return encoding.as_type(unsigned) if encoding and encoding.scale > 0 else None
 
 
 def _adds_a_bias(node: ir.Node) -> bool:

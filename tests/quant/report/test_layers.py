@@ -144,7 +144,7 @@ def test_an_outlier_channel_is_named_until_equalising_removes_it():
     assert fast.layers[0].name == "third" and fast.layers[0].activation.channel_spread > 100
     assert check_named(fast, "outlier channels").status == "warning"
     assert check_named(default, "outlier channels").status == "passed"
-    assert "Next step      Start with the warnings." in str(fast)
+    assert fast.ruined and "Try the default effort" in str(fast).splitlines()[0]
 
 
 def test_a_layer_whose_channels_are_dead_is_named():
