@@ -1,1 +1,1 @@
-"""Meets a budget of accuracy by returning layers to float."""
+"""Meets a budget of accuracy by giving activations 16 bits and returning layers to float."""

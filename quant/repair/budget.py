@@ -15,9 +15,10 @@ from ..report.layers import attribute_error
 from ..report.record import Budget
 from ..report.scorer import Pool, Scorer
 from ..report.sides import Int8Side
+from ..scheme.integer_io import leading_steps
 from ..scheme.quantizer import Quantized, Quantizer
 from .goal import drop_of
-from .ranking import Repair, rank_repairs
+from .ranking import Edit, Repair, names_in, rank_repairs
 from .search import search_repairs
 
 REASON = "returned to float to meet the budget"
@@ -31,18 +32,20 @@ def meet_budget(
     as_written: Callable[[Quantized], Int8Side],
 ) -> tuple[Quantized, Budget, list[str]]:
     """The model to write, how it fared, and warnings. `pools` are to search on and to confirm."""
+    best, parts = quantizer.best, quantizer.parts
     warnings: list[str] = []
     hidden = None if scorer.progress else True  # None shows the bar on a terminal only
     bar = tqdm(desc="repairing", unit="model", leave=False, disable=hidden)
 
     @functools.lru_cache(2)
-    def build(nodes: Repair) -> tuple[Quantized, Int8Side]:
+    def build(edits: Repair) -> tuple[Quantized, Int8Side]:
         bar.update()
-        quantized = quantizer.repaired(nodes) if nodes else quantizer.best
+        floats, wide = names_in(edits, "float"), names_in(edits, "wide")
+        quantized = quantizer.repaired(floats, wide) if edits else best
         return quantized, as_written(quantized)
 
-    def compare(nodes: Repair, pool: Pool) -> Comparison:
-        comparison = scorer.compare(build(nodes)[1], pool)
+    def compare(edits: Repair, pool: Pool) -> Comparison:
+        comparison = scorer.compare(build(edits)[1], pool)
         if not comparison.samples:
             raise DataError(
                 "too few of the images can be read for --max-drop to both search and confirm. "
@@ -51,37 +54,49 @@ def meet_budget(
         return comparison
 
     first = compare(frozenset(), pools[0])
-    measures = {frozenset[str](): drop_of(first)}
+    measures = {frozenset[Edit](): drop_of(first)}
     counts = [first.samples, 0]
 
-    def on_searched(nodes: Repair) -> float:
+    def can_write(edits: Repair) -> bool:
         try:
-            build(nodes)
-        except ModelError as error:  # the format cannot hold one of these nodes in float
+            build(edits)
+        except ModelError as error:  # the format cannot hold a float node, or the opset of 16 bits
             warnings.append(f"a repair was passed over: {error}")
-            return math.inf
-        return drop_of(compare(nodes, pools[0]) if nodes else first).points
+            return False
+        return True
 
-    def on_unseen(nodes: Repair) -> float:
-        comparison = compare(nodes, pools[1])
-        measures[nodes], counts[1] = drop_of(comparison), comparison.samples
-        return measures[nodes].points
+    def on_searched(edits: Repair) -> float:
+        if not can_write(edits):
+            return math.inf
+        return drop_of(compare(edits, pools[0]) if edits else first).points
+
+    def on_unseen(edits: Repair) -> float:
+        comparison = compare(edits, pools[1])
+        measures[edits], counts[1] = drop_of(comparison), comparison.samples
+        return measures[edits].points
 
     with bar:
         int8, threads = build(frozenset())[1].model, scorer.floats.threads
-        costs = attribute_error(quantizer.simplified, int8, first.probes.samples, threads).costs
-        ranked = rank_repairs(quantizer.parts, costs, quantizer.settings.profile.one_integer_part)
+        task = best.objective.task if best.objective.is_sure else None  # a guess keeps its doubt
+        probes = first.probes.samples
+        costs = attribute_error(quantizer.simplified, int8, probes, threads, task=task).costs
+        ranked = rank_repairs(parts, costs, _widenable(quantizer))
+        widening = next((repair for repair in ranked if names_in(repair, "wide")), None)
+        if widening and not can_write(widening):  # it would spoil every longer run of repairs
+            ranked = rank_repairs(parts, costs)
         found = search_repairs(ranked, max_drop, on_searched, on_unseen)
-        quantized = build(found.nodes)[0]
+        quantized = build(found.edits)[0]
+    floats = names_in(found.edits, "float")
     float_ops = [
-        replace(op, reason=REASON) if op.name in found.nodes else op for op in quantized.float_ops
+        replace(op, reason=REASON) if op.name in floats else op for op in quantized.float_ops
     ]
     budget = Budget(
         max_drop=max_drop,
-        measure=measures[found.nodes].measure,
+        measure=measures[found.edits].measure,
         drop=max(found.searched_drop, found.unseen_drop),
         met=found.met,
-        float_nodes=[name for name in map(name_of, quantizer.parts.integer) if name in found.nodes],
+        float_nodes=[name for name in map(name_of, parts.integer) if name in floats],
+        wide_tensors=[name for name in quantized.wide if name not in best.wide],
         searched_samples=counts[0],
         searched_drop=found.searched_drop,
         unseen_samples=counts[1],
@@ -90,3 +105,17 @@ def meet_budget(
         confirmations=found.looks,
     )
     return replace(quantized, float_ops=float_ops), budget, warnings[:1]
+
+
+def _widenable(quantizer: Quantizer) -> set[str]:
+    """With integer inputs and outputs, the tensors at the ends stay bytes whatever is planned."""
+    parts, ends = quantizer.parts, set()
+    if not quantizer.may_widen:
+        return set()
+    if parts.profile.plain_input:
+        for value, owner in parts.owner_of.items():
+            inputs = value.graph.inputs if value.graph is not None else ()
+            is_first = any(value.producer() in leading_steps(source) for source in inputs)
+            if is_first or value.is_graph_input() or value.is_graph_output():
+                ends.add(owner)
+    return parts.activations.keys() - ends - set(quantizer.best.wide)

@@ -24,8 +24,11 @@ def drop_of(comparison: Comparison) -> Drop:
         return Drop(metric.drop, f"loss of {metric.name}")
     if accuracy := comparison.accuracy.result():
         return Drop(accuracy.drop, "points of top-1", 100 / accuracy.labelled)
-    outputs, each = comparison.fidelity(), 100 / max(comparison.samples, 1)
-    drops = [_of_output(output, each) for output in outputs[: 1 if comparison.classes else None]]
+    outputs, each = comparison.judged(), 100 / max(comparison.samples, 1)
+    if comparison.classes:
+        drops = [_of_output(output, each) for output in outputs[:1]]
+    else:  # values that sum to 1 are not answers: much can change while the largest stays
+        drops = [_error(y) if _is_shares(y) else _of_output(y, each) for y in outputs]
     if comparison.unlike_shapes:
         drops.append(Drop(each * comparison.unlike_shapes, "percent of outputs resized", each))
     return max(drops, key=lambda drop: drop.points, default=Drop(0, "nothing"))
@@ -43,10 +46,12 @@ def blind_spots(comparison: Comparison, max_drop: float) -> Iterator[str]:
                 f"--max-drop counts only the class scores, and '{output.name}' is off by "
                 f"{drop.points:.3g} ({drop.measure}). {advice}"
             )
-    if not comparison.accuracy.result() and comparison.answers.commonest_share > _ONE_ANSWER:
+    is_constant = comparison.answers.commonest_share > _ONE_ANSWER
+    if not comparison.accuracy.result() and (is_constant or not comparison.objective.is_sure):
+        why = "nearly every sample gets the same" if is_constant else "the task is only a guess"
         yield (
-            "--max-drop counted changed answers, but the float model gives nearly every sample the "
-            f"same. If the output is not class scores, its loss is not bounded. {advice}"
+            f"--max-drop counted changed answers, but {why}. If the output is not class scores, "
+            "its loss is not bounded: pass --task regress."
         )
     if step > max_drop > 0:
         yield (
@@ -60,5 +65,13 @@ def _of_output(output: Fidelity, each: float) -> Drop:
         return Drop(100 - output.iou, "points of IoU with the float model")
     if output.agreement is not None:
         return Drop(100 - output.agreement, "percent of answers changed", each)
+    return _error(output)
+
+
+def _is_shares(output: Fidelity) -> bool:
+    return output.kind == "probabilities" and output.iou is None
+
+
+def _error(output: Fidelity) -> Drop:
     error = 0 if output.sqnr_db is None else 10 ** (-output.sqnr_db / 20)
     return Drop(100 * error, "percent of relative RMS error")

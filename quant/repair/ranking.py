@@ -1,82 +1,131 @@
-"""Orders the possible repairs by the error that each removes, over the work that it adds."""
+"""Orders the possible repairs by the error that each removes, over the time that it adds."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
+from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
 from ...runtime.graph.nodes import name_of
 from ..report.layers.attribution import Costs
 from ..scheme.partition import Partition
-
-Repair = frozenset[str]  # nodes that go to float together
-
-# Any node in float costs conversions around it: this share of an average layer's work.
-_OVERHEAD = 0.25
+from ..scheme.work import float_time, widening_time
 
 
-def rank_repairs(parts: Partition, costs: Costs, only_ends: bool) -> list[Repair]:
+class Edit(NamedTuple):
+    """A node that goes to float, or an activation that gets 16 bits."""
+
+    kind: Literal["float", "wide"]
+    name: str
+
+
+Repair = frozenset[Edit]  # edits that are made together
+
+
+class _Rounding(NamedTuple):
+    """One source of error. Any one of its `cures` removes it."""
+
+    error: float
+    cures: tuple[Repair, ...]
+
+
+def names_in(repair: Repair, kind: str) -> set[str]:
+    return {edit.name for edit in repair if edit.kind == kind}
+
+
+def rank_repairs(parts: Partition, costs: Costs, widenable: Collection[str] = ()) -> list[Repair]:
     """Each repair is valued as if the earlier ones were made. One layer always stays integer.
 
-    A layer in float loses the error of its weights. A tensor loses its own only once every
-    integer operator that writes or reads it is in float. With `only_ends`, a repair is all that
-    lies ahead of some layer, or all from some layer on.
+    A layer in float loses the error of its weights. An activation loses its own with 16 bits, or
+    once every integer operator that writes or reads it is in float. For a target with one integer
+    part, a repair is all that lies ahead of some layer, or all from some layer on.
     """
-    layers = list(map(name_of, parts.layers))
-    macs = {name: costs.macs.get(name, 0) for name in layers}
-    overhead = _OVERHEAD * sum(macs.values()) / len(layers) or 1
-    errors: dict[Repair, float] = defaultdict(float)
-    for name in layers:
-        errors[frozenset([name])] += costs.weights[name].value
-    for nodes, cost in _tensor_errors(parts, costs):
-        errors[nodes] += cost
-    touching: dict[str, list[Repair]] = defaultdict(list)
-    for nodes in errors:
-        for name in nodes:
-            touching[name].append(nodes)
+    layers, only_ends = _in_float(parts.layers), parts.profile.one_integer_part
+    times = {Edit("float", name_of(node)): float_time(node) for node in parts.integer}
+    times |= {Edit("wide", name): widening_time(parts, parts.sharing(name)) for name in widenable}
+    roundings = list(_roundings(parts, costs, widenable))
+    touching: dict[Edit, list[_Rounding]] = defaultdict(list)
+    for rounding in roundings:
+        for edit in frozenset[Edit]().union(*rounding.cures):
+            touching[edit].append(rounding)
 
-    kept: set[str] = set()
+    made: set[Edit] = set()
+
+    def near(repair: Repair) -> Iterable[_Rounding]:
+        return dict.fromkeys(rounding for edit in sorted(repair) for rounding in touching[edit])
+
+    def cured_by(repair: Repair) -> list[_Rounding]:
+        left = (r for r in near(repair - made) if not any(cure <= made for cure in r.cures))
+        return [r for r in left if any(cure - made <= repair for cure in r.cures)]
 
     def worth(repair: Repair) -> float:
-        new = repair - kept
-        near = dict.fromkeys(nodes for name in sorted(new) for nodes in touching[name])
-        removed = sum(errors[nodes] for nodes in near if nodes - kept <= new)
-        return removed / (sum(macs.get(name, 0) + overhead for name in new) or overhead)
+        time = sum(times[edit] for edit in sorted(repair - made))
+        return sum(rounding.error for rounding in cured_by(repair)) / (time or 1)
 
-    worths = {repair: worth(repair) for repair in (_ends(parts) if only_ends else errors)}
+    offered = _ends(parts) if only_ends else (cure for r in roundings for cure in r.cures)
+    worths = {repair: worth(repair) for repair in offered}
     ranked = []
     while worths:
         best = max(worths, key=worths.__getitem__)
         del worths[best]
-        if best <= kept or kept | best >= macs.keys():
+        if not cured_by(best) or made | best >= layers:
             continue
-        kept |= best
+        made |= best
         ranked.append(best)
-        beside = {name for own in best for nodes in touching[own] for name in nodes}
-        stale = {nodes for name in beside for nodes in touching[name]} & worths.keys()
+        beside = frozenset[Edit]().union(*(cure for r in near(best) for cure in r.cures))
+        stale = {cure for rounding in near(beside) for cure in rounding.cures} & worths.keys()
         worths.update({repair: worth(repair) for repair in (worths if only_ends else stale)})
     return ranked
+
+
+def _in_float(nodes: Iterable[ir.Node]) -> Repair:
+    return frozenset(Edit("float", name_of(node)) for node in nodes)
 
 
 def _ends(parts: Partition) -> Iterator[Repair]:
     nodes, layers = list(parts.integer), set(parts.layers[1:])
     for place, node in enumerate(nodes):
         if node in layers:
-            yield from (frozenset(map(name_of, end)) for end in (nodes[:place], nodes[place:]))
+            yield from map(_in_float, (nodes[:place], nodes[place:]))
 
 
-def _tensor_errors(parts: Partition, costs: Costs) -> Iterator[tuple[Repair, float]]:
-    """Each activation's rounding error, with the nodes that must go to float to remove it."""
-    values: dict[str, list[ir.Value]] = defaultdict(list)
-    for value, owner in parts.owner_of.items():
-        values[owner].append(value)
-    for members in values.values():
-        maker = members[0].producer()
-        if maker is not None and maker in parts.absorbed:
-            maker = maker.predecessors()[0]
-        readers = (reader for value in members for reader in value.consumers())
-        movers = {value.producer() for value in members[1:]}  # they follow their input to float
-        nodes = [node for node in (maker, *readers) if node in parts.integer and node not in movers]
-        cost = sum(costs.tensors[name_of(value)].value for value in members)
-        if nodes and cost:
-            yield frozenset(name_of(node) for node in nodes if node is not None), cost
+def _roundings(parts: Partition, costs: Costs, widenable: Collection[str]) -> Iterator[_Rounding]:
+    for layer in parts.layers:
+        yield _Rounding(costs.weights[name_of(layer)].value, (_in_float([layer]),))
+    for name, error in _activation_errors(parts, costs).items():
+        wide = frozenset([Edit("wide", name)] if name in widenable else [])
+        cures = tuple(filter(None, (wide, _in_float(_around(parts, name)))))
+        if error and cures:
+            yield _Rounding(error, cures)
+
+
+def _activation_errors(parts: Partition, costs: Costs) -> dict[str, float]:
+    """Only tensors that a layer reads or writes are measured. Any other, such as the one that
+    squeeze-and-excite scales, is taken to be as harmful as the mildest that it is made from."""
+    errors: dict[str, float] = {}
+
+    def sources(value: ir.Value) -> Iterator[float]:
+        maker = value.producer()
+        is_integer = maker in parts.integer or maker in parts.absorbed
+        for operand in filter(None, maker.inputs if maker is not None and is_integer else ()):
+            owner = parts.owner_of.get(operand)
+            yield from sources(operand) if owner is None else [errors.get(owner, 0)]
+
+    for name, activation in parts.activations.items():
+        names = [name_of(value) for value in parts.sharing(name)]
+        measured = [costs.tensors[own].value for own in names if own in costs.tensors]
+        errors[name] = sum(measured) if measured else min(sources(activation.value), default=0)
+    return errors
+
+
+def _around(parts: Partition, name: str) -> list[ir.Node]:
+    """The nodes that must go to float for an activation not to be rounded."""
+    members = parts.sharing(name)
+    maker = members[0].producer()
+    if maker is not None and maker in parts.absorbed:
+        maker = maker.predecessors()[0]
+    readers = (reader for value in members for reader in value.consumers())
+    movers = {value.producer() for value in members[1:]}  # they follow their input to float
+    return [
+        n for n in (maker, *readers) if n is not None and n in parts.integer and n not in movers
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .ranking import Repair
+from .ranking import Edit, Repair
 
 _MOST_SPARED = 6  # how many of the chosen repairs `_pruned` tries to leave out
 _MOST_CONFIRMATIONS = 3
@@ -13,7 +13,7 @@ _MOST_CONFIRMATIONS = 3
 class Outcome:
     """`looks` is how many models were scored on the unseen samples."""
 
-    nodes: Repair
+    edits: Repair
     met: bool
     searched_drop: float
     unseen_drop: float
@@ -27,22 +27,22 @@ def search_repairs(
     on_searched: Callable[[Repair], float],
     on_unseen: Callable[[Repair], float],
 ) -> Outcome:
-    """Each function gives the drop with some nodes in float. The unseen samples choose no node:
+    """Each function gives the drop with some edits made. The unseen samples choose none of them:
     they can only refuse a model, upon which the next repairs in the ranking are added."""
     searched: dict[Repair, float] = {}
     unseen: dict[Repair, float] = {}
 
     def passes(repairs: Sequence[Repair]) -> bool:
-        nodes = _joined(repairs)
-        if nodes not in searched:
-            searched[nodes] = on_searched(nodes)
-        return searched[nodes] <= budget
+        edits = _joined(repairs)
+        if edits not in searched:
+            searched[edits] = on_searched(edits)
+        return searched[edits] <= budget
 
-    def outcome(nodes: Repair) -> Outcome:
-        if nodes not in unseen:
-            unseen[nodes] = on_unseen(nodes)
-        met = max(searched[nodes], unseen[nodes]) <= budget
-        return Outcome(nodes, met, searched[nodes], unseen[nodes], len(searched), len(unseen))
+    def outcome(edits: Repair) -> Outcome:
+        if edits not in unseen:
+            unseen[edits] = on_unseen(edits)
+        met = max(searched[edits], unseen[edits]) <= budget
+        return Outcome(edits, met, searched[edits], unseen[edits], len(searched), len(unseen))
 
     fewest = 0
     while len(unseen) < _MOST_CONFIRMATIONS:
@@ -57,7 +57,7 @@ def search_repairs(
             break
         fewest = min(max(2 * count, 1), len(ranked))
 
-    outcome(min(searched, key=lambda nodes: (searched[nodes], len(nodes))))
+    outcome(min(searched, key=lambda edits: (searched[edits], len(edits))))
     return outcome(min(unseen, key=lambda n: (max(searched[n], unseen[n]), len(n))))
 
 
@@ -88,4 +88,4 @@ def _pruned(repairs: Sequence[Repair], passes: Callable[[Sequence[Repair]], bool
 
 
 def _joined(repairs: Sequence[Repair]) -> Repair:
-    return frozenset[str]().union(*repairs)
+    return frozenset[Edit]().union(*repairs)

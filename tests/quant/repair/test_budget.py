@@ -71,10 +71,15 @@ def test_without_labels_or_eval_changed_answers_are_confirmed_on_samples_held_ba
     assert np.mean(answers(Session(result.model)) != LABELS) < 0.15
 
 
-def test_a_tensor_with_an_outlier_channel_takes_the_layers_on_both_sides():
+def test_a_tensor_with_an_outlier_channel_takes_the_layers_on_both_sides_or_16_bits():
     model = damage.with_outlier_channel(WHOLE, "third", "fourth")
-    result = quantize(model, CALIBRATION, TEST, effort="fast", max_drop=8)
-    assert float_layers(result.model) == ["third", "fourth"]
+    narrow, mixed = (
+        quantize(model, CALIBRATION, TEST, effort="fast", max_drop=8, activations=bits)
+        for bits in ("8", "auto")
+    )
+    assert float_layers(narrow.model) == ["third", "fourth"]
+    assert float_layers(mixed.model) == ["fourth"]  # its weights for that channel round to zero
+    assert damage.node_named(model, "fourth").inputs[0].name in mixed.report.budget.wide_tensors
 
 
 def test_a_model_within_its_budget_is_the_one_made_without_any():
@@ -139,7 +144,22 @@ def test_an_answer_that_never_varies_is_no_proof_of_a_classifier():
     model = WHOLE.clone()
     bias = damage.node_named(model, "head").successors()[0].inputs[1]
     bias.const_value = ir.tensor(np.float32([100] + [0] * 9), name=bias.name)
-    report = quantize(model, CALIBRATION, TEST[:20], effort="fast", max_drop=10).report
+    result = quantize(model, CALIBRATION, TEST[:20], effort="fast", max_drop=10, task="classify")
+    assert any("nearly every sample gets the same" in text for text in result.report.warnings)
+
+
+@pytest.mark.parametrize("ending", [None, "Softmax"])
+def test_a_vector_that_is_not_class_scores_is_bounded_by_its_error(ending):
+    b = FloatBuilder()
+    model = b.model(b.activate(b.classify(b.layer(b.image(), 3, 16, 3, then="Relu"), 16), ending))
+    data = b.samples(20), b.samples(10, seed=1)
+    report = quantize(model, *data, effort="fast", max_drop=10, task="regress").report
+    assert report.budget.measure == "percent of relative RMS error"
+    assert report.budget.drop == pytest.approx(100 * 10 ** (-report.outputs[0].sqnr_db / 20))
+
+
+def test_answers_counted_on_a_guess_draw_a_warning():
+    report = quantize(WHOLE, CALIBRATION, TEST[:20], effort="fast", max_drop=50).report
     assert any("If the output is not class scores" in text for text in report.warnings)
 
 
