@@ -98,7 +98,7 @@ class Branch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Values(_Weighted):
+class SquaredError(_Weighted):
     """The squared error relative to the energy. Each branch of a Concat counts the same."""
 
     kind = "values"

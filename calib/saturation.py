@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from ..runtime.graph.curves import curve_from
+from ..runtime.graph.chains import chain_from
 from ..runtime.graph.nodes import is_op, name_of, sole_consumer
 from .tensors import Tensors
 
@@ -51,10 +51,10 @@ def saturation_after(value: ir.Value) -> Levelling | RectifiedSum | None:
     others = [v for v in add.inputs if v and v is not value and not v.const_value] if add else []
     if relu is not None and is_op(relu, "Relu") and others:
         return RectifiedSum(name_of(relu.outputs[0]), name_of(others[0]))
-    curve = curve_from(value)
-    if curve is None or value.is_graph_output() or set(value.consumers()) - set(curve.nodes):
+    chain = chain_from(value)
+    if chain is None or value.is_graph_output() or set(value.consumers()) - set(chain.nodes):
         return None
-    y = curve.at(_GRID)
+    y = chain.at(_GRID)
     if not (np.isfinite(y).all() and (rise := np.ptp(y[np.abs(_GRID) <= 1]))):
         return None
     low = _GRID[np.argmax(np.abs(y - y[0]) > rise / 256) - 1]
@@ -63,5 +63,5 @@ def saturation_after(value: ir.Value) -> Levelling | RectifiedSum | None:
     if not any(0 < abs(end) < np.inf for end in ends) or ends[0] > 0 or ends[1] < 0:
         return None
     x = np.where(_GRID == 0, 1e-3, _GRID)
-    slopes = (curve.at(x) - curve.at(_TYPICAL_CLIP * x)) / ((1 - _TYPICAL_CLIP) * x)
-    return Levelling(name_of(curve.result), ends[0], ends[1], slopes.astype(np.float32))
+    slopes = (chain.at(x) - chain.at(_TYPICAL_CLIP * x)) / ((1 - _TYPICAL_CLIP) * x)
+    return Levelling(name_of(chain.result), ends[0], ends[1], slopes.astype(np.float32))

@@ -12,7 +12,7 @@ from ..runtime.graph.nodes import attribute, is_op, name_of
 from ..runtime.graph.operators import Trait
 from ..runtime.graph.shapes import shape_of, size_of
 from ..runtime.graph.walks import producer_before
-from .losses import Branch, ClassScores, Detections, Loss, Objective, Values
+from .losses import Branch, ClassScores, Detections, Loss, Objective, SquaredError
 from .outputs import float_outputs, joined_tensors
 from .tensors import Tensors
 
@@ -80,14 +80,14 @@ def _of_vectors(rows: list[np.ndarray]) -> tuple[str, bool]:
     return "classify", stands_out and bool(is_signed)
 
 
-def _values(value: ir.Value) -> Values:
+def _values(value: ir.Value) -> SquaredError:
     def is_probability(part: ir.Value) -> bool:
         return is_op(producer_before(part, Trait.KEEPING_VALUES), "Sigmoid", "Softmax")
 
     parts, concat = joined_tensors(value), value.producer()
     axis = attribute(concat, "axis", 0) if parts and concat else 0
     branches = tuple(Branch(size_of(part, axis), is_probability(part)) for part in parts)
-    return Values(name_of(value), branches or (Branch(None, is_probability(value)),), axis)
+    return SquaredError(name_of(value), branches or (Branch(None, is_probability(value)),), axis)
 
 
 def _detections(outputs: list[ir.Value], seen: Sequence[Tensors]) -> Detections | None:

@@ -15,8 +15,8 @@ from ..report.layers import attribute_error
 from ..report.record import Budget
 from ..report.scorer import Pool, Scorer
 from ..report.sides import Int8Side
-from ..scheme.integer_io import leading_steps
 from ..scheme.quantizer import Quantized, Quantizer
+from ..scheme.widening import widenable
 from .goal import drop_of
 from .ranking import Edit, Repair, names_in, rank_repairs
 from .search import search_repairs
@@ -80,7 +80,8 @@ def meet_budget(
         task = best.objective.task if best.objective.is_sure else None  # a guess keeps its doubt
         probes = first.probes.samples
         costs = attribute_error(quantizer.simplified, int8, probes, threads, task=task).costs
-        ranked = rank_repairs(parts, costs, _widenable(quantizer))
+        narrow = widenable(parts) - set(best.wide) if quantizer.may_widen else set()
+        ranked = rank_repairs(parts, costs, narrow)
         widening = next((repair for repair in ranked if names_in(repair, "wide")), None)
         if widening and not can_write(widening):  # it would spoil every longer run of repairs
             ranked = rank_repairs(parts, costs)
@@ -105,17 +106,3 @@ def meet_budget(
         confirmations=found.looks,
     )
     return replace(quantized, float_ops=float_ops), budget, warnings[:1]
-
-
-def _widenable(quantizer: Quantizer) -> set[str]:
-    """With integer inputs and outputs, the tensors at the ends stay bytes whatever is planned."""
-    parts, ends = quantizer.parts, set()
-    if not quantizer.may_widen:
-        return set()
-    if parts.profile.plain_input:
-        for value, owner in parts.owner_of.items():
-            inputs = value.graph.inputs if value.graph is not None else ()
-            is_first = any(value.producer() in leading_steps(source) for source in inputs)
-            if is_first or value.is_graph_input() or value.is_graph_output():
-                ends.add(owner)
-    return parts.activations.keys() - ends - set(quantizer.best.wide)

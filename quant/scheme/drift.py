@@ -75,10 +75,8 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         Weights(filters, rounded.bias.astype(np.float32)).store(copy_of[layer], builder)
     for gate in plan.gates:
         x, product = values[name_of(gate.source)], copy_of[gate.nodes[-1]]
-        scale = plan.encodings[parts.owner_of[gate.source]].scale
-        for value, encoding in spell_gate(
-            builder, gate, x, product, plan.factors[gate.source], scale
-        ):
+        factors, own = plan.factors[gate.source], plan.encodings[parts.owner_of[gate.source]]
+        for value, encoding in spell_gate(builder, gate, x, product, factors, own):
             _clip(builder, value, value, encoding)
     for name, activation in parts.activations.items():
         value, encoding, maker = values[name], plan.encodings[name], activation.value.producer()

@@ -20,14 +20,13 @@ from .partition import Partition
 from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio
 from .ties import FIXED, find_ties, tied_groups
 from .widths import Sums, choose_widths, find_sums
-from .work import gate_time
+from .work import gate_time, model_time
 
 Factors = dict[ir.Value, np.ndarray]
 Encodings = dict[str, Encoding]
 
 _SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
 _ROUNDS = 4
-_FORGONE = 0.04  # the share of the cost that may be added to spare the time of gates
 # Error-feedback rounding cancels most of the weights' rounding cost. About this share remains.
 _UNEXPLAINED = 0.3
 
@@ -182,12 +181,14 @@ def cross_gates(
             gain = sum(uncrossed.costs[name] - every.costs[name] for name in sorted(group))
             gain -= sum(_own_cost(gate, statistics) for gate in inside)
             offers.append((gain, sum(map(gate_time, inside)), inside))
-    spare, kept = _FORGONE * sum(every.costs.values()), []
-    for gain, _, inside in sorted(offers, key=lambda offer: offer[0] / offer[1]):
-        if gain > spare:
+    # 1% more time must remove 1% of the loss, which grows with each gate that is left out.
+    remaining, kept = sum(every.costs.values()), []
+    whole = model_time(parts) + sum(map(gate_time, every.gates))
+    for gain, time, inside in sorted(offers, key=lambda offer: offer[0] / offer[1]):
+        if gain / remaining > time / whole:
             kept += inside
         else:
-            spare -= max(gain, 0)
+            remaining += max(gain, 0)
     if len(kept) == len(every.gates):
         return every
     return equalise(parts, statistics, costs, plain, kept) if kept else uncrossed

@@ -10,13 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime.graph.building import Builder
+from ...runtime.graph.chains import chain_from, evaluated
 from ...runtime.graph.channels import channel_axis, channel_count
-from ...runtime.graph.curves import curve_from, evaluated
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.shapes import rank_of
 from .constants import dequantized_constant
 from .partition import Partition
+from .rounding import RoundedWeights
 
 _PROBE = np.linspace(-12, 12, 97)
 GATE_STEP = 0.01  # a gate's own roundings harm its result about as much as steps of this size
@@ -59,12 +60,12 @@ def find_gates(parts: Partition) -> list[Gate]:
     gates = []
     for source in parts.owner_of:
         is_map = rank_of(source) in (3, 4) and channel_axis(source) == 1 and channel_count(source)
-        curve = curve_from(source) if is_map and source not in parts.in_chains else None
-        if curve and curve.result in parts.owner_of and set(curve.nodes) <= parts.integer.keys():
-            y = curve.at(_PROBE)
+        chain = chain_from(source) if is_map and source not in parts.in_chains else None
+        if chain and chain.result in parts.owner_of and set(chain.nodes) <= parts.integer.keys():
+            y = chain.at(_PROBE)
             fits = (form for form in _FORMS if np.allclose(y, _PROBE * form.at(_PROBE), 3e-3, 0.03))
             if form := next(fits, None):
-                gates.append(Gate(source, curve.result, curve.nodes, form))
+                gates.append(Gate(source, chain.result, chain.nodes, form))
     return gates
 
 
@@ -74,17 +75,19 @@ def spell_gate(
     x: ir.Value,
     product: ir.Node,
     factors: np.ndarray,
-    scale: np.float32,
+    source: Encoding,
 ) -> list[tuple[ir.Value, Encoding]]:
-    """Replaces `product`, which computes a copy of the gate's result from `x`. `scale` is that of
-    x's codes. Returns the new tensors that must be rounded."""
+    """Replaces `product`, which computes a copy of the gate's result from `x`. `source` is
+    x's encoding. Returns the new tensors that must be rounded."""
     form, name, builder.before = gate.form, f"{name_of(product)}.gate", product
     kernel = [1] * ((rank_of(x) or 0) - 2)
-    scales = (factors * form.gain / _GAIN_CODE).astype(np.float32)
     codes = np.full((len(factors), 1, *kernel), _GAIN_CODE, np.int8)
-    steps = np.rint(form.shift / (scale * scales).astype(np.float64)).clip(max=2**24)
+    scales = (factors * form.gain / _GAIN_CODE).astype(np.float32)
+    gain = RoundedWeights(codes, scales, np.full(len(factors), form.shift))
     weight = dequantized_constant(builder, f"{name}.weight", codes, scales, 0)
-    bias = dequantized_constant(builder, f"{name}.bias", steps.astype(np.int32), scale * scales, 0)
+    bias = dequantized_constant(
+        builder, f"{name}.bias", gain.integer_bias(source), gain.bias_scales(source), 0
+    )
     value = builder.op("Conv", x, weight, bias, name=name, group=len(factors), kernel_shape=kernel)
     rounded = [(value, form.encoding)]
     for op_type in form.functions:

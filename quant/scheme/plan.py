@@ -138,7 +138,13 @@ class Planner:
         with ThreadPoolExecutor(min(self.threads, 4)) as pool:  # each holds two covariances
             found = dict(itertools.chain.from_iterable(pool.map(rounded, groups)))
         layers = {layer: found[layer] for layer in self.parts.layers}
-        return Plan(widened(encodings, self.parts, wide), layers, factors, ranges.gates)
+        for name in wide & encodings.keys():
+            activation, cost = self.parts.activations[name], self._costs.get(name)
+            own = factors.get(activation.value, np.ones(activation.channels))
+            encodings[name] = (
+                cost.wide_encoding(own) if cost else widened(encodings[name], activation.ceiling)
+            )
+        return Plan(encodings, layers, factors, ranges.gates)
 
     def _by_own_values(self, name: str, ceiling: float) -> Encoding:
         low, high = self.statistics.extremes[name].range

@@ -12,6 +12,7 @@ import numpy as np
 from ...calib.distribution import Extremes
 from ...calib.effect import Effect
 from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
+from ...runtime.graph.qdq import UINT16
 
 STEPS_PER_OCTAVE = 8
 _STEPS = step_count(UINT8)
@@ -64,6 +65,17 @@ class RangeCost:
         octaves, steps = divmod(choice.width, STEPS_PER_OCTAVE)  # an octave up is exactly twice
         scale = math.ldexp(self._unit * float(ratio(steps)) / _STEPS, octaves)
         return Encoding(max(scale, SMALLEST_SCALE), choice.zero_point)
+
+    def wide_encoding(self, factors: np.ndarray) -> Encoding:
+        """The cheapest with 16 bits, which can afford to clip far less."""
+        finer = step_count(UINT16) // _STEPS
+        offers = self.offers(np.rint(STEPS_PER_OCTAVE * np.log2(factors)).astype(np.intp))
+        best = np.argmin(offers.clipping + offers.rounding / finer**2)
+        choice = RangeChoice(int(offers.widths[best]), int(offers.zero_points[best]), False, 0)
+        narrow = self.encoding(choice)
+        return Encoding(
+            max(narrow.scale / finer, SMALLEST_SCALE), narrow.zero_point * finer, UINT16
+        )
 
     def offers(self, shifts: np.ndarray) -> Offers:
         """When each channel's own range is `shifts` steps from the tensor's."""

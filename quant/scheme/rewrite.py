@@ -47,10 +47,9 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         rounded = rounded_form[original] = _rounded_at_once(builder, value, operands[owner])
         hand_over(builder, value, rounded, uses, is_sole_form)
     for gate in plan.gates:
-        scale, product = plan.encodings[parts.owner_of[gate.source]].scale, copy_of[gate.nodes[-1]]
-        for value, encoding in spell_gate(
-            builder, gate, rounded_form[gate.source], product, plan.factors[gate.source], scale
-        ):
+        x, product = rounded_form[gate.source], copy_of[gate.nodes[-1]]
+        factors, source = plan.factors[gate.source], plan.encodings[parts.owner_of[gate.source]]
+        for value, encoding in spell_gate(builder, gate, x, product, factors, source):
             uses, own = tuple(value.uses()), operands_for(encoding, name_of(value))
             hand_over(builder, value, _rounded_at_once(builder, value, own), uses, as_output=False)
     stored: dict[int, ir.Node] = {}  # the first layer to hold each array of codes

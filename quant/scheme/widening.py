@@ -8,12 +8,24 @@ from ...runtime.graph.operators import row_of
 from ...runtime.graph.qdq import INT16, UINT16
 from .equalise import Encodings, Ranges
 from .imposed import share_concat_encodings
+from .integer_io import leading_steps
 from .partition import Partition
 from .work import gate_time, model_time, widening_time
 
 _TIME_ALLOWED = 0.1  # of the model's
 _LEAST_SHARE, _LEAST_GAIN = 0.01, 0.25  # of the activations' cost: for each one, and for all
-_HEADROOM = 4  # of its 8 more bits, an activation spends two on values larger than those seen
+_HEADROOM = 2  # room for values larger than those seen
+
+
+def widenable(parts: Partition) -> set[str]:
+    """With integer inputs and outputs, the tensors at the ends stay bytes whatever is planned."""
+    ends = set()
+    for value, owner in parts.owner_of.items() if parts.profile.plain_input else ():
+        inputs = value.graph.inputs if value.graph is not None else ()
+        is_first = any(value.producer() in leading_steps(source) for source in inputs)
+        if is_first or value.is_graph_input() or value.is_graph_output():
+            ends.add(owner)
+    return parts.activations.keys() - ends
 
 
 def worth_widening(parts: Partition, ranges: Ranges) -> frozenset[str]:
@@ -21,9 +33,9 @@ def worth_widening(parts: Partition, ranges: Ranges) -> frozenset[str]:
     of the cost. Those whose factors cross a gate go together, and then need no gate."""
     costs, gated = ranges.costs, ranges.gated_groups
     total, whole = sum(costs.values()), model_time(parts) + sum(map(gate_time, ranges.gates))
-    offers = []
+    offers, free = [], widenable(parts)
     for names in map(sorted, [*gated, *({name} for name in costs.keys() - set().union(*gated))]):
-        if (cost := sum(costs[name] for name in names)) > _LEAST_SHARE * total:
+        if (cost := sum(costs[name] for name in names)) > _LEAST_SHARE * total and free >= {*names}:
             values = [value for name in names for value in parts.sharing(name)]
             spared = sum(gate_time(gate) for gate in ranges.gates if gate.result in values)
             time = (widening_time(parts, values) - spared) / whole
@@ -35,26 +47,26 @@ def worth_widening(parts: Partition, ranges: Ranges) -> frozenset[str]:
     return frozenset(chosen if gained > _LEAST_GAIN * total else ())
 
 
-def widened(encodings: Encodings, parts: Partition, names: Collection[str]) -> Encodings:
-    encodings = dict(encodings)
-    for name in encodings.keys() & set(names):
-        narrow, is_capped = encodings[name], parts.activations[name].ceiling < math.inf
-        finer = step_count(UINT16) // step_count(narrow.dtype)
-        scale = narrow.scale * (1 if is_capped else _HEADROOM) / finer
-        encodings[name] = Encoding(max(scale, SMALLEST_SCALE), narrow.zero_point * finer, UINT16)
-    return encodings
+def widened(narrow: Encoding, ceiling: float) -> Encoding:
+    """For an activation with no measured effect, whose range is that of its values."""
+    finer = step_count(UINT16) // step_count(narrow.dtype)
+    scale = narrow.scale * (1 if ceiling < math.inf else _HEADROOM) / finer
+    return Encoding(max(scale, SMALLEST_SCALE), narrow.zero_point * finer, UINT16)
 
 
 def all_widened(narrows: Encodings, parts: Partition, exact: Collection[str]) -> Encodings:
     """From min-max ranges with no factors. The `exact` activations lose nothing at 8 bits."""
     if not parts.profile.one_width:
-        return widened(narrows, parts, narrows.keys() - set(exact))
+        return {
+            name: narrow if name in exact else widened(narrow, parts.activations[name].ceiling)
+            for name, narrow in narrows.items()
+        }
     encodings = {}
     for name, narrow in narrows.items():
         activation, magnitude = parts.activations[name], max(map(abs, narrow.range))
         maker = activation.value.producer()
         is_bounded = maker in parts.integer and row_of(maker).natural_encoding
-        top = 1 if is_bounded else min(2 * magnitude, activation.ceiling)
+        top = 1 if is_bounded else min(_HEADROOM * magnitude, activation.ceiling)
         encodings[name] = Encoding(max(top / -code_range(INT16)[0], SMALLEST_SCALE), 0, INT16)
     share_concat_encodings(parts, encodings, {}, ())
     return encodings

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ....calib.tensors import by_channel
+from ....runtime.graph.chains import chain_from
 from ....runtime.graph.channels import channel_axis
 from ....runtime.graph.clamps import clamps_after
-from ....runtime.graph.curves import curve_from
 from ....runtime.graph.encoding import Encoding, step_count
 from ....runtime.graph.nodes import name_of
 from ....runtime.graph.operators import Role, is_layer, row_of
@@ -38,12 +38,12 @@ class RoundedTensor:
     @cached_property
     def floor(self) -> float:
         """Below this, its only reader, such as a hard-swish, gives 0: clipping there is no loss."""
-        curve = curve_from(self.value)
-        if not curve or self.value.is_graph_output():
+        chain = chain_from(self.value)
+        if not chain or self.value.is_graph_output():
             return -np.inf
-        is_flat = np.logical_and.accumulate(np.abs(curve.at(_NEGATIVES)) < _NEARLY_ZERO)
-        is_only_reader = set(self.value.consumers()) <= set(curve.nodes)
-        is_rectifier = is_only_reader and curve.at(np.array([3.0]))[0] > 1
+        is_flat = np.logical_and.accumulate(np.abs(chain.at(_NEGATIVES)) < _NEARLY_ZERO)
+        is_only_reader = set(self.value.consumers()) <= set(chain.nodes)
+        is_rectifier = is_only_reader and chain.at(np.array([3.0]))[0] > 1
         return float(_NEGATIVES[is_flat].max(initial=-np.inf)) if is_rectifier else -np.inf
 
     @property

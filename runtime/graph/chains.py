@@ -9,7 +9,7 @@ from .nodes import constant_of
 from .operators import formula_operands, row_of
 
 
-class Curve(NamedTuple):
+class Chain(NamedTuple):
     source: ir.Value
     nodes: tuple[ir.Node, ...]  # in the order in which they run
 
@@ -35,7 +35,7 @@ def evaluated(node: ir.Node, *operands: np.ndarray) -> np.ndarray:
         return formula(node, *operands)
 
 
-def curve_from(source: ir.Value) -> Curve | None:
+def chain_from(source: ir.Value) -> Chain | None:
     """All that is computed from `source` and numbers alone, if only its last tensor is read."""
     values, nodes = [source], []
 
@@ -52,4 +52,4 @@ def curve_from(source: ir.Value) -> Curve | None:
         set(inner.consumers()) <= set(nodes) and not inner.is_graph_output()
         for inner in values[1:-1]
     )
-    return Curve(source, tuple(nodes)) if nodes and is_closed else None
+    return Chain(source, tuple(nodes)) if nodes and is_closed else None
