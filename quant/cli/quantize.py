@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--max-drop",
         type=flags.points,
         metavar="POINTS",
-        help="return the fewest layers to float that keep the loss within this many points of "
-        "top-1 (without labels: of changed answers, IoU or relative error); exit 1 if none do",
+        help="widen tensors and return layers to float until the loss is within this many points "
+        "of top-1 (without labels: of changed answers, IoU or relative error); exit 1 if it is not",
     )
     parser.add_argument(
         "--limit",
