@@ -31,7 +31,17 @@ from .partition import FloatOp, Partition, partition
 from .plan import Plan, Planner, Recipe
 from .rewrite import rewrite
 from .rounding import RoundedWeights
-from .search import DRIFT, THOROUGH, WIDEN, Search, Step, steps_for, with_every_step
+from .search import (
+    DRIFT,
+    PROOF,
+    SOME_GAIN,
+    THOROUGH,
+    WIDEN,
+    Search,
+    Step,
+    steps_for,
+    with_every_step,
+)
 from .widening import all_widened
 
 
@@ -139,13 +149,13 @@ class Quantizer:
         is_far = self.may_widen and search.divergence > calibrated.objective.tolerable
         if is_far and (wide := calibrated.planner.worth_widening(search.recipe)):
             with contextlib.suppress(ModelError):  # a model that cannot take the opset of 16 bits
-                search.take(WIDEN, {"wide": wide})
+                search.take(WIDEN, {"wide": wide}, SOME_GAIN)
         search.take_together(usual)
         # The default effort ends here, so these can only improve on it.
         for name in self._steps.keys() - usual.keys():
-            search.take(name, self._steps[name], must_prove=True)
+            search.take(name, self._steps[name], PROOF)
         if calibrated.holdout.rerun:
-            search.offer(DRIFT, calibrated.correct_drift(search.best), must_prove=True)
+            search.offer(DRIFT, calibrated.correct_drift(search.best), PROOF)
         return search.recipe, search.best, search.steps
 
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,18 @@ THOROUGH: dict[str, Changes] = {"wider search of weight scales": {"feedback": Tr
 TOGETHER = "all of these together"
 DRIFT = "biases fitted in order"
 WIDEN = "16 bits for a few tensors"
-_PROOF, _DOUBT = 3, 2  # in standard errors
-_LEAST_GAIN = 0.02  # of the RMS error
+
+
+class Bar(NamedTuple):
+    """What a step must gain on the held-back samples: some of their error, beyond chance."""
+
+    share: float
+    standard_errors: float
+
+
+NO_HARM = Bar(0, -2)  # for a step that was fitted on many more samples than these
+SOME_GAIN = Bar(0.02, 0)  # for one that also costs time
+PROOF = Bar(0.02, 3)  # for one that may do harm
 
 
 @dataclass(frozen=True)
@@ -72,22 +83,19 @@ class Search:
         """By the mean of the roots, which a few hard samples sway far less than a plain mean."""
         return float(self._roots.mean() ** 2)
 
-    def offer(self, name: str, candidate: Plan, must_prove: bool = False) -> bool:
-        """A step is expected to help, from many more samples than these, so it is dropped only if
-        it does worse than chance explains. One that `must_prove` has to do clearly better."""
+    def offer(self, name: str, candidate: Plan, bar: Bar = NO_HARM) -> bool:
         roots = np.sqrt(self._errors_of(candidate))
         gains = self._roots - roots
         chance = gains.std() / math.sqrt(len(gains))
-        needed = _PROOF * chance + _LEAST_GAIN * roots.mean() if must_prove else -_DOUBT * chance
-        helps = bool(gains.mean() > needed)
+        helps = bool(gains.mean() > bar.standard_errors * chance + bar.share * roots.mean())
         self.steps.append(Step(name, helps, float(roots.mean() ** 2)))
         if helps:
             self.best, self._roots = candidate, roots
         return helps
 
-    def take(self, name: str, changes: Changes, must_prove: bool = False) -> bool:
+    def take(self, name: str, changes: Changes, bar: Bar = NO_HARM) -> bool:
         recipe = replace(self.recipe, **changes)
-        if helps := self.offer(name, self._plan_for(recipe), must_prove):
+        if helps := self.offer(name, self._plan_for(recipe), bar):
             self.recipe = recipe
         return helps
 
