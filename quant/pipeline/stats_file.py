@@ -18,6 +18,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.errors import CalibrationError
+from ...calib.saturation import Levelling, saturation_after
 from ...calib.statistics import KINDS, Request, Statistics
 from ...calib.stored import NotOursError, StoredStatistics, damaged, serialize_statistics
 from ...calib.tasks import find_objective
@@ -165,10 +166,16 @@ def _lacking(stored: StoredStatistics, sizes: Mapping[str, Mapping[str, Sizes]])
 
 
 def _same_losses(origin: Mapping[str, str], request: Request, model: ir.Model) -> bool:
-    """A file that names none is from when a loss followed from the graph alone."""
+    """A file that names none has the loss that follows from the graph alone, and no price for
+    clipping behind a function that levels off."""
     if request.objective is None:
         return True
-    return origin.get("losses", find_objective(model, []).kinds) == request.objective.kinds
+    if "losses" in origin:
+        return origin["losses"] == request.objective.kinds
+    values = ir.convenience.create_value_mapping(model.graph)
+    afters = [saturation_after(values[name]) for name in request.effects]
+    is_priced = not any(isinstance(after, Levelling) and after.low < 0 for after in afters)
+    return is_priced and find_objective(model, []).kinds == request.objective.kinds
 
 
 def _only(request: Request, kinds: Collection[str]) -> Request:
