@@ -147,7 +147,9 @@ class Quantizer:
         for name in tqdm(usual, "trying steps", leave=False, disable=not settings.progress or None):
             search.take(name, usual[name])
         is_far = self.may_widen and search.divergence > calibrated.objective.tolerable
-        if is_far and (wide := calibrated.planner.worth_widening(search.recipe)):
+        # The costs by effect tell what to widen, even where the ranges chosen by them lost.
+        priced = replace(search.recipe, ranges_by_effect=settings.chooses_ranges)
+        if is_far and (wide := calibrated.planner.worth_widening(priced)):
             with contextlib.suppress(ModelError):  # a model that cannot take the opset of 16 bits
                 search.take(WIDEN, {"wide": wide}, SOME_GAIN)
         search.take_together(usual)

@@ -171,3 +171,13 @@ def attention(b):
     y = b.node("Transpose", b.node("MatMul", shares, heads(y, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
     x = b.node("Add", x, b.dense(b.reshape(y, 1, 16, 32), 32, 32))
     return [b.node("Add", x, b.dense(b.node("Gelu", b.dense(normalised(x), 32, 64)), 64, 32))]
+
+
+def with_outliers(b, x, depth, width=64):
+    """A small tensor with a huge offset, which the next layer's bias takes off again. Neither
+    clipping nor factors help it. Most of the work comes after, so 16 bits cost little time."""
+    x = b.node("Conv", x, b.normal(2, depth, 1, 1, spread=depth**-0.5), f32([300, -300]))
+    signs = f32(b.rng.choice([-1, 1], (4, 2)))
+    x = b.node("Conv", x, signs[..., None, None], -signs @ f32([300, -300]))
+    x = b.layer(b.layer(x, 4, width, 3, then="Relu"), width, width, 3, then="Relu")
+    return b.layer(x, width, 4)
