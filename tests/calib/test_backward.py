@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eightfold.calib.backward import backpropagate, tensors_for_backward
-from eightfold.calib.outputs import divergence, float_outputs
+from eightfold.calib.tasks import find_objective
 from eightfold.runtime import FloatExecutor
 from support.float_networks import FloatBuilder
 
@@ -50,7 +50,8 @@ OPERATORS = {
 
 def gradients(model, x):
     tensors = x | FloatExecutor(model, outputs=tensors_for_backward(model)).run(x)
-    return dict(backpropagate(model, tensors, np.random.default_rng(0)))
+    objective = find_objective(model, [], "regress")
+    return dict(backpropagate(model, objective, tensors, np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -73,22 +74,3 @@ def test_an_operator_with_no_rule_still_passes_something_back(op_type):
     gradient = gradients(b.model(y), b.samples(1)[0])["x0"]
     assert np.isfinite(gradient).all()
     assert gradient.std() > 0
-
-
-def test_class_scores_are_judged_alike_with_and_without_a_softmax():
-    figures = []
-    for ending in ("Identity", "Softmax"):
-        b = FloatBuilder()
-        model = b.model(b.node(ending, b.float_input(np.zeros((1, 2), f32))))
-        wanted, got = (FloatExecutor(model).run({"x0": f32([z])}) for z in ([0, 0], [5, 7]))
-        figures.append(divergence(model, [wanted], [got]))
-    assert figures == pytest.approx([np.log(np.cosh(0.5))] * 2, rel=1e-5)
-
-
-def test_the_probe_of_a_map_measures_its_relative_squared_error():
-    b = FloatBuilder()
-    model = b.model(b.node("Neg", b.image()))
-    (output,), random = float_outputs(model), np.random.default_rng(0)
-    y, error = b.normal(1, 3, 16, 16), b.normal(1, 3, 16, 16, spread=0.1)
-    probed = [np.vdot(output.probe({output.name: y}, random)[1], error) for _ in range(2000)]
-    assert np.mean(np.square(probed)) == pytest.approx(output.divergence([y], [y + error]), rel=0.1)

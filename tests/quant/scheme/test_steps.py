@@ -13,7 +13,7 @@ from eightfold.quant.scheme.partition import partition
 from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.plan import Recipe
 from eightfold.quant.scheme.quantizer import Quantizer
-from eightfold.quant.scheme.search import search, steps_for
+from eightfold.quant.scheme.search import NO_HARM, PROOF, Search, steps_for
 from eightfold.quant.scheme.ties import FIXED, find_ties
 from eightfold.runtime import FloatExecutor, Session
 from eightfold.runtime.graph.building import Builder
@@ -155,17 +155,18 @@ def test_biases_are_fitted_in_order_only_with_samples_to_check_it_on(count, is_t
 
 
 @pytest.mark.parametrize("effort", ["default", "best"])
-def test_the_result_is_the_best_plan_measured_and_the_first_is_the_fast_one(effort):
+def test_the_result_is_the_last_plan_kept_and_the_first_is_the_fast_one(effort):
     b, model = residual_network(blocks=1)
     result = quantized(model, b.samples(36), effort=effort)
     assert len(result.held_back) == 6
-    figures = [step.divergence for step in result.steps]
+    figures = [step.divergence for step in result.steps if step.kept]
     held = [sample.inputs for sample in result.held_back]
     measured, fast = (
-        10 ** (-fidelity(model, candidate.model, held) / 10)
+        np.mean([10 ** (-fidelity(model, candidate.model, [x]) / 20) for x in held]) ** 2
         for candidate in (result, quantized(model, b.samples(36), effort="fast"))
     )
-    assert (measured, fast) == pytest.approx((min(figures), figures[0]), rel=1e-3)
+    assert (measured, fast) == pytest.approx((figures[-1], figures[0]), rel=1e-3)
+    assert measured < fast
 
 
 @pytest.mark.parametrize(
@@ -180,9 +181,30 @@ def test_the_result_is_the_best_plan_measured_and_the_first_is_the_fast_one(effo
 )
 def test_a_step_is_kept_only_where_it_measures_better(figures, kept, winner):
     measured = iter(figures)
-    steps = steps_for("default", None)
-    plan, taken = search("base", steps, lambda r: r, None, lambda _: next(measured), False)
-    assert (plan, [step.kept for step in taken]) == (winner, kept)
+    steps = steps_for("default", chooses_ranges=True)
+    search = Search("base", lambda recipe: recipe, lambda _: np.full(4, next(measured)))
+    for name, changes in steps.items():
+        search.take(name, changes)
+    search.take_together(steps)
+    assert (search.best, [step.kept for step in search.steps]) == (winner, kept)
+    assert next(measured, None) is None
+
+
+@pytest.mark.parametrize(
+    ("roots", "bars_cleared"),
+    [
+        ([0.5, 0.6, 0.5, 0.6], [NO_HARM, SOME_GAIN, PROOF]),
+        ([0.1, 1.1, 1.1, 1.1], [NO_HARM, SOME_GAIN]),
+        ([0.99, 0.99, 0.99, 0.99], [NO_HARM]),
+        ([0.8, 1.3, 0.9, 1.1], [NO_HARM]),
+        ([1.1, 1.2, 1.1, 1.2], []),
+    ],
+    ids=["better", "better on one sample", "barely better", "worse by chance", "worse"],
+)
+def test_a_difference_within_chance_neither_drops_a_step_nor_proves_it(roots, bars_cleared):
+    for bar in (NO_HARM, SOME_GAIN, PROOF):
+        search = Search("base", lambda _: np.ones(4), np.square)
+        assert search.offer("step", np.array(roots), bar) == (bar in bars_cleared)
 
 
 def test_too_few_samples_to_hold_any_back_are_called_out():
