@@ -13,7 +13,7 @@ from eightfold.quant.scheme.partition import partition
 from eightfold.quant.scheme.pixels import Normalisation
 from eightfold.quant.scheme.plan import Recipe
 from eightfold.quant.scheme.quantizer import Quantizer
-from eightfold.quant.scheme.search import NO_HARM, PROOF, Search, steps_for
+from eightfold.quant.scheme.search import NO_HARM, PROOF, SOME_GAIN, Search, steps_for
 from eightfold.quant.scheme.ties import FIXED, find_ties
 from eightfold.runtime import FloatExecutor, Session
 from eightfold.runtime.graph.building import Builder
