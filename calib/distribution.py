@@ -69,3 +69,21 @@ class Extremes:
     def magnitude(self) -> float:
         """The largest absolute value. NaN if any value was."""
         return float(np.maximum(-self.low, self.high).max())
+
+
+@dataclass
+class Peaks:
+    """How far from zero each channel went in its two most extreme samples, as [rank, side,
+    channel]. The gap between the two shows how far a new sample may pass them."""
+
+    heights: np.ndarray
+
+    @classmethod
+    def of(cls, extremes: Extremes) -> Self:
+        """Those of one sample."""
+        first = np.stack([extremes.high, -extremes.low])
+        return cls(np.stack([first, np.zeros_like(first)]))
+
+    def merge(self, other: Self) -> None:
+        (a, b), (c, d) = self.heights, other.heights
+        self.heights = np.stack([np.maximum(a, c), np.max([np.minimum(a, c), b, d], axis=0)])

@@ -9,7 +9,7 @@ from ..runtime.graph.clamps import is_rectified
 from ..runtime.graph.nodes import attribute, name_of
 from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
-from .distribution import Extremes, Histogram
+from .distribution import Extremes, Histogram, Peaks
 from .effect import Effect
 from .errors import CalibrationError
 from .moments import Mixtures, PatchMean
@@ -62,6 +62,7 @@ class Observer:
         ends = [tensors[name] for name in (*sample.inputs, *self._outputs)]
         if not all(map(_is_finite, [*ends, np.array([*magnitudes.values()])])):
             raise not_finite(self._model, sample)
+        statistics.peaks = {name: Peaks.of(statistics.extremes[name]) for name in request.peaks}
         if request.histograms:
             statistics.histograms = {n: Histogram.of(tensors[n], m) for n, m in magnitudes.items()}
         inputs = {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 import onnx_ir as ir
@@ -38,9 +39,8 @@ def find_objective(model: ir.Model, seen: Sequence[Tensors], task: str | None = 
     for value in outputs:
         if not (detections and name_of(value) in detections.names):
             arrays = [y[name_of(value)] for y in seen]
-            found.append(
-                _of_output(value, arrays, task if not found or task != "classify" else None)
-            )
+            own_task = None if found and task == "classify" else task  # only the first has classes
+            found.append(_of_output(value, arrays, own_task))
     guess, is_sure, _ = found[0] if found else ("regress", False, None)
     return Objective(task or guess, bool(task) or is_sure, tuple(loss for _, _, loss in found))
 
@@ -92,25 +92,17 @@ def _values(value: ir.Value) -> SquaredError:
 
 def _detections(outputs: list[ir.Value], seen: Sequence[Tensors]) -> Detections | None:
     """One output of rows, or an output of boxes beside one of scores. Either may be transposed."""
-    tables = {
-        name_of(v): seen[0][name_of(v)].shape for v in outputs if seen[0][name_of(v)].ndim == 3
-    }
+    shapes = {name: seen[0][name].shape for name in map(name_of, outputs)}
     for axis, along in ((2, 1), (1, 2)):
-        fitting = [
-            n for n, shape in tables.items() if shape[along] >= max(_FEWEST_ROWS, shape[axis])
-        ]
-        boxes = [name for name in fitting if tables[name][axis] == 4]
-        pairs = [
-            (a, b)
-            for a in boxes
-            for b in fitting
-            if a != b and tables[a][along] == tables[b][along]
-        ]
-        for names in [*pairs, *((name,) for name in fitting if tables[name][axis] > 4)]:
-            joined = [
-                np.concatenate([np.moveaxis(y[n], axis, -1) for n in names], -1) for y in seen
-            ]
-            rows = np.concatenate([y.reshape(-1, y.shape[-1]) for y in joined])
+        tables = {
+            name: (shape[along], shape[axis])
+            for name, shape in shapes.items()
+            if len(shape) == 3 and shape[along] >= max(_FEWEST_ROWS, shape[axis])
+        }
+        pairs = [(a, b) for a, b in permutations(tables, 2) if tables[a] == (tables[b][0], 4)]
+        for names in [*pairs, *((name,) for name in tables if tables[name][1] > 4)]:
+            joined = (np.concatenate([y[name] for name in names], axis) for y in seen)
+            rows = np.concatenate([row for y in joined for row in np.moveaxis(y, axis, -1)])
             if found := _of_rows(names, axis, rows):
                 return found
     return None
@@ -122,24 +114,18 @@ def _of_rows(names: tuple[str, ...], axis: int, rows: np.ndarray) -> Detections 
     if len(scores) > 1 and np.allclose(rows[:, scores].sum(axis=1), 1, atol=0.01):
         scores = np.delete(scores, typical[scores].argmax())  # a Softmax, with a background class
     # Nearly all rows are background. Four more probabilities in front would be classes, not a box.
-    if (
-        not len(scores)
-        or typical[scores[0]] > 0.1
-        or (is_bounded[:4].all() and typical[:2].min() < 0.1)
-    ):
+    has_no_box = is_bounded[:4].all() and typical[:2].min() < 0.1
+    if has_no_box or not len(scores) or typical[scores[0]] > 0.1:
         return None
     # Classes that are only scored given an object are high on background rows too.
-    has_objectness = len(scores) > 1 and np.median(rows[:, scores[1:]].max(axis=1)) > max(
-        0.02, 4 * typical[scores[0]]
-    )
-    if (rows[:, 2:4] >= rows[:, :2]).all(axis=1).mean() > 0.95 and rows[:, 0].std() > typical[
-        2
-    ] - typical[0]:
-        box_form = "corners"
-    else:
-        box_form = (
-            "centre"
-            if rows[:, 2:4].min() >= 0 and rows[:, 0].std() > typical[0] / 4 > typical[2] / 20
-            else "offsets"
-        )
-    return Detections(names, axis, box_form, tuple(scores.tolist()), bool(has_objectness))
+    best_class = np.median(rows[:, scores[1:]].max(axis=1, initial=0))
+    has_objectness = bool(best_class > max(0.02, 4 * typical[scores[0]]))
+    return Detections(names, axis, _box_form(rows[:, :4]), tuple(scores.tolist()), has_objectness)
+
+
+def _box_form(boxes: np.ndarray) -> str:
+    """Positions in the image vary from row to row by more than a box's size. Offsets do not."""
+    (first, _, third, _), spread = np.median(boxes, axis=0), boxes[:, 0].std()
+    if (boxes[:, 2:] >= boxes[:, :2]).all(axis=1).mean() > 0.95 and spread > third - first:
+        return "corners"
+    return "centre" if boxes[:, 2:].min() >= 0 and spread > first / 4 > third / 20 else "offsets"

@@ -98,8 +98,8 @@ class StatsFile:
                 _check_same_values(found, fresh)
         if lacking:
             self.warnings.append(
-                f"{self._path} lacks some {' and '.join(lacking)}, which were measured again. It "
-                "is unchanged: delete it, and the next run saves them all."
+                f"{self._path} lacks some statistics ({', '.join(lacking)}), which were measured "
+                "again. It is unchanged: delete it, and the next run saves them all."
             )
         for kind in KINDS:
             getattr(found, kind).update(getattr(fresh, kind))
@@ -179,7 +179,7 @@ def _same_losses(origin: Mapping[str, str], request: Request, model: ir.Model) -
 
 
 def _only(request: Request, kinds: Collection[str]) -> Request:
-    """Extremes and means cost little. One backward pass gives both effects and covariances."""
+    """Extremes, peaks and means cost little. A backward pass gives effects and covariances."""
     if "effects" not in kinds and "covariances" not in kinds:
         request = replace(request, effects=frozenset(), covariances=frozenset())
     fallback = request.fallback and _only(request.fallback, kinds)

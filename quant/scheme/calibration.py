@@ -151,14 +151,11 @@ def calibrate(
     recipe = with_every_step(steps_for(settings.effort, settings.chooses_ranges))
     stream = iter(samples)
     head = list(itertools.islice(stream, SAMPLES_TO_LOOK_AT))
-    samples, objective = (
-        itertools.chain(head, stream),
-        objective_of(runnable(simplified), head, settings.task),
-    )
+    samples = itertools.chain(head, stream)
+    objective = objective_of(runnable(simplified), head, settings.task)
     request = request_for(simplified, parts, recipe, settings.ranges or "minmax", objective)
-    holdout = Holdout(
-        count, _SAMPLES_TO_RERUN * (settings.effort == "best" and settings.activations != "16")
-    )
+    fits_biases = settings.effort == "best" and settings.activations != "16"
+    holdout = Holdout(count, _SAMPLES_TO_RERUN * fits_biases)
     store, first = settings.stats, list[Sample]()
 
     def measure(wanted: Request | None) -> Statistics:

@@ -37,7 +37,8 @@ def range_costs(parts: Partition, statistics: Statistics) -> dict[str, RangeCost
     for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
         if effect is not None and effect.rounding.any() and extremes.magnitude > 0:
-            costs[name] = RangeCost(effect, extremes, activation.ceiling, statistics.samples)
+            peaks, samples = statistics.peaks[name], statistics.samples
+            costs[name] = RangeCost(effect, extremes, peaks, activation.ceiling, samples)
     return costs
 
 
@@ -147,16 +148,13 @@ def equalise(
             np.add.at(table, ids[name], cost.of_shifts(choices[name], _SHIFTS))
         shifts = _SHIFTS[table.argmin(axis=1)] * free
 
-    found, groups = (
-        _ranges(costs, by_name(), sums),
-        tied_groups({n: ids[n][free[ids[n]]] for n in costs}),
-    )
+    found = _ranges(costs, by_name(), sums)
+    groups = tied_groups({name: ids[name][free[ids[name]]] for name in costs})
     gains = {name: plain.costs[name] - found.costs[name] for name in costs}
     for layer in (layer for layer in layers if layer.source in gains):
         gains[layer.source] += layer.cost(0 * shifts) - layer.cost(shifts)
-    if losers := [
-        name for group in groups if sum(gains[n] for n in sorted(group)) < 0 for name in group
-    ]:
+    losing = (group for group in groups if sum(gains[name] for name in sorted(group)) < 0)
+    if losers := set().union(*losing):
         shifts[np.concatenate([ids[name] for name in losers])] = 0
         found = _ranges(costs, by_name(), sums)
     factors = {value: ratio(shifts[i]) for value, i in ties.factor_of.items() if shifts[i].any()}

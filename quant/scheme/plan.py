@@ -112,24 +112,15 @@ class Planner:
         share_concat_encodings(self.parts, encodings, factors, self.imposed)
 
         def rounded(group: Sequence[ir.Node]) -> Iterator[tuple[ir.Node, RoundedWeights]]:
-            scales = [
-                float(encodings[self.parts.owner_of[_source(layer)]].scale) for layer in group
-            ]
-            ends = (
-                factors.get(value) for value in (_source(group[0]), self.parts.result_of(group[0]))
-            )
-            given = (
-                recipe.feedback,
-                recipe.search,
-                *scales,
-                *(None if end is None else end.tobytes() for end in ends),
-            )
-            known = self.rounded.get(name_of(group[0]))
+            first, owners = group[0], (self.parts.owner_of[_source(layer)] for layer in group)
+            scales = [float(encodings[owner].scale) for owner in owners]
+            ends = (factors.get(value) for value in (_source(first), self.parts.result_of(first)))
+            given = (recipe.feedback, recipe.search, *scales)
+            given += tuple(None if end is None else end.tobytes() for end in ends)
+            known = self.rounded.get(name_of(first))
             if known is None or known[0] != given:
-                known = self.rounded[name_of(group[0])] = (
-                    given,
-                    self._round(group, scales, factors, recipe),
-                )
+                known = given, self._round(group, scales, factors, recipe)
+                self.rounded[name_of(first)] = known
             return zip(group, known[1], strict=True)
 
         shared = sharing_weights(self.parts.layers)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...calib.distribution import Extremes
+from ...calib.distribution import Extremes, Peaks
 from ...calib.effect import Effect
 from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
 from ...runtime.graph.qdq import UINT16
@@ -21,6 +21,7 @@ _LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
 _WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
 _SPREAD = 0.09  # octaves by which unseen values typically differ
 _SURPRISES = 0.5  # a prior, in images: how often a quiet channel acts like a busy one
+_LARGEST_LEAP = 12  # steps from a second peak to the first; more would follow one outlier
 _BUSY = 0.85  # the quantile that defines a busy channel; a mean would follow the outliers
 
 
@@ -47,7 +48,9 @@ class Offers(NamedTuple):
 
 
 class RangeCost:
-    def __init__(self, effect: Effect, extremes: Extremes, ceiling: float, samples: int) -> None:
+    def __init__(
+        self, effect: Effect, extremes: Extremes, peaks: Peaks, ceiling: float, samples: int
+    ) -> None:
         low, high = extremes.range
         # Widths are relative to 1, so tensors can share them, or to a ceiling, so one equals it.
         self.is_capped = math.isfinite(ceiling)
@@ -57,7 +60,7 @@ class RangeCost:
         self._zero_points = np.arange(0 if high > 0 else _STEPS, _STEPS + 1 if low < 0 else 1)
         self._rounding = effect.rounding / (12 * _STEPS**2)
         thresholds = self._unit * ratio(self._origin + _LEVELS)
-        self._clipping = _unseen_clipping(effect, thresholds, samples)
+        self._clipping = _unseen_clipping(effect, peaks, thresholds, samples)
         if self.is_capped:  # saturation has to do the Clip's work
             self._clipping[0, :, _LEVELS > 0] = np.finfo(np.float32).max
 
@@ -109,7 +112,9 @@ def _at(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.take_along_axis(table, columns.clip(0, table.shape[-1] - 1), axis=-1)
 
 
-def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np.ndarray:
+def _unseen_clipping(
+    effect: Effect, peaks: Peaks, thresholds: np.ndarray, samples: int
+) -> np.ndarray:
     """[side, channel, threshold]: the cost of clipping, on images that were not seen.
 
     The measured cost is zero beyond a channel's largest value, which the next image may pass.
@@ -132,5 +137,10 @@ def _unseen_clipping(effect: Effect, thresholds: np.ndarray, samples: int) -> np
     aligned = _at(own, (columns - offset[:, None])[None])
     rank = int(_BUSY * (aligned.shape[1] - 1))
     busy = np.partition(aligned, rank, axis=1)[:, rank : rank + 1]
-
-    return own + _at(busy, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)
+    surprises = _at(busy, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)
+    # Third, a new image may pass a channel's peak as the peaks passed their runners-up. That is
+    # common in late layers, where a channel answers to a class that few images show.
+    heights = np.log2(np.maximum(peaks.heights / thresholds[0], 1))[..., None]
+    first, second = np.rint(STEPS_PER_OCTAVE * heights).astype(np.intp)
+    leaps = _at(own, np.maximum(second, first - _LARGEST_LEAP) + columns).mean(1, keepdims=True)
+    return own + surprises + _at(leaps, columns - first)

@@ -36,12 +36,14 @@ def request_for(
     joined = partition(model, profile=replace(integer_io, one_integer_part=True))
     priced, tensors = _priced(widest) | _priced(joined), _tensors(widest) | _tensors(joined)
     layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
+    by_effect = frozenset(map(name_of, priced if recipe.ranges_by_effect else ()))
     request = Request(
         channels={name_of(v): Activation(v).channels if v in priced else 1 for v in tensors},
         layers=tuple(layers),
         covariances=frozenset(n for n in layers if recipe.feedback and _has_patches(layers[n])),
         histograms=method != "minmax",
-        effects=frozenset(map(name_of, priced if recipe.ranges_by_effect else ())),
+        effects=by_effect,
+        peaks=by_effect,
         axes={name_of(v): channel_axis(v) for v in priced if channel_axis(v) != 1},
         objective=objective,
     )

@@ -13,7 +13,7 @@ from .partition import Partition
 from .work import gate_time, model_time, widening_time
 
 _TIME_ALLOWED = 0.1  # of the model's
-_LEAST_SHARE, _LEAST_GAIN = 0.01, 0.25  # of the activations' cost: for each one, and for all
+_LEAST_SHARE, _LEAST_GAIN = 0.01, 0.15  # of the activations' cost: for each one, and for all
 _HEADROOM = 2  # room for values larger than those seen
 
 

@@ -134,7 +134,7 @@ def test_the_preprocessing_that_a_file_records_is_used_again(tmp_path):
     used = report["preprocessing"]
     assert (used["mean"][0], used["std"][0], used["resize"]) == (100, 50, "stretch")
     assert used["why"]["normalisation"] == "recorded in net.stats"
-    assert any("lacks some effects and covariances" in text for text in report["warnings"])
+    assert any("(peaks, effects, covariances)" in text for text in report["warnings"])
     with pytest.raises(CalibrationError, match="preprocessing differs"):
         quantize(model, folder, mean=90, **options)
 
@@ -148,7 +148,7 @@ def reuse_small(path, **settings):
 @pytest.mark.parametrize("settings", [{}, {"ranges": "mse"}])
 def test_a_version_1_file_still_opens(settings, tmp_path, monkeypatch):
     theirs = reuse_small(None, **settings).planner.statistics
-    forbid_a_pass(monkeypatch)
+    monkeypatch.setattr("eightfold.calib.observer.backpropagate", lambda *_: pytest.fail("again"))
     ours = reuse_small(Path(shutil.copy(VERSION_1, tmp_path)), **settings).planner.statistics
     assert ours.samples == theirs.samples
     assert theirs.means and theirs.extremes
@@ -157,6 +157,7 @@ def test_a_version_1_file_still_opens(settings, tmp_path, monkeypatch):
     for name, extremes in theirs.extremes.items():
         assert ours.extremes[name].range == pytest.approx(extremes.range, abs=1e-5)
     assert ours.effects.keys() == theirs.effects.keys()
+    assert ours.peaks.keys() == theirs.peaks.keys()
     assert ours.histograms.keys() == theirs.histograms.keys()
     assert ours.covariances.keys() == theirs.covariances.keys()
 
@@ -177,7 +178,7 @@ def test_version_1_s_bands_of_a_covariance():
         (lambda data: data[:-1], "cut off, at"),
         (lambda data: data + b"\n", "1 bytes too many"),
         (lambda data: data.replace(b"\n", b"\r\n"), "copying it as text"),
-        (lambda data: data.replace(b" 1\n", b" 2\n", 1), "format version 2"),
+        (lambda data: data.replace(b" 1\n", b" 3\n", 1), "format version 3"),
         (lambda data: data.replace(b"origin", b"orifin"), "header does not match its checksum"),
         (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "covariances of .* their checksum"),
         (lambda data: data[:23] + b"\xff" * 8, "over the limit"),

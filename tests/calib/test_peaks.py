@@ -1,0 +1,40 @@
+from functools import reduce
+
+import numpy as np
+import pytest
+
+from eightfold.calib.distribution import Extremes, Peaks
+from eightfold.calib.effect import Effect
+from eightfold.quant.scheme.range_cost import RangeChoice, RangeCost
+
+
+def merged(parts):
+    return reduce(lambda a, b: a.merge(b) or a, parts)
+
+
+def peaks_of(samples):
+    return merged(Peaks.of(Extremes.of(x, rectified=False)) for x in samples)
+
+
+@pytest.mark.parametrize("cut", [1, 4, 9])
+def test_peaks_are_the_two_most_extreme_samples_however_they_are_grouped(cut):
+    samples = np.random.default_rng(cut).standard_normal((10, 1, 5, 20), np.float32)
+    found = merged([peaks_of(samples[:cut]), peaks_of(samples[cut:])]).heights
+    sides = np.stack([samples.max(axis=(1, 3)), -samples.min(axis=(1, 3))], axis=1)
+    np.testing.assert_array_equal(found, np.sort(sides, axis=0)[:-3:-1])
+
+
+def test_a_range_has_more_room_where_single_samples_set_the_peaks():
+    def top(repeats):
+        """Each of 32 channels reaches 8 in this many samples, and 2 in the others."""
+        samples = np.full((64, 1, 32, 1), 2, np.float32)
+        for repeat in range(repeats):
+            samples[np.arange(32) + 32 * repeat, 0, np.arange(32)] = 8
+        effect = merged(Effect.of(x, np.ones_like(x), 8) for x in samples)
+        extremes = merged(Extremes.of(x, rectified=True) for x in samples)
+        cost = RangeCost(effect, extremes, peaks_of(samples), np.inf, len(samples))
+        offers = cost.offers(np.zeros(32, np.intp))
+        width = offers.widths[np.argmin(offers.clipping + offers.rounding)]
+        return cost.encoding(RangeChoice(int(width), 0, False, 0)).range[1]
+
+    assert top(repeats=1) > 2 * top(repeats=2) >= 16
