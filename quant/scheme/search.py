@@ -29,16 +29,16 @@ DRIFT = "biases fitted in order"
 WIDEN = "16 bits for a few tensors"
 
 
-class Bar(NamedTuple):
+class Hurdle(NamedTuple):
     """What a step must gain on the held-back samples: some of their error, beyond chance."""
 
     share: float
     standard_errors: float
 
 
-NO_HARM = Bar(0, -2)  # for a step that was fitted on many more samples than these
-SOME_GAIN = Bar(0.02, 0)  # for one that also costs time
-PROOF = Bar(0.02, 3)  # for one that may do harm
+NO_HARM = Hurdle(0, -2)  # for a step that was fitted on many more samples than these
+SOME_GAIN = Hurdle(0.02, 0)  # for one that also costs time
+PROOF = Hurdle(0.02, 3)  # for one that may do harm
 
 
 @dataclass(frozen=True)
@@ -83,19 +83,19 @@ class Search:
         """By the mean of the roots, which a few hard samples sway far less than a plain mean."""
         return float(self._roots.mean() ** 2)
 
-    def offer(self, name: str, candidate: Plan, bar: Bar = NO_HARM) -> bool:
+    def offer(self, name: str, candidate: Plan, hurdle: Hurdle = NO_HARM) -> bool:
         roots = np.sqrt(self._errors_of(candidate))
         gains = self._roots - roots
         chance = gains.std() / math.sqrt(len(gains))
-        helps = bool(gains.mean() > bar.standard_errors * chance + bar.share * roots.mean())
+        helps = bool(gains.mean() > hurdle.standard_errors * chance + hurdle.share * roots.mean())
         self.steps.append(Step(name, helps, float(roots.mean() ** 2)))
         if helps:
             self.best, self._roots = candidate, roots
         return helps
 
-    def take(self, name: str, changes: Changes, bar: Bar = NO_HARM) -> bool:
+    def take(self, name: str, changes: Changes, hurdle: Hurdle = NO_HARM) -> bool:
         recipe = replace(self.recipe, **changes)
-        if helps := self.offer(name, self._plan_for(recipe), bar):
+        if helps := self.offer(name, self._plan_for(recipe), hurdle):
             self.recipe = recipe
         return helps
 

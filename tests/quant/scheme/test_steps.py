@@ -191,7 +191,7 @@ def test_a_step_is_kept_only_where_it_measures_better(figures, kept, winner):
 
 
 @pytest.mark.parametrize(
-    ("roots", "bars_cleared"),
+    ("roots", "cleared"),
     [
         ([0.5, 0.6, 0.5, 0.6], [NO_HARM, SOME_GAIN, PROOF]),
         ([0.1, 1.1, 1.1, 1.1], [NO_HARM, SOME_GAIN]),
@@ -201,10 +201,10 @@ def test_a_step_is_kept_only_where_it_measures_better(figures, kept, winner):
     ],
     ids=["better", "better on one sample", "barely better", "worse by chance", "worse"],
 )
-def test_a_difference_within_chance_neither_drops_a_step_nor_proves_it(roots, bars_cleared):
-    for bar in (NO_HARM, SOME_GAIN, PROOF):
+def test_a_difference_within_chance_neither_drops_a_step_nor_proves_it(roots, cleared):
+    for hurdle in (NO_HARM, SOME_GAIN, PROOF):
         search = Search("base", lambda _: np.ones(4), np.square)
-        assert search.offer("step", np.array(roots), bar) == (bar in bars_cleared)
+        assert search.offer("step", np.array(roots), hurdle) == (hurdle in cleared)
 
 
 def test_too_few_samples_to_hold_any_back_are_called_out():
