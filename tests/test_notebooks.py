@@ -56,6 +56,6 @@ def test_from_bad_to_deployed(tmp_path):
     shown = run("from_bad_to_deployed", tmp_path, DIGITS)
     text = "".join(shown["text"])
     assert "--mean 78 --std 80" in text and "This is a 7" in text
-    assert "is met, with '/pointwise/pointwise.0/Conv', '/top/top.0/Conv' in float" in text
+    assert "is met, with '/Relu_3_output_0' at 16 bits." in text
     assert "The budget of 1 is met. " in text
     assert "times as wide as the median one" in html.unescape(shown["text/html"][0])
