@@ -6,7 +6,7 @@ docs/method.md explains each loss.
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -139,6 +139,7 @@ class Detections(_Weighted):
     box_form: str  # "corners", "centre", or "offsets" from an anchor, which have no size to go by
     scores: tuple[int, ...]  # the columns that are probabilities of an object or of its class
     has_objectness: bool  # the first of those multiplies the others
+    energies: tuple[float, ...] = field(default=(), compare=False)  # of the columns after the box
 
     def weights(self, outputs: Tensors) -> Tensors:
         parts = [np.moveaxis(outputs[name], self.axis, -1) for name in self.names]
@@ -148,7 +149,9 @@ class Detections(_Weighted):
         likely = gate * p[..., self.has_objectness :].max(axis=-1, keepdims=True)
         # Other images have their objects elsewhere, so every row keeps some weight.
         stake = likely + _BACKGROUND_OBJECTS / rows.shape[-2]
-        spread = np.square(rows[..., 4:]).mean(axis=-2, keepdims=True) + _TINY
+        spread = np.square(rows[..., 4:]).mean(axis=-2, keepdims=True)
+        spread = np.maximum(spread, self.energies or 0)
+        spread = np.where(spread > 0, spread, 1).astype(np.float32)
         weights = np.concatenate([_BOX_WEIGHT * stake / self._sizes(rows) ** 2, stake / spread], -1)
         weights[..., scores] = gate / (p * (1 - p) + _LEAST_SCORE)
         if self.has_objectness:
@@ -175,7 +178,8 @@ class Objective:
 
     @property
     def kinds(self) -> str:
-        return " ".join(loss.kind for loss in self.losses)
+        """What the gradients of a given model depend on. "?" marks a loss with doubt."""
+        return " ".join(loss.kind + "?" * bool(getattr(loss, "doubt", 0)) for loss in self.losses)
 
     @property
     def tolerable(self) -> float:

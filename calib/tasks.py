@@ -12,7 +12,7 @@ from ..runtime import FloatExecutor
 from ..runtime.graph.nodes import attribute, is_op, name_of
 from ..runtime.graph.operators import Trait
 from ..runtime.graph.shapes import shape_of, size_of
-from ..runtime.graph.walks import producer_before
+from ..runtime.graph.walks import producer_before, sized_by_a_selection
 from .losses import Branch, ClassScores, Detections, Loss, Objective, SquaredError
 from .outputs import float_outputs, joined_tensors
 from .tensors import Tensors
@@ -32,26 +32,28 @@ def objective_of(model: ir.Model, samples: Sequence[Sample], task: str | None = 
 
 def find_objective(model: ir.Model, seen: Sequence[Tensors], task: str | None = None) -> Objective:
     """`seen` are its outputs on some samples. In doubt, the loss includes plain squared error."""
-    outputs = float_outputs(model)
+    outputs, lists = float_outputs(model), sized_by_a_selection(model.graph)
     seen = [y for y in seen if all(np.isfinite(y[name_of(value)]).all() for value in outputs)]
-    detections = _detections(outputs, seen) if seen and task in (None, "detect") else None
+    tables = [value for value in outputs if value not in lists]
+    detections = _detections(tables, seen) if seen and task in (None, "detect") else None
     found: list[tuple[str, bool, Loss]] = [("detect", True, detections)] if detections else []
     for value in outputs:
         if not (detections and name_of(value) in detections.names):
             arrays = [y[name_of(value)] for y in seen]
             own_task = None if found and task == "classify" else task  # only the first has classes
-            found.append(_of_output(value, arrays, own_task))
+            found.append(_of_output(value, arrays, own_task, value in lists))
     guess, is_sure, _ = found[0] if found else ("regress", False, None)
     return Objective(task or guess, bool(task) or is_sure, tuple(loss for _, _, loss in found))
 
 
 def _of_output(
-    value: ir.Value, arrays: list[np.ndarray], task: str | None
+    value: ir.Value, arrays: list[np.ndarray], task: str | None, is_list: bool
 ) -> tuple[str, bool, Loss]:
+    """`is_list` if the data decide its size, as after non-maximum suppression."""
     name, last = name_of(value), producer_before(value, Trait.KEEPING_VALUES)
     shape = arrays[0].shape if arrays else tuple(size or 1 for size in shape_of(value) or ())
     long_axes = sum(size > 1 for size in shape[1:])
-    if long_axes != 1 or is_op(last, "Sigmoid") or task not in (None, "classify"):
+    if long_axes != 1 or is_list or is_op(last, "Sigmoid") or task not in (None, "classify"):
         is_mask = long_axes > 1 and len(shape) == 4 and is_op(last, "Sigmoid", "Softmax")
         return "segment" if is_mask else "regress", is_mask, _values(value)
     if last is not None and is_op(last, "Softmax"):
@@ -120,7 +122,14 @@ def _of_rows(names: tuple[str, ...], axis: int, rows: np.ndarray) -> Detections 
     # Classes that are only scored given an object are high on background rows too.
     best_class = np.median(rows[:, scores[1:]].max(axis=1, initial=0))
     has_objectness = bool(best_class > max(0.02, 4 * typical[scores[0]]))
-    return Detections(names, axis, _box_form(rows[:, :4]), tuple(scores.tolist()), has_objectness)
+    return Detections(
+        names,
+        axis,
+        _box_form(rows[:, :4]),
+        tuple(scores.tolist()),
+        has_objectness,
+        tuple(np.square(rows[:, 4:]).mean(axis=0).tolist()),
+    )
 
 
 def _box_form(boxes: np.ndarray) -> str:

@@ -166,8 +166,8 @@ def _lacking(stored: StoredStatistics, sizes: Mapping[str, Mapping[str, Sizes]])
 
 
 def _same_losses(origin: Mapping[str, str], request: Request, model: ir.Model) -> bool:
-    """A file that names none has the loss that follows from the graph alone, and no price for
-    clipping behind a function that levels off."""
+    """A file that names none has the loss that follows from the graph alone, with no doubt, and
+    no price for clipping behind a function that levels off."""
     if request.objective is None:
         return True
     if "losses" in origin:
@@ -175,7 +175,7 @@ def _same_losses(origin: Mapping[str, str], request: Request, model: ir.Model) -
     values = ir.convenience.create_value_mapping(model.graph)
     afters = [saturation_after(values[name]) for name in request.effects]
     is_priced = not any(isinstance(after, Levelling) and after.low < 0 for after in afters)
-    return is_priced and find_objective(model, []).kinds == request.objective.kinds
+    return is_priced and find_objective(model, []).kinds.replace("?", "") == request.objective.kinds
 
 
 def _only(request: Request, kinds: Collection[str]) -> Request:

@@ -15,6 +15,7 @@ from ...runtime.graph.layers import matmul_bias_add
 from ...runtime.graph.nodes import constant_of, is_op, name_of, sole_consumer
 from ...runtime.graph.operators import OperatorRow, Role, Trait, formula_operands, has_trait, row_of
 from ...runtime.graph.shapes import rank_of
+from ...runtime.graph.walks import sized_by_a_selection
 from .profiles import DEFAULT_TARGET, PROFILES, Profile
 
 _TAIL_SOFTMAX = OperatorRow(role=Role.RESCALE)
@@ -186,7 +187,7 @@ def _capable_nodes(
     capable: dict[ir.Node, OperatorRow] = {}
     reasons: dict[ir.Node, str] = {}
     root_of: dict[ir.Value, ir.Value] = {}  # the tensor that a pointwise chain starts from
-    may_be_empty, front_ends = _sized_by_a_selection(nodes), _ahead_of_a_log(nodes)
+    may_be_empty, front_ends = sized_by_a_selection(nodes), _ahead_of_a_log(nodes)
     for node in nodes:
         row = row_of(node)
         operands = data_operands(node, _POINTWISE_ARITHMETIC)
@@ -217,21 +218,13 @@ def _capable_nodes(
     return capable, reasons
 
 
-def _sized_by_a_selection(nodes: list[ir.Node]) -> set[ir.Value]:
-    """The tensors whose size depends on the data, such as a two-stage detector's regions."""
-    found: set[ir.Value] = set()
-    for node in nodes:
-        if has_trait(node, Trait.SELECTING) or not found.isdisjoint(node.inputs):
-            found.update(v for v in node.outputs if v.shape is None or not v.shape.is_static())
-    return found
-
-
 def _ahead_of_a_log(nodes: list[ir.Node]) -> set[ir.Node]:
     """A front end such as a spectrogram: what leads to a Log with no activation function between.
     Its values span many orders of magnitude, and the quiet ones matter as much as the loud."""
     found: set[ir.Node] = set()
     for node in reversed(nodes):
         bends = has_trait(node, Trait.CURVED | Trait.PROPORTIONAL) or is_op(node, "Exp", "Softmax")
+        bends |= (bounds := clamp_of(node)) is not None and bounds[1] < math.inf
         if is_op(node, "Log") or (not bends and not found.isdisjoint(node.successors())):
             found.add(node)
     return found

@@ -87,7 +87,8 @@ class Search:
         roots = np.sqrt(self._errors_of(candidate))
         gains = self._roots - roots
         chance = gains.std() / math.sqrt(len(gains))
-        helps = bool(gains.mean() > hurdle.standard_errors * chance + hurdle.share * roots.mean())
+        needed = hurdle.standard_errors * chance + hurdle.share * roots.mean()
+        helps = bool(gains.mean() > needed) or (hurdle is NO_HARM and not gains.any())
         self.steps.append(Step(name, helps, float(roots.mean() ** 2)))
         if helps:
             self.best, self._roots = candidate, roots

@@ -1,5 +1,7 @@
 """Follows a tensor past the nodes that change only its form."""
 
+from collections.abc import Iterable
+
 import onnx_ir as ir
 
 from .clamps import quantizer_after
@@ -68,3 +70,12 @@ def rounded_bias_add(layer: ir.Node) -> ir.Node | None:
     add = matmul_bias_add(layer) if made_by(operand(layer, 1), DQ) else None
     is_plain = add and constant_of(other_operand(add, layer.outputs[0])) is not None
     return add if add and is_plain and quantizer_after(add.outputs[0]) else None
+
+
+def sized_by_a_selection(nodes: Iterable[ir.Node]) -> set[ir.Value]:
+    """The tensors whose size depends on the data, such as a two-stage detector's regions."""
+    found: set[ir.Value] = set()
+    for node in nodes:
+        if has_trait(node, Trait.SELECTING) or not found.isdisjoint(node.inputs):
+            found.update(v for v in node.outputs if v.shape is None or not v.shape.is_static())
+    return found

@@ -1,6 +1,7 @@
 """Finding a model's task from its outputs, and the loss that goes with it."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from scipy.special import expit
 
@@ -56,7 +57,7 @@ def detections(box_form="centre", has_objectness=False):
         (logits(), "Identity", "classify", True, "classes"),
         (normal(1, 10), "Softmax", "classify", True, "classes"),
         (normal(1, 10), "LogSoftmax", "classify", True, "classes"),
-        (normal(1, 10), "Identity", "classify", False, "classes"),
+        (normal(1, 10), "Identity", "classify", False, "classes?"),
         (logits(), "Sigmoid", "regress", False, "values"),
         (keypoints(), "Identity", "regress", True, "values"),
         (normal(1, 128), "LpNormalization", "embed", True, "values"),
@@ -166,3 +167,26 @@ def test_a_probe_measures_the_error_of_its_loss(name):
     probed = [sum(np.vdot(probe[n], errors[n]) for n in wanted) for probe in probes]
     got = {n: y + errors[n] for n, y in wanted.items()}
     assert np.mean(np.square(probed)) == pytest.approx(loss.error(wanted, got), rel=0.1)
+
+
+def test_a_list_that_may_be_empty_is_not_class_scores():
+    model = ir.from_onnx_text("""<ir_version: 9, opset_import: ["" : 19]>
+        g (float[4, 6] x, bool[4] keep) => (float[n, 6] y) { y = Compress<axis = 0>(x, keep) }""")
+    objective = find_objective(model, [{"y": normal(2, 6)}, {"y": normal(0, 6)}])
+    assert objective.kinds == "values"
+    assert objective.error({"y": normal(0, 6)}, {"y": normal(0, 6)}) == 0
+
+
+def test_a_column_that_is_zero_in_one_image_does_not_swamp_the_loss():
+    rows = np.concatenate([detections(), f32(np.arange(ROWS) % 5).reshape(1, -1, 1)], axis=2)
+    objective = objective_for(rows)
+    rows[..., -1] = 0
+    changed = rows.copy()
+    changed[0, 0, -1] = 1
+    (name,) = objective.losses[0].names
+    assert 0 < objective.error({name: rows}, {name: changed}) < 1
+
+
+def test_settling_a_doubt_changes_the_kinds_that_saved_statistics_record():
+    vector = normal(1, 10)
+    assert objective_for(vector).kinds != objective_for(vector, task="classify").kinds

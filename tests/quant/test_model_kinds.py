@@ -71,3 +71,12 @@ def test_3d_convolutions_run_as_integers():
     outcome = quantize_and_run(b, b.node("Conv", x, b.normal(4, 8, 3, 1, 1, spread=0.2)))
     assert outcome.float_ops == []
     assert sqnr_db(outcome.actual, outcome.expected) > 30
+
+
+def test_a_relu6_backbone_ahead_of_a_log_is_no_front_end():
+    b = FloatBuilder()
+    x = b.node("Clip", b.layer(b.image(), 3, 4), f32(0), f32(6))
+    x = b.node("Abs", last := b.layer(x, 4, 4))
+    model = b.model(b.node("Log", b.node("Add", x, f32(1))))
+    session = Session(quantize(model, b.samples(4), threads=1, explain=False).model)
+    assert [node.name for node in session.float_nodes if node.op_type == "Conv"] == [last]
