@@ -8,6 +8,7 @@ import numpy as np
 
 BINS = 8192
 _LOWEST_EXPONENT = -100
+_POSITIONS_SUMMED = 64
 
 
 @dataclass
@@ -72,18 +73,25 @@ class Extremes:
 
 
 @dataclass
-class Peaks:
-    """How far from zero each channel went in its two most extreme samples, as [rank, side,
-    channel]. The gap between the two shows how far a new sample may pass them."""
+class Spread:
+    """How each channel's values vary, within and between samples.
 
-    heights: np.ndarray
+    `peaks[rank, side, channel]` are its distances from zero in its two most extreme samples.
+    `sums[power, channel]` are those of x^0, x and x^2, estimated from some of the positions.
+    """
+
+    peaks: np.ndarray
+    sums: np.ndarray
 
     @classmethod
-    def of(cls, extremes: Extremes) -> Self:
-        """Those of one sample."""
+    def of(cls, x: np.ndarray, extremes: Extremes) -> Self:
+        """`x` is one sample, as [batch, channel, position]."""
         first = np.stack([extremes.high, -extremes.low])
-        return cls(np.stack([first, np.zeros_like(first)]))
+        some = x[:, :, :: (x.shape[2] // _POSITIONS_SUMMED) | 1].astype(np.float64)
+        means = [np.ones(x.shape[1]), some.mean(axis=(0, 2)), np.square(some).mean(axis=(0, 2))]
+        return cls(np.stack([first, np.zeros_like(first)]), np.stack(means) * x.shape[2])
 
     def merge(self, other: Self) -> None:
-        (a, b), (c, d) = self.heights, other.heights
-        self.heights = np.stack([np.maximum(a, c), np.max([np.minimum(a, c), b, d], axis=0)])
+        (a, b), (c, d) = self.peaks, other.peaks
+        self.peaks = np.stack([np.maximum(a, c), np.max([np.minimum(a, c), b, d], axis=0)])
+        self.sums = self.sums + other.sums

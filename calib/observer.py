@@ -9,7 +9,7 @@ from ..runtime.graph.clamps import is_rectified
 from ..runtime.graph.nodes import attribute, name_of
 from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
-from .distribution import Extremes, Histogram, Peaks
+from .distribution import Extremes, Histogram, Spread
 from .effect import Effect
 from .errors import CalibrationError
 from .moments import Mixtures, PatchMean
@@ -46,7 +46,7 @@ class Observer:
         # Which tensors are outputs decides what onnxruntime fuses, and so how it rounds. Asking for
         # the same ones every time makes each statistic independent of which others are requested.
         backward = request.effects or request.covariances
-        wanted += request.channels if backward else []
+        wanted += request.channels if backward or request.spreads else []
         wanted += [n for n in tensors_for_backward(model) if backward or n not in summaries.watched]
         wanted = [name for name in wanted if not self._values[name].is_graph_input()]
         outputs = list(dict.fromkeys([*wanted, *summaries.outputs]))
@@ -62,7 +62,10 @@ class Observer:
         ends = [tensors[name] for name in (*sample.inputs, *self._outputs)]
         if not all(map(_is_finite, [*ends, np.array([*magnitudes.values()])])):
             raise not_finite(self._model, sample)
-        statistics.peaks = {name: Peaks.of(statistics.extremes[name]) for name in request.peaks}
+        statistics.spreads = {
+            name: Spread.of(request.by_channel(name, tensors[name]), statistics.extremes[name])
+            for name in request.spreads
+        }
         if request.histograms:
             statistics.histograms = {n: Histogram.of(tensors[n], m) for n, m in magnitudes.items()}
         inputs = {

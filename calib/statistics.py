@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from .distribution import Extremes, Histogram, Peaks
+from .distribution import Extremes, Histogram, Spread
 from .effect import Effect
 from .losses import Objective
 from .moments import Covariance, PatchMean
 from .tensors import by_channel
 
-_OF_TENSORS = ("extremes", "peaks", "histograms", "effects")
+_OF_TENSORS = ("extremes", "spreads", "histograms", "effects")
 _OF_LAYERS = ("means", "covariances")
 KINDS = (*_OF_TENSORS, *_OF_LAYERS)
 
@@ -28,14 +28,14 @@ class Request:
     effects: frozenset[str] = frozenset()  # among `channels`
     axes: Mapping[str, int] = field(default_factory=dict)  # of the channels, where it is not 1
     objective: Objective | None = None  # what effects are measured by; None goes by the graph
-    peaks: frozenset[str] = frozenset()  # among `channels`
+    spreads: frozenset[str] = frozenset()  # among `channels`
     # A smaller request, used if a sample leaves a tensor outside it empty or not finite.
     fallback: "Request | None" = None
 
     def names(self) -> dict[str, Collection[str]]:
         """What is asked for, of each of `KINDS`."""
         histograms = self.channels if self.histograms else ()
-        of_tensors = (self.channels, self.peaks, histograms, self.effects)
+        of_tensors = (self.channels, self.spreads, histograms, self.effects)
         return dict(zip(KINDS, (*of_tensors, set(self.layers), self.covariances), strict=True))
 
     def by_channel(self, name: str, array: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ class Request:
             self.effects.intersection(tensors),
             self.axes,
             self.objective,
-            self.peaks.intersection(tensors),
+            self.spreads.intersection(tensors),
         )
 
 
@@ -65,7 +65,7 @@ class Statistics:
     means: dict[str, PatchMean] = field(default_factory=dict)
     covariances: dict[str, Covariance] = field(default_factory=dict)
     is_partial: bool = False  # some sample gave only the request's fallback
-    peaks: dict[str, Peaks] = field(default_factory=dict)
+    spreads: dict[str, Spread] = field(default_factory=dict)
 
     def merge(self, other: Self) -> None:
         """Add the statistics of other samples. `other` must not be used again."""

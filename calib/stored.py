@@ -14,13 +14,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .distribution import BINS, Extremes, Histogram, Peaks
+from .distribution import BINS, Extremes, Histogram, Spread
 from .effect import RUNGS, Effect
 from .errors import CalibrationError
 from .moments import Covariance, PatchMean
 from .statistics import KINDS, Statistics
 
-VERSION = 2  # version 1 is the same, without peaks
+VERSION = 2  # version 1 is the same, without spreads
 MAX_HEADER_BYTES = 2**26
 _MARK = b"eightfold-statistics "
 _LENGTH_AND_CHECKSUM = struct.Struct("<II")
@@ -28,7 +28,7 @@ _COUNTS = range(1, 2**62)
 # Each kind's whole numbers, with the values that they may take.
 _NUMBERS = {
     "extremes": {},
-    "peaks": {},
+    "spreads": {},
     "histograms": {"exponent": range(-200, 200), "zeros": range(2**62)},
     "effects": {"first_rung": range(1, 1020 - RUNGS)},
     "means": {"count": _COUNTS},
@@ -47,8 +47,8 @@ def _blank(kind: str, sizes: Sizes) -> Any:
     match kind:
         case "extremes":
             return Extremes(np.zeros(sizes, np.float32), np.zeros(sizes, np.float32))
-        case "peaks":
-            return Peaks(np.zeros((2, 2, *sizes), np.float32))
+        case "spreads":
+            return Spread(np.zeros((2, 2, *sizes), np.float32), np.zeros((3, *sizes)))
         case "histograms":
             return Histogram(0, np.zeros(BINS, np.int64), 0)
         case "effects":
@@ -63,8 +63,8 @@ def _arrays(entry: Any) -> list[np.ndarray]:
     match entry:
         case Extremes():
             return [entry.low, entry.high]
-        case Peaks():
-            return [entry.heights]
+        case Spread():
+            return [entry.peaks, entry.sums]
         case Histogram():
             return [entry.counts]
         case Effect():

@@ -179,7 +179,7 @@ def _same_losses(origin: Mapping[str, str], request: Request, model: ir.Model) -
 
 
 def _only(request: Request, kinds: Collection[str]) -> Request:
-    """Extremes, peaks and means cost little. A backward pass gives effects and covariances."""
+    """The other kinds cost little. One backward pass gives both effects and covariances."""
     if "effects" not in kinds and "covariances" not in kinds:
         request = replace(request, effects=frozenset(), covariances=frozenset())
     fallback = request.fallback and _only(request.fallback, kinds)

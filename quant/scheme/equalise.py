@@ -37,8 +37,8 @@ def range_costs(parts: Partition, statistics: Statistics) -> dict[str, RangeCost
     for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
         if effect is not None and effect.rounding.any() and extremes.magnitude > 0:
-            peaks, samples = statistics.peaks[name], statistics.samples
-            costs[name] = RangeCost(effect, extremes, peaks, activation.ceiling, samples)
+            spread, samples = statistics.spreads[name], statistics.samples
+            costs[name] = RangeCost(effect, extremes, spread, activation.ceiling, samples)
     return costs
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...calib.distribution import Extremes, Peaks
+from ...calib.distribution import Extremes, Spread
 from ...calib.effect import Effect
 from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
 from ...runtime.graph.qdq import UINT16
@@ -22,6 +22,8 @@ _WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
 _SPREAD = 0.09  # octaves by which unseen values typically differ
 _SURPRISES = 0.5  # a prior, in images: how often a quiet channel acts like a busy one
 _LARGEST_LEAP = 12  # steps from a second peak to the first; more would follow one outlier
+_MEAN_ERROR = 0.1  # in steps: how far earlier roundings move the value at which a channel rests
+_MOST_TOGETHER = 256  # positions whose gradients are taken to pull the same way
 _BUSY = 0.85  # the quantile that defines a busy channel; a mean would follow the outliers
 
 
@@ -49,7 +51,7 @@ class Offers(NamedTuple):
 
 class RangeCost:
     def __init__(
-        self, effect: Effect, extremes: Extremes, peaks: Peaks, ceiling: float, samples: int
+        self, effect: Effect, extremes: Extremes, spread: Spread, ceiling: float, samples: int
     ) -> None:
         low, high = extremes.range
         # Widths are relative to 1, so tensors can share them, or to a ceiling, so one equals it.
@@ -60,7 +62,8 @@ class RangeCost:
         self._zero_points = np.arange(0 if high > 0 else _STEPS, _STEPS + 1 if low < 0 else 1)
         self._rounding = effect.rounding / (12 * _STEPS**2)
         thresholds = self._unit * ratio(self._origin + _LEVELS)
-        self._clipping = _unseen_clipping(effect, peaks, thresholds, samples)
+        self._clipping = _unseen_clipping(effect, spread, thresholds, samples)
+        self._resting = _resting(effect, spread, thresholds / _STEPS, samples)
         if self.is_capped:  # saturation has to do the Clip's work
             self._clipping[0, :, _LEVELS > 0] = np.finfo(np.float32).max
 
@@ -88,13 +91,16 @@ class RangeCost:
         clipping = sum(np.interp(ends[side], _LEVELS, totals[side]) for side in (0, 1))
         widths = self._origin + _WIDTHS
         rounding = self._rounding @ ratio(2 * shifts) * (self._unit * ratio(widths)) ** 2
+        rounding += _at(self._resting, shifts[:, None] + _WIDTHS - _LEVELS[0]).sum(axis=0)
         best = np.argmin(clipping, axis=1)
         return Offers(widths, self._zero_points[best], np.min(clipping, axis=1), rounding)
 
     def of_shifts(self, choice: RangeChoice, shifts: np.ndarray) -> np.ndarray:
         """[channel, shift]: each channel's cost at each of `shifts`."""
         widths = self._unit * ratio(choice.width + shifts)
-        cost = np.outer(self._rounding * (not choice.exact), widths**2)
+        columns = choice.width - self._origin - _LEVELS[0] + shifts
+        cost = np.outer(self._rounding, widths**2) + self._resting.take(columns, 1, mode="clip")
+        cost *= not choice.exact
         for table, end in zip(self._clipping, _ends(np.array(choice.zero_point)), strict=True):
             below, part = divmod(choice.width - self._origin - _LEVELS[0] + end, 1)
             for column, weight in ((below, 1 - part), (below + 1, part)):
@@ -112,8 +118,19 @@ def _at(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.take_along_axis(table, columns.clip(0, table.shape[-1] - 1), axis=-1)
 
 
+def _resting(effect: Effect, spread: Spread, steps: np.ndarray, samples: int) -> np.ndarray:
+    """[channel, step]: the further cost of rounding a channel that varies by less than a step.
+    Its error is then the same at every position and adds up, unless it rests on a code."""
+    count, total, squares = spread.sums[..., None]
+    mean, variance = total / count, np.maximum(squares / count - (total / count) ** 2, 0)
+    miss = np.square(mean / steps - np.rint(mean / steps)) + _MEAN_ERROR**2
+    together = np.minimum(count / samples - 1, _MOST_TOGETHER) / 2
+    alike = np.exp(-4 * math.pi**2 * variance / steps**2)
+    return (effect.rounding[:, None] * together * miss * alike * steps**2).astype(np.float32)
+
+
 def _unseen_clipping(
-    effect: Effect, peaks: Peaks, thresholds: np.ndarray, samples: int
+    effect: Effect, spread: Spread, thresholds: np.ndarray, samples: int
 ) -> np.ndarray:
     """[side, channel, threshold]: the cost of clipping, on images that were not seen.
 
@@ -140,7 +157,7 @@ def _unseen_clipping(
     surprises = _at(busy, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)
     # Third, a new image may pass a channel's peak as the peaks passed their runners-up. That is
     # common in late layers, where a channel answers to a class that few images show.
-    heights = np.log2(np.maximum(peaks.heights / thresholds[0], 1))[..., None]
+    heights = np.log2(np.maximum(spread.peaks / thresholds[0], 1))[..., None]
     first, second = np.rint(STEPS_PER_OCTAVE * heights).astype(np.intp)
     leaps = _at(own, np.maximum(second, first - _LARGEST_LEAP) + columns).mean(1, keepdims=True)
     return own + surprises + _at(leaps, columns - first)

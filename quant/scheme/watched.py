@@ -43,7 +43,7 @@ def request_for(
         covariances=frozenset(n for n in layers if recipe.feedback and _has_patches(layers[n])),
         histograms=method != "minmax",
         effects=by_effect,
-        peaks=by_effect,
+        spreads=by_effect,
         axes={name_of(v): channel_axis(v) for v in priced if channel_axis(v) != 1},
         objective=objective,
     )

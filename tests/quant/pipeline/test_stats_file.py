@@ -134,7 +134,7 @@ def test_the_preprocessing_that_a_file_records_is_used_again(tmp_path):
     used = report["preprocessing"]
     assert (used["mean"][0], used["std"][0], used["resize"]) == (100, 50, "stretch")
     assert used["why"]["normalisation"] == "recorded in net.stats"
-    assert any("(peaks, effects, covariances)" in text for text in report["warnings"])
+    assert any("(spreads, effects, covariances)" in text for text in report["warnings"])
     with pytest.raises(CalibrationError, match="preprocessing differs"):
         quantize(model, folder, mean=90, **options)
 
@@ -157,7 +157,7 @@ def test_a_version_1_file_still_opens(settings, tmp_path, monkeypatch):
     for name, extremes in theirs.extremes.items():
         assert ours.extremes[name].range == pytest.approx(extremes.range, abs=1e-5)
     assert ours.effects.keys() == theirs.effects.keys()
-    assert ours.peaks.keys() == theirs.peaks.keys()
+    assert ours.spreads.keys() == theirs.spreads.keys()
     assert ours.histograms.keys() == theirs.histograms.keys()
     assert ours.covariances.keys() == theirs.covariances.keys()
 
