@@ -104,7 +104,7 @@ def next_step(report: "Report") -> str | None:
         return "Quantize the float model with `eightfold quantize`, adding --max-drop if needed."
     if report.calibration.effort == "fast":
         return "Use the default effort, which comes closer to float."
-    return "--max-drop returns the worst layers to float."
+    return "--max-drop gives the worst parts 16 bits, or returns them to float."
 
 
 def _is_large_loss(report: "Report") -> bool:

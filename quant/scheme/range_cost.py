@@ -21,7 +21,8 @@ _LEVELS = np.arange(-12 * STEPS_PER_OCTAVE, 5 * STEPS_PER_OCTAVE + 1)
 _WIDTHS = np.arange(-6 * STEPS_PER_OCTAVE, 3 * STEPS_PER_OCTAVE + 1)
 _SPREAD = 0.09  # octaves by which unseen values typically differ
 _SURPRISES = 0.5  # a prior, in images: how often a quiet channel acts like a busy one
-_LARGEST_LEAP = 12  # steps from a second peak to the first; more would follow one outlier
+# In steps from a runner-up to its peak. `_SPREAD` covers less; more would follow one outlier.
+_SMALLEST_LEAP, _LARGEST_LEAP = 6, 12
 _MEAN_ERROR = 0.1  # in steps: how far earlier roundings move the value at which a channel rests
 _MOST_TOGETHER = 256  # positions whose gradients are taken to pull the same way
 _BUSY = 0.85  # the quantile that defines a busy channel; a mean would follow the outliers
@@ -159,5 +160,6 @@ def _unseen_clipping(
     # common in late layers, where a channel answers to a class that few images show.
     heights = np.log2(np.maximum(spread.peaks / thresholds[0], 1))[..., None]
     first, second = np.rint(STEPS_PER_OCTAVE * heights).astype(np.intp)
-    leaps = _at(own, np.maximum(second, first - _LARGEST_LEAP) + columns).mean(1, keepdims=True)
-    return own + surprises + _at(leaps, columns - first)
+    leaps = _at(own, np.maximum(second, first - _LARGEST_LEAP) + columns)
+    typical = (leaps * (first - second >= _SMALLEST_LEAP)).mean(axis=1, keepdims=True) / 2
+    return own + surprises + _at(typical, columns - first)
