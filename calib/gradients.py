@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
-from scipy.special import expit, ndtr
+from scipy.special import expit
 
 from ..runtime.graph.nodes import attribute, name_of
+from ..runtime.graph.norms import NORM_OPSETS, Norm
 from ..runtime.graph.operators import Trait, has_trait, row_of
 from ..runtime.graph.windows import Window
 from ..runtime.ops.cut import DepthToSpace, SpaceToDepth
@@ -176,6 +177,24 @@ def _softmax(s: Backward) -> np.ndarray:
     return s.y * (s.g - (s.g * s.y).sum(axis=axis, keepdims=True))
 
 
+def _norm(s: Backward) -> np.ndarray | None:
+    if s.position or (norm := Norm.of(s.node)) is None:
+        return None
+    x, g = norm.lines(s.x), norm.lines(s.g * norm.affine(s.x.ndim)[0])
+    if norm.centres:
+        x, g = x - x.mean(axis=1, keepdims=True), g - g.mean(axis=1, keepdims=True)
+    variance = np.square(x).mean(axis=1, keepdims=True) + np.float32(norm.epsilon)
+    along = (g * x).mean(axis=1, keepdims=True) / variance
+    return ((g - x * along) / np.sqrt(variance)).reshape(s.x.shape)
+
+
+def _gelu_slope(s: Backward) -> np.ndarray:
+    """With tanh for the normal distribution function, which is ten times as quick."""
+    x, squares = s.x, np.square(s.x)
+    below = 0.5 + 0.5 * np.tanh(x * (0.79788 + 0.035677 * squares))
+    return below + x * np.exp(-0.5 * squares.clip(max=100)) / math.sqrt(2 * math.pi)
+
+
 def _clip_slope(s: Backward) -> np.ndarray:
     low, high = s.input(1) if s.has(1) else -np.inf, s.input(2) if s.has(2) else np.inf
     return (low < s.y) & (s.y < high)
@@ -225,6 +244,7 @@ RULES: dict[str, Rule] = {
     "Pad": _pad,
     "Resize": _resize,
     "Softmax": _softmax,
+    **dict.fromkeys(NORM_OPSETS, _norm),
     "Transpose": lambda s: s.g.transpose(
         np.argsort(attribute(s.node, "perm", range(s.g.ndim)[::-1]))
     ),
@@ -243,7 +263,7 @@ RULES: dict[str, Rule] = {
     "Tanh": _slope(lambda s: 1 - s.y * s.y),
     "Sigmoid": _slope(lambda s: s.y * (1 - s.y)),
     "Softplus": _slope(lambda s: expit(s.x)),
-    "Gelu": _slope(lambda s: ndtr(s.x) + s.x * np.exp(-s.x * s.x / 2) / math.sqrt(2 * math.pi)),
+    "Gelu": _slope(_gelu_slope),
     "HardSigmoid": _slope(lambda s: ((s.y > 0) & (s.y < 1)) * s.attribute("alpha", 0.2)),
     "HardSwish": _slope(lambda s: np.where(s.x < 3, (s.x > -3) * (s.x / 3 + 0.5), 1)),
     "LeakyRelu": _slope(lambda s: np.where(s.x > 0, 1, s.attribute("alpha", 0.01))),

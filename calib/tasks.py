@@ -99,7 +99,9 @@ def _detections(outputs: list[ir.Value], seen: Sequence[Tensors]) -> Detections 
         tables = {
             name: (shape[along], shape[axis])
             for name, shape in shapes.items()
-            if len(shape) == 3 and shape[along] >= max(_FEWEST_ROWS, shape[axis])
+            if len(shape) == 3
+            and all(y[name].shape[axis] == shape[axis] for y in seen)
+            and shape[along] >= max(_FEWEST_ROWS, shape[axis])
         }
         pairs = [(a, b) for a, b in permutations(tables, 2) if tables[a] == (tables[b][0], 4)]
         for names in [*pairs, *((name,) for name in tables if tables[name][1] > 4)]:

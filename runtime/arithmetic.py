@@ -1,5 +1,6 @@
 """The roundings that every kernel must reproduce bit for bit. See docs/kernels.md."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,3 +56,11 @@ def fused_multiply_add(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarra
     # An inexact sum moves to its odd neighbour, so that rounding it again cannot meet a false tie.
     nudge = (lost != 0) & (total.view(np.int64) & 1 == 0)
     return np.where(nudge, np.nextafter(total, np.copysign(np.inf, lost)), total).astype(np.float32)
+
+
+def polynomial(terms: Sequence[float], x: np.ndarray) -> np.ndarray:
+    """By Horner's rule in float32, from the highest power's term."""
+    result, *others = (np.asarray(term, np.float32) for term in terms)
+    for term in others:
+        result = fused_multiply_add(result, x, term)
+    return result

@@ -11,15 +11,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from . import fixed_tokens
 from .arithmetic import Rounding
 from .errors import ModelError
+from .fixed_ratios import Ratio, shift_half_even
 from .native_graph import NativeBuilder, Shape, Slot
+from .ops.attention import Attend, Product
 from .ops.conv import Conv, Dense, Linear
 from .ops.conv_transpose import ConvTranspose
 from .ops.deferred import Deferred
 from .ops.elementwise import Add
+from .ops.mix import Formula, Mix
+from .ops.move import Constant, Move
+from .ops.norm import Normalise
 from .ops.pool import AveragePool
 from .ops.reduce import Mean
 from .ops.resize import ResizeLinear, neighbours
@@ -29,26 +34,7 @@ from .program import Op, Program
 
 BLEND_BITS = 11  # of a linear Resize's weights: a code times two of them fits int32
 SHARE_BITS = 30  # of a Softmax's quotient
-_LONGEST_SHIFT = 62  # a smaller ratio takes any int32 to 0
 _FEWEST_SUM_BITS = 12
-
-
-class Ratio(NamedTuple):
-    """multiplier / 2**shift. Any float32 from 2**-32 to 2**30 has this form exactly."""
-
-    multiplier: np.ndarray
-    shift: np.ndarray
-
-    @staticmethod
-    def of(real: ArrayLike, fraction_bits: int = 0) -> "Ratio":
-        """For values that carry `fraction_bits` bits after the point."""
-        fraction, exponent = np.frexp(np.asarray(real, np.float32).astype(np.float64))
-        shift = 31 + fraction_bits - exponent.astype(np.int64)
-        multiplier = np.where(shift > _LONGEST_SHIFT, 0, fraction * 2**31).astype(np.int64)
-        return Ratio(multiplier, shift.clip(1, _LONGEST_SHIFT))
-
-    def times(self, values: np.ndarray) -> np.ndarray:
-        return _shift_half_even(values.astype(np.int64) * self.multiplier, self.shift)
 
 
 class Terms(NamedTuple):
@@ -76,7 +62,31 @@ def blend_weights(weights: np.ndarray) -> np.ndarray:
     return np.rint(weights * 2**BLEND_BITS).astype(np.int64)
 
 
+def check_widths(program: Program) -> None:
+    """Of the operators on 16-bit codes, only those of a transformer's stream have this mode."""
+    wide: set[str] = set()
+    for op in program.ops:
+        own = [getattr(op, key, None) for key in ("rounding", "encoding", "table", "codes")]
+        own = [op.pool.rounding] if isinstance(op, Mean) else own
+        dtype = next((part.dtype for part in own if part is not None), None)
+        reads_wide = not wide.isdisjoint(op.inputs[: 1 if isinstance(op, Deferred) else None])
+        gives_wide = reads_wide if dtype is None else dtype.itemsize == 2
+        wide.update([op.output] * gives_wide)
+        is_global = isinstance(op, AveragePool) and op.window is None
+        is_line = isinstance(op, Mix) and op.formula not in (Formula.SLOPES, Formula.PRODUCT)
+        is_move = isinstance(op, Move) or (isinstance(op, Deferred) and op.moves)
+        has_mode = is_global or is_line or is_move or (isinstance(op, Linear) and not reads_wide)
+        if (reads_wide or gives_wide) and not (
+            has_mode or isinstance(op, Constant | Mean | Normalise | Product)
+        ):
+            raise ModelError(
+                f"'{op.name}' has 16 bits, where the C export and the fixed-point mode take 8.\n"
+                "Quantize the float model with the .c file as the output."
+            )
+
+
 def in_fixed_point(program: Program) -> Program:
+    check_widths(program)
     return dataclasses.replace(program, ops=tuple(map(_converted, program.ops)))
 
 
@@ -90,7 +100,7 @@ class _FixedPoint(Op):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         rounding: Rounding = self.op.rounding
         steps = _STEPS[type(self.op)](self.op, *arrays)
-        return (steps + rounding.zero).clip(rounding.low, rounding.high).astype(np.uint8)
+        return (steps + rounding.zero).clip(rounding.low, rounding.high).astype(rounding.dtype)
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         raise TypeError("the native kernels have no fixed-point mode")
@@ -106,14 +116,14 @@ def _converted(op: Op) -> Any:
     return _FixedPoint(op.name, op.inputs, op.output, op)
 
 
-def _shift_half_even(values: np.ndarray, shift: np.ndarray | int) -> np.ndarray:
-    return (values + (1 << (shift - 1)) - 1 + ((values >> shift) & 1)) >> shift
-
-
 def _linear(op: Linear, x: np.ndarray) -> np.ndarray:
     """Ties go up, which is cheaper. Unlike those of a pool or an Add, they almost never occur."""
     sums = dataclasses.replace(op, rounding=None).reference(x).astype(np.int64)
     along = (-1, *[1] * (0 if isinstance(op, Dense) else sums.ndim - 2))
+    if op.offset is not None:
+        return fixed_tokens.mix_line(
+            op.multiplier.reshape(along), op.offset.reshape(along), 0, True
+        ).at(sums)
     multiplier, shift = Ratio.of(op.multiplier.reshape(along))
     return (sums * multiplier + (1 << (shift - 1))) >> shift
 
@@ -121,7 +131,7 @@ def _linear(op: Linear, x: np.ndarray) -> np.ndarray:
 def _add(op: Add, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     terms = Terms.of(op.a_ratio, float(op.b_ratio), float(op.offset), a.dtype != np.uint8)
     total = a * terms.a + b.astype(np.int64) * terms.b + terms.offset
-    return _shift_half_even(total, terms.shift).reshape(op.shape(a.shape, b.shape))
+    return shift_half_even(total, terms.shift).reshape(op.shape(a.shape, b.shape))
 
 
 def _multiply(op: Multiply, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -158,12 +168,16 @@ def _resize_linear(op: ResizeLinear, x: np.ndarray) -> np.ndarray:
 # Each gives the output in steps of the output's scale, before the zero point and the clamp.
 _STEPS: dict[type, Callable[..., np.ndarray]] = {
     Add: _add,
+    Attend: fixed_tokens.attend,
     AveragePool: _average_pool,
     Conv: _linear,
     ConvTranspose: _linear,
     Dense: _linear,
+    Mix: fixed_tokens.mix,
     Multiply: _multiply,
+    Normalise: fixed_tokens.normalise,
     PRelu: _prelu,
+    Product: fixed_tokens.product,
     ResizeLinear: _resize_linear,
     Softmax: _softmax,
     VolumeConv: _linear,

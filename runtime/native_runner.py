@@ -9,7 +9,7 @@ import numpy as np
 from . import _native
 from .errors import MALFORMED, ModelError
 from .native_graph import NativeGraph, Shape, Slot, from_stored, native_type, to_stored
-from .program import Inputs, Program
+from .program import Inputs, Program, check_indices
 
 # Each executable holds its own packed weights, so only the most recent few are kept.
 _MOST_EXECUTABLES = 4
@@ -25,6 +25,7 @@ class LayerTime(NamedTuple):
 class NativeRunner:
     def __init__(self, program: Program, isa: str, pool: _native.ThreadPool) -> None:
         self._program = program
+        self._index_limits = program.index_limits
         self._isa = isa
         self._pool = pool
         # Replaced whole and never changed, so threads need no lock, which a fork could leave held.
@@ -35,6 +36,7 @@ class NativeRunner:
     ) -> dict[str, np.ndarray]:
         """Adds each layer's time to `times`, if that is given."""
         executable, native = self._executable_for(inputs)
+        check_indices(self._index_limits, inputs)
         given = [as_buffer(inputs[name]) for name in self._program.inputs]
         made = [np.empty(slot.shape, native_type(slot.dtype)) for slot in native.outputs]
         seconds = executable.run(given, made, times is not None)
@@ -83,6 +85,8 @@ def as_buffer(array: np.ndarray) -> np.ndarray:
     """The array as the native code takes it. Usually no copy is needed."""
     if array.dtype in (np.uint16, np.int16):
         array = array.view(np.uint16).astype(np.int32)
+    elif array.dtype == np.int64:
+        array = array.astype(np.int32)
     stored = array if array.dtype == np.float32 else to_stored(array).view(native_type(array.dtype))
     flags = stored.flags
     return stored if flags.c_contiguous and flags.aligned else stored.copy()

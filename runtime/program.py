@@ -42,24 +42,25 @@ class Op(ABC):
     def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         if self.any_channel_axis:
             return self.build(builder, *slots)
-        return self.build(builder, *(builder.with_channel_axis(slot, 1) for slot in slots))
+        return builder.along(1, self.build, *slots)
+
+    def index_limits(self) -> dict[str, int]:
+        """For each input that picks rows of a table, how many there are."""
+        return {}
 
 
 @dataclass(frozen=True, eq=False)
 class Elementwise(Op):
-    """Its result has its channels where its inputs have theirs, if they agree."""
+    """Its result has its channels where its largest input has them."""
 
     def shape(self, *shapes: Shape) -> Shape:
         return np.broadcast_shapes(*shapes)
 
     def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        axis, is_codes = slots[0].channel_axis, all(slot.dtype.itemsize <= 2 for slot in slots)
-        if axis == 1 or not is_codes or len({(s.shape, s.channel_axis) for s in slots}) > 1:
-            return super().add_to(builder, *slots)
-        # These moves only rename the same bytes.
-        as_maps = (builder.move(lambda x: np.moveaxis(x, axis, 1), slot) for slot in slots)
-        result = self.build(builder, *as_maps)
-        return builder.move(lambda x: np.moveaxis(x, 1, axis), result, channel_axis=axis)
+        lead = max(slots, key=lambda slot: (slot.size, not builder.is_constant(slot)))
+        is_codes = all(slot.dtype.itemsize <= 2 for slot in slots)
+        leads = is_codes and all(len(slot.shape) <= len(lead.shape) for slot in slots)
+        return builder.along(lead.channel_axis if leads else 1, self.build, *slots)
 
 
 class Blank(NamedTuple):
@@ -77,6 +78,11 @@ class Program:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     ops: tuple[Op, ...]
+
+    @property
+    def index_limits(self) -> dict[str, int]:
+        limits = (item for op in self.ops for item in op.index_limits().items())
+        return dict(sorted(limits, reverse=True))  # the lowest of an input's comes last
 
     def check(self, inputs: Inputs) -> None:
         shapes = {name: array.shape for name, array in inputs.items()}
@@ -106,6 +112,15 @@ class Program:
         return with_fused_gates(builder.finish([slots[name] for name in self.inputs], outputs))
 
 
+def check_indices(limits: Mapping[str, int], inputs: Mapping[str, np.ndarray]) -> None:
+    for name, rows in limits.items():
+        if len(outside := inputs[name][(inputs[name] < -rows) | (inputs[name] >= rows)]):
+            raise ModelError(
+                f"'{name}' holds {outside[0]}, and the table that it indexes has {rows} rows.\n"
+                "Check the tokenizer, and the length of the input."
+            )
+
+
 class ReferenceRunner:
     """Runs a program in numpy."""
 
@@ -115,6 +130,7 @@ class ReferenceRunner:
 
     def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         self.program.check(inputs)
+        check_indices(self.program.index_limits, inputs)
         arrays = dict(inputs)
         for op in self.program.ops:
             with np.errstate(over="ignore", invalid="ignore"):

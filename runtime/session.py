@@ -72,7 +72,7 @@ class Session:
             if self._pack_at_once(file, pool):
                 return
             file.copy_weights()
-        lowering = lower(model, takes_wide=self.isa != FIXED_POINT)
+        lowering = lower(model)
         for segment in split_segments(lowering):
             if isinstance(segment, FloatSegment):
                 self.float_nodes += _computed_nodes(segment)
@@ -101,7 +101,7 @@ class Session:
             blanks[name] = Blank(tuple(shape.numpy()), dtype.numpy())
         if self.isa in (REFERENCE, FIXED_POINT):
             return False
-        segments = split_segments(lower(file.model, takes_wide=True))
+        segments = split_segments(lower(file.model))
         if len(segments) != 1 or not isinstance(program := segments[0], Program):
             return False
         file.release()

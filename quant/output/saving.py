@@ -15,7 +15,7 @@ from ..formats.common.files import Contents
 from ..formats.common.metadata import stored_preprocessing
 from ..formats.common.validity import check_graph
 from ..passes import simplify
-from ..scheme.finishing import round_ends
+from ..scheme.finishing import round_ends, round_inner
 from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES, Profile
@@ -72,6 +72,8 @@ def _finished(model: ir.Model, form: Format) -> tuple[ir.Model, list[str]]:
                 "file is less accurate than its source. For ranges that suit 8 bits, quantize the "
                 "float model with this file as the output"
             )
+    if profile.rounds_inner:
+        model = round_inner(model)
     if profile.integer_ends:
         model = round_ends(model, profile)
     if profile.fixed_shapes:

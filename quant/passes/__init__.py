@@ -5,15 +5,23 @@ from onnx_ir.passes import common
 
 from ...runtime.graph.channels import mark_channel_axes
 from ...runtime.graph.shapes import infer_shapes
-from .affine import fold_affine, fold_pads, spell_batch_norm_as_conv
-from .canonical import drop_no_ops, make_dense_layers_gemm, make_spatial_means_pools
+from .affine import fold_affine, fold_norm_affine, fold_pads, spell_batch_norm_as_conv
+from .attention import make_einsums_matmuls, spell_attention_operator, tidy_attention
+from .canonical import (
+    drop_no_ops,
+    make_dense_layers_gemm,
+    make_spatial_means_pools,
+    make_token_layers_matmul,
+)
 from .constants import fix_reshape_targets, fold_constants
+from .fusions import with_fusions
 from .idioms import (
     drop_expands,
     fuse_activations,
     fuse_leaky_relu,
     fuse_prelu,
     join_reshapes,
+    reshape_counting_gathers,
     slice_single_gathers,
     split_sums,
 )
@@ -32,10 +40,16 @@ _PASSES = (
     fuse_leaky_relu,
     cancel_transposes,
     slice_single_gathers,
+    reshape_counting_gathers,
+    spell_attention_operator,
+    make_einsums_matmuls,
+    tidy_attention,
     make_dense_layers_gemm,
+    make_token_layers_matmul,
     make_spatial_means_pools,
     fold_pads,
     fold_affine,
+    fold_norm_affine,
     fuse_prelu,
     fuse_activations,
 )
@@ -49,7 +63,10 @@ def simplify(model: ir.Model) -> ir.Model:
     changed = True
     while changed:
         infer_shapes(model)
-        changed = False
+        model, changed = with_fusions(model)
+        if changed:
+            common.RemoveUnusedNodesPass()(model)
+            continue
         for rewrite in _PASSES:
             if rewrite(model):
                 common.RemoveUnusedNodesPass()(model)

@@ -5,8 +5,10 @@ import onnx_ir as ir
 
 from ...runtime.graph.affine import Affine, affine_of
 from ...runtime.graph.building import Builder, replace_node
-from ...runtime.graph.layers import Weights
+from ...runtime.graph.layers import Weights, matmul_bias_add
 from ...runtime.graph.nodes import attribute, is_op, name_of, sole_consumer
+from ...runtime.graph.norms import Norm
+from ...runtime.graph.operators import is_layer
 from ...runtime.graph.shapes import rank_of
 from ...runtime.graph.windows import spatial_zero_pads
 from .rules import for_each_node, respell
@@ -15,20 +17,47 @@ from .rules import for_each_node, respell
 @for_each_node
 def fold_affine(layer: ir.Node, builder: Builder) -> bool:
     """a * (W x + b) + c == (a W) x + (a b + c)."""
-    weights = Weights.of(layer) if is_op(layer, "Conv", "ConvTranspose", "Gemm") else None
+    weights = Weights.of(layer) if is_layer(layer) else None
     if weights is None:
         return False
-    channels = len(weights.bias)
+    rank, axis, channels = weights.filters.ndim - 1, 1, len(weights.bias)
+    if is_op(layer, "MatMul"):
+        add, rank, axis = matmul_bias_add(layer), rank_of(layer.outputs[0]) or 0, -1
+        if _affine_after((add or layer).outputs[0], rank, axis, channels) is None:
+            return False
+        weights = weights.with_bias(np.zeros(channels))  # its Add is folded with the rest
     scale, shift, folded = np.ones(channels), weights.bias.astype(np.float64), False
-    while (node := sole_consumer(layer.outputs[0])) is not None:
-        affine = affine_of(node, weights.filters.ndim - 1)
-        if affine is None or {len(affine.scale), len(affine.shift)} - {1, channels}:
-            break
+    while found := _affine_after(layer.outputs[0], rank, axis, channels):
+        node, affine = found
         scale, shift, folded = affine.scale * scale, affine.scale * shift + affine.shift, True
         replace_node(node, layer.outputs[0])
     if folded:
         weights.scaled(outputs=scale).with_bias(shift).store(layer, builder)
     return folded
+
+
+@for_each_node
+def fold_norm_affine(node: ir.Node, builder: Builder) -> bool:
+    """A norm's own gain and shift take over the arithmetic after it."""
+    norm, result = Norm.of(node), node.outputs[0]
+    if norm is None or norm.gain.ndim != 1:
+        return False
+    found = _affine_after(result, rank_of(result) or 0, 1 if norm.groups else -1, norm.gain.size)
+    if found is None or (found[1].shift.any() and not norm.centres):
+        return False
+    replace_node(found[0], result)
+    norm.followed_by(found[1].scale, found[1].shift).store(node, builder)
+    return True
+
+
+def _affine_after(
+    value: ir.Value, rank: int, axis: int, channels: int
+) -> tuple[ir.Node, Affine] | None:
+    node = sole_consumer(value)
+    affine = node and rank and affine_of(node, rank, axis)
+    if not (node and affine) or {len(affine.scale), len(affine.shift)} - {1, channels}:
+        return None
+    return node, affine
 
 
 def spell_batch_norm_as_conv(model: ir.Model) -> bool:

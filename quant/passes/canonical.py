@@ -4,11 +4,13 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import (
     attribute,
     constant_of,
     has_further_outputs,
     is_op,
+    made_by,
     name_of,
     operand,
     sole_consumer,
@@ -71,6 +73,26 @@ def make_dense_layers_gemm(node: ir.Node, builder: Builder) -> bool:
     gemm = respell(node, builder, "Gemm", operands, transB=1)
     if attribute(node, "transA", 0):
         gemm.attributes["transA"] = node.attributes["transA"]
+    return True
+
+
+@for_each_node
+def make_token_layers_matmul(node: ir.Node, builder: Builder) -> bool:
+    """A Gemm between Reshapes that line tokens up and put them back is a MatMul."""
+    weights = Weights.of(node) if is_op(node, "Gemm") else None
+    inward, outward = made_by(operand(node, 0), "Reshape"), sole_consumer(node.outputs[0])
+    if not (weights and inward and outward and is_op(outward, "Reshape")):
+        return False
+    x, y, (_, outputs, inputs) = inward.inputs[0], outward.outputs[0], weights.filters.shape
+    if x is None or x.shape is None or y.shape is None or len(x.shape) < 3:
+        return False
+    if x.shape[-1] != inputs or y.shape != ir.Shape([*x.shape[:-1], outputs]):
+        return False
+    builder.before, name = outward, name_of(node)
+    layer = builder.node("MatMul", [x, None])
+    replace_node(outward, layer.outputs[0])
+    node.name, layer.name = None, name
+    weights.store(layer, builder)
     return True
 
 

@@ -99,6 +99,19 @@ def slice_single_gathers(node: ir.Node, builder: Builder) -> bool:
 
 
 @for_each_node
+def reshape_counting_gathers(node: ir.Node, builder: Builder) -> bool:
+    """A Gather of all a vector's elements in order is a Reshape. as_strided is exported so."""
+    indices = constant_of(node.inputs[1]) if is_op(node, "Gather") else None
+    if indices is None or rank_of(node.inputs[0]) != 1 or not indices.size:
+        return False
+    if not np.array_equal(indices.ravel(), np.arange(size_of(node.inputs[0], 0) or 0)):
+        return False
+    sizes = builder.constant(indices.shape, f"{name_of(node)}.shape", np.int64)
+    respell(node, builder, "Reshape", [node.inputs[0], sizes])
+    return True
+
+
+@for_each_node
 def split_sums(node: ir.Node, builder: Builder) -> bool:
     """Sum(a, b, c) == Add(Add(a, b), c). Models from Caffe join their residuals with Sum."""
     if not is_op(node, "Sum") or len(node.inputs) < 2:

@@ -5,21 +5,29 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
+from ...runtime.graph.nodes import name_of
+
+_MOST_CONVERTED = 2**14  # elements; the converter reads only axes, sizes and the like
 
 
 def with_opset(model: ir.Model, version: int) -> ir.Model:
     """`model` itself if it has that opset or a later one, and otherwise a converted copy."""
     if (own := model.opset_imports[""]) >= version:
         return model
+    light, weights = _without_weights(model)
     try:
         converted = ir.from_proto(
-            onnx.version_converter.convert_version(ir.to_proto(model), version)
+            onnx.version_converter.convert_version(ir.to_proto(light), version)
         )
     except Exception as error:  # the converter's exceptions share no narrower base
         raise ModelError(
             f"it cannot be upgraded from opset {own}: {str(error).rpartition('failed: ')[2]}\n"
             f"Export it with opset {version} or later."
         ) from error
+    for value in [value for value in converted.graph.inputs if value.name in weights]:
+        converted.graph.inputs.remove(value)
+        value.const_value = weights[value.name]
+        converted.graph.register_initializer(value)
     converted.metadata_props.update(model.metadata_props)
     converted.graph.meta.update(model.graph.meta)
     least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
@@ -28,3 +36,16 @@ def with_opset(model: ir.Model, version: int) -> ir.Model:
         value.shape = declared.shape
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(converted)
     return converted
+
+
+def _without_weights(model: ir.Model) -> tuple[ir.Model, dict[str | None, ir.TensorProtocol]]:
+    """A copy with its large constants as inputs, since the converter copies all that it gets."""
+    model, weights = model.clone(), {}
+    for value in list(model.graph.initializers.values()):
+        tensor = value.const_value
+        if tensor is not None and tensor.size > _MOST_CONVERTED and not value.is_graph_input():
+            del model.graph.initializers[name_of(value)]
+            value.const_value, value.shape, value.dtype = None, tensor.shape, tensor.dtype
+            model.graph.inputs.append(value)
+            weights[value.name] = tensor
+    return model, weights

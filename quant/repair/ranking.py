@@ -121,9 +121,7 @@ def _activation_errors(parts: Partition, costs: Costs) -> dict[str, float]:
 def _around(parts: Partition, name: str) -> list[ir.Node]:
     """The nodes that must go to float for an activation not to be rounded."""
     members = parts.sharing(name)
-    maker = members[0].producer()
-    if maker is not None and maker in parts.absorbed:
-        maker = maker.predecessors()[0]
+    maker = parts.maker_of(members[0])
     readers = (reader for value in members for reader in value.consumers())
     movers = {value.producer() for value in members[1:]}  # they follow their input to float
     return [

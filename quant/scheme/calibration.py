@@ -21,12 +21,13 @@ from ...runtime.graph.nodes import is_op, name_of
 from .drift import correct_drift
 from .equalise import Encodings
 from .holdout import Holdout
-from .imposed import natural_encodings, plain_input_encodings
+from .imposed import natural_encodings, plain_input_encodings, table_encodings
 from .partition import Partition, matches, partition
 from .pixels import Normalisation, Stem, feed_whole_pixels, find_stems
 from .plan import Plan, Planner
 from .profiles import DEFAULT_TARGET, PROFILES, Profile
 from .rewrite import rewrite
+from .scalings import wide_stream, with_scalings
 from .search import steps_for, with_every_step
 from .watched import before_float_clamps, request_for
 
@@ -127,11 +128,16 @@ class _Measured:
         statistics = before_float_clamps(statistics, rounded)
         if profile.plain_input:
             encodings = plain_input_encodings(model, parts, settings.normalisations, statistics)
-        encodings = encodings | natural_encodings(parts)
-        softmaxes = [glob.escape(name_of(node)) for node in parts.integer if is_op(node, "Softmax")]
+        encodings = encodings | natural_encodings(parts) | table_encodings(parts)
+        softmaxes = [
+            glob.escape(name_of(node))
+            for node in parts.integer
+            if is_op(node, "Softmax") and node.outputs[0] not in parts.inner
+        ]
         judged = partition(model, (*kept, *softmaxes), profile) if softmaxes else parts
         method = settings.ranges or "minmax"
-        planner = Planner(parts, statistics, encodings, method, settings.threads)
+        stream = wide_stream(parts) if settings.activations == "auto" else frozenset()
+        planner = Planner(parts, statistics, encodings, method, settings.threads, stream)
         return Calibrated(model, planner, judged, self, settings)
 
     def _with_whole_pixels(self, stems: tuple[str, ...]) -> _Form:
@@ -147,6 +153,7 @@ def calibrate(
 ) -> Calibrated:
     """Reads `samples` once. `count` is how many there are, if that is known."""
     checked_partition(simplified, settings)
+    simplified = prepared_graph(simplified, settings)
     parts = partition(simplified, _kept(simplified, settings), settings.profile)
     recipe = with_every_step(steps_for(settings.effort, settings.chooses_ranges))
     stream = iter(samples)
@@ -172,6 +179,10 @@ def calibrate(
     statistics = store.statistics(simplified, request, measure) if store else measure(request)
     stems = find_stems(simplified, settings.normalisations, first[0], statistics)
     return _Measured(simplified, statistics, stems, holdout, objective).prepared(settings)
+
+
+def prepared_graph(simplified: ir.Model, settings: Settings) -> ir.Model:
+    return with_scalings(simplified) if settings.activations == "auto" else simplified
 
 
 def _kept(model: ir.Model, settings: Settings) -> tuple[str, ...]:

@@ -21,12 +21,12 @@ from ...runtime import Session
 from ...runtime.graph.building import Builder
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.foreign import runnable
-from ...runtime.graph.layers import Weights
+from ...runtime.graph.layers import Weights, matmul_bias_add
 from ...runtime.graph.nodes import is_op, name_of, values_read
 from .gates import spell_gate
 from .partition import Partition
 from .plan import Plan, mean_patch
-from .rewrite import as_written, rewrite
+from .rewrite import absorb_factors, as_written, rewrite
 
 Arrays = dict[str, np.ndarray]
 
@@ -70,9 +70,11 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     result = model.clone()
     builder, copy_of = Builder(result.graph), dict(zip(model.graph, result.graph, strict=True))
     values = ir.convenience.create_value_mapping(result.graph)
+    absorb_factors(builder, parts, plan, copy_of)
     for layer, rounded in plan.layers.items():
         filters = rounded.dequantized().reshape(rounded.codes.shape)
-        Weights(filters, rounded.bias.astype(np.float32)).store(copy_of[layer], builder)
+        has_bias = not is_op(layer, "MatMul") or matmul_bias_add(layer) is not None
+        Weights(filters, rounded.bias.astype(np.float32) * has_bias).store(copy_of[layer], builder)
     for gate in plan.gates:
         x, product = values[name_of(gate.source)], copy_of[gate.nodes[-1]]
         factors, own = plan.factors[gate.source], plan.encodings[parts.owner_of[gate.source]]
@@ -80,8 +82,8 @@ def _only_clipped(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
             _clip(builder, value, value, encoding)
     for name, activation in parts.activations.items():
         value, encoding, maker = values[name], plan.encodings[name], activation.value.producer()
-        if maker in parts.integer or maker in parts.absorbed:
-            source = copy_of[maker].inputs[0] if maker in parts.absorbed else value
+        if maker is not None and parts.maker_of(activation.value) in parts.integer:
+            source = copy_of[maker].inputs[0] if parts.absorbed_clamp(activation.value) else value
             _clip(builder, value, source, encoding)
     return result
 

@@ -4,7 +4,7 @@ A tensor has one range, which most of its channels fill only in part. Dividing a
 factor, and multiplying the weights that read it, gives it a range of its own at no cost in speed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,12 +31,14 @@ _ROUNDS = 4
 _UNEXPLAINED = 0.3
 
 
-def range_costs(parts: Partition, statistics: Statistics) -> dict[str, RangeCost]:
+def range_costs(
+    parts: Partition, statistics: Statistics, skipped: Collection[str] = ()
+) -> dict[str, RangeCost]:
     """For the activations that are not always zero and affect the output. Others get min-max."""
     costs = {}
     for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
-        if effect is not None and effect.rounding.any() and extremes.magnitude > 0:
+        if name not in skipped and effect and effect.rounding.any() and extremes.magnitude > 0:
             spread, samples = statistics.spreads[name], statistics.samples
             costs[name] = RangeCost(effect, extremes, spread, activation.ceiling, samples)
     return costs

@@ -10,10 +10,12 @@ from ...runtime import ModelError
 from ...runtime.graph.building import Builder
 from ...runtime.graph.clamps import quantizer_after
 from ...runtime.graph.encoding import UINT8, Encoding
-from ...runtime.graph.nodes import name_of, operand
+from ...runtime.graph.layers import matmul_bias_add
+from ...runtime.graph.nodes import constant_of, made_by, name_of, operand
 from ...runtime.graph.operators import Trait, has_trait, is_layer, row_of
 from ...runtime.graph.qdq import (
     INT16,
+    WIDE_OPSET,
     WIDE_UNIT,
     encoding_of,
     encoding_operands,
@@ -22,23 +24,67 @@ from ...runtime.graph.qdq import (
     symmetric,
 )
 from ...runtime.graph.walks import has_integer_weights, rounded_bias_add
+from ..passes.opsets import with_opset
 from .partition import Partition
 from .profiles import Profile
 
+Range = tuple[float, float]
+
 ENDS_ROUNDED_KEY = "eightfold.ends_rounded"  # in `graph.meta`, which no file stores
 RANGES_KEY = "eightfold.unrounded_ranges"
+INNER_KEY = "eightfold.inner_ranges"
+_HEADROOM = 1.5
+_MASKED = 16  # a score this far below the highest has no weight
 
 
-def unrounded_ranges(parts: Partition, range_of: Callable[[str], tuple[float, float]]) -> str:
-    """The metadata that lets `round_ends` do its work later, without the samples."""
-    names = [name_of(parts.result_of(layer)) for layer in parts.layers]
-    return json.dumps({name: range_of(name) for name in names if name not in parts.activations})
+def stored_ranges(parts: Partition, range_of: Callable[[str], Range]) -> dict[str, str]:
+    """The metadata that lets `round_ends` and `round_inner` work later, without the samples."""
+    results = (value for value in map(parts.result_of, parts.layers) if value not in parts.inner)
+    ends = {name: range_of(name) for name in map(name_of, results) if name not in parts.activations}
+    reaches: dict[str, float] = {}
+    for first, *steps, softmax, _ in (attention.nodes for attention in parts.attentions):
+        reach = reaches[name_of(first.outputs[0])] = _reach(range_of(name_of(first.outputs[0])))
+        for node in steps:  # a mask may saturate, once that leaves its key no weight
+            (other,) = (value for value in node.inputs if value not in parts.inner)
+            constant = constant_of(other)
+            if node.op_type == "Add":
+                reach += _MASKED + (0 if constant is None else float(constant.max(initial=0)))
+                reaches[name_of(other)] = max(2 * reach, reaches.get(name_of(other), 0))
+            elif node.op_type == "Mul" and constant is not None:
+                reach *= abs(constant.item())
+            reaches[name_of(node.outputs[0])] = reach
+        reaches[name_of(softmax.outputs[0])] = 1
+    for name in map(name_of, parts.inner):
+        reaches[name] = reaches.get(name) or _reach(range_of(name))
+    inner = {INNER_KEY: json.dumps({n: (-r, r) for n, r in reaches.items()})} if reaches else {}
+    return {RANGES_KEY: json.dumps(ends)} | inner
+
+
+def _reach(seen: Range) -> float:
+    return _HEADROOM * max(map(abs, seen)) or 1
+
+
+def round_inner(model: ir.Model) -> ir.Model:
+    """A copy with 16 bits for the tensors that our own kernels never round."""
+    model = model.clone()
+    builder, ranges = Builder(model.graph), _stored_ranges(model, INNER_KEY)
+    if model.metadata_props.pop(INNER_KEY, None) is None:
+        return model
+    values = ir.convenience.create_value_mapping(model.graph)
+    for name, own in ranges.items():
+        if (value := values.get(name)) is not None and not quantizer_after(value):
+            encoding = WIDE_UNIT if made_by(value, "Softmax") else symmetric(*own)
+            uses, operands = tuple(value.uses()), encoding_operands(builder, encoding, name)
+            hand_over(builder, value, rounded_copy(builder, value, operands), uses, as_output=False)
+    model.graph.sort()
+    return with_opset(model, WIDE_OPSET)
 
 
 def round_ends(model: ir.Model, profile: Profile) -> ir.Model:
     """A copy in which every integer layer is rounded, and so is the tail after the last."""
     model = model.clone()
-    builder, ranges = Builder(model.graph), _stored_ranges(model)
+    builder, ranges = Builder(model.graph), _stored_ranges(model, RANGES_KEY)
+    inner = _stored_ranges(model, INNER_KEY)
     is_ours = model.metadata_props.pop(RANGES_KEY, None) is not None
     if model.graph.meta.get(ENDS_ROUNDED_KEY) or not (is_ours or profile.no_sums):
         return model
@@ -55,7 +101,9 @@ def round_ends(model: ir.Model, profile: Profile) -> ir.Model:
             natural = row_of(node).natural_encoding
             round_everywhere(builder, result, _natural_like(natural, source) if natural else source)
         elif is_layer(node) and has_integer_weights(node):
-            if quantizer_after(result) or rounded_bias_add(node):
+            if (add := matmul_bias_add(node)) and name_of(add.outputs[0]) in ranges | inner:
+                result = add.outputs[0]
+            if quantizer_after(result) or rounded_bias_add(node) or name_of(result) in inner:
                 continue
             if name_of(result) not in ranges:
                 raise ModelError(
@@ -104,12 +152,12 @@ def hand_over(
         rounded.metadata_props.update(value.metadata_props)
 
 
-def _stored_ranges(model: ir.Model) -> dict[str, tuple[float, float]]:
+def _stored_ranges(model: ir.Model, key: str) -> dict[str, Range]:
     try:
-        stored = json.loads(model.metadata_props.get(RANGES_KEY, "{}"))
+        stored = json.loads(model.metadata_props.get(key, "{}"))
         ranges = {name: (float(low), float(high)) for name, (low, high) in stored.items()}
         if all(math.isfinite(high - low) for low, high in ranges.values()):
             return ranges
     except (ValueError, TypeError, AttributeError, OverflowError, RecursionError):
         pass
-    raise ModelError(f"the model's metadata '{RANGES_KEY}' is damaged. Quantize it again.")
+    raise ModelError(f"the model's metadata '{key}' is damaged. Quantize it again.")

@@ -8,8 +8,9 @@ import onnx_ir as ir
 from ...calib.statistics import Statistics
 from ...datasets.preprocessing import WHITE
 from ...runtime.graph.affine import affine_of
-from ...runtime.graph.nodes import is_op, name_of, sole_consumer
-from ...runtime.graph.operators import row_of
+from ...runtime.graph.encoding import Encoding
+from ...runtime.graph.nodes import constant_of, is_op, name_of, sole_consumer
+from ...runtime.graph.operators import Role, row_of
 from .equalise import Encodings, Factors
 from .integer_io import leading_steps, pixel_encoding
 from .partition import Partition
@@ -26,6 +27,16 @@ def natural_encodings(parts: Partition) -> Encodings:
             if is_last or parts.profile.natural_encodings:
                 encodings[name] = natural
     return encodings
+
+
+def table_encodings(parts: Partition) -> Encodings:
+    """What an embedding gives has the encoding of its whole table."""
+    tables = {node: constant_of(node.inputs[0]) for node in parts.with_role(Role.EMBEDDING)}
+    return {
+        name_of(node.outputs[0]): Encoding.spanning(table.min(), table.max())
+        for node, table in tables.items()
+        if table is not None
+    }
 
 
 def plain_input_encodings(
@@ -69,5 +80,5 @@ def share_concat_encodings(
         encoding = encodings[parts.owner_of[parts.result_of(reader)]]
         top = encoding.range[1] * np.max(factors.get(activation.value, 1))
         clamps = encoding.range[0] == 0 and top <= activation.ceiling * (1 + 1e-6)
-        if clamps or activation.value.producer() not in parts.absorbed:
+        if clamps or not parts.absorbed_clamp(activation.value):
             encodings[name] = encoding

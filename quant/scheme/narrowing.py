@@ -1,13 +1,18 @@
-"""Takes 16-bit activations to 8 bits, for a target that has no others."""
+"""Takes 16-bit activations to 8 bits, for a target that has them only in a stream."""
 
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from ...runtime.graph.attention import attention_from, is_product
 from ...runtime.graph.building import Builder
+from ...runtime.graph.clamps import clamp_of
 from ...runtime.graph.encoding import UINT8, Encoding
+from ...runtime.graph.layers import matmul_bias_add
 from ...runtime.graph.nodes import constant_of, is_op, name_of
-from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.operators import Trait, has_trait, is_layer
 from ...runtime.graph.qdq import DQ, Q, activation_encoding_in, encoding_operands, is_wide
+from ...runtime.graph.walks import has_integer_weights
+from .stream import carries
 
 
 def narrowed(model: ir.Model) -> tuple[ir.Model, int]:
@@ -15,8 +20,11 @@ def narrowed(model: ir.Model) -> tuple[ir.Model, int]:
     since lowering rounds it to the steps of its layer's sums."""
     model, count = model.clone(), 0
     builder = Builder(model.graph)
+    has_stream = any(has_trait(n, Trait.NORMALISING) or attention_from(n) for n in model.graph)
     for node in list(model.graph):
         if (wide := activation_encoding_in(node)) is None or not is_wide(wide):
+            continue
+        if has_stream and _is_in_stream(node):
             continue
         narrow = Encoding.spanning(*wide.range)
         if is_op(node, Q) and (carriers := _carriers(node, wide)):
@@ -29,6 +37,32 @@ def narrowed(model: ir.Model) -> tuple[ir.Model, int]:
         _restate(carriers, encoding_operands(builder, narrow, name_of(node)))
     common.RemoveUnusedNodesPass()(model)
     return model, count
+
+
+def _is_in_stream(node: ir.Node) -> bool:
+    """Whether the operators on both sides of a Q, or after a constant's DQ, take 16 bits cheaply."""
+    copies = node.successors() if is_op(node, Q) else [node]
+    if not all(is_op(copy, DQ) and not copy.outputs[0].is_graph_output() for copy in copies):
+        return False
+    maker = node.inputs[0] and node.inputs[0].producer()
+    while maker and (
+        clamp_of(maker) or any(matmul_bias_add(n) is maker for n in maker.predecessors())
+    ):
+        maker = maker.predecessors()[0]
+    sources = maker.predecessors() if maker else ()
+    is_integer = any(is_op(source, DQ, "Gelu") for source in sources)
+    is_made = not is_op(node, Q) or (is_integer and (is_layer(maker) or _takes_wide(maker)))
+    return is_made and all(_takes_wide(reader) for copy in copies for reader in copy.successors())
+
+
+def _takes_wide(node: ir.Node | None) -> bool:
+    if node is not None and is_op(node, "Mul"):
+        return any(
+            factors is not None and factors.size > 1 for factors in map(constant_of, node.inputs)
+        )
+    has_weights = node is not None and is_layer(node) and has_integer_weights(node)
+    is_other = has_trait(node, Trait.NORMALISING | Trait.SIZING) or carries(node)
+    return is_other or (is_product(node) and not has_weights)
 
 
 def _carriers(quantizer: ir.Node, encoding: Encoding) -> list[ir.Node]:

@@ -70,12 +70,13 @@ class Planner:
     imposed: Mapping[str, Encoding]
     method: str = "minmax"
     threads: int = 1
+    stream: frozenset[str] = frozenset()  # the activations that have 16 bits in every plan
     # Each layer's last rounding and its inputs, cached because a repair changes only a few layers.
     rounded: dict[str, tuple[Hashable, list[RoundedWeights]]] = field(default_factory=dict)
 
     @functools.cached_property
     def _costs(self) -> dict[str, RangeCost]:
-        costs = range_costs(self.parts, self.statistics)
+        costs = range_costs(self.parts, self.statistics, self.stream)
         return {name: cost for name, cost in costs.items() if name not in self.imposed}
 
     @functools.cached_property
@@ -101,7 +102,7 @@ class Planner:
         return worth_widening(self.parts, self._ranges(recipe))
 
     def plan(self, recipe: Recipe) -> Plan:
-        ranges, wide = self._ranges(recipe), recipe.wide - self.imposed.keys()
+        ranges, wide = self._ranges(recipe), (recipe.wide | self.stream) - self.imposed.keys()
         if ungated := [group for group in ranges.gated_groups if group <= wide]:
             ranges = ranges.without_factors(set().union(*ungated), self.parts, self._by_effect)
         factors = ranges.factors
@@ -109,7 +110,7 @@ class Planner:
             name: ranges.encodings.get(name) or self._by_own_values(name, activation.ceiling)
             for name, activation in self.parts.activations.items()
         } | dict(self.imposed)
-        share_concat_encodings(self.parts, encodings, factors, self.imposed)
+        share_concat_encodings(self.parts, encodings, factors, self.stream.union(self.imposed))
 
         def rounded(group: Sequence[ir.Node]) -> Iterator[tuple[ir.Node, RoundedWeights]]:
             first, owners = group[0], (self.parts.owner_of[_source(layer)] for layer in group)
@@ -139,7 +140,7 @@ class Planner:
 
     def _by_own_values(self, name: str, ceiling: float) -> Encoding:
         low, high = self.statistics.extremes[name].range
-        if (histogram := self.statistics.histograms.get(name)) is not None:
+        if name not in self.stream and (histogram := self.statistics.histograms.get(name)):
             low, high = choose_range(self.method, histogram, (low, high))
         # Any range serves a tensor that was zero on every sample.
         return Encoding.covering(low, high if low < high else min(1.0, ceiling))

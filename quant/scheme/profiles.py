@@ -16,6 +16,8 @@ class Profile:
     natural_encodings: bool = False  # for every Sigmoid and Tanh, not only those of the tail
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
+    rounds_inner: bool = False  # even the tensors inside attention and around a GELU
+    # These two leave out the stream, which has 16 bits for every target.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
 
@@ -31,7 +33,9 @@ DEFAULT_TARGET = "onnxruntime"
 PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(),
-    "litert": Profile(natural_encodings=True, fixed_shapes=True, one_width=True).with_integer_io(),
+    "litert": Profile(
+        natural_encodings=True, fixed_shapes=True, rounds_inner=True, one_width=True
+    ).with_integer_io(),
     "c": Profile(integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True),
     "eightfold": Profile(),
 }

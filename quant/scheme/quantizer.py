@@ -17,13 +17,13 @@ from ...runtime import ModelError
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.nodes import name_of
 from ..passes import simplify
-from .calibration import Calibrated, Settings, calibrate, checked_partition
+from .calibration import Calibrated, Settings, calibrate, checked_partition, prepared_graph
 from .channel_maps import stored_maps
 from .equalise import equalised_weights
-from .finishing import RANGES_KEY, unrounded_ranges
+from .finishing import stored_ranges
 from .gates import find_gates
 from .holdout import FEWEST_SAMPLES
-from .imposed import natural_encodings
+from .imposed import natural_encodings, table_encodings
 from .integer_io import leading_steps
 from .judge import Judge
 from .pair_rule import WEIGHT_LIMIT
@@ -31,6 +31,7 @@ from .partition import FloatOp, Partition, partition
 from .plan import Plan, Planner, Recipe
 from .rewrite import rewrite
 from .rounding import RoundedWeights
+from .scalings import wide_stream, with_scalings
 from .search import (
     DRIFT,
     PROOF,
@@ -42,7 +43,7 @@ from .search import (
     steps_for,
     with_every_step,
 )
-from .widening import all_widened
+from .widening import all_widened, widened
 
 
 @dataclass(frozen=True)
@@ -59,28 +60,30 @@ class Quantized:
 
 def survey(model: ir.Model) -> list[FloatOp]:
     """What would stay in float."""
-    return partition(simplify(model)).float_ops
+    return partition(with_scalings(simplify(model))).float_ops
 
 
 def sketch(model: ir.Model, settings: Settings) -> ir.Model:
     """The graph that quantizing will give, with placeholders for its numbers. It needs no data,
     so a writer can try it before calibration."""
-    model = simplify(model)
+    model = prepared_graph(simplify(model), settings)
     parts = checked_partition(model, settings)
     encodings = {}
     for name, activation in parts.activations.items():
-        low = 0 if activation.value.producer() in parts.absorbed else -4
+        low = 0 if parts.absorbed_clamp(activation.value) else -4
         encodings[name] = Encoding.covering(low, min(activation.ceiling, 4))
     layers = {}
     for layer in parts.layers:
         weights = equalised_weights(layer, parts, {})
         codes, scales = np.zeros(weights.filters.shape, np.int8), np.ones_like(weights.bias)
         layers[layer] = RoundedWeights(codes, scales / WEIGHT_LIMIT, np.zeros_like(weights.bias))
-    encodings |= natural_encodings(parts)
+    for name in wide_stream(parts) if settings.activations == "auto" else ():
+        encodings[name] = widened(encodings[name], parts.activations[name].ceiling)
+    encodings |= natural_encodings(parts) | table_encodings(parts)
     if settings.activations == "16":
         encodings = all_widened(encodings, parts, ())
     result = rewrite(model, parts, Plan(encodings, layers, {}))
-    result.metadata_props[RANGES_KEY] = unrounded_ranges(parts, lambda _: (-4, 4))
+    result.metadata_props.update(stored_ranges(parts, lambda _: (-4, 4)))
     return result
 
 
@@ -163,8 +166,8 @@ class Quantizer:
     def _finished(self, calibrated: Calibrated, plan: Plan) -> Quantized:
         parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
         result, held_back = calibrated.rewrite(plan), calibrated.holdout.held_back
-        ranges = unrounded_ranges(parts, lambda name: statistics.extremes[name].range)
-        result.metadata_props.update({RANGES_KEY: ranges} | stored_maps(parts, plan.factors))
+        ranges = stored_ranges(parts, lambda name: statistics.extremes[name].range)
+        result.metadata_props.update(ranges | stored_maps(parts, plan.factors))
         warnings = []
         if self._steps and not held_back:
             warnings.append(

@@ -1,14 +1,23 @@
 """Writes a plan into a copy of the float graph, as QuantizeLinear and DequantizeLinear nodes."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.clamps import clamp_of
 from ...runtime.graph.encoding import Encoding
-from ...runtime.graph.layers import as_stored, stores_inputs_first
-from ...runtime.graph.nodes import is_op, made_by, name_of
-from ...runtime.graph.operators import Role
+from ...runtime.graph.layers import (
+    as_stored,
+    matmul_bias_add,
+    store_matmul_bias,
+    stores_inputs_first,
+)
+from ...runtime.graph.nodes import constant_of, is_op, made_by, name_of
+from ...runtime.graph.norms import Norm
+from ...runtime.graph.operators import Factor, OperatorRow, Role
 from ...runtime.graph.qdq import DQ, WIDE_OPSET, encoding_operands, is_wide, rounded_copy
 from ..passes.opsets import with_opset
 from .constants import dequantized_constant
@@ -23,11 +32,15 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
     result = model.clone()
     builder = Builder(result.graph)
     copy_of = dict(zip(model.graph, result.graph, strict=True))
-    for clamp in parts.absorbed:
+    for clamp in filter(clamp_of, parts.absorbed):
         source = copy_of[clamp].inputs[0]
         assert source is not None
         if plan.encodings[parts.owner_of[clamp.outputs[0]]].range[0] == 0:  # it saturates there
             replace_node(copy_of[clamp], source)
+    absorb_factors(builder, parts, plan, copy_of)
+    for node, row in parts.integer.items():
+        if owner := parts.owner_of.get(parts.result_of(node)):
+            _round_constants(builder, copy_of[node], row, plan.encodings[owner])
     values = ir.convenience.create_value_mapping(result.graph)
     roles = {copy_of[node]: row.role for node, row in parts.integer.items()}
 
@@ -59,9 +72,50 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         _set_weights(builder, copy_of[layer], weights, stored.get(id(weights.codes)))
         _set_bias(builder, copy_of[layer], weights, source)
         stored.setdefault(id(weights.codes), copy_of[layer])
+    for node in parts.integer:
+        _drop_unit_scaling(copy_of[node])
     common.RemoveUnusedNodesPass()(result)
     result.graph.meta[ENDS_ROUNDED_KEY] = parts.profile.integer_ends
     return with_opset(result, WIDE_OPSET) if plan.wide else result
+
+
+def absorb_factors(
+    builder: Builder, parts: Partition, plan: Plan, copy_of: Mapping[ir.Node, ir.Node]
+) -> None:
+    """Puts its result's factors into the constants of each norm and Mul that takes them."""
+    for original, row in parts.integer.items():
+        factors, node = plan.factors.get(parts.result_of(original)), copy_of[original]
+        if factors is None or row.factor is not Factor.ABSORBED:
+            continue
+        if norm := Norm.of(node):
+            norm.followed_by(1 / factors).store(node, builder)
+        for position, own in enumerate(() if norm else map(constant_of, node.inputs)):
+            if own is not None:
+                name, own = f"{name_of(node)}.factors", own / factors.reshape(own.shape)
+                node.replace_input_with(position, builder.constant(own, name, np.float32))
+
+
+def _round_constants(builder: Builder, node: ir.Node, row: OperatorRow, result: Encoding) -> None:
+    """An embedding's table, and what is added or joined to the stream."""
+    is_table = row.role is Role.EMBEDDING
+    if not (is_table or (row.role is Role.RESCALE and row.operands is None)):
+        return
+    builder.before = node
+    for position, array in enumerate(map(constant_of, node.inputs)):
+        if array is not None:
+            own = Encoding.spanning(array.min(), array.max(), result.dtype)
+            encoding, name = result if is_table or is_op(node, "Concat") else own, name_of(node)
+            codes = builder.constant(encoding.quantize(array), f"{name}.codes")
+            operands = encoding_operands(builder, encoding, f"{name}.constant")
+            node.replace_input_with(
+                position, builder.op(DQ, codes, *operands, name=f"{name}.rounded")
+            )
+
+
+def _drop_unit_scaling(node: ir.Node) -> None:
+    factors = constant_of(node.inputs[1]) if is_op(node, "Mul") else None
+    if factors is not None and factors.size > 1 and (factors == 1).all():
+        node.outputs[0].replace_all_uses_with(node.inputs[0])
 
 
 def as_written(encoding: Encoding, parts: Partition) -> Encoding:
@@ -97,12 +151,14 @@ def _set_weights(
 
 
 def _set_bias(builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding) -> None:
+    codes, scales = weights.integer_bias(source), weights.bias_scales(source)
     if not is_op(layer, "MatMul"):
-        codes, scales = weights.integer_bias(source), weights.bias_scales(source)
         layer.resize_inputs(3)
         layer.replace_input_with(
             2, dequantized_constant(builder, f"{name_of(layer)}.bias", codes, scales, 0)
         )
+    elif matmul_bias_add(layer):  # onnxruntime fuses only a float one
+        store_matmul_bias(layer, codes * scales.astype(np.float64), builder)
 
 
 def _grouped_transposed(builder: Builder, layer: ir.Node, weights: RoundedWeights) -> ir.Value:

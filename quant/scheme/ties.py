@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 import scipy
 
-from ...runtime.graph.channels import channel_axis, channel_count
-from ...runtime.graph.nodes import attribute, constant_of, operand
+from ...runtime.graph.channels import axis_demanded, channel_axis, channel_count
+from ...runtime.graph.nodes import attribute, constant_of, is_op, operand
 from ...runtime.graph.operators import Factor, OperatorRow, Role
 from ...runtime.graph.shapes import rank_of, size_of
 from .gates import Gate
@@ -67,7 +67,7 @@ def find_ties(parts: Partition, gates: Sequence[Gate] = ()) -> Ties:
     """A factor can vary if layers on both sides absorb it and every node between passes it on."""
     links = _Links(parts)
     for value in parts.owner_of:
-        ends = [value.producer(), *value.consumers()]
+        ends = [value.producer(), *(n for n in value.consumers() if not is_op(n, "Shape"))]
         if value.is_graph_output() or any(
             node not in parts.integer and node not in parts.absorbed for node in ends
         ):
@@ -85,11 +85,17 @@ def find_ties(parts: Partition, gates: Sequence[Gate] = ()) -> Ties:
         inputs = data_operands(node, row)
         outputs = list(node.outputs) if node.op_type == "Split" else [parts.result_of(node)]
         if row.role is Role.LAYER:
-            if node.op_type == "MatMul":  # its bias is a float Add, which takes no factor
-                links.fix(*inputs, *outputs)
+            links.fix(*(v for v in inputs + outputs if not _has_channels_of(node, v)))
+        elif row.factor is Factor.ABSORBED:
+            links.fix(*inputs, *(v for v in outputs if not _has_channels_of(node, v)))
         elif not _link(node, row, inputs, outputs, links):
             links.fix(*inputs, *outputs)
     return links.components()
+
+
+def _has_channels_of(node: ir.Node, value: ir.Value) -> bool:
+    """Whether the tensor's channels are those that the node has constants for."""
+    return axis_demanded(node, rank_of(value) or 0) in (None, channel_axis(value))
 
 
 def _link(
@@ -98,12 +104,15 @@ def _link(
     """Ties the node's input channels to its output channels, if a factor can pass through."""
     if row.factor is Factor.BLOCKED or any(v not in links.ids for v in inputs + outputs):
         return False
-    if len(axes := set(map(channel_axis, inputs + outputs))) > 1:
-        return False
-    if row.factor is Factor.RESHAPED:
+    axes = set(map(channel_axis, inputs + outputs))
+    if row.factor is Factor.PERMUTED:
+        order = attribute(node, "perm", range(rank_of(inputs[0]) or 0)[::-1])
+        if len(order) < 2 or order[channel_axis(outputs[0])] != channel_axis(inputs[0]):
+            return False
+    elif row.factor is Factor.RESHAPED:
         if not _keeps_channels(inputs[0], outputs[0]):
             return False
-    elif len({rank_of(value) for value in inputs + outputs}) > 1:
+    elif len(axes) > 1 or len({rank_of(value) for value in inputs + outputs}) > 1:
         return False
     sources, results = ([links.ids[value] for value in side] for side in (inputs, outputs))
     on_channels = attribute(node, "axis", 0) % (rank_of(inputs[0]) or 1) in axes

@@ -10,7 +10,7 @@ from ...calib.statistics import Request, Statistics
 from ...runtime.graph.channels import channel_axis
 from ...runtime.graph.layers import Weights
 from ...runtime.graph.nodes import name_of, sole_consumer
-from ...runtime.graph.operators import Role
+from ...runtime.graph.operators import Role, is_layer
 from .partition import Activation, Partition, data_operands, partition
 from .plan import Recipe
 from .profiles import Profile
@@ -30,11 +30,8 @@ def request_for(
 ) -> Request:
     """The statistics that `recipe`, or any part of it, needs. `parts` decides only the fallback,
     so the same numbers are measured whatever the formats and whatever is kept in float."""
-    integer_io = Profile().with_integer_io()
-    widest = partition(model, profile=integer_io)
-    # `one_integer_part` moves a MatMul's rounding to after its bias, so `widest` lacks some.
-    joined = partition(model, profile=replace(integer_io, one_integer_part=True))
-    priced, tensors = _priced(widest) | _priced(joined), _tensors(widest) | _tensors(joined)
+    widest = partition(model, profile=Profile().with_integer_io())
+    priced, tensors = _priced(widest), _tensors(widest)
     layers = {name_of(layer.outputs[0]): layer for layer in widest.layers}
     by_effect = frozenset(map(name_of, priced if recipe.ranges_by_effect else ()))
     request = Request(
@@ -58,16 +55,19 @@ def _tensors(parts: Partition) -> dict[ir.Value, None]:
     found = [activation.value for activation in parts.activations.values()]
     for node, row in parts.integer.items():
         found += [*data_operands(node, row), parts.result_of(node)]
-    return dict.fromkeys([*found, *parts.owner_of])
+    # A mask can hold minus infinity.
+    masked = {node.outputs[0] for attention in parts.attentions for node in attention.nodes[1:-1]}
+    return dict.fromkeys(value for value in (*found, *parts.owner_of) if value not in masked)
 
 
 def _priced(parts: Partition) -> set[ir.Value]:
     """The tensors whose effect is measured: the activations, and those that become one if a layer
     is kept in float. Others are rounded only if a pointwise chain is cut, and get min-max."""
     found = {activation.value for activation in parts.activations.values()}
+    found.update(map(parts.result_of, parts.layers))
     for node, row in parts.integer.items():
-        if row.role in (Role.LAYER, Role.RESCALE):
-            operands = data_operands(node, row)
+        if row.role is Role.LAYER or (row.role is Role.RESCALE and not is_layer(node)):
+            operands = (v for v in data_operands(node, row) if v not in parts.inner)
             found.update(v for v in operands if Activation(v).channels <= _MOST_SPARE_CHANNELS)
     return found
 

@@ -10,17 +10,17 @@ from .shapes import rank_of
 
 
 class Affine(NamedTuple):
-    """output = scale * source + shift, each a vector along axis 1 or a single number."""
+    """output = scale * source + shift, each a vector along the channels or a single number."""
 
     source: ir.Value
     scale: np.ndarray
     shift: np.ndarray
 
 
-def affine_of(node: ir.Node, rank: int | None = None) -> Affine | None:
+def affine_of(node: ir.Node, rank: int | None = None, axis: int = 1) -> Affine | None:
     """`node` as a per-channel affine map of one tensor, if it is one."""
     if is_op(node, "BatchNormalization"):
-        return _batch_norm(node)
+        return _batch_norm(node) if axis == 1 else None
     if not is_op(node, "Add", "Sub", "Mul", "Div"):
         return None
     left, right = map(constant_of, node.inputs)
@@ -29,7 +29,7 @@ def affine_of(node: ir.Node, rank: int | None = None) -> Affine | None:
     if source is None or constant is None or rank is None or constant.dtype != np.float32:
         return None
     shape = (1,) * (rank - constant.ndim) + constant.shape
-    if len(shape) != rank or rank < 2 or constant.size != shape[1]:
+    if len(shape) != rank or rank < 2 or constant.size != shape[axis]:
         return None
     k, one, zero = constant.astype(np.float64).ravel(), np.ones(1), np.zeros(1)
     match node.op_type:

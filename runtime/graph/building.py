@@ -74,6 +74,23 @@ class Builder:
         """The output of a new node that has one."""
         return self.node(op_type, inputs, name, **attributes).outputs[0]
 
+    def follow(self, value: ir.Value, op_type: str, *others: ir.Value, name: str) -> ir.Value:
+        """Puts a node straight after `value`, and gives its result `value`'s readers and name."""
+        maker, uses, before = value.producer(), tuple(value.uses()), self.before
+        assert maker is not None
+        self.before = maker
+        node = self.node(op_type, [value, *others], name)
+        self.graph.insert_after(maker, node)
+        self.before, result, own = before, node.outputs[0], name_of(value)
+        for reader, index in uses:
+            reader.replace_input_with(index, result)
+        if value.is_graph_output():
+            self.graph.outputs[:] = [result if v is value else v for v in self.graph.outputs]
+        value.name, result.name = self.unique(f"{own}.before"), own
+        result.shape, result.type = value.shape, value.type
+        result.metadata_props.update(value.metadata_props)
+        return result
+
 
 def replace_node(node: ir.Node, value: ir.Value) -> None:
     """Remove `node`. `value`, computed by another node, takes over its output's name and uses."""

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from .nodes import attribute, constant_of
+from .nodes import attribute, constant_of, is_op
 from .operators import Trait, has_trait
 from .shapes import rank_of, size_of
 
@@ -24,19 +24,25 @@ def mark_channel_axes(graph: ir.Graph) -> None:
     for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
         maker, rank = value.producer(), rank_of(value) or 0
         readers = (node for node, position in value.uses() if not position)
-        demands = (_axis_demanded(node, rank) for node in (maker, *readers))
+        demands = (axis_demanded(node, rank) for node in (maker, *readers))
         value.meta[_KEY] = next(filter(None, demands), None) or _axis_carried(maker, rank) or 1
 
 
-def _axis_demanded(node: ir.Node | None, rank: int) -> int | None:
+def axis_demanded(node: ir.Node | None, rank: int) -> int | None:
     if has_trait(node, Trait.CHANNELS_LAST):
         return max(rank - 1, 1)
     return 1 if has_trait(node, Trait.CHANNELS_FIRST) else None
 
 
 def _axis_carried(node: ir.Node | None, rank: int) -> int | None:
-    if node is None or rank < 3 or has_trait(node, Trait.RESHAPING):
+    if node is None or rank < 3:
         return None
+    if is_op(node, "Gather") and constant_of(node.inputs[0]) is not None:
+        return rank - 1
+    if has_trait(node, Trait.RESHAPING):  # it may regroup tokens, or join their channels
+        source = node.inputs[0]
+        is_last = source and 1 < channel_axis(source) == (rank_of(source) or 0) - 1
+        return rank - 1 if is_last else None
     sources = (v for v in node.inputs if v and constant_of(v) is None and rank_of(v) == rank)
     if (source := next(sources, None)) is None:
         return None

@@ -21,7 +21,8 @@ class Weights:
 
     @classmethod
     def of(cls, layer: ir.Node) -> Self | None:
-        """Those of a Conv, ConvTranspose, Gemm or MatMul, if they are float32 constants."""
+        """Those of a Conv, ConvTranspose, Gemm or MatMul, if they are float32 constants. A
+        MatMul's bias is in the Add after it."""
         stored, bias = constant_of(operand(layer, 1)), constant_of(operand(layer, 2))
         groups = attribute(layer, "group", 1)
         if stored is None or stored.dtype != np.float32 or stored.size == 0:
@@ -36,7 +37,10 @@ class Weights:
         if stores_inputs_first(layer):
             filters = filters.swapaxes(1, 2)
         outputs = groups * filters.shape[1]
-        if operand(layer, 2) is None:
+        if add := matmul_bias_add(layer):
+            bias = folded_constant(other_operand(add, layer.outputs[0]))
+            bias = None if bias is None else np.broadcast_to(bias.ravel(), outputs)
+        elif operand(layer, 2) is None:
             bias = np.zeros(outputs, np.float32)
         return cls(filters, bias) if bias is not None and bias.shape == (outputs,) else None
 
@@ -67,6 +71,8 @@ class Weights:
         if layer.op_type != "MatMul":
             layer.resize_inputs(3)
             layer.replace_input_with(2, builder.constant(self.bias, f"{name}.bias"))
+        else:
+            store_matmul_bias(layer, self.bias, builder)
 
 
 def stores_inputs_first(layer: ir.Node) -> bool:
@@ -106,3 +112,15 @@ def matmul_bias_add(layer: ir.Node | None) -> ir.Node | None:
     if weights is None or weights.ndim != 2:
         return None
     return bias_add(layer, weights.shape[1], rank_of(layer.inputs[0]), -1)
+
+
+def store_matmul_bias(layer: ir.Node, bias: np.ndarray, builder: Builder) -> None:
+    """A layer that has no Add gets one, which takes over its result's name."""
+    add, product = matmul_bias_add(layer), layer.outputs[0]
+    if add is None and not bias.any():
+        return
+    constant = builder.constant(bias, f"{name_of(layer)}.bias", np.float32)
+    if add is None:
+        builder.follow(product, "Add", constant, name=f"{name_of(layer)}.add")
+    else:
+        add.replace_input_with(int(add.inputs[0] is product), constant)

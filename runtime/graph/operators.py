@@ -12,6 +12,7 @@ from .clamps import clamp_of
 from .encoding import Encoding
 from .layers import Weights
 from .nodes import attribute, constant_of, has_further_outputs, is_op, pads_with_zero
+from .norms import Norm
 from .shapes import rank_of
 
 
@@ -30,6 +31,7 @@ class Trait(enum.Flag):
     CHANNELS_FIRST = enum.auto()  # it needs the axes batch, channel, space
     CHANNELS_LAST = enum.auto()  # it mixes the elements along the last axis
     WEIGHTED = enum.auto()  # a layer: its second input is its weights
+    NORMALISING = enum.auto()  # by its input's own moments
     POOLING = enum.auto()  # over a sliding window
     LINEAR = enum.auto()  # or affine, in any one input
     PROPORTIONAL = enum.auto()  # not linear, but f(c x) == c f(x) for c > 0
@@ -49,6 +51,7 @@ class Role(enum.Enum):
     LAYER = "int8 weights with one scale per output channel"
     RESCALE = "its output gets an encoding of its own"
     MOVE = "its output keeps the encoding of its input"
+    EMBEDDING = "its table is stored as codes"
     POINTWISE = "a chain of them is one lookup table"
 
 
@@ -58,8 +61,10 @@ class Factor(enum.Enum):
     BLOCKED = enum.auto()
     KEPT = enum.auto()  # f(s x) == s f(x) in each channel
     RESHAPED = enum.auto()  # kept, if the channels stay where they are
+    PERMUTED = enum.auto()
     JOINED = enum.auto()
     CUT = enum.auto()
+    ABSORBED = enum.auto()  # blocked, but its constants can put a factor on each output channel
     GATED = enum.auto()  # one operand carries the factor, the other must have none
 
 
@@ -80,6 +85,17 @@ class OperatorRow:
 def _has_weights(node: ir.Node) -> bool:
     weights = Weights.of(node)
     return weights is not None and weights.filters.ndim <= 5 + is_op(node, "Conv")
+
+
+def _is_norm(node: ir.Node) -> bool:
+    return Norm.of(node) is not None
+
+
+def _is_embedding(node: ir.Node) -> bool:
+    table, indices = constant_of(node.inputs[0]), node.inputs[1]
+    if table is None or table.ndim != 2 or table.dtype != np.float32 or attribute(node, "axis"):
+        return False
+    return rank_of(indices) in (1, 2) and table.size > 0 and bool(np.isfinite(table).all())
 
 
 def _is_spatial(node: ir.Node) -> bool:
@@ -114,6 +130,10 @@ def _arithmetic(function: np.ufunc, factor: Factor | None) -> OperatorRow:
     role, formula = Role.RESCALE if factor else Role.FLOAT, lambda _, a, b: function(a, b)
     traits = Trait.BROADCASTING | Trait.LINEAR
     return OperatorRow(traits, role, factor or Factor.BLOCKED, _has_no_constant, None, formula)
+
+
+def _norm(traits: Trait) -> OperatorRow:
+    return OperatorRow(traits | Trait.NORMALISING, Role.RESCALE, Factor.ABSORBED, _is_norm)
 
 
 def _each(names: str, row: OperatorRow) -> dict[str, OperatorRow]:
@@ -154,6 +174,9 @@ OPERATOR_ROWS: dict[str, OperatorRow] = {
         "Conv ConvTranspose", _Row(_LAYER | _T.CHANNELS_FIRST, Role.LAYER, accepts=_has_weights)
     ),
     **_each("Gemm MatMul", _Row(_LAYER | _T.CHANNELS_LAST, Role.LAYER, accepts=_has_weights)),
+    **_each("LayerNormalization RMSNormalization", _norm(_T.CHANNELS_LAST)),
+    **_each("GroupNormalization InstanceNormalization", _norm(_T.CHANNELS_FIRST)),
+    "Gather": _Row(_COPY, Role.EMBEDDING, accepts=_is_embedding, operands=0),
     "Add": _arithmetic(np.add, Factor.KEPT),
     "Sub": _arithmetic(np.subtract, Factor.KEPT),
     "Mul": _arithmetic(np.multiply, Factor.GATED),
@@ -178,7 +201,7 @@ OPERATOR_ROWS: dict[str, OperatorRow] = {
     **_each(
         "Reshape Flatten Squeeze Unsqueeze", _Row(_MOVE | _T.RESHAPING, Role.MOVE, Factor.RESHAPED)
     ),
-    "Transpose": _Row(_MOVE | _T.TRANSPOSING, Role.MOVE),
+    "Transpose": _Row(_MOVE | _T.TRANSPOSING, Role.MOVE, Factor.PERMUTED),
     **_each("DepthToSpace SpaceToDepth", _Row(_MOVE | _T.CHANNELS_FIRST, Role.MOVE)),
     "Abs": _pointwise(lambda _, x: np.abs(x)),
     "Clip": _pointwise(lambda n, x: x.clip(*clamp_of(n) or ())),
@@ -195,15 +218,14 @@ OPERATOR_ROWS: dict[str, OperatorRow] = {
     "Softplus": _pointwise(lambda _, x: np.logaddexp(0, x), _T.CURVED),
     "Swish": _pointwise(lambda n, x: x * _sigmoid(attribute(n, "alpha", 1.0) * x), _T.CURVED),
     "Tanh": _pointwise(lambda _, x: np.tanh(x), _T.CURVED, _SIGNED_UNIT),
-    # These stay in float, but for a last Softmax where the target wants an integer output.
+    # These stay in float, but for a Softmax in attention, or last where outputs are integers.
     "Softmax": _Row(natural_encoding=_PROBABILITY),
     "Identity": _Row(_MOVE | _T.RESHAPING | _T.UNARY),
     "Cast": _Row(_T.CASTING | _T.UNARY | _T.LINEAR),
     "BatchNormalization": _Row(_T.CHANNELS_FIRST | _T.LINEAR),
     "LpPool": _Row(_T.CHANNELS_FIRST | _T.POOLING),
-    "LayerNormalization": _Row(_T.CHANNELS_LAST),
-    **_each("InstanceNormalization LRN", _Row(_T.CHANNELS_FIRST)),
-    **_each("Expand Gather Tile", _Row(_COPY)),
+    "LRN": _Row(_T.CHANNELS_FIRST),
+    **_each("Expand Tile", _Row(_COPY)),
     **_each("Ceil Celu Cos Exp Floor Log Not Reciprocal Round Selu Sign Sin", _Row(_T.UNARY)),
     **_each("Softsign Sqrt ThresholdedRelu", _Row(_T.UNARY)),
     **_each("And Equal Greater GreaterOrEqual Less LessOrEqual Or Xor", _Row(_T.BROADCASTING)),

@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from ..errors import MALFORMED, ModelError
 from ..graph.nodes import name_of
+from ..graph.norms import NORM_OPSETS
 from ..ops.move import Constant
-from . import boundary, conv_transpose, elementwise, linear, move, pool, resize, scale
+from . import boundary, conv_transpose, elementwise, linear, move, pool, resize, scale, tokens
 from .state import Integers, Lowering, any_wide
 
 # A rule emits integer operators and binds the node's output, or returns without doing so, which
@@ -22,6 +23,8 @@ RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
     "DepthToSpace": move.depth_to_space,
     "DequantizeLinear": boundary.dequantize,
     "Flatten": move.flatten,
+    "Gather": tokens.embedding,
+    "Gelu": tokens.gelu,
     "Gemm": linear.gemm,
     "GlobalAveragePool": pool.global_average_pool,
     "GlobalMaxPool": pool.global_max_pool,
@@ -44,12 +47,13 @@ RULES: dict[str, Callable[[ir.Node, Lowering], None]] = {
     "Sub": elementwise.add,
     "Transpose": move.transpose,
     "Unsqueeze": move.unsqueeze,
+    **dict.fromkeys(NORM_OPSETS, tokens.norm),
 }
 
 
-def lower(model: ir.Model, takes_wide: bool = False) -> Lowering:
-    """Reads the model and leaves it as it is. Only a caller that `takes_wide` gets 16-bit codes."""
-    lowering = Lowering(model, takes_wide)
+def lower(model: ir.Model) -> Lowering:
+    """Reads the model and leaves it as it is."""
+    lowering = Lowering(model)
     for name in (*lowering.values, *(node.name for node in model.graph)):
         if isinstance(name, bytes):  # as protobuf gives it
             raise ModelError(f"the name {name} is not UTF-8.\nExport the model again.")
@@ -63,20 +67,7 @@ def lower(model: ir.Model, takes_wide: bool = False) -> Lowering:
                     f"{node.op_type} node '{node.name}' is malformed: {error}.\n"
                     "Check the model, or export it again."
                 ) from error
-    if not takes_wide and (name := _first_wide(lowering)):
-        raise ModelError(
-            f"'{name}' has 16 bits, and the C export and the fixed-point mode take only 8.\n"
-            "Quantize with 8-bit activations, or use .onnx and another instruction set."
-        )
     return lowering
-
-
-def _first_wide(lowering: Lowering) -> str | None:
-    for value, held in lowering.held.items():
-        if any_wide(held) or (isinstance(held, Integers) and held.dtype.itemsize > 1):
-            return name_of(value)
-    constants = (op for op in lowering.ops.values() if isinstance(op, Constant))
-    return next((op.name for op in constants if op.codes.itemsize > 1), None)
 
 
 def _check_wiring(node: ir.Node, lowering: Lowering) -> None:

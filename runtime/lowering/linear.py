@@ -26,6 +26,7 @@ from .state import (
     finite_ratio,
     rounding_after,
 )
+from .tokens import product
 from .wide_linear import fits_wide_input, wide_layer, wide_sums
 
 _ANY_RANK_GEMM = 29  # the first opset in which Gemm takes more than two axes
@@ -75,6 +76,8 @@ def matmul(node: ir.Node, lowering: Lowering) -> None:
             lowering.emit(dataclasses.replace(source, feeds_dense=True))
         shape = lowering.shape(operand(node, 0))
         lower_linear(node, lowering, x, weights, Dense, len(shape) if shape else None, axis=-1)
+    else:
+        product(node, lowering)
 
 
 def filters_of(value: ir.Value | None, axis: int) -> Filters | None:

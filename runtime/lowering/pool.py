@@ -32,7 +32,7 @@ def max_pool(node: ir.Node, lowering: Lowering) -> None:
 def average_pool(node: ir.Node, lowering: Lowering) -> None:
     if len(kernel := attribute(node, "kernel_shape", ())) in (1, 2):
         _average(node, lowering, Window.of(node, kernel))
-    elif len(kernel) == 3 and lowering.takes_wide:
+    elif len(kernel) == 3:
         _average(node, lowering, Window.of(node, kernel), _by_planes)
 
 

@@ -4,17 +4,19 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph.layers import is_per_channel
-from ..graph.nodes import attribute, name_of, operand
+from ..graph.nodes import attribute, constant_of, name_of, operand
 from ..graph.qdq import folded_constant
 from ..ops.mix import Formula, Mix
 from ..ops.scale import Multiply, PRelu, Softmax
-from .state import Lowering, any_wide, finite_ratio, rounding_after
+from .state import Lowering, OutputRounding, any_wide, finite_ratio, rounding_after
 
 
 def mul(node: ir.Node, lowering: Lowering) -> None:
     out = rounding_after(node.outputs[0])
     a, b = map(lowering.codes, node.inputs)
-    if out and a and b:
+    if out and bool(a) != bool(b):
+        _by_channel_factors(node, lowering, out)
+    elif out and a and b:
         ratio = finite_ratio(a.encoding.scale * b.encoding.scale / out.encoding.scale)
         common = (name_of(node), (a.tensor, b.tensor), lowering.fresh(node.outputs[0]))
         zeros = a.encoding.zero_point, b.encoding.zero_point
@@ -24,6 +26,23 @@ def mul(node: ir.Node, lowering: Lowering) -> None:
             )
         else:
             lowering.finish(Multiply(*common, zeros, ratio, out.rounding), out)
+
+
+def _by_channel_factors(node: ir.Node, lowering: Lowering, out: OutputRounding) -> None:
+    for value, other in (node.inputs, node.inputs[::-1]):
+        x, factors = lowering.held_codes(value), constant_of(other)
+        shape = lowering.shape(value) if x and factors is not None else None
+        if x is None or factors is None or shape is None or len(shape) < 2:
+            continue
+        for axis in (1, -1):
+            if is_per_channel(factors, shape[axis] or 0, len(shape), axis):
+                ratio = finite_ratio(factors.ravel() * (x.encoding.scale / out.encoding.scale))
+                common = (name_of(node), (x.tensor,), lowering.fresh(node.outputs[0]))
+                zeros = (x.encoding.zero_point,)
+                lowering.finish(
+                    Mix(*common, Formula.AFFINE, zeros, ratio, out.rounding, axis=axis), out
+                )
+                return
 
 
 def prelu(node: ir.Node, lowering: Lowering) -> None:

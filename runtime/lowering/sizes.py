@@ -12,6 +12,7 @@ from ..graph.operators import Trait, has_trait
 from ..graph.qdq import folded_constant
 from ..native_graph import Shape
 from ..ops.deferred import Deferred
+from ..ops.move import Move
 from ..program import Op
 from .state import Lowering
 
@@ -59,7 +60,13 @@ def with_operands(
     if not measured:
         return for_shapes()
     model = make(*[()] * len(names))
-    return Deferred(model.name, (*model.inputs, *measured.values()), model.output, for_shapes)
+    return Deferred(
+        model.name,
+        (*model.inputs, *measured.values()),
+        model.output,
+        for_shapes,
+        isinstance(model, Move),
+    )
 
 
 def _same_shaped(value: ir.Value | None, lowering: Lowering) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arithmetic import Rounding, all_codes, sign_bit, unsigned
+from ..graph.attention import Attention, attention_from
 from ..graph.clamps import clamps_after
 from ..graph.encoding import INT8, INT16, UINT8, UINT16, Encoding, code_range
 from ..graph.nodes import is_op, name_of, sole_consumer
@@ -128,9 +129,8 @@ def channel_rounding_after(value: ir.Value, channels: int) -> OutputRounding | N
 
 
 class Lowering:
-    def __init__(self, model: ir.Model, takes_wide: bool) -> None:
+    def __init__(self, model: ir.Model) -> None:
         self.model = model
-        self.takes_wide = takes_wide
         self.ops: dict[str, Op] = {}
         self.held: dict[ir.Value, Held] = {}
         self.tabled: dict[ir.Value, Tabled] = {}
@@ -222,6 +222,12 @@ class Lowering:
         if value is not None and value.dtype is None:
             value = self._inferred.get(name_of(value))
         return value and value.dtype
+
+    @functools.cached_property
+    def attentions(self) -> dict[ir.Node, Attention]:
+        """By their last nodes."""
+        found = filter(None, map(attention_from, self.model.graph))
+        return {attention.nodes[-1]: attention for attention in found}
 
     @functools.cached_property
     def _inferred(self) -> dict[str, ir.Value]:

@@ -10,7 +10,7 @@ add_library(eightfold_core STATIC ${shared_sources} isa/registry.cpp)
 target_compile_features(eightfold_core PUBLIC cxx_std_17)
 target_include_directories(eightfold_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 # A multiply and an add that the compiler fused would round differently from the reference.
-target_compile_options(eightfold_core PRIVATE -ffp-contract=off -Wall -Wextra)
+target_compile_options(eightfold_core PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra)
 set_target_properties(eightfold_core PROPERTIES POSITION_INDEPENDENT_CODE ON
                                                 CXX_VISIBILITY_PRESET hidden)
 find_package(Threads REQUIRED)

@@ -49,17 +49,18 @@ class Quantize(Op):
         shape = self.shape(x.shape)
         if not self.feeds_dense or self.prologue or len(shape) < 3:
             return self._build(builder, x, shape, self.prologue or Prologue())
-        stored = (shape[0], shape[-1], *shape[1:-1])
-        codes = self._build(builder, x, stored, Prologue(channels_last=True))
-        return builder.move(lambda a: np.moveaxis(a, 1, -1), codes, channel_axis=last_axis(shape))
+        return self._build(builder, x, shape, Prologue(channels_last=True), last_axis(shape))
 
-    def _build(self, builder: NativeBuilder, x: Slot, shape: Shape, prologue: Prologue) -> Slot:
-        channels = x._replace(shape=shape).extents[3]
+    def _build(
+        self, builder: NativeBuilder, x: Slot, shape: Shape, prologue: Prologue, axis: int = 1
+    ) -> Slot:
+        channels = x._replace(shape=shape, channel_axis=axis).extents[3]
         return builder.node(
             "quantize",
             [x],
             shape,
             self.encoding.dtype,
+            axis,
             channels_last=prologue.channels_last,
             pads=prologue.pads,
             multiplier=np.broadcast_to(prologue.multiplier, channels),

@@ -6,10 +6,12 @@ import numpy as np
 
 from ..arithmetic import Rounding, fused_multiply_add
 from ..graph.windows import Window
-from ..native_graph import NativeBuilder, Shape, Slot, last_axis
+from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 from .mix import Formula, mix_node
 from .wide_conv import carries, split_bytes, wide_sums_as_floats
+
+_ONE_TAP = [1, 1, 1, 0] * 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +122,19 @@ class Dense(Linear):
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
-        outputs, depth = self.weights.shape
-        pixels = builder.move(lambda a: a.reshape(-1, depth).T[None], x)
-        shape = (1, outputs, pixels.shape[2])
-        y = self.build_conv(builder, pixels, shape, window=[1, 1, 1, 0] * 2, groups=1)
-        return builder.move(
-            lambda a: a[0].T.reshape(self.shape(x.shape)), y, channel_axis=last_axis(x.shape)
-        )
+        if len(x.shape) == 1:
+            row = self.build(builder, x._replace(shape=(1, *x.shape)))
+            return row._replace(shape=row.shape[1:])
+        return builder.along(-1, self._build_pointwise, x)
+
+    def _build_pointwise(self, builder: NativeBuilder, x: Slot) -> Slot:
+        shape = (x.shape[0], len(self.weights), *x.shape[2:])
+        if x.shape[0] == 1:
+            return self.build_conv(builder, x, shape, _ONE_TAP, groups=1)
+        # As one tall image, so that each weight is fetched once.
+        tall = builder.move(lambda a: a.swapaxes(0, 1).reshape(1, a.shape[1], -1, 1), x)
+        y = self._build_pointwise(builder, tall)
+        return builder.move(lambda a: a.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1), y)
 
 
 def _as_int8_terms(weights: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ class Deferred(Op):
     """`make` takes the shapes of all inputs but the first, and gives the operator for the first."""
 
     make: Callable[..., Op]
+    moves: bool  # whether that only rearranges its input
 
     def shape(self, *shapes: Shape) -> Shape:
         return self.make(*shapes[1:]).shape(shapes[0])

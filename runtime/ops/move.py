@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..graph.shapes import require_fit
-from ..native_graph import NativeBuilder, Shape, Slot, to_stored
+from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 
 
@@ -28,7 +28,7 @@ class Move(Op):
         return self.arrange(*arrays)
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        return builder.move(self.arrange, *slots)
+        return builder.move(self.arrange, *slots, channel_axis=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +82,15 @@ class Concat(Move):
         return np.concatenate(arrays, self.axis)
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        shape = self.shape(*(slot.shape for slot in slots))
-        if normalize_axis_index(self.axis, len(shape)) == 1:
-            slots = tuple(builder.with_channel_axis(slot, 1) for slot in slots)
-            return builder.node("concat", slots, shape, slots[0].dtype)
+        axis = normalize_axis_index(self.axis, len(slots[0].shape))
+        if axis and axis == max(slots, key=lambda slot: slot.size).channel_axis:
+            return builder.along(axis, self._join_channels, *slots)
         return super().build(builder, *slots)
+
+    def _join_channels(self, builder: NativeBuilder, *slots: Slot) -> Slot:
+        images, _, *space = slots[0].shape
+        shape = (images, sum(slot.shape[1] for slot in slots), *space)
+        return builder.node("concat", slots, shape, slots[0].dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +106,7 @@ class Pad(Move):
         return self._pad(arrays[0], self.fill)
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        return builder.move(lambda x: self._pad(x, -1), *slots, fill=self.fill)
+        return builder.move(lambda x: self._pad(x, -1), *slots, fill=self.fill, channel_axis=None)
 
     def _pad(self, x: np.ndarray, fill: int) -> np.ndarray:
         widths = np.zeros((x.ndim, 2), np.int64)
@@ -125,5 +129,4 @@ class Constant(Op):
         return self.codes
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        codes = self.codes
-        return builder.node("constant", [], codes.shape, codes.dtype, codes=to_stored(codes))
+        return builder.constant(self.codes)

@@ -80,7 +80,7 @@ def test_operator_in_every_mix_of_widths(name):
         y = OPERATORS[name](b, x, lambda shape=shape, b=b: b.input(shape, 0.013))
         b.wide = last
         outputs.append(b.round(y, 0.0231))
-    assert len(split_segments(lower(b.model(*outputs), takes_wide=True))) == 1
+    assert len(split_segments(lower(b.model(*outputs)))) == 1
     check_against_onnxruntime(b, *outputs)
 
 

@@ -33,7 +33,7 @@ def pack(item):
 
 
 def dump(model, feeds, path):
-    (program,) = split_segments(lower(model, takes_wide=True))
+    (program,) = split_segments(lower(model))
     assert isinstance(program, Program)
     native, expected = program.build(feeds), ReferenceRunner(program).run(feeds)
     nodes = [

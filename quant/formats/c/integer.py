@@ -4,46 +4,22 @@ The runtime's uint8 codes are int8 here, 128 lower. Tensors have their channels 
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ....runtime import ModelError
-from ....runtime.fixed_point import BLEND_BITS, SHARE_BITS, Ratio, Terms, blend_weights
-from ....runtime.native_graph import TYPES, NativeGraph, NativeNode, Shape
+from ....runtime.fixed_point import BLEND_BITS, SHARE_BITS, Terms, blend_weights
+from ....runtime.fixed_ratios import Ratio
+from ....runtime.native_graph import TYPES, NativeGraph, NativeNode
 from ..common.files import naming
-from .listing import Buffer, Calls, window
+from . import wide
+from .calls import NativeCall, pairing_fields, ratio_fields
+from .listing import Buffer, Calls
 from .moves import rearranged
 
 _FEWEST_DEPTHWISE_CHANNELS = 8  # one block of kernels/depthwise.c
-
-
-class NativeCall(NamedTuple):
-    """A native node with its buffers, and the NHWC extents of its inputs and of its output."""
-
-    body: Calls
-    fields: dict[str, np.ndarray]
-    inputs: Sequence[Buffer]
-    given: Sequence[Shape]
-    extents: Shape
-    dtype: type
-
-    def call(self, kernel: str, *scratch: Buffer, **settings: Any) -> Buffer:
-        output = Buffer.of(self.dtype, self.extents)
-        self.body.add(kernel, *self.inputs, output, *scratch, **settings)
-        return output
-
-    def zero(self, key: str) -> int:
-        return self.fields[key].item() - 128
-
-    @property
-    def rounding(self) -> dict[str, int]:
-        return dict(zip(("zero", "low", "high"), self.fields["rounding"] - 128, strict=True))
-
-    @property
-    def window(self) -> dict[str, Any]:
-        return window(self.given[0], self.extents, self.fields["window"].tolist())
 
 
 def add_calls(body: Calls, native: NativeGraph, buffers: dict[int, Buffer]) -> None:
@@ -52,6 +28,11 @@ def add_calls(body: Calls, native: NativeGraph, buffers: dict[int, Buffer]) -> N
         body.layer = node.name
         with naming(f"node '{node.name}'"):
             buffers[node.output] = _KINDS[node.kind](_step(body, native, node, buffers))
+
+
+def _constant(step: NativeCall, key: str) -> Buffer:
+    codes = step.fields[key]
+    return Buffer.holding(signed(codes) if step.dtype == np.int8 else codes.astype(np.uint16))
 
 
 def signed(codes: np.ndarray) -> np.ndarray:
@@ -64,18 +45,14 @@ def _step(
     kind, *extents = native.tensors[node.output]
     inputs = [buffers[number] for number in node.inputs]
     given = [native.tensors[number][1:] for number in node.inputs]
-    dtype = np.int32 if TYPES[kind] == np.int32 else np.int8
+    wider = np.int32 if node.kind == "conv" else np.uint16  # the runtime holds both in int32
+    dtype = wider if TYPES[kind] == np.int32 else np.int8
     return NativeCall(body, node.fields, inputs, given, tuple(extents), dtype)
 
 
 def _ratios(real: np.ndarray) -> dict[str, np.ndarray]:
     multipliers, shifts = Ratio.of(real)
     return {"multipliers": multipliers.astype(np.int32), "shifts": shifts.astype(np.uint8)}
-
-
-def _ratio(real: np.ndarray, fraction_bits: int = 0) -> dict[str, int]:
-    multiplier, shift = Ratio.of(real, fraction_bits)
-    return {"multiplier": multiplier.item(0), "shift": shift.item(0)}
 
 
 def _conv(step: NativeCall) -> Buffer:
@@ -105,6 +82,8 @@ def _conv(step: NativeCall) -> Buffer:
 
 
 def _average_pool(step: NativeCall) -> Buffer:
+    if np.uint16 in (step.dtype, step.inputs[0].dtype):
+        return wide.mean(step)
     rows, columns = (step.window[axis] for axis in ("rows", "columns"))
     if math.prod(min(span["size"], span["kernel"]) for span in (rows, columns)) * 255 >= 2**31:
         raise ModelError("its sums could overflow 32 bits. Pool in two steps.")
@@ -120,41 +99,28 @@ def _average_pool(step: NativeCall) -> Buffer:
     )
 
 
-def _pairing(extents: Shape, given: Sequence[Shape]) -> dict[str, Any]:
-    images, height, width, channels = extents
-    pairing: dict[str, Any] = {"images": images, "pixels": height * width, "channels": channels}
-    for key, (count, *size, depth) in zip("ab", given, strict=True):
-        pixels = math.prod(size)
-        pairing[key] = {
-            "image": pixels * depth * (count > 1),
-            "pixel": depth * (pixels > 1),
-            "channel": depth > 1,
-        }
-    return pairing
-
-
 def _add(step: NativeCall) -> Buffer:
     fields, a_is_sums = step.fields, step.inputs[0].dtype == np.int32
     ratios = fields["a_ratio"], fields["b_ratio"].item()
     terms = Terms.of(*ratios, fields["offset"].item(), a_is_sums)
     offset = terms.offset + 128 * (terms.b + (0 if a_is_sums else terms.a.item(0)))
     common = {"b_multiplier": terms.b, "offset": offset, "shift": terms.shift}
-    common |= {"pairing": _pairing(step.extents, step.given), "rounding": step.rounding}
+    common |= {"pairing": pairing_fields(step.extents, step.given), "rounding": step.rounding}
     if terms.is_wide:
         return step.call("add_wide", a_multipliers=terms.a, a_is_sums=a_is_sums, **common)
     if step.given[0] == step.given[1]:
         one_row = (1, 1, 1, math.prod(step.extents))
-        common["pairing"] = _pairing(one_row, [one_row] * 2)
+        common["pairing"] = pairing_fields(one_row, [one_row] * 2)
     return step.call("add", a_multiplier=terms.a.item(0), **common)
 
 
 def _multiply(step: NativeCall) -> Buffer:
     return step.call(
         "multiply",
-        pairing=_pairing(step.extents, step.given),
+        pairing=pairing_fields(step.extents, step.given),
         a_zero=step.zero("zero"),
         b_zero=step.zero("other_zero"),
-        **_ratio(step.fields["ratio"]),
+        **ratio_fields(step.fields["ratio"]),
         rounding=step.rounding,
     )
 
@@ -176,7 +142,7 @@ def _softmax(step: NativeCall) -> Buffer:
         pixels=math.prod(step.extents[:3]),
         channels=step.extents[3],
         share_bits=SHARE_BITS,
-        **_ratio(step.fields["steps_in_one"], SHARE_BITS),
+        **ratio_fields(step.fields["steps_in_one"], SHARE_BITS),
         powers=step.fields["powers"],
         rounding=step.rounding,
     )
@@ -196,7 +162,7 @@ def _resize_linear(step: NativeCall) -> Buffer:
         columns=neighbours("column", 2),
         whole_weight=2**BLEND_BITS,
         input_zero=step.zero("zero"),
-        **_ratio(step.fields["scale"], 2 * BLEND_BITS),
+        **ratio_fields(step.fields["scale"], 2 * BLEND_BITS),
         rounding=step.rounding,
     )
 
@@ -204,7 +170,7 @@ def _resize_linear(step: NativeCall) -> Buffer:
 def _gather(step: NativeCall) -> Buffer:
     numbers, sources = step.fields["source"], list(step.inputs)
     if numbers.min() < 0:
-        numbers, sources = numbers + 1, [Buffer.holding(signed(step.fields["fill"])), *sources]
+        numbers, sources = numbers + 1, [_constant(step, "fill"), *sources]
     return rearranged(step.body, sources, numbers)
 
 
@@ -233,15 +199,19 @@ def _depth_to_space(step: NativeCall, x: np.ndarray) -> np.ndarray:
 _KINDS: dict[str, Callable[[NativeCall], Buffer]] = {
     "add": _add,
     "average_pool": _average_pool,
+    "attention": wide.attention,
     "concat": _move(lambda _, x: x),
-    "constant": lambda s: Buffer.holding(signed(s.fields["codes"])),
+    "constant": lambda s: _constant(s, "codes"),
     "conv": _conv,
     "depth_to_space": _move(_depth_to_space),
     "gather": _gather,
     "lookup": lambda s: s.call("lookup", size=s.inputs[0].size, table=signed(s.fields["table"])),
     "max_pool": lambda s: s.call("max_pool", window=s.window),
+    "mix": wide.mix,
     "multiply": _multiply,
+    "norm": wide.norm,
     "prelu": _prelu,
+    "product": wide.product,
     "resize_linear": _resize_linear,
     "resize_nearest": _move(lambda s, x: x[:, s.fields["rows"]][:, :, s.fields["columns"]]),
     "select_channels": _move(lambda s, x: x[..., s.fields["source"]]),

@@ -8,13 +8,15 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime import ModelError
+from ....runtime.fixed_point import check_widths
 from ....runtime.graph.nodes import is_op, name_of
-from ....runtime.graph.qdq import Q, encoding_in, is_wide
 from ....runtime.graph.shapes import rank_of
 from ....runtime.lowering import lower
 from ....runtime.native_graph import NativeBuilder, Shape, Slot
+from ....runtime.ops.attention import Attend
 from ....runtime.ops.boundary import Dequantize, Prologue, Quantize
 from ....runtime.ops.deferred import Deferred
+from ....runtime.ops.embedding import Embed
 from ....runtime.ops.resize import ResizeLinear
 from ....runtime.program import Op, Program
 from ....runtime.segments import FloatSegment, reads, split_segments
@@ -58,12 +60,10 @@ def translate(model: ir.Model) -> Listing:
 def _check_nodes(graph: ir.Graph) -> None:
     """Refuses what the runtime may lower, and C has no kernel for."""
     for node in graph:
-        if is_op(node, Q) and is_wide(encoding_in(node)):
-            raise ModelError(
-                f"node '{name_of(node)}' gives 16-bit codes, and the C export has only 8 bits. "
-                "Quantize the float model with this file as the output."
-            )
-        if is_op(node, "Conv", "ConvTranspose") and (rank_of(node.outputs[0]) or 0) > 4:
+        if (
+            is_op(node, "AveragePool", "Conv", "ConvTranspose")
+            and (rank_of(node.outputs[0]) or 0) > 4
+        ):
             raise ModelError(
                 f"node '{name_of(node)}' ({node.op_type}) has more than two spatial axes, and the "
                 "C export has no kernel for that. Write .onnx or .xml instead."
@@ -112,6 +112,7 @@ class _Core:
         self.buffers: dict[int, Buffer] = {}
 
     def add(self, program: Program, results: list[str]) -> None:
+        check_widths(program)
         given = {name: self.tensors[name].shape for name in program.inputs}
         program.check({name: np.broadcast_to(0, shape) for name, shape in given.items()})
         imports = [op for op in program.ops if isinstance(op, Quantize)]
@@ -135,6 +136,11 @@ class _Core:
         integer input in ONNX's order of axes."""
         if isinstance(op, Deferred):
             op = op.make(*(given[n] if n in given else self.slots[n].shape for n in op.inputs[1:]))
+        if isinstance(op, Embed) or (isinstance(op, Attend) and op.inputs[3:]):
+            raise ModelError(
+                f"node '{op.name}' reads token numbers or a computed mask, which the C export's "
+                "entry points cannot take. Write .onnx, .xml or .tflite instead."
+            )
         gives_floats = isinstance(op, Export) and getattr(op, "rounding", None) is None
         if (op.output in outputs) != gives_floats or not self.slots.keys() >= set(op.inputs):
             raise ModelError(

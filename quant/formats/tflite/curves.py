@@ -12,17 +12,17 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from scipy.special import erf, expit
+from scipy.special import expit, ndtr
 
 from ....runtime.graph.clamps import clamp_of
-from ....runtime.graph.encoding import INT32, Encoding, code_range
+from ....runtime.graph.encoding import INT16, Encoding, code_range
 from ....runtime.graph.nodes import is_op
 from ....runtime.graph.operators import formula_operands, row_of
-from ....runtime.graph.qdq import as_wide, is_wide
+from ....runtime.graph.qdq import WIDE_UNIT, as_wide, is_wide
 from .encodings import natural_encoding, spanning
 from .network import Tensor
 from .write_layers import weighted_sums
-from .writing import Placed, TfliteWriting, ints, rounded_constant
+from .writing import Placed, TfliteWriting, rounded_constant
 
 Emit = Callable[[TfliteWriting, Encoding], Tensor]
 
@@ -30,6 +30,7 @@ Emit = Callable[[TfliteWriting, Encoding], Tensor]
 _LOOKUP_COST = 3.5
 _MOST_SOURCES = 16  # keeps a long chain from taking quadratic time
 _FITTED_POINTS = 256  # of a table, which are enough to find a line
+_GELU_REACH, _GELU_CODES = 4, 1024  # on each side of zero
 Kernel = tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]
 
 
@@ -38,7 +39,7 @@ def _kernels(like: Encoding) -> Iterator[Kernel]:
     yield "LOGISTIC", expit, natural_encoding("Sigmoid", like)
     yield "TANH", np.tanh, natural_encoding("Tanh", like)
     if not is_wide(like):  # only recent runtimes have it for int16
-        yield "GELU", lambda x: x / 2 * (1 + erf(x / np.sqrt(2))), None
+        yield "GELU", lambda x: x * ndtr(x), None
 
 
 @dataclass(eq=False)
@@ -99,6 +100,8 @@ class Curve:
             for kind, function, fixed in _kernels(self._encoding):
                 if self._is(function(x)):
                     yield cost, partial(_apply, kind, [source], fixed, {})
+            if is_wide(self._encoding) and np.allclose(self.values, x * ndtr(x), 0, 1e-3):
+                yield cost + 1, partial(self._wide_gelu, source)
             # Not HARD_SWISH: XNNPACK does not take it, and LiteRT's own is slow and inexact.
             if self._is(x * (gate := np.clip(x / 6 + 0.5, 0, 1))):
                 factors = [source, Curve(self.root, gate, (source,))]
@@ -129,6 +132,10 @@ class Curve:
         line = gain * source.values + shift
         if np.allclose(line, source.values, 0, float(encoding.scale) / 100):
             y = source._rounded(w, encoding)
+        elif is_wide(encoding) and np.allclose(self.values, gain * source.values, 1e-5, 0):
+            x, factor = source._as_operand(w), np.float32(gain)
+            operands = [x, rounded_constant(factor, spanning(np.array(factor), encoding))]
+            y = w.op("MUL", operands, x.shape, encoding)
         else:
             x = source._as_operand(w)
             row = [1, 1, int(np.prod(x.shape[:-1])), *(x.shape[-1:] or [1])]
@@ -145,9 +152,16 @@ class Curve:
 
     def _look_up(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         x, table = self.root.tensor, rounded_constant(np.nan_to_num(self.values), encoding)
-        codes = w.op("CAST", [x], x.shape, None, INT32)
-        places = w.move("ADD", codes, x.shape, ints(-code_range(x.dtype)[0]))
-        return w.move("GATHER", table, x.shape, places)
+        return w.look_up(table, x, code_range(x.dtype)[0])
+
+    def _wide_gelu(self, source: "Curve", w: TfliteWriting, encoding: Encoding) -> Tensor:
+        """As x times the normal distribution function, whose short table every GELU can share."""
+        x, codes = source._as_operand(w), np.arange(-_GELU_CODES, _GELU_CODES + 1)
+        inside = w.converted(x, Encoding(_GELU_REACH / 2**15, 0, INT16))  # it saturates there
+        inside = w.converted(inside, Encoding(_GELU_REACH / _GELU_CODES, 0, INT16))
+        shares = ndtr(np.where(abs(codes) < _GELU_CODES, _GELU_REACH / _GELU_CODES, 1) * codes)
+        share = w.look_up(rounded_constant(shares, WIDE_UNIT), inside, -_GELU_CODES)
+        return w.op("MUL", [x, share], x.shape, encoding)
 
 
 def _apply(

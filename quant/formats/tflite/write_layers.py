@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph.encoding import INT8, INT32, Encoding, code_range
+from ....runtime.graph.encoding import INT8, INT16, INT32, Encoding, code_range
 from ....runtime.graph.nodes import attribute, has_further_outputs, name_of, operand, other_operand
 from ....runtime.graph.qdq import is_wide
 from ....runtime.graph.walks import rounded_bias_add
@@ -36,7 +36,12 @@ _GAIN_CODE = 32
 
 
 def layer_operands(
-    x: Tensor, weights: Sequence[np.ndarray], bias: np.ndarray | None, axis: int, name: str
+    x: Tensor,
+    weights: Sequence[np.ndarray],
+    bias: np.ndarray | None,
+    axis: int,
+    name: str,
+    has_short_sums: bool = False,
 ) -> list[Tensor]:
     """The weights and bias for the input `x`. Outputs are counted along `axis`.
 
@@ -55,7 +60,8 @@ def layer_operands(
     if np.abs(weights[0]).max() > 127:
         raise UnwritableError("its weights reach further than 127 steps from their zero point")
     # The 16-bit kernels take sums of 48 bits, and half of that range is left for the products.
-    dtype, most = (np.dtype("i8"), 2**46) if is_wide(x.encoding) else (INT32, 2**31 - 1)
+    is_long = is_wide(x.encoding) and not has_short_sums
+    dtype, most = (np.dtype("i8"), 2**46) if is_long else (INT32, 2**31 - 1)
     of_bias = Encoding(x.encoding.scale * scales, 0, dtype, 0)
     codes = np.rint(bias / of_bias.scale.astype(np.float64)).clip(-most, most)
     return [
@@ -91,7 +97,14 @@ class _Layer:
         add = self.bias_add = rounded_bias_add(node)
         self._bias = other_operand(add, node.outputs[0]) if add else operand(node, 2)
         self.encoding = w.encoding_after(node, last=add) if codes else None
-        self.source = w.source(node, self.encoding)
+        x, perm = w.stored(node.inputs[0])
+        # With bytes' own steps, sums fit an int32 bias, for which LiteRT has far faster kernels.
+        is_plain = node.op_type != "ConvTranspose" and attribute(node, "group", 1) == 1
+        self._has_short_sums = is_plain and is_wide(self.encoding) and not is_wide(x.encoding)
+        if self._has_short_sums and x.encoding:
+            self.source = Placed(w.converted(x, Encoding(x.encoding.scale, 0, INT16)), perm)
+        else:
+            self.source = w.source(node, self.encoding)
         check_type("CONV_2D", self.source.tensor)  # every kind of layer takes the same types
         if codes and self.encoding:
             self.arrays = list(np.broadcast_arrays(codes.centred().astype(INT32), codes.scale))
@@ -101,7 +114,7 @@ class _Layer:
 
     def operands(self, x: Tensor, arrays: Sequence[np.ndarray], axis: int = 0) -> list[Tensor]:
         bias = self._bias and self._w.required(self._bias)
-        return layer_operands(x, arrays, bias, axis, name_of(self._node))
+        return layer_operands(x, arrays, bias, axis, name_of(self._node), self._has_short_sums)
 
 
 def _image(w: TfliteWriting, placed: Placed) -> Tensor:
@@ -234,10 +247,12 @@ def _dense(w: TfliteWriting, node: ir.Node) -> None:
 def _matrix_product(w: TfliteWriting, node: ir.Node) -> None:
     if not all(2 <= len(dims(value)) <= 5 for value in node.inputs):
         raise UnwritableError("a factor has fewer than 2 axes, or more than 5")
-    factors = [w.arranged(w.real(value), in_order(len(dims(value)))) for value in node.inputs]
+    is_computed = all(w.array(value) is None for value in node.inputs)
+    encoding, shape = w.encoding_after(node, 2) if is_computed else None, dims(node.outputs[0])
+    factors = [w.arranged(w.operand(v, encoding), in_order(len(dims(v)))) for v in node.inputs]
     check_type("BATCH_MATMUL", factors[0])
-    shape = dims(node.outputs[0])
-    w.placed[node.outputs[0]] = Placed(w.op("BATCH_MATMUL", factors, shape), in_order(len(shape)))
+    y = w.op("BATCH_MATMUL", factors, shape, encoding)
+    w.placed[node.outputs[0]] = Placed(y, in_order(len(shape)))
 
 
 def _pool_window(node: ir.Node) -> tuple[Taps, dict[str, int]]:

@@ -199,14 +199,14 @@ def _reduce(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     perm = held if keep else _without(held, axes)
     shape, positions = [dims(node.outputs[0])[a] for a in perm], ints(sorted(map(held.index, axes)))
     if encoding:
-        x = _partly_averaged(w, x, sorted(map(held.index, axes)))
+        x = partly_averaged(w, x, sorted(map(held.index, axes)))
         y = w.op(kind, [x, positions], shape, encoding, keep_dims=keep)
     else:
         y = w.move(kind, x, shape, positions, keep_dims=keep)
     w.placed[node.outputs[0]] = Placed(y, perm)
 
 
-def _partly_averaged(w: TfliteWriting, x: Tensor, axes: list[int]) -> Tensor:
+def partly_averaged(w: TfliteWriting, x: Tensor, axes: list[int]) -> Tensor:
     """Averages axes one at a time, until the sum over the rest cannot overflow."""
     for axis in axes[:-1] if is_wide(x.encoding) else ():
         if math.prod(x.shape[at] for at in axes) > _MOST_WIDE_TERMS:

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ....runtime.graph.nodes import attribute, is_op, made_by, operand
 from ....runtime.graph.operators import Trait, operators_with
 from ....runtime.graph.qdq import DQ, Q, is_wide
+from .encodings import kernel_encoding_in
 from .network import Tensor
 from .write_resize import resize
 from .writing import (
@@ -180,7 +181,20 @@ def _pad(w: TfliteWriting, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(x, perm)
 
 
+def _embedding(w: TfliteWriting, node: ir.Node) -> None:
+    """LiteRT refuses a negative index, which ONNX would count from the end."""
+    source, shape, indices = node.inputs[0], dims(node.outputs[0]), w.stored(node.inputs[1])
+    table = w.stored(source)
+    if source in w.codes and source and (encoding := kernel_encoding_in(source.producer())):
+        table = table._replace(tensor=rounded_constant(w.required(source), encoding))
+    x, at = (w.arranged(placed, in_order(len(placed.perm))) for placed in (table, indices))
+    y = w.move("GATHER", x, shape, at, axis=attribute(node, "axis", 0) % len(x.shape))
+    w.placed[node.outputs[0]] = Placed(y, in_order(len(shape)))
+
+
 def _gather(w: TfliteWriting, node: ir.Node) -> None:
+    if w.array(node.inputs[1]) is None or node.inputs[0] in w.codes:
+        return _embedding(w, node)
     placed, indices = w.stored(node.inputs[0]), w.required(node.inputs[1])
     axis = attribute(node, "axis", 0) % len(placed.perm)
     if indices.ndim != 1:

@@ -24,7 +24,7 @@ from ..common.metadata import (
     channels_last_names,
     stored_preprocessing,
 )
-from . import curves, write_layers, write_math, write_moves
+from . import curves, write_layers, write_math, write_moves, write_norms
 from .encodings import kernel_encoding_in
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
@@ -41,7 +41,9 @@ from .writing import (
     ints,
 )
 
-WRITERS: dict[str, NodeWriter] = write_layers.WRITERS | write_math.WRITERS | write_moves.WRITERS
+WRITERS: dict[str, NodeWriter] = (
+    write_layers.WRITERS | write_math.WRITERS | write_moves.WRITERS | write_norms.WRITERS
+)
 _REFUSED = ""  # the kind of an operator that stands for a node with no TFLite form
 _LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _FAULTS_SHOWN = 5

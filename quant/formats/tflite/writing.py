@@ -140,6 +140,12 @@ class TfliteWriting:
         shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
         return self.move("GATHER", x, shape, ints(indices), axis=axis)
 
+    def look_up(self, table: Tensor, x: Tensor, lowest: int = 0) -> Tensor:
+        """The entry for each code of `x`. The table starts at the code `lowest`."""
+        places = self.op("CAST", [x], x.shape, None, INT32)
+        places = self.move("ADD", places, x.shape, ints(-lowest)) if lowest else places
+        return self.move("GATHER", table, x.shape, places)
+
     def converted(self, x: Tensor, encoding: Encoding | None) -> Tensor:
         """`x` requantized to `encoding`, or dequantized if that is None."""
         if x.encoding == encoding:
@@ -190,21 +196,26 @@ class TfliteWriting:
         return Placed(self.converted(x, None), perm)
 
     def encoding_after(
-        self, node: ir.Node, operands: int | None = 1, last: ir.Node | None = None
+        self,
+        node: ir.Node,
+        operands: int | None = 1,
+        last: ir.Node | None = None,
+        wide: bool = False,
     ) -> Encoding | None:
         """The encoding of the node's result if it can run on integers. For that, its first
         `operands` inputs (None for all) must be quantized, and a Q must read its result.
         `last` is a node fused into it, whose result counts instead.
 
-        A kernel has one type, so it gets 16 bits if its result or any operand has them."""
+        A kernel has one type, so it gets 16 bits if its result or any operand has them, or if
+        it is `wide`. Only then may a constant be one that nothing has rounded yet."""
         quantizer = quantizer_after((last or node).outputs[0])
-        if all(value in self.codes for value in node.inputs[:operands]):
-            return None  # constants are held as floats, until they meet a quantized tensor
-        computed = (value for value in node.inputs[:operands] if value not in self.codes)
+        computed = [value for value in node.inputs[:operands] if self.array(value) is None]
         found = [self.stored(value).tensor.encoding for value in computed]
-        if None in found or (encoding := kernel_encoding_in(quantizer)) is None:
-            return None
-        return as_wide(encoding) if any(map(is_wide, found)) else encoding
+        if not found or None in found or (encoding := kernel_encoding_in(quantizer)) is None:
+            return None  # constants are held as floats, until they meet a quantized tensor
+        encoding = as_wide(encoding) if wide or any(map(is_wide, found)) else encoding
+        is_rounded = all(v in computed or v in self.codes for v in node.inputs[:operands])
+        return encoding if is_rounded or is_wide(encoding) else None
 
     def operand(self, value: ir.Value | None, encoding: Encoding | None) -> Placed:
         """`value` for a node that runs on integers if its result has an `encoding`."""

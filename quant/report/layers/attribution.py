@@ -150,5 +150,6 @@ def _add_error_layer(builder: Builder, layer: ir.Node, match: Match) -> str:
     """A twin of `layer` whose weights are the errors of the stored ones. Returns its output."""
     twin = builder.node(layer.op_type, layer.inputs[:2], f"{name_of(layer)}.error")
     twin.attributes.update(layer.attributes)
+    name = name_of(twin.outputs[0])  # a MatMul's passes to the Add of its bias
     match.weight_error.store(twin, builder)
-    return name_of(twin.outputs[0])
+    return name

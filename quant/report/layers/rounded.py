@@ -13,6 +13,7 @@ from ....runtime.graph.chains import chain_from
 from ....runtime.graph.channels import channel_axis
 from ....runtime.graph.clamps import clamps_after
 from ....runtime.graph.encoding import Encoding, step_count
+from ....runtime.graph.layers import matmul_bias_add
 from ....runtime.graph.nodes import name_of
 from ....runtime.graph.operators import Role, is_layer, row_of
 from .matching import Match
@@ -60,7 +61,7 @@ def find_rounded(simplified: ir.Model, matches: Sequence[Match]) -> list[Rounded
     """The outputs and inputs of the integer layers. Pixel inputs are exact, and are left out."""
     rounded: dict[ir.Value, RoundedTensor] = {}
     for match in matches:
-        _, result, _ = clamps_after(match.node.outputs[0])
+        _, result, _ = clamps_after((matmul_bias_add(match.node) or match.node).outputs[0])
         if encoding := match.stored.output_encoding:
             rounded[result] = RoundedTensor(result, match.node, encoding, match.channels.writes)
 

@@ -25,6 +25,12 @@ struct Arm : Vectors<16> {
     return shuffle(load_word(from), (Bytes)(Int{0, 1, 2, 3} | 0xFFFFFF00));
   }
 
+  static EIGHTFOLD_INLINE Int dot_shorts(Int sums, Int a, Int b) {
+    const int16x8_t left = (int16x8_t)a, right = (int16x8_t)b;
+    const int32x4_t low = vmull_s16(vget_low_s16(left), vget_low_s16(right));
+    return sums + (Int)vpaddq_s32(low, vmull_high_s16(left, right));
+  }
+
   // These give b for a quiet NaN, and `a` always comes from arithmetic, which makes no other kind.
   static EIGHTFOLD_INLINE Float min(Float a, Float b) { return vminnmq_f32(a, b); }
   static EIGHTFOLD_INLINE Float max(Float a, Float b) { return vmaxnmq_f32(a, b); }

@@ -10,7 +10,7 @@ struct Portable : Vectors<16> {
   static constexpr int kTilePixels = 4;
   static constexpr int kTileVectors = 2;
   static constexpr bool kNeedsPairRule = false;
-  // If true, traits also need dot_shorts (two int16 by two int16) and widen_to_shorts.
+  // If true, traits also need widen_to_shorts.
   static constexpr bool kWinograd = false;
 
   // In each lane: sums plus four uint8 of `codes` times four int8 of `weights`.
@@ -18,6 +18,12 @@ struct Portable : Vectors<16> {
     const Shorts even = (Shorts)(codes & 0xFF00FF) * ((Shorts)(weights << 8) >> 8);
     const Shorts odd = (Shorts)(codes >> 8 & 0xFF00FF) * ((Shorts)weights >> 8);
     return sums + add_halves((Int)even) + add_halves((Int)odd);
+  }
+
+  // In each lane: sums plus two int16 of `a` times two of `b`.
+  static EIGHTFOLD_INLINE Int dot_shorts(Int sums, Int a, Int b) {
+    const auto high = [](Int pairs) { return (Int)((Signed)pairs >> 16); };
+    return sums + high(a << 16) * high(b << 16) + high(a) * high(b);
   }
 
   // One byte into each lane.

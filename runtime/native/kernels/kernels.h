@@ -195,16 +195,20 @@ enum class Formula {
   kSum,      // fma(x, ratio, fma(y, other_ratio, offset))
   kProduct,  // x * y * ratio
   kBytes,    // with s = 256 * a + b + carry: fma(fma(s >> 8, 256, s & 255), ratio, offset)
+  kGelu,     // gelu(fma(x, ratio, offset)) * gain
 };
-constexpr int kFormulas = 5;
+constexpr int kFormulas = 6;
 
 // These are in operands.h.
+struct Attention;
 struct BlendRows;
 struct ChannelPiece;
 struct Factor;
 struct Gate;
 struct Mixture;
+struct Normalisation;
 struct PixelRun;
+struct RowProduct;
 struct Slopes;
 struct StretchRow;
 
@@ -255,6 +259,13 @@ struct Kernels {
   void (*max_pool_wide)(const PoolRow&);
   void (*average_pool_wide)(const PoolRow&);
   void (*blend_to_wide)(const BlendRows&, const Rounding&, uint8_t* output);
+
+  // For codes of either width.
+  void (*normalise_pixels)(const Normalisation&);
+  void (*normalise_channels)(const Normalisation&, const float* centres, const float* inverses);
+  void (*add_moments)(const Normalisation&, int64_t* sums, int64_t* squares);
+  void (*multiply_rows)(const RowProduct&);
+  void (*attend)(const RowProduct&, const Attention&);
 };
 
 }  // namespace eightfold

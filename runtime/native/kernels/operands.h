@@ -68,6 +68,7 @@ struct Mixture {
   const float* ratios;
   const float* offsets;
   const int32_t* carries;
+  const float* gains;
   float other_ratio;
   Rounding rounding;
 };
@@ -96,6 +97,62 @@ struct BlendRows {
   const float* bottom;
   float weight;
   int count;
+};
+
+// So many codes can be added up in 32 bits.
+constexpr int kMostSummed = 1 << 15;
+
+// code = rounding(fma((input - centre) * inverse, gains[channel], shifts[channel]))
+struct Normalisation {
+  Operand input;
+  uint8_t* output;
+  ptrdiff_t output_pitch;
+  bool is_wide;
+  int pixels, channels;
+  bool centres;  // on the mean, and otherwise on the input's zero
+  float epsilon;
+  const float* gains;
+  const float* shifts;
+  Rounding rounding;
+};
+
+// The codes of row i start at data + starts[i]. Each counts as the int16 (code - zero) >> shift.
+struct Rows {
+  const uint8_t* data;
+  const int32_t* starts;
+  int count, length;
+  bool is_wide;
+  int zero, shift;
+};
+
+// Rows at a time, and what their lengths are padded to in scratch memory: the widest panel.
+constexpr int kRowBlock = 30, kRowGranule = 64;
+
+// output[i][j] = rounding(float(left row i . right row j) * ratio). Writes nothing more.
+// With padded lengths, `packed` holds right's int16, `shorts` a block of left's, and `sums` a block
+// of results.
+struct RowProduct {
+  Rows left, right;
+  float ratio;
+  uint8_t* output;
+  ptrdiff_t output_pitch;
+  bool is_wide;
+  Rounding rounding;
+  uint8_t* packed;
+  int16_t* shorts;
+  float* sums;
+};
+
+// Makes a RowProduct's results the scores, in octaves, that weigh the rows of `values`.
+// `packed` holds their int16, `weights` a block of each query's, and `sums` a block of results.
+struct Attention {
+  Rows values;
+  const float* mask;  // or null. Row i's starts at mask + mask_starts[i]
+  const int32_t* mask_starts;
+  float ratio, offset;  // from a weighted mean to the output's steps
+  uint8_t* packed;
+  int16_t* weights;
+  float* sums;
 };
 
 }  // namespace eightfold

@@ -2,8 +2,10 @@
 #pragma once
 
 #include "add.h"
+#include "attention.h"
 #include "boundary.h"
 #include "gate.h"
+#include "norm.h"
 #include "pool.h"
 #include "product.h"
 #include "resize.h"
@@ -56,11 +58,17 @@ constexpr Kernels make_kernels() {
   kernels.mix[int(Formula::kSum)] = mix<V, Formula::kSum>;
   kernels.mix[int(Formula::kProduct)] = mix<V, Formula::kProduct>;
   kernels.mix[int(Formula::kBytes)] = mix<V, Formula::kBytes>;
+  kernels.mix[int(Formula::kGelu)] = mix<V, Formula::kGelu>;
   kernels.split_bytes = split_bytes<V>;
   kernels.quantize_wide = quantize_wide<V>;
   kernels.max_pool_wide = max_pool_wide<V>;
   kernels.average_pool_wide = average_pool_wide<V>;
   kernels.blend_to_wide = blend_to_wide<V>;
+  kernels.normalise_pixels = normalise_pixels<V>;
+  kernels.normalise_channels = normalise_channels<V>;
+  kernels.add_moments = add_moments<V>;
+  kernels.multiply_rows = multiply_rows<V>;
+  kernels.attend = attend<V>;
   return kernels;
 }
 

@@ -69,6 +69,7 @@ struct Vectors {
   typedef uint32_t Int __attribute__((vector_size(Size)));  // unsigned, so that it wraps
   typedef int32_t Signed __attribute__((vector_size(Size)));
   typedef int16_t Shorts __attribute__((vector_size(Size)));
+  typedef uint16_t HalfShorts __attribute__((vector_size(Size / 2)));
   typedef uint8_t Bytes __attribute__((vector_size(Size)));
   typedef float Float __attribute__((vector_size(Size)));
 
@@ -82,6 +83,35 @@ using Granule = Vectors<kChannelGranule>::Bytes;
 template <class V>
 EIGHTFOLD_INLINE typename V::Float to_float(typename V::Int sums) {
   return __builtin_convertvector((typename V::Signed)sums, typename V::Float);
+}
+
+// All ones in the first `count` lanes.
+template <class V>
+EIGHTFOLD_INLINE typename V::Signed first_lanes(int count) {
+  static constexpr int32_t kLanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<typename V::Signed>(kLanes) < count;
+}
+
+template <class T, int Size>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(Size)));
+};
+
+// Combines a vector's lanes of type T, in an order that differs between instruction sets.
+template <class T, class Vector, class Combine>
+EIGHTFOLD_INLINE T across_lanes(Vector lanes, Combine combine) {
+  if constexpr (sizeof lanes == 16) {
+    return combine(combine(T(lanes[0]), T(lanes[1])), combine(T(lanes[2]), T(lanes[3])));
+  } else {
+    typename VectorOf<T, sizeof lanes / 2>::Type halves[2];
+    __builtin_memcpy(halves, &lanes, sizeof lanes);
+    return across_lanes<T>(combine(halves[0], halves[1]), combine);
+  }
+}
+
+template <class Vector>
+EIGHTFOLD_INLINE uint32_t lane_sum(Vector lanes) {
+  return across_lanes<uint32_t>(lanes, [](auto a, auto b) { return a + b; });
 }
 
 // Calls body(Count<n>(), channel) on runs of n vectors that cover the channels.

@@ -45,6 +45,7 @@ class Mix : public Step {
     mixture_.offsets = repeated("offset");
     mixture_.other_ratio = node.real("other_ratio");
     mixture_.rounding = node.rounding_to(output.type);
+    if (formula == Formula::kGelu) mixture_.gains = repeated("gain");
     if (joins_bytes_) {
       mixture_.carries = groups_.repeated(node.integers("carry", output.channels), setup.constants);
     }

@@ -8,7 +8,8 @@ using Maker = std::unique_ptr<Step>(const Setup&);
 Maker make_add, make_average_pool, make_concat, make_constant, make_conv, make_dequantize,
     make_gate, make_gather, make_lookup, make_max_pool, make_quantize, make_depth_to_space,
     make_multiply, make_prelu, make_resize_linear, make_resize_nearest, make_select_channels,
-    make_softmax, make_mix, make_split_bytes, make_wide_lookup;
+    make_softmax, make_mix, make_split_bytes, make_wide_lookup, make_embedding, make_norm,
+    make_products;
 
 std::unique_ptr<Step> make_step(const Setup& setup) {
   static constexpr std::pair<const char*, Maker*> kMakers[] = {
@@ -33,6 +34,10 @@ std::unique_ptr<Step> make_step(const Setup& setup) {
       {"mix", make_mix},
       {"split_bytes", make_split_bytes},
       {"wide_lookup", make_wide_lookup},
+      {"attention", make_products},
+      {"embedding", make_embedding},
+      {"norm", make_norm},
+      {"product", make_products},
   };
   const auto* found = std::find_if(std::begin(kMakers), std::end(kMakers),
                                    [&](const auto& row) { return setup.node.kind == row.first; });

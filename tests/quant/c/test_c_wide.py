@@ -24,5 +24,5 @@ def test_they_are_narrowed_and_the_summary_says_so(kinds, tmp_path):
 def test_16_bit_codes_are_refused_as_an_output(tmp_path):
     b = WideBuilder()
     y = b.node("QuantizeLinear", b.layer(b.image()), np.float32(1e-3), np.int16(0))
-    with pytest.raises(ModelError, match="gives 16-bit codes"):
+    with pytest.raises(ModelError, match="has 16 bits"):
         save_model(load_model(saved(b.proto(y), tmp_path)), tmp_path / "net.c")
