@@ -5,7 +5,7 @@ import io
 import math
 import weakref
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -31,6 +31,12 @@ class StoredArray:
         weakref.finalize(self, file.close)
         with _reading(name):
             self.shape, by_columns, self.dtype, self._start = _header(file)
+            if self.dtype.kind == "O":
+                raise DataError(
+                    f"{name} holds object values, which would have to be unpickled. Save numbers. "
+                    "If samples differ in length, pad and stack them, or save one array for each "
+                    "in an .npz, under the input's name and a number: input_ids_0, input_ids_1."
+                )
             if self.dtype.kind not in "biuf":
                 raise DataError(
                     f"{name} holds {self.dtype} values. Save numbers, stacked into one array."
@@ -40,6 +46,10 @@ class StoredArray:
             if by_columns:  # a row is then spread over the whole file
                 self._file = io.BytesIO(self.rows(0, self.shape[::-1]).T.tobytes())
                 self._start = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     def rows(self, start: int, shape: tuple[int, ...]) -> np.ndarray:
         """The elements from flat index `start` on, as an array of `shape`."""
@@ -57,24 +67,54 @@ class StoredArray:
             return np.frombuffer(data, self.dtype).reshape(shape)
 
 
-def open_arrays(path: Path, wanted: Collection[str] = ()) -> StoredArray | dict[str, StoredArray]:
-    """If an .npz has all the `wanted` keys, its other members may hold anything."""
-    if words := failed_download(path):
-        raise DataError(f"{path}: {words}")
-    size = path.stat().st_size
-    if path.suffix.lower() == ".npy":
-        return StoredArray(path.open("rb"), size, str(path))
-    with path.open("rb") as file:
-        if file.read(2) == b"PK" and not zipfile.is_zipfile(file):  # its index comes last
-            raise DataError(f"{path}: {CUT_OFF}")
-    with _reading(str(path)), zipfile.ZipFile(path) as archive:  # members stay open after it
-        members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
-        if len(members) > MAX_ARRAYS:
+class Archive(Mapping[str, StoredArray]):
+    """An .npz. A member is opened when it is asked for, so the others may hold anything."""
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            if file.read(2) == b"PK" and not zipfile.is_zipfile(file):  # its index comes last
+                raise DataError(f"{path}: {CUT_OFF}")
+        self._path, self._size = path, path.stat().st_size
+        with _reading(str(path)):
+            self._zip = zipfile.ZipFile(path)
+        weakref.finalize(self, self._zip.close)  # members stay open after it
+        self._members = {info.filename.removesuffix(".npy"): info for info in self._zip.infolist()}
+        if len(self._members) > MAX_ARRAYS:
             raise DataError(
                 f"{path} is over the limit of {MAX_ARRAYS:,} arrays. Stack the samples into one."
             )
-        keys = wanted if wanted and all(key in members for key in wanted) else members
-        return {key: _member(archive, members[key], size, f"'{key}' in {path}") for key in keys}
+
+    def __getitem__(self, key: str) -> StoredArray:
+        info = self._members[key]
+        with _reading(str(self._path)):
+            return _member(self._zip, info, self._size, f"'{key}' in {self._path}")
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+
+def is_array_name(name: str) -> bool:
+    return name.lower().endswith((".npy", ".npz"))
+
+
+def open_lazily(path: Path) -> StoredArray | Archive:
+    if words := failed_download(path):
+        raise DataError(f"{path}: {words}")
+    if path.suffix.lower() == ".npy":
+        return StoredArray(path.open("rb"), path.stat().st_size, str(path))
+    return Archive(path)
+
+
+def open_arrays(path: Path) -> StoredArray | dict[str, StoredArray]:
+    """Opens and checks every member at once."""
+    opened = open_lazily(path)
+    return dict(opened) if isinstance(opened, Archive) else opened
 
 
 def _member(archive: zipfile.ZipFile, info: zipfile.ZipInfo, most: int, name: str) -> StoredArray:

@@ -42,11 +42,15 @@ def stacked_items(data: Any, name: str, inputs: Sequence[InputSpec]) -> list[Ite
         return f"{name}[{index}]" if count > 1 else name
 
     count = max(counts.values())
+    check_sample_count(count, name)
+    return [Item(title(index), partial(load, index)) for index in range(count)]
+
+
+def check_sample_count(count: int, name: str) -> None:
     if count > MAX_SAMPLES:
         raise DataError(
             f"{name} holds {count:,} samples, over the limit of {MAX_SAMPLES:,}. Pass a part of it."
         )
-    return [Item(title(index), partial(load, index)) for index in range(count)]
 
 
 def streamed_items(

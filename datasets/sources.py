@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from .array_files import open_arrays
-from .arrays import stacked_items, streamed_items
+from .array_files import is_array_name
+from .array_sets import array_files, array_items, file_items, folder_items
+from .arrays import streamed_items
 from .classes import Classes
 from .dataset import Dataset, Item, Listed, peeked
 from .errors import DataError, UnreadableImageError
 from .flowers import is_flowers
+from .folders import find_images
 from .images import is_image_name
 from .inputs import InputSpec, batch_size
 from .listing import Entry, list_images
@@ -40,7 +42,7 @@ class Feeder:
         """Checks what can be checked without reading it all. `split` applies to Flowers-102."""
         batch = batch_size(self.inputs)
         if isinstance(source, Mapping) or hasattr(source, "__array__"):
-            items = stacked_items(source, "the array", self.inputs)
+            items = array_items(source, "the array", self.inputs)
             return Listed(name="the array", items=items, batch=batch)
         if not isinstance(source, str | os.PathLike):
             needs_classes = self.classes is not None and labels == "any"
@@ -49,13 +51,18 @@ class Feeder:
         path = Path(source)
         if not os.fspath(source) or not path.exists():
             raise DataError(f"there is no file or folder '{source}'. Name {_KINDS}.")
+        if path.is_dir() and self._holds_arrays(path):
+            return Listed(name=str(path), items=folder_items(path, self.inputs), batch=batch)
         if path.is_dir() or is_image_name(path.name) or path.suffix.lower() in SUFFIXES:
             return self._images(path, split, labels)
-        if path.suffix.lower() not in (".npy", ".npz") or not path.is_file():
+        if not is_array_name(path.name) or not path.is_file():
             raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
-        arrays = open_arrays(path, [spec.name for spec in self.inputs])
-        items = stacked_items(arrays, str(path), self.inputs)
-        return Listed(name=str(path), items=items, batch=batch)
+        return Listed(name=str(path), items=file_items(path, self.inputs), batch=batch)
+
+    def _holds_arrays(self, folder: Path) -> bool:
+        """Images come first, since arrays beside them are often labels or embeddings."""
+        takes_images = self.preprocessing is not None
+        return bool(array_files(folder)) and not (takes_images and find_images(folder, []))
 
     def _images(self, root: Path, split: str, wanted: Labels) -> Dataset:
         preprocessing, classes = self.preprocessing, None if wanted == "none" else self.classes
