@@ -40,6 +40,7 @@ class Port:
     names: list[str] = field(default_factory=list)
     layout: str = ""
     readers: int = 0
+    shape_readers: int = 0  # those of its readers that ignore its values
 
 
 @dataclass(eq=False)

@@ -34,6 +34,8 @@ REDUCTIONS = {
     "ReduceL1": ("ReduceL1", 4),
     "ReduceL2": ("ReduceL2", 4),
 }
+# GridSample's modes, as IR and ONNX's opset 16 name them, and as its opset 20 does.
+GRID_MODES = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
 
 # Spellings that OpenVINO accepts beside those that it writes.
 ALIASES = {"Relu": "ReLU", "PRelu": "PReLU", "Softmax": "SoftMax"}
@@ -50,12 +52,11 @@ OPAQUE = frozenset(
     EmbeddingSegmentsSum ExperimentalDetectronDetectionOutput
     ExperimentalDetectronGenerateProposalsSingleImage ExperimentalDetectronPriorGridGenerator
     ExperimentalDetectronROIFeatureExtractor ExperimentalDetectronTopKROIs ExtractImagePatches Eye
-    GRN GRUCell GRUSequence GatherTree GenerateProposals GridSample I420toBGR I420toRGB IDFT IRDFT
-    Inverse IsFinite IsInf LSTMCell LSTMSequence MatrixNms MulticlassNms NMSRotated NV12toBGR
-    NV12toRGB OneHot PSROIPooling PriorBox PriorBoxClustered Proposal RDFT RNNCell RNNSequence
-    ROIAlign ROIAlignRotated ROIPooling ReduceLogicalAnd ReduceLogicalOr RegionYolo ReorgYolo
-    Reverse ReverseSequence Roll ScatterElementsUpdate ScatterUpdate SliceScatter SpaceToBatch
-    Unique
+    GRN GRUCell GatherTree GenerateProposals I420toBGR I420toRGB IDFT IRDFT Inverse IsFinite IsInf
+    LSTMCell MatrixNms MulticlassNms NMSRotated NV12toBGR NV12toRGB OneHot PSROIPooling PriorBox
+    PriorBoxClustered Proposal RDFT RNNCell RNNSequence ROIAlign ROIAlignRotated ROIPooling
+    ReduceLogicalAnd ReduceLogicalOr RegionYolo ReorgYolo Reverse ReverseSequence Roll
+    ScatterElementsUpdate ScatterUpdate SliceScatter SpaceToBatch Unique
     """.split()  # noqa: SIM905
 )
 OPSET_ATTRIBUTE = "openvino_opset"  # of an opaque node; its other attributes are the layer's text

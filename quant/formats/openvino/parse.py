@@ -101,6 +101,7 @@ def _connect(root: Element) -> list[Layer]:
                 )
             layer.inputs.append(port := ports[source])
             port.readers += 1
+            port.shape_readers += layer.type == "ShapeOf"
             if port.layer.type == "Parameter":  # an edit by hand leaves the old sizes here
                 with blaming(layer):
                     port.dims = _dims(socket) or port.dims

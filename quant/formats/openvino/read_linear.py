@@ -1,6 +1,5 @@
 """Readers of convolutions, matrix products and the bias that follows them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from ....runtime.graph.windows import Window
 from .net import Port
 from .operators import UntranslatableError
 from .read_quantized import integer_bias
-from .reading import IrReading, LayerReader, fixed, like
+from .reading import IrReading, LayerReader
 from .shapes import dims_of, full_sizes, padded_to_same, rank_of, sizes_of
 
 
@@ -78,7 +77,7 @@ def _transposed_convolution(
     extra = r.layer.integers("output_padding", [0] * len(kernel))
     if output_shape is not None:
         full = full_sizes(window, x, extra)
-        totals = [size - wanted for size, wanted in zip(full, fixed(output_shape), strict=True)]
+        totals = [size - wanted for size, wanted in zip(full, r.fixed(output_shape), strict=True)]
         mode = r.layer.text("auto_pad", "explicit")
         if mode.startswith("same"):
             window = window.padded_by(totals, mode == "same_lower")  # the opposite of ONNX's names
@@ -95,7 +94,7 @@ def _transposed_convolution(
     return r.op("ConvTranspose", x, weights, **options, **_geometry(window))
 
 
-def _swap_last_axes(r: IrReading, x: ir.Value) -> ir.Value:
+def swap_last_axes(r: IrReading, x: ir.Value) -> ir.Value:
     rank = rank_of(x)
     return x if rank < 2 else r.transpose(x, [*range(rank - 2), rank - 1, rank - 2])
 
@@ -109,31 +108,18 @@ def _are_matrices(*values: ir.Value | None) -> bool:
 
 def _matmul(r: IrReading, a: ir.Value, b: ir.Value) -> ir.Value:
     if r.layer.flag("transpose_a"):
-        a = _swap_last_axes(r, a)
+        a = swap_last_axes(r, a)
     if not r.layer.flag("transpose_b"):
         return r.op("MatMul", a, b)
     if _are_matrices(a, b):
         return r.op("Gemm", a, b, transB=1)
-    return r.op("MatMul", a, _swap_last_axes(r, b))
-
-
-def _attention(r: IrReading, query: ir.Value, key: ir.Value, *rest: ir.Value) -> ir.Value:
-    value, mask, scale = (*rest, None, None)[:3]
-    if r.layer.flag("causal") or len(rest) > 3:
-        raise UntranslatableError
-    factor = scale or like(query, sizes_of(query, slice(-1, None))[0] ** -0.5)
-    scores = r.op("Mul", r.op("MatMul", query, _swap_last_axes(r, key)), factor)
-    if mask is not None and mask.dtype == ir.DataType.BOOL:
-        scores = r.op("Where", mask, scores, like(query, -math.inf))
-    elif mask is not None:
-        scores = r.op("Add", scores, mask)
-    return r.op("MatMul", r.op("Softmax", scores, axis=-1), value)
+    return r.op("MatMul", a, swap_last_axes(r, b))
 
 
 def absorb_bias(r: IrReading, port: Port, x: ir.Value, bias: ir.Value) -> bool:
     """Makes an added constant the bias of the layer that made `x`, if it is per channel."""
     node, array = x.producer(), constant_of(bias)
-    if node is None or port.layer.type not in READERS or port.readers > 1:
+    if node is None or port.layer.type not in READERS or port.readers - port.shape_readers > 1:
         return False
     is_product = is_op(node, "Gemm", "MatMul") and _are_matrices(*node.inputs)
     if not (is_product or is_op(node, "Conv", "ConvTranspose")):
@@ -163,5 +149,4 @@ READERS: dict[str, LayerReader] = {
     "GroupConvolution": _convolution,
     "GroupConvolutionBackpropData": _transposed_convolution,
     "MatMul": _matmul,
-    "ScaledDotProductAttention": _attention,
 }

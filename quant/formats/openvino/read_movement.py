@@ -8,7 +8,7 @@ import onnx_ir as ir
 from ....runtime.graph.nodes import constant_of
 from ....runtime.graph.shapes import size_of
 from .operators import UntranslatableError
-from .reading import IrReading, LayerReader, Operand, fixed, known
+from .reading import IrReading, LayerReader, Operand, known
 from .shapes import dims_of, rank_of, sizes_of
 
 _FAR = np.iinfo(np.int64).max
@@ -17,33 +17,40 @@ _FAR = np.iinfo(np.int64).max
 def _reshape(r: IrReading, x: ir.Value, shape: ir.Value) -> ir.Value:
     if r.layer.notes.get("op") == "Flatten":
         return r.op("Flatten", x, axis=1)
-    target, copies_zeros = known(shape), r.layer.flag("special_zero")
+    # A bias has to stay a constant for its layer to take it. Other targets follow the input.
+    is_weight = known(x) is not None or x in r.quantized
+    target = r.worked_out(shape) if is_weight else known(shape)
+    copies_zeros = r.layer.flag("special_zero")
     if target is not None and target.all():
         return r.reshape(x, target.ravel().tolist())
     return r.op("Reshape", x, r.vector(shape), allowzero=None if copies_zeros else 1)
 
 
+def _transpose(r: IrReading, x: ir.Value, order: ir.Value) -> ir.Value:
+    return r.transpose(x, r.fixed(order) or list(range(rank_of(x)))[::-1])
+
+
 def _squeeze(r: IrReading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
-    given = known(axes)
+    given = None if axes is None else r.worked_out(axes)
     if axes is None or (given is not None and not given.size):
         return r.op("Squeeze", x)
     if given is None or x.shape is None:
         return r.op("Squeeze", x, r.vector(axes))
     # IR leaves an axis that is longer than 1 in place, where ONNX fails.
-    ones = [axis for axis in fixed(axes) if dims_of(x)[axis] in (1, None)]
+    ones = [axis for axis in r.fixed(axes) if dims_of(x)[axis] in (1, None)]
     return r.op("Squeeze", x, ones) if ones else x
 
 
 def _split(r: IrReading, x: ir.Value, axis: ir.Value) -> Sequence[ir.Value]:
     count = len(r.layer.outputs)
-    return r.node("Split", x, outputs=count, axis=fixed(axis)[0], num_outputs=count).outputs
+    return r.node("Split", x, outputs=count, axis=r.fixed(axis)[0], num_outputs=count).outputs
 
 
 def _variadic_split(
     r: IrReading, x: ir.Value, axis: ir.Value, lengths: ir.Value
 ) -> Sequence[ir.Value]:
     """A length of -1 stands for the rest."""
-    along, given, lengths = fixed(axis)[0], known(lengths), r.cast(lengths)
+    along, given, lengths = r.fixed(axis)[0], known(lengths), r.cast(lengths)
     sizes: Operand = lengths
     if given is None or -1 in given:
         size = size_of(x, along)
@@ -60,6 +67,8 @@ def _slice(
     r: IrReading, x: ir.Value, start: ir.Value, stop: ir.Value, step: ir.Value, *axes: ir.Value
 ) -> ir.Value:
     along = r.cast(axes[0]) if axes else list(range(sizes_of(start)[0]))
+    steps = r.worked_out(step)
+    step = step if steps is None or known(step) is not None else r.const(steps)
     return r.op("Slice", x, r.cast(start), r.cast(stop), along, r.cast(step))
 
 
@@ -78,7 +87,7 @@ def _strided_slice(
     skipped = ellipsis * (rank_of(x) - sliced.sum() if ellipsis.any() else 0)
     input_axes = np.cumsum(sliced + skipped) - 1
     output_axes = np.cumsum((~shrunk & ~ellipsis) + skipped) - 1
-    steps = np.where(shrunk, 1, np.ones(count, np.int64) if stride is None else fixed(stride))
+    steps = np.where(shrunk, 1, np.ones(count, np.int64) if stride is None else r.fixed(stride))
     far = np.where(steps > 0, _FAR, -_FAR)
 
     begin, end = r.cast(begin), r.cast(end)
@@ -116,7 +125,7 @@ def _select(r: IrReading, vector: ir.Value, mask: np.ndarray) -> Operand:
 def _gather(r: IrReading, x: ir.Value, indices: ir.Value, axis: ir.Value) -> ir.Value:
     if r.layer.integer("batch_dims", 0):
         raise UntranslatableError
-    return r.op("Gather", x, r.cast(indices), axis=fixed(axis)[0])
+    return r.op("Gather", x, r.cast(indices), axis=r.fixed(axis)[0])
 
 
 def _gather_nd(r: IrReading, x: ir.Value, indices: ir.Value) -> ir.Value:
@@ -137,7 +146,7 @@ def _broadcast(
 ) -> ir.Value:
     mode = r.layer.text("mode", "numpy")
     if mode == "explicit" and axes is not None:
-        new = [axis for axis in range(sizes_of(shape)[0]) if axis not in fixed(axes)]
+        new = [axis for axis in range(sizes_of(shape)[0]) if axis not in r.fixed(axes)]
         x = r.op("Unsqueeze", x, new) if new else x
     elif mode not in ("numpy", "bidirectional"):
         raise UntranslatableError
@@ -171,7 +180,7 @@ def _pad(
     if known(begin) is None or known(end) is None:
         pads = r.op("Concat", r.cast(begin), r.cast(end), axis=0)
     else:
-        pads = fixed(begin) + fixed(end)
+        pads = r.fixed(begin) + r.fixed(end)
     return r.op("Pad", x, pads, *([fill] if fill and mode == "constant" else []), mode=mode)
 
 
@@ -228,7 +237,7 @@ READERS: dict[str, LayerReader] = {
     "Squeeze": _squeeze,
     "StridedSlice": _strided_slice,
     "Tile": _tile,
-    "Transpose": lambda r, x, order: r.transpose(x, fixed(order) or list(range(rank_of(x)))[::-1]),
+    "Transpose": _transpose,
     "Unsqueeze": lambda r, x, axes: r.op("Unsqueeze", x, r.vector(axes)),
     "VariadicSplit": _variadic_split,
 }

@@ -7,7 +7,7 @@ from ..common.precision import widened
 from .operators import BROADCASTING, UNARY
 from .read_linear import absorb_bias
 from .read_quantized import as_dequantize, as_quantize, is_saturated, read_fake_quantize
-from .reading import IrReading, LayerReader, fixed, known, like
+from .reading import IrReading, LayerReader, known, like
 from .shapes import dims_of, rank_of
 
 _GELU_OPSET = 20
@@ -71,14 +71,17 @@ def _prelu(r: IrReading, x: ir.Value, slope: ir.Value) -> ir.Value:
     return r.op("PRelu", x, slope)
 
 
+def _hard_sigmoid(r: IrReading, x: ir.Value, alpha: ir.Value, beta: ir.Value) -> ir.Value:
+    return r.op("HardSigmoid", x, alpha=r.fixed(alpha)[0], beta=r.fixed(beta)[0])
+
+
 def _swish(r: IrReading, x: ir.Value, beta: ir.Value | None = None) -> ir.Value:
-    is_plain = beta is None or (known(beta) is not None and fixed(beta) == [1])
+    is_plain = beta is None or (known(beta) is not None and r.fixed(beta) == [1])
     return r.op("Mul", x, r.op("Sigmoid", x if is_plain else r.op("Mul", x, beta)))
 
 
 def _gelu(r: IrReading, x: ir.Value) -> ir.Value:
-    # No other operator that we emit changed its meaning in that opset.
-    r.builder.graph.opset_imports[""] = _GELU_OPSET
+    r.need_opset(_GELU_OPSET)
     is_tanh = r.layer.text("approximation_mode", "erf") == "tanh"
     return r.op("Gelu", x, approximate="tanh" if is_tanh else "none")
 
@@ -121,14 +124,14 @@ READERS: dict[str, LayerReader] = {
     "FloorMod": _mod,
     "Gelu": _gelu,
     "HSigmoid": lambda r, x: r.op("HardSigmoid", x, alpha=1 / 6, beta=0.5),
-    "HardSigmoid": lambda r, x, a, b: r.op("HardSigmoid", x, alpha=fixed(a)[0], beta=fixed(b)[0]),
+    "HardSigmoid": _hard_sigmoid,
     "Identity": lambda r, x: x,
     "Mod": _mod,
     "Multiply": lambda r, a, b: as_dequantize(r, a, b) or r.op("Mul", a, b),
     "NotEqual": lambda r, a, b: r.op("Not", r.op("Equal", a, b)),
     "PReLU": _prelu,
     "Round": _round,
-    "Selu": lambda r, x, a, b: r.op("Selu", x, alpha=fixed(a)[0], gamma=fixed(b)[0]),
+    "Selu": lambda r, x, a, b: r.op("Selu", x, alpha=r.fixed(a)[0], gamma=r.fixed(b)[0]),
     "SquaredDifference": _squared_difference,
     "Swish": _swish,
 }

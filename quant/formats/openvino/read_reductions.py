@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from .operators import REDUCTIONS, UntranslatableError
-from .reading import IrReading, LayerReader, Operand, fixed, known, like
+from .reading import IrReading, LayerReader, Operand, known, like
 from .shapes import rank_of, sizes_of
 
 
@@ -30,7 +30,7 @@ def _mvn(r: IrReading, x: ir.Value, axes: ir.Value | None = None) -> ir.Value:
         first = 1 if layer.flag("across_channels") else 2
         over = layer.integers("reduction_axes", list(range(first, rank)))
     else:
-        over = fixed(axes)
+        over = r.fixed(axes)
     if not over:  # to ONNX, no axes means all
         raise UntranslatableError
     over = sorted(axis % rank for axis in over)
@@ -58,7 +58,7 @@ def _group_norm(r: IrReading, x: ir.Value, scale: ir.Value, bias: ir.Value) -> i
 
 
 def _normalize_l2(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
-    if not fixed(axes):
+    if not r.fixed(axes):
         raise UntranslatableError
     squares = r.op("ReduceSumSquare", x, r.vector(axes))
     guard = {"add": "Add", "max": "Max"}[r.layer.text("eps_mode")]
@@ -67,14 +67,14 @@ def _normalize_l2(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
 
 def _lrn(r: IrReading, x: ir.Value, axes: ir.Value) -> ir.Value:
     size = r.layer.integer("size")
-    if fixed(axes) != [1] or size % 2 == 0:
+    if r.fixed(axes) != [1] or size % 2 == 0:
         raise UntranslatableError
     return r.op("LRN", x, size=size, **{k: r.layer.number(k) for k in ("alpha", "beta", "bias")})
 
 
 def _top_k(r: IrReading, x: ir.Value, k: ir.Value) -> Sequence[ir.Value]:
     layer = r.layer
-    if layer.text("sort") == "index" and fixed(k) != [1]:
+    if layer.text("sort") == "index" and r.fixed(k) != [1]:
         raise UntranslatableError
     largest, axis = int(layer.text("mode") == "max"), layer.integer("axis")
     values, indices = r.node("TopK", x, r.vector(k), outputs=2, axis=axis, largest=largest).outputs
@@ -83,7 +83,7 @@ def _top_k(r: IrReading, x: ir.Value, k: ir.Value) -> Sequence[ir.Value]:
 
 def _suppress(r: IrReading, boxes: ir.Value, scores: ir.Value, *limits: ir.Value) -> ir.Value:
     layer = r.layer
-    is_soft = len(limits) > 3 and any(fixed(limits[3]))
+    is_soft = len(limits) > 3 and any(r.fixed(limits[3]))
     is_padded = layer.opset < 5  # to a fixed length
     has_more = any(port.readers for port in layer.outputs[1:])
     if is_soft or is_padded or has_more or layer.flag("sort_result_descending", True):

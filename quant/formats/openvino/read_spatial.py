@@ -1,4 +1,4 @@
-"""Readers of pooling and resizing."""
+"""Readers of pooling, resizing and sampling."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from .operators import UntranslatableError
+from .operators import GRID_MODES, UntranslatableError
 from .read_linear import padding, read_window
-from .reading import IrReading, LayerReader, Operand, fixed, known, like
+from .reading import IrReading, LayerReader, Operand, known, like
 from .shapes import dims_of, kept_overhangs, may_miss_input, overhangs, rank_of, sizes_of
 
 _MODES = {"nearest": "nearest", "linear": "linear", "linear_onnx": "linear", "cubic": "cubic"}
+_GRID_MODES_OPSET = 20
 
 
 def _pool(r: IrReading, x: ir.Value) -> ir.Value:
@@ -57,7 +58,7 @@ def _pool(r: IrReading, x: ir.Value) -> ir.Value:
 
 
 def _adaptive_average(r: IrReading, x: ir.Value, output_sizes: ir.Value) -> ir.Value:
-    wanted = fixed(output_sizes)
+    wanted = r.fixed(output_sizes)
     if set(wanted) == {1}:
         return r.op("GlobalAveragePool", x)
     pairs = list(zip(sizes_of(x, slice(2, None)), wanted, strict=True))
@@ -72,7 +73,7 @@ def _interpolate(r: IrReading, x: ir.Value, target: ir.Value, *rest: ir.Value) -
     by_scales = layer.text("shape_calculation_mode", "sizes") == "scales"
     if 4 <= layer.opset < 11:  # takes sizes and scales, of which one is ignored
         target, rest = rest[0] if by_scales else target, rest[1:]
-    axes = fixed(rest[0]) if rest else layer.integers("axes", list(range(rank)))
+    axes = r.fixed(rest[0]) if rest else layer.integers("axes", list(range(rank)))
     axes = [axis % rank for axis in axes]
     if any(layer.integers("pads_begin", [0]) + layer.integers("pads_end", [0])):
         raise UntranslatableError
@@ -131,9 +132,22 @@ def _simple_rounding(
     return "ceil" if True in shrinks else "floor"
 
 
+def _grid_sample(r: IrReading, x: ir.Value, grid: ir.Value) -> ir.Value:
+    layer = r.layer
+    mode, outside = layer.text("mode", "bilinear"), layer.text("padding_mode", "zeros")
+    if mode not in GRID_MODES or outside not in ("zeros", "border", "reflection"):
+        raise ValueError(f"'{mode}' with '{outside}' is not a way to sample")
+    if x.dtype != ir.DataType.FLOAT:  # onnxruntime samples no integers
+        raise UntranslatableError
+    r.need_opset(_GRID_MODES_OPSET)
+    options = {"padding_mode": outside, "align_corners": int(layer.flag("align_corners"))}
+    return r.op("GridSample", x, r.cast(grid, x.dtype), mode=GRID_MODES[mode], **options)
+
+
 READERS: dict[str, LayerReader] = {
     "AdaptiveAvgPool": _adaptive_average,
     "AvgPool": _pool,
+    "GridSample": _grid_sample,
     "Interpolate": _interpolate,
     "MaxPool": _pool,
 }

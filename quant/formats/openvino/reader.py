@@ -12,7 +12,15 @@ from ....runtime.graph.building import empty_model
 from ....runtime.graph.foreign import OPENVINO_DOMAIN
 from ..common.precision import widened
 from ..common.shaped_builder import BoundedBuilder, blaming
-from . import read_linear, read_movement, read_pointwise, read_reductions, read_spatial
+from . import (
+    read_attention,
+    read_linear,
+    read_movement,
+    read_pointwise,
+    read_recurrent,
+    read_reductions,
+    read_spatial,
+)
 from .boundary import ALIASES_KEY, LAYOUT_KEY, names_of, read_shape, with_symbols
 from .net import Layer, Net, Port
 from .operators import ALIASES, OPAQUE, OPSET_ATTRIBUTE, UntranslatableError
@@ -20,9 +28,11 @@ from .parse import port_label
 from .reading import IrReading, LayerReader
 
 READERS: dict[str, LayerReader] = {
+    **read_attention.READERS,
     **read_linear.READERS,
     **read_movement.READERS,
     **read_pointwise.READERS,
+    **read_recurrent.READERS,
     **read_reductions.READERS,
     **read_spatial.READERS,
 }

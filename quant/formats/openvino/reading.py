@@ -12,6 +12,7 @@ from ....runtime.graph.nodes import constant_of, made_by
 from ....runtime.graph.qdq import DQ, Q
 from ..common.inference import infer_outputs
 from ..common.shaped_builder import BoundedBuilder
+from .folding import Folder
 from .net import Layer
 from .operators import UntranslatableError
 
@@ -29,6 +30,23 @@ class IrReading:
         self.quantized: dict[ir.Value, QuantizedArray] = {}
         self.encodings: dict[ir.Node, Encoding] = {}  # of each QuantizeLinear
         self.new_nodes: list[ir.Node] = []  # of the current layer
+        self._folder = Folder(builder.graph)
+
+    def worked_out(self, x: ir.Value) -> np.ndarray | None:
+        """The value of a constant, or of a few numbers that follow from constants and sizes."""
+        array = known(x)
+        return self._folder.value_of(x) if array is None else array
+
+    def fixed(self, x: ir.Value) -> list[Any]:
+        """The elements of an input that ONNX takes as an attribute."""
+        if (array := self.worked_out(x)) is None:
+            raise UntranslatableError
+        return array.ravel().tolist()
+
+    def need_opset(self, opset: int) -> None:
+        """No operator that we emit beforehand changes its meaning on the way."""
+        imports = self.builder.graph.opset_imports
+        imports[""] = max(imports[""], opset)
 
     def node(
         self, op_type: str, *operands: Operand, outputs: int = 1, **attributes: Any
@@ -122,13 +140,6 @@ def known(x: ir.Value | None) -> np.ndarray | None:
         array = constant_of(cast.inputs[0])
         return None if array is None else array.astype(x.dtype.numpy())
     return constant_of(x)
-
-
-def fixed(x: ir.Value) -> list[Any]:
-    """The elements of an input that ONNX takes as an attribute."""
-    if (array := known(x)) is None:
-        raise UntranslatableError
-    return array.ravel().tolist()
 
 
 def like(x: ir.Value, number: float) -> np.ndarray:

@@ -50,9 +50,22 @@ def _instance_norm(w: IrWriting, x: ir.Value, scale: ir.Value, bias: ir.Value) -
     return w.op("Add", 1, scaled, w.reshape(bias, shape))
 
 
-def _layer_norm(w: IrWriting, x: ir.Value, scale: ir.Value, bias: ir.Value | None = None) -> Port:
+def _trailing_axes(w: IrWriting, x: ir.Value) -> list[int]:
     axis = w.get("axis", -1)
-    port = _standardise(w, x, list(range(axis, 0 if axis < 0 else rank_of(x))))
+    return list(range(axis, 0 if axis < 0 else rank_of(x)))
+
+
+def _rms_norm(w: IrWriting, x: ir.Value, scale: ir.Value) -> Port:
+    """No opset has it. This is the spelling that OpenVINO fuses."""
+    squares = w.op("Power", 1, x, like(x, 2))
+    mean = w.op("ReduceMean", 1, squares, _trailing_axes(w, x), keep_dims=True)
+    root = w.op("Sqrt", 1, w.op("Add", 1, mean, like(x, w.get("epsilon", 1e-5))))
+    normal = w.op("Multiply", 1, x, w.op("Power", 1, root, like(x, -1)))
+    return w.op("Multiply", 1, w.convert(normal, scale.dtype or ir.DataType.FLOAT), scale)
+
+
+def _layer_norm(w: IrWriting, x: ir.Value, scale: ir.Value, bias: ir.Value | None = None) -> Port:
+    port = _standardise(w, x, _trailing_axes(w, x))
     factors = constant_of(scale)
     if factors is None or (factors != 1).any():
         port = w.op("Multiply", 1, port, scale)
@@ -125,6 +138,7 @@ WRITERS: dict[str, NodeWriter] = {
     "LogSoftmax": lambda w, x: w.op("LogSoftmax", 5, x, axis=w.get("axis", -1)),
     "LpNormalization": _lp_norm,
     "NonMaxSuppression": _suppress,
+    "RMSNormalization": _rms_norm,
     "Softmax": lambda w, x: w.op("SoftMax", 8, x, axis=w.get("axis", -1)),
     "TopK": _top_k,
 }

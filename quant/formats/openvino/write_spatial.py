@@ -1,4 +1,4 @@
-"""Writers of pooling and resizing."""
+"""Writers of pooling, resizing and sampling."""
 
 from typing import Any
 
@@ -10,12 +10,13 @@ from ....runtime.graph.qdq import DQ, encoding_in
 from ....runtime.graph.windows import Window
 from . import shapes
 from .net import Port
-from .operators import UntranslatableError
+from .operators import GRID_MODES, UntranslatableError
 from .shapes import dims_of, overhangs, padded_to_same, rank_of, shortfalls
 from .write_linear import auto_pad_of, geometry
 from .writing import IrWriting, NodeWriter, Source
 
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
+_GRID_MODES = {onnx_name: name for name, onnx_name in GRID_MODES.items()}
 _ALMOST_ZERO = np.array(1e-30, np.float32)  # OpenVINO merges a Pad of true zeros into the pooling
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _ONLY_VALUES = {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch"}
@@ -134,10 +135,19 @@ def _resize(
     )
 
 
+def _grid_sample(w: IrWriting, x: ir.Value, grid: ir.Value) -> Port:
+    if any(value.shape is not None and rank_of(value) != 4 for value in (x, grid)):
+        raise UntranslatableError("IR samples only along two axes")
+    mode = w.get("mode", "linear")
+    data = {"mode": _GRID_MODES.get(mode, mode), "padding_mode": w.get("padding_mode", "zeros")}
+    return w.op("GridSample", 9, x, grid, align_corners=bool(w.get("align_corners", 0)), **data)
+
+
 WRITERS: dict[str, NodeWriter] = {
     "AveragePool": _average_pool,
     "GlobalAveragePool": _global_pool,
     "GlobalMaxPool": _global_pool,
+    "GridSample": _grid_sample,
     "MaxPool": _max_pool,
     "Resize": _resize,
 }

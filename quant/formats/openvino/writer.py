@@ -17,6 +17,7 @@ from . import (
     write_movement,
     write_pointwise,
     write_quantized,
+    write_recurrent,
     write_reductions,
     write_spatial,
 )
@@ -31,6 +32,7 @@ WRITERS: dict[str, NodeWriter] = {
     **write_movement.WRITERS,
     **write_pointwise.WRITERS,
     **write_quantized.WRITERS,
+    **write_recurrent.WRITERS,
     **write_reductions.WRITERS,
     **write_spatial.WRITERS,
 }

@@ -8,7 +8,15 @@ from openvino import opset1, opset4, opset5, opset8, opset10, opset13, opset14
 from openvino.utils.node_factory import NodeFactory
 
 from eightfold.quant import load_model
-from support.oracles import assert_close, random_inputs, run_onnxruntime, run_openvino
+from support.onnx_text import saved, text_model
+from support.oracles import (
+    CORE,
+    assert_close,
+    random_inputs,
+    run_float,
+    run_onnxruntime,
+    run_openvino,
+)
 
 op = opset13
 RNG = np.random.default_rng(0)
@@ -77,6 +85,28 @@ def suppress(x, *limits):
     )
 
 
+def last_axis(x):
+    """As OpenVINO's ONNX front end spells it, until its converter folds it."""
+    rank = op.squeeze(op.shape_of(op.shape_of(x)), ints([0]))
+    return op.range(op.subtract(rank, ints(1, np.int64)), rank, ints(1), "i64")
+
+
+def sample(x, mode, padding, corners):
+    grid = f32(np.random.default_rng(0).uniform(-1.3, 1.3, (1, 5, 3, 2)))
+    options = {"mode": mode, "padding_mode": padding, "align_corners": corners}
+    return op.grid_sample(x, grid, options)
+
+
+def attend(x, *more, causal=False):
+    return op.scaled_dot_product_attention(x, op.relu(x), op.tanh(x), *more, causal=causal)
+
+
+def lower_than_mean(x):
+    """A boolean mask that leaves every query some keys."""
+    keys = op.transpose(op.reduce_sum(x, ints([3]), True), ints([0, 1, 3, 2]))
+    return op.less(keys, op.reduce_mean(keys, ints([3]), True))
+
+
 def pools():
     for rounding in "floor", "ceil", "ceil_torch":
         for kernel, stride, pad in (3, 2, 1), (2, 2, 0), (2, 2, 1):
@@ -139,6 +169,20 @@ LAYERS = {
     "mvn 2": lambda x: opset4.mvn(x, True, True, 0.1),
     "mvn outside": lambda x: op.mvn(x, ints([2, 3]), True, 0.1, "outside_sqrt"),
     "mvn mean": lambda x: op.mvn(x, ints([-1]), False, 0.1, "inside_sqrt"),
+    "mvn of computed axes": lambda x: op.mvn(x, last_axis(x), True, 0.1, "inside_sqrt"),
+    "normalize computed axes": lambda x: op.normalize_l2(x, last_axis(x), 2.0, "add"),
+    "transpose by a computed order": lambda x: op.transpose(
+        x, op.concat([last_axis(x), ints([0, 1, 2], np.int64)], 0)
+    ),
+    "gather on a computed axis": lambda x: op.gather(x, ints([2, 0]), last_axis(x)),
+    "sample bilinear": lambda x: sample(x, "bilinear", "zeros", False),
+    "sample bicubic": lambda x: sample(x, "bicubic", "reflection", True),
+    "sample nearest": lambda x: sample(x, "nearest", "border", False),
+    "attention unmasked": attend,
+    "attention causal": lambda x: attend(x, causal=True),
+    "attention boolean": lambda x: attend(x, lower_than_mean(x)),
+    "attention scaled": lambda x: attend(x, f32(0), f32(0.7)),
+    "attention computed scale": lambda x: attend(x, f32(0), op.reduce_max(x, ints([0, 1, 2, 3]))),
     "normalize": lambda x: op.normalize_l2(x, ints([1]), 2.0, "max"),
     "reduce": lambda x: op.reduce_max(x, ints(1), True),
     "top k": lambda x: op.topk(x, ints(2), 1, "max", "value").output(1),
@@ -202,6 +246,8 @@ FIXED_SIZE_LAYERS = {
     "suppress above zero": lambda x: suppress(x, ints(8), f32(0.5)),
     "space to depth": lambda x: op.space_to_depth(x, "depth_first", 2),
     "attention": lambda x: op.scaled_dot_product_attention(x, op.relu(x), x, floats(6, 6)),
+    "attention constant boolean": lambda x: attend(x, op.constant(np.tri(6, 6, 2, dtype=bool))),
+    "attention causal over a mask": lambda x: attend(x, floats(6, 6), f32(0.7), causal=True),
     "gather": lambda x: opset8.gather(x, ints([-1, 0]), ints([1])),
 }
 
@@ -223,3 +269,36 @@ def test_layer(name, shape, tmp_path):
     inputs = random_inputs(model, free_size=8)
     expected = run_openvino(tmp_path / "m.xml", inputs)
     assert_close(run_onnxruntime(ir.to_proto(model), inputs), expected)
+
+
+def read_back(x, y, folder):
+    openvino.save_model(openvino.Model([y], [x]), folder / "m.xml", compress_to_fp16=False)
+    return load_model(folder / "m.xml")
+
+
+def test_attention_is_read_as_plain_operators_with_constants(tmp_path):
+    x = op.parameter([-1, 4, 6, 16], np.float32, "x")
+    nodes = list(read_back(x, attend(x, causal=True), tmp_path).graph)[-6:]
+    kinds = [node.op_type for node in nodes]
+    assert kinds == ["Transpose", "MatMul", "Mul", "Add", "Softmax", "MatMul"]
+    assert nodes[2].inputs[1].const_value.numpy() == 0.25
+    assert nodes[3].inputs[1].const_value is not None
+
+
+def test_axes_that_depend_on_an_open_size_are_not_guessed(tmp_path):
+    x = op.parameter(OPEN, np.float32, "x")
+    y = op.mvn(x, computed(x, [2]), True, 0.1, "inside_sqrt")
+    assert [node.op_type for node in read_back(x, y, tmp_path).graph if node.domain] == ["MVN"]
+
+
+@pytest.mark.parametrize("shape", ["float[1,4,6,7]", "float[n,4,h,7]"])
+def test_a_file_that_skipped_the_converter_is_as_plain_as_its_source(shape, tmp_path):
+    """NNCF saves what `read_model` gives: axes and a bias's shape are then computed."""
+    body = "c = Conv(x, w, b) y = LayerNormalization(c, s)"
+    proto = text_model(body, shape, outputs="float[?,?,?,?] y", w=(3, 4, 1, 1), b=(3,), s=(7,))
+    unfolded = CORE.read_model(saved(proto, tmp_path))
+    openvino.save_model(unfolded, tmp_path / "m.xml", compress_to_fp16=False)
+    model = load_model(tmp_path / "m.xml")
+    assert [node.op_type for node in model.graph][:2] == ["Conv", "LayerNormalization"]
+    inputs = random_inputs(model, free_size=8)
+    assert_close(run_float(model, inputs), run_onnxruntime(proto, inputs))

@@ -26,6 +26,9 @@ POOLS = [
         (2, 1, "dilations=[2,2]"),
     )
 ]
+NORM = {"a": (4,), "b": (4,), "opset": 21}
+GRID = np.random.default_rng(0).uniform(-1.3, 1.3, (1, 5, 3, 2))
+GRID_MODES = [("bilinear", 16), ("bicubic", 16), ("nearest", 16), ("linear", 20), ("cubic", 20)]
 
 
 def case(body, **options):
@@ -93,6 +96,26 @@ CASES = [
     case("y = LayerNormalization(x, a, b)", a=(7,), b=(7,)),
     case("y = LayerNormalization<axis=2>(x, a)", a=(6, 7)),
     case("y = GroupNormalization<num_groups=2>(x, a, b)", a=(4,), b=(4,), opset=21),
+    case("y = LayerNormalization<axis=-3, epsilon=0.5>(x, a, b)", a=(4, 6, 7), b=(7,)),
+    case("y = LayerNormalization(x, a, b)", a=(5,), b=(5,), x="float[n,t,5]"),
+    *(
+        case("y = GroupNormalization<num_groups=2, epsilon=0.5>(x, a, b)", **NORM, x=x)
+        for x in (OPEN, "float[2,4,5]", "float[2,4,2,3,2]")
+    ),
+    case("y = RMSNormalization(x, a)", a=(7,), opset=23),
+    case("y = RMSNormalization<axis=2, epsilon=0.5>(x, a)", a=(6, 7), opset=23),
+    case("y = RMSNormalization<axis=-2>(x, a)", a=(6, 7), opset=23),
+    case("y = RMSNormalization(x, a)", a=(5,), opset=23, x="float[n,t,5]"),
+    *(
+        case(f'y = GridSample<mode="{mode}", {more}>(x, g)', g=GRID, opset=opset)
+        for mode, opset in GRID_MODES
+        for more in (
+            'padding_mode="zeros"',
+            'padding_mode="border", align_corners=1',
+            'padding_mode="reflection"',
+        )
+    ),
+    case("y = GridSample(x, g)", g=GRID, x=OPEN),
     case("y = LRN<size=3, alpha=0.5>(x)"),
     case("y = Resize(x, , s)", s=[1, 1, 1.5, 2.0]),
     case('y = Resize<mode="linear">(x, , s)', s=[1.0, 2, 2, 1]),
@@ -146,7 +169,8 @@ def test_operator(proto, tmp_path):
 
 def test_every_operator_that_is_written_has_a_case():
     tried = {node.op_type for entry in CASES for node in entry.values[0].graph.node}
-    assert set(WRITERS) - tried == {"QuantizeLinear", "DequantizeLinear"}  # see test_ir_quantized
+    # These are in test_ir_quantized and test_ir_recurrent.
+    assert set(WRITERS) - tried == {"QuantizeLinear", "DequantizeLinear", "GRU", "LSTM"}
 
 
 @pytest.mark.parametrize(
@@ -155,6 +179,10 @@ def test_every_operator_that_is_written_has_a_case():
         (text_model("[odd] y = Det(x)", x="float[2,2]"), r"'odd' \(Det\).*not supported"),
         (text_model('y = Pad<mode="wrap">(x, p)', p=[0] * 8), "padding that wraps"),
         (text_model("y = Resize<antialias=1>(x, , s)", s=[1, 1, 0.5, 0.5]), "antialias"),
+        (
+            text_model("y = GridSample(x, g)", "float[1,1,2,2,2]", 20, g=(1, 2, 2, 2, 3)),
+            "only along two axes",
+        ),
         (text_model("v, y = MaxPool<kernel_shape=[2,2]>(x)"), "only its first output"),
         (text_model("y = QuantizeLinear(x, s)", s=float("nan")), "scale is not finite"),
         (text_model("y = Identity(x)", x="string[1]"), "input 'x'.*STRING"),
