@@ -9,6 +9,9 @@ def measure_roofline(isa: str, /) -> float:
 class ThreadPool:
     def __init__(self, threads: int, /) -> None: ...
 
+class SharedWeights:
+    def __init__(self) -> None: ...
+
 class Executable:
     def __init__(
         self,
@@ -19,6 +22,7 @@ class Executable:
         isa: str,
         pool: ThreadPool,
         after_packing: Callable[[], None] | None = None,
+        shared: SharedWeights | None = None,
     ) -> None:
         """Takes the parts of an `Encoded`. Raises ValueError if any of them does not fit."""
 

@@ -11,8 +11,9 @@ from .errors import MALFORMED, ModelError
 from .native_graph import NativeGraph, Shape, Slot, from_stored, native_type, to_stored
 from .program import Inputs, Program, check_indices
 
-# Each executable holds its own packed weights, so only the most recent few are kept.
-_MOST_EXECUTABLES = 4
+# Each executable packs its own convolutions, so only the most recent few are kept. Texts come in
+# many lengths, and their dense layers and tables are shared.
+_MOST_EXECUTABLES, _MOST_FOR_TEXTS = 4, 64
 
 
 class LayerTime(NamedTuple):
@@ -28,6 +29,8 @@ class NativeRunner:
         self._index_limits = program.index_limits
         self._isa = isa
         self._pool = pool
+        self._shared = _native.SharedWeights()
+        self._most = _MOST_FOR_TEXTS if self._index_limits else _MOST_EXECUTABLES
         # Replaced whole and never changed, so threads need no lock, which a fork could leave held.
         self._executables: dict[tuple[Shape, ...], tuple[_native.Executable, NativeGraph]] = {}
 
@@ -64,7 +67,14 @@ class NativeRunner:
             given = [slot.number for slot in native.inputs]
             made = [slot.number for slot in native.outputs]
             executable = _native.Executable(
-                native.tensors, native.nodes, given, made, self._isa, self._pool, after_packing
+                native.tensors,
+                native.nodes,
+                given,
+                made,
+                self._isa,
+                self._pool,
+                after_packing,
+                self._shared,
             )
         except ModelError:
             raise
@@ -73,7 +83,7 @@ class NativeRunner:
                 f"{error}.\nCheck the model, or use a smaller input or batch."
             ) from error
         found = executable, native._replace(nodes=[])
-        self._executables = dict([*self._executables.items(), (key, found)][-_MOST_EXECUTABLES:])
+        self._executables = dict([*self._executables.items(), (key, found)][-self._most :])
         return found
 
 

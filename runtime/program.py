@@ -1,5 +1,6 @@
 """An integer program: plain data that the numpy reference and the C++ kernels both run."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,13 @@ from .errors import MALFORMED, ModelError
 from .gates import with_fused_gates
 from .graph.shapes import require_fit
 from .native_graph import NativeBuilder, NativeGraph, Shape, Slot
+
+_serials = itertools.count()
+
+
+def new_serial() -> int:
+    """Names some weights, so that executables for several input sizes can share them."""
+    return next(_serials) % 2**30 + 1
 
 
 @dataclass(frozen=True, eq=False)

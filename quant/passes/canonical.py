@@ -41,6 +41,8 @@ def drop_no_ops(node: ir.Node, builder: Builder) -> bool:
 def _returns_its_input(node: ir.Node, source: ir.Value) -> bool:
     if is_op(node, "Dropout"):
         return not has_further_outputs(node)
+    if is_op(node, "Pad"):
+        return (pads := constant_of(node.inputs[1])) is not None and not pads.any()
     if is_op(node, "Cast"):
         return source.dtype == attribute(node, "to")
     if is_op(node, "Reshape", "Expand", "Flatten"):

@@ -95,7 +95,7 @@ class StatsFile:
             self._check_samples(stored.origin)
             found = stored.read(sizes)
             if not is_same_graph:
-                _check_same_values(found, fresh)
+                _check_same_values(found, fresh, len(stored.places["extremes"]))
         if lacking:
             self.warnings.append(
                 f"{self._path} lacks some statistics ({', '.join(lacking)}), which were measured "
@@ -186,16 +186,17 @@ def _only(request: Request, kinds: Collection[str]) -> Request:
     return replace(request, histograms="histograms" in kinds, fallback=fallback)
 
 
-def _check_same_values(stored: Statistics, fresh: Statistics) -> None:
+def _check_same_values(stored: Statistics, fresh: Statistics, watched: int) -> None:
     """Another release may simplify a model into another graph, but a tensor that keeps its name
-    keeps its values. So the tensors that both have tell whether the model is the same."""
+    keeps its values. So the tensors that both have tell whether the model is the same.
+    The file has `watched` tensors in all."""
     shared = stored.extremes.keys() & fresh.extremes.keys()
     for name in sorted(shared):
         ours, theirs = fresh.extremes[name], stored.extremes[name]
         gap = np.abs(np.subtract([ours.low, ours.high], [theirs.low, theirs.high])).max()
         if not gap <= _SAME_VALUES * ours.magnitude:
             raise CalibrationError(f"the model differs, as the values of '{name}' show")
-    if 2 * len(shared) <= len(fresh.extremes):
+    if 2 * len(shared) <= min(len(fresh.extremes), watched):
         raise CalibrationError("the model differs")
 
 

@@ -18,6 +18,7 @@ from ...datasets import Sample
 from ...runtime import ModelError
 from ...runtime.graph.foreign import runnable
 from ...runtime.graph.nodes import is_op, name_of
+from .centring import centred
 from .drift import correct_drift
 from .equalise import Encodings
 from .holdout import Holdout
@@ -153,13 +154,13 @@ def calibrate(
 ) -> Calibrated:
     """Reads `samples` once. `count` is how many there are, if that is known."""
     checked_partition(simplified, settings)
-    simplified = prepared_graph(simplified, settings)
-    parts = partition(simplified, _kept(simplified, settings), settings.profile)
     recipe = with_every_step(steps_for(settings.effort, settings.chooses_ranges))
     stream = iter(samples)
     head = list(itertools.islice(stream, SAMPLES_TO_LOOK_AT))
     samples = itertools.chain(head, stream)
     objective = objective_of(runnable(simplified), head, settings.task)
+    simplified = prepared_graph(centred(simplified, head), settings)
+    parts = partition(simplified, _kept(simplified, settings), settings.profile)
     request = request_for(simplified, parts, recipe, settings.ranges or "minmax", objective)
     fits_biases = settings.effort == "best" and settings.activations != "16"
     holdout = Holdout(count, _SAMPLES_TO_RERUN * fits_biases)

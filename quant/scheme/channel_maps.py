@@ -1,7 +1,7 @@
 """How each written layer's channels relate to the float model's, as kept in a file's metadata.
 
-Equalisation and feeding whole pixels rescale channels. From the weights alone, a report could not
-tell that from damage.
+Equalisation, centring and feeding whole pixels change channels. From the weights alone, a report
+could not tell that from damage.
 """
 
 import base64
@@ -16,6 +16,7 @@ import numpy as np
 from ...runtime import ModelError
 from ...runtime.errors import MALFORMED
 from ...runtime.graph.nodes import name_of
+from .centring import CENTRES_KEY
 from .equalise import Factors
 from .partition import Partition
 from .pixels import PIXELS_KEY
@@ -29,12 +30,14 @@ _MOST_BYTES = 2**26
 class ChannelMap:
     """float input = reads * stored input + offset, and float output = writes * stored output.
 
-    Each is per channel, or None for no change. Only a layer that reads pixels has an offset.
+    Each is per channel, or None for no change. A layer has an offset if it reads pixels, which
+    are exact, or a centred norm.
     """
 
     reads: np.ndarray | None = None
     offset: np.ndarray | None = None
     writes: np.ndarray | None = None
+    reads_pixels: bool = False
 
 
 def stored_maps(parts: Partition, factors: Factors) -> dict[str, str]:
@@ -49,6 +52,8 @@ def stored_maps(parts: Partition, factors: Factors) -> dict[str, str]:
         }
         if PIXELS_KEY in layer.meta:
             entry["pixels"] = [np.float32(part).tolist() for part in layer.meta[PIXELS_KEY]]
+        if CENTRES_KEY in layer.meta:  # three digits are far finer than a step
+            entry["centres"] = [float(f"{centre:.3g}") for centre in layer.meta[CENTRES_KEY]]
         if entry:
             layers[name_of(layer)] = entry
     stored = {"steps_per_octave": STEPS_PER_OCTAVE, "layers": layers}
@@ -76,6 +81,7 @@ def _map_of(entry: Mapping[str, Any], steps_per_octave: float) -> ChannelMap:
     ends = {end: np.array(entry[end], np.float32) for end in ("reads", "writes") if end in entry}
     factors = {end: np.exp2(steps.ravel() / steps_per_octave) for end, steps in ends.items()}
     if "pixels" not in entry:
-        return ChannelMap(**factors)
+        centres = np.array(entry["centres"], np.float32).ravel() if "centres" in entry else None
+        return ChannelMap(factors.get("reads"), centres, factors.get("writes"))
     level, offset = np.array(entry["pixels"], np.float32).reshape(2, -1)
-    return ChannelMap(level, offset, factors.get("writes"))
+    return ChannelMap(level, offset, factors.get("writes"), reads_pixels=True)

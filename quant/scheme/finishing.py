@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
@@ -11,9 +12,10 @@ from ...runtime.graph.building import Builder
 from ...runtime.graph.clamps import quantizer_after
 from ...runtime.graph.encoding import UINT8, Encoding
 from ...runtime.graph.layers import matmul_bias_add
-from ...runtime.graph.nodes import constant_of, made_by, name_of, operand
+from ...runtime.graph.nodes import constant_of, is_op, made_by, name_of, operand
 from ...runtime.graph.operators import Trait, has_trait, is_layer, row_of
 from ...runtime.graph.qdq import (
+    DQ,
     INT16,
     WIDE_OPSET,
     WIDE_UNIT,
@@ -75,9 +77,20 @@ def round_inner(model: ir.Model) -> ir.Model:
         if (value := values.get(name)) is not None and not quantizer_after(value):
             encoding = WIDE_UNIT if made_by(value, "Softmax") else symmetric(*own)
             uses, operands = tuple(value.uses()), encoding_operands(builder, encoding, name)
+            if _is_mask(value):  # LiteRT's QUANTIZE overflows before it saturates
+                bounds = (builder.constant(end, f"{name}.bound", np.float32) for end in own)
+                clipped = builder.op("Clip", value, *bounds, name=f"{name}.clipped")
+                clipped.shape, clipped.type, value = value.shape, value.type, clipped
             hand_over(builder, value, rounded_copy(builder, value, operands), uses, as_output=False)
     model.graph.sort()
     return with_opset(model, WIDE_OPSET)
+
+
+def _is_mask(value: ir.Value) -> bool:
+    """Scores come from a node that reads rounded tensors, and what is added to them does not."""
+    maker = value.producer()
+    is_added = any(is_op(reader, "Add") for reader in value.consumers())
+    return is_added and not (maker and any(is_op(source, DQ) for source in maker.predecessors()))
 
 
 def round_ends(model: ir.Model, profile: Profile) -> ir.Model:

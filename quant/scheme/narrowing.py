@@ -40,7 +40,7 @@ def narrowed(model: ir.Model) -> tuple[ir.Model, int]:
 
 
 def _is_in_stream(node: ir.Node) -> bool:
-    """Whether the operators on both sides of a Q, or after a constant's DQ, take 16 bits cheaply."""
+    """Whether the nodes on both sides of a Q, or after a constant's DQ, take 16 bits cheaply."""
     copies = node.successors() if is_op(node, Q) else [node]
     if not all(is_op(copy, DQ) and not copy.outputs[0].is_graph_output() for copy in copies):
         return False

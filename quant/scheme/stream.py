@@ -33,7 +33,7 @@ def find_stream(nodes: Iterable[ir.Node], attentions: Sequence[Attention]) -> se
 
 
 def carries(node: ir.Node | None) -> bool:
-    """Whether it adds, moves or wholly averages its operands, and so takes any width at little cost."""
+    """Whether it adds, moves or wholly averages its operands, and so takes any width cheaply."""
     if node is None or any(matmul_bias_add(maker) is node for maker in node.predecessors()):
         return False
     row = row_of(node)

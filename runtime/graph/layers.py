@@ -68,9 +68,12 @@ class Weights:
         name = name_of(layer)
         weight = builder.constant(as_stored(layer, self.filters), f"{name}.weight")
         layer.replace_input_with(1, weight)
+        self.store_bias(layer, builder)
+
+    def store_bias(self, layer: ir.Node, builder: Builder) -> None:
         if layer.op_type != "MatMul":
             layer.resize_inputs(3)
-            layer.replace_input_with(2, builder.constant(self.bias, f"{name}.bias"))
+            layer.replace_input_with(2, builder.constant(self.bias, f"{name_of(layer)}.bias"))
         else:
             store_matmul_bias(layer, self.bias, builder)
 

@@ -7,9 +7,8 @@ import onnx_ir as ir
 from ..errors import MALFORMED, ModelError
 from ..graph.nodes import name_of
 from ..graph.norms import NORM_OPSETS
-from ..ops.move import Constant
 from . import boundary, conv_transpose, elementwise, linear, move, pool, resize, scale, tokens
-from .state import Integers, Lowering, any_wide
+from .state import Lowering
 
 # A rule emits integer operators and binds the node's output, or returns without doing so, which
 # leaves the node in float.

@@ -75,6 +75,7 @@ def matmul(node: ir.Node, lowering: Lowering) -> None:
         if isinstance(source := lowering.ops[x.tensor], Quantize):
             lowering.emit(dataclasses.replace(source, feeds_dense=True))
         shape = lowering.shape(operand(node, 0))
+        weights = weights._replace(codes=np.ascontiguousarray(weights.codes))  # once for all sizes
         lower_linear(node, lowering, x, weights, Dense, len(shape) if shape else None, axis=-1)
     else:
         product(node, lowering)

@@ -40,7 +40,7 @@ Type type_of(const AnyArray& array) {
 void make_plan(Executable* self, const std::vector<TensorRow>& tensors,
                const std::vector<NodeRow>& nodes, std::vector<int> inputs, std::vector<int> outputs,
                const std::string& isa, std::shared_ptr<ThreadPool> pool,
-               const std::function<void()>& after_packing) {
+               const std::function<void()>& after_packing, std::shared_ptr<SharedWeights> shared) {
   Program program{{}, {}, std::move(inputs), std::move(outputs)};
   for (const TensorRow& t : tensors)
     program.tensors.push_back({Type(t[0]), t[1], t[2], t[3], t[4]});
@@ -51,7 +51,7 @@ void make_plan(Executable* self, const std::vector<TensorRow>& tensors,
     }
   }
   const nb::gil_scoped_release unlocked;
-  new (self) Executable(std::move(program), kernels_for(isa), pool, after_packing);
+  new (self) Executable(std::move(program), kernels_for(isa), pool, after_packing, shared);
 }
 
 template <class Pointer, class Arrays>
@@ -98,10 +98,11 @@ NB_MODULE(_native, module) {
   module.def("measure_roofline",
              [](const std::string& isa) { return measure_roofline(kernels_for(isa)); });
   nb::class_<ThreadPool>(module, "ThreadPool").def(nb::init<int>());
+  nb::class_<SharedWeights>(module, "SharedWeights").def(nb::init<>());
   nb::class_<Executable>(module, "Executable")
       .def("__init__", make_plan, nb::arg("tensors"), nb::arg("nodes"), nb::arg("inputs"),
            nb::arg("outputs"), nb::arg("isa"), nb::arg("pool"),
-           nb::arg("after_packing") = nb::none())
+           nb::arg("after_packing") = nb::none(), nb::arg("shared") = nb::none())
       .def("run", run, nb::arg("inputs"), nb::arg("outputs").noconvert(), nb::arg("timed"))
       .def("layers", layers);
 }

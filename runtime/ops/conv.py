@@ -7,7 +7,7 @@ import numpy as np
 from ..arithmetic import Rounding, fused_multiply_add
 from ..graph.windows import Window
 from ..native_graph import NativeBuilder, Shape, Slot
-from ..program import Op
+from ..program import Op, new_serial
 from .mix import Formula, mix_node
 from .wide_conv import carries, split_bytes, wide_sums_as_floats
 
@@ -32,6 +32,7 @@ class Linear(Op):
     rounding: Rounding | None
     offset: np.ndarray | None = field(default=None, kw_only=True)
     reads_wide: bool = field(default=False, kw_only=True)
+    serial: int = field(default=0, kw_only=True)  # see new_serial; 0 for none
 
     def finish(self, products: np.ndarray, axis: int) -> np.ndarray:
         """`products` are float64, which holds any such sum exactly."""
@@ -73,6 +74,7 @@ class Linear(Op):
             rounding=(self.rounding or Rounding(0)).native_fields(),
             window=window,
             groups=groups,
+            serial=self.serial,
         )
 
 
@@ -109,6 +111,7 @@ class Dense(Linear):
     """Acts on the last axis."""
 
     any_channel_axis = True
+    serial: int = field(default_factory=new_serial, kw_only=True)
 
     def shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes

@@ -1,11 +1,11 @@
 """Looks up the rows of a table of codes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..native_graph import NativeBuilder, Shape, Slot, last_axis
-from ..program import Op
+from ..program import Op, new_serial
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +13,7 @@ class Embed(Op):
     """table[indices]. They have one or two axes, and count from the end if they are negative."""
 
     table: np.ndarray
+    serial: int = field(default_factory=new_serial)
 
     def index_limits(self) -> dict[str, int]:
         return {self.inputs[0]: len(self.table)}
@@ -28,4 +29,13 @@ class Embed(Op):
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         shape, table = self.shape(slots[0].shape), self.table
         axis = last_axis(shape)
-        return builder.node("embedding", slots, shape, np.uint8, axis, table=table, rows=len(table))
+        return builder.node(
+            "embedding",
+            slots,
+            shape,
+            np.uint8,
+            axis,
+            table=table,
+            rows=len(table),
+            serial=self.serial,
+        )

@@ -49,12 +49,10 @@ def test_a_u_net_calibrated_at_one_size_runs_at_another():
     assert sqnr_db(session.run(feed)[output], expected) > 25
 
 
-def test_attention_keeps_float_but_for_its_weights():
+def test_a_hybrid_is_integer_throughout():
     b = FloatBuilder(opset=20)
     outcome = quantize_and_run(b, *networks.attention(b))
-    assert outcome.float_ops.count("MatMul") == 2
-    assert {"Softmax", "LayerNormalization"} <= set(outcome.float_ops)
-    assert "Conv" not in outcome.float_ops
+    assert not {"Conv", "LayerNormalization", "MatMul", "Softmax"} & set(outcome.float_ops)
     arrays = map(constant_of, outcome.model.graph.initializers.values())
     assert sum(array.dtype == np.int8 and array.ndim > 1 for array in arrays) == 7
     assert sqnr_db(outcome.actual, outcome.expected) > 30

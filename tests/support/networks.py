@@ -6,6 +6,7 @@ Each takes a QdqBuilder and returns its outputs.
 import numpy as np
 
 from .operator_networks import decoder
+from .token_kernels import encoder_block, image_norms, masked_text
 
 PAD1, PAD2 = [1] * 4, [2] * 4
 
@@ -132,3 +133,4 @@ def random_layer(b):
 NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder, wide_margins]
 # With those that are not meant for every file format.
 KERNEL_NETWORKS = [*NETWORKS, gated_blocks, mixed_widths, volumes]
+KERNEL_NETWORKS += [encoder_block, image_norms, masked_text]

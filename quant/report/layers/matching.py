@@ -111,5 +111,6 @@ def _arranged_like(node: ir.Node, ours: Weights, theirs: Weights) -> Weights:
 def _fitting(channels: ChannelMap, weights: Weights) -> ChannelMap:
     """The map, unless the file was edited after it was made."""
     groups, outputs, inputs = weights.filters.shape[:3]
-    ends = ((channels.reads, groups * inputs), (channels.writes, groups * outputs))
+    ends = [(end, groups * inputs) for end in (channels.reads, channels.offset)]
+    ends.append((channels.writes, groups * outputs))
     return channels if all(end is None or len(end) == n for end, n in ends) else ChannelMap()

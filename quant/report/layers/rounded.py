@@ -16,6 +16,7 @@ from ....runtime.graph.encoding import Encoding, step_count
 from ....runtime.graph.layers import matmul_bias_add
 from ....runtime.graph.nodes import name_of
 from ....runtime.graph.operators import Role, is_layer, row_of
+from ....runtime.graph.qdq import is_wide
 from .matching import Match
 
 # The histogram covers the encoding's range, and half as much again on either side.
@@ -31,6 +32,7 @@ class RoundedTensor:
     owner: ir.Node
     encoding: Encoding
     factors: np.ndarray | None
+    centres: np.ndarray | None = None
 
     @property
     def name(self) -> str:
@@ -72,13 +74,16 @@ def find_rounded(simplified: ir.Model, matches: Sequence[Match]) -> list[Rounded
         latest[node] = places.get(node, -1 if is_layer(node) else before)
     for match in matches:
         source, encoding = match.node.inputs[0], match.stored.input_encoding
-        if source is None or encoding is None or match.channels.offset is not None:
+        if source is None or encoding is None or match.channels.reads_pixels:
             continue
         earlier = (rounded[value] for value in _moved_from(source) if value in rounded)
         if not any(tensor.encoding == encoding for tensor in earlier):
             place = latest.get(source.producer(), -1)
             owner = matches[place].node if place >= 0 else match.node
-            rounded.setdefault(source, RoundedTensor(source, owner, encoding, match.channels.reads))
+            maps = match.channels.reads, match.channels.offset
+            known = rounded.get(source)
+            if known is None or is_wide(known.encoding):  # its 8-bit copy is what matters
+                rounded[source] = RoundedTensor(source, owner, encoding, *maps)
     return list(rounded.values())
 
 
@@ -110,7 +115,10 @@ class RoundingTally:
         channels = x.shape[axis] if x.ndim > 1 else 1
         factors = tensor.factors
         step = scale * (factors[:, None] if factors is not None and len(factors) == channels else 1)
-        exact = by_channel(np.maximum(x, tensor.floor, dtype=np.float32), channels, axis) / step
+        centres = tensor.centres
+        centres = centres[:, None] if centres is not None and len(centres) == channels else 0
+        exact = by_channel(np.maximum(x, tensor.floor, dtype=np.float32), channels, axis)
+        exact = (exact - centres) / step
         codes = np.rint(exact)
         error = codes.clip(-zero_point, step_count(tensor.encoding.dtype) - zero_point)
         clipped = np.count_nonzero(error != codes)

@@ -29,10 +29,14 @@ struct Executable::Workspace {
 };
 
 Executable::Executable(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
-                       const std::function<void()>& after_packing)
-    : program_(std::move(program)), pool_(std::move(pool)) {
+                       const std::function<void()>& after_packing,
+                       std::shared_ptr<SharedWeights> shared)
+    : program_(std::move(program)), shared_(std::move(shared)), pool_(std::move(pool)) {
   program_.validate();
-  layers_ = make_layers(program_, kernels, constants_, after_packing);
+  std::unique_lock<std::mutex> lock;
+  if (shared_) lock = std::unique_lock(shared_->building, std::try_to_lock);
+  layers_ =
+      make_layers(program_, kernels, constants_, lock ? shared_.get() : nullptr, after_packing);
   stages_ = schedule(program_, layers_, pool_->threads());
   arena_ = plan_arena(program_, layers_, stages_);
   program_.nodes.clear();

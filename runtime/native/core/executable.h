@@ -13,7 +13,8 @@ class Executable {
   // Throws std::invalid_argument, naming the node, if anything in the program does not fit.
   // `after_packing` lets the caller give back the memory of each layer's weights in turn.
   Executable(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
-             const std::function<void()>& after_packing = {});
+             const std::function<void()>& after_packing = {},
+             std::shared_ptr<SharedWeights> shared = {});
   ~Executable();
 
   // Buffers are dense: integer ones pixel by pixel, float ones plane by plane. Any number of
@@ -33,6 +34,7 @@ class Executable {
 
   Program program_;
   Constants constants_;
+  std::shared_ptr<SharedWeights> shared_;
   std::vector<Layer> layers_;
   std::vector<Stage> stages_;
   Arena arena_;

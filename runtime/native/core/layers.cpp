@@ -56,7 +56,7 @@ std::vector<int> count_readers(const Program& program) {
 }
 
 std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants,
-                               const std::function<void()>& after_packing) {
+                               SharedWeights* shared, const std::function<void()>& after_packing) {
   set_pitches(program);
   const std::vector<const Node*> fused = find_fusions(program);
   std::vector<bool> postponed(program.nodes.size());
@@ -71,8 +71,9 @@ std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constan
     const Node& node = fused[i] ? *fused[i] : last;
     Layer layer{node.name, nullptr, node.inputs, last.output, fused[i] != nullptr};
     if (fused[i]) layer.inputs.push_back(last.inputs[last.inputs[0] == node.output]);
-    Setup setup{node,     fused[i] ? &last : nullptr, {}, program.tensors[node.output], kernels,
-                constants};
+    Setup setup{
+        node,  fused[i] ? &last : nullptr, {}, program.tensors[node.output], kernels, constants,
+        shared};
     for (int tensor : layer.inputs) setup.inputs.push_back(program.tensors[tensor]);
     last.require(!fused[i] || program.tensors[last.output].type == Type::kUint8, "a uint8 output");
     layer.step = make_step(setup);

@@ -20,6 +20,6 @@ std::vector<int> count_readers(const Program& program);
 
 // Also sets the pitch of every tensor. Calls `after_packing`, if given, as weights are packed.
 std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants,
-                               const std::function<void()>& after_packing);
+                               SharedWeights* shared, const std::function<void()>& after_packing);
 
 }  // namespace eightfold

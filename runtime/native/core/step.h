@@ -6,6 +6,7 @@
 
 #include "memory.h"
 #include "program.h"
+#include "shared.h"
 
 namespace eightfold {
 
@@ -58,6 +59,12 @@ struct Setup {
   Tensor output;
   const Kernels& kernels;
   Constants& constants;
+  SharedWeights* shared;  // or null
+
+  // The same for each node that has these very weights, or 0 if they are not to be shared.
+  int serial() const {
+    return shared && node.fields.count("serial") ? node.integer("serial", 0, INT32_MAX) : 0;
+  }
 
   void require(bool condition, const char* what) const { node.require(condition, what); }
 

@@ -133,6 +133,26 @@ class DirectConv : public ConvStep {
     const int per_group = filters.count / filters.groups;
     const int widest = filters.groups == 1 ? kernels_.tile_vectors : per_group / kernels_.lanes;
     cut_into_blocks(filters.count, std::clamp(widest, 1, kernels_.tile_vectors));
+    // With one tap, the panels do not depend on the image's size.
+    if (const int serial = window_.taps() == 1 && filters.groups == 1 ? setup.serial() : 0) {
+      std::vector<Panel>& kept = setup.shared->panels[{serial, filters.count, filters.depth,
+                                                       filters.parts, setup.inputs[0].pitch}];
+      Setup lasting{setup.node, setup.addition,       setup.inputs, setup.output,
+                    kernels_,   setup.shared->memory, nullptr};
+      if (kept.empty()) kept = make_panels(lasting, filters, row_bytes);
+      panels_ = kept;
+    } else {
+      panels_ = make_panels(setup, filters, row_bytes);
+    }
+    for (int block = 0; block < blocks; ++block) {
+      panels_[block].bias = bias_ + first_channel(block);
+      weight_bytes += bytes_of(panels_[block]);
+    }
+  }
+
+  std::vector<Panel> make_panels(const Setup& setup, const Filters& filters, int row_bytes) const {
+    const int per_group = filters.count / filters.groups;
+    std::vector<Panel> panels;
     PanelBuilder builder(setup, kernels_.pairs_terms);
     Terms terms;
     for (int block = 0; block < blocks; ++block) {
@@ -152,9 +172,9 @@ class DirectConv : public ConvStep {
         gather_weights(filters, part, terms, outputs, width,
                        weights + part * terms.offsets.size() * width * 4);
       }
-      panels_.push_back(builder.finish(bias_ + first, true));
-      weight_bytes += bytes_of(panels_.back());
+      panels.push_back(builder.finish(nullptr, true));
     }
+    return panels;
   }
 
   std::vector<Panel> panels_;

@@ -15,7 +15,11 @@ class Embedding : public Step {
     whole_batch = true;
     rows_ = setup.node.integer("rows", 1, INT32_MAX);
     const int64_t size = int64_t{rows_} * output.channels;
-    table_ = setup.constants.copy(setup.node.bytes("table", size), size);
+    const uint8_t* given = setup.node.bytes("table", size);
+    const int serial = setup.serial();
+    const uint8_t*& kept = serial ? setup.shared->tables[{serial, size}] : table_;
+    if (!kept) kept = (serial ? setup.shared->memory : setup.constants).copy(given, size);
+    table_ = kept;
   }
 
   // The caller refuses an index outside the table. Here it is only kept from doing harm.
@@ -30,7 +34,7 @@ class Embedding : public Step {
   }
 
  private:
-  const uint8_t* table_;
+  const uint8_t* table_ = nullptr;
   int rows_;
 };
 

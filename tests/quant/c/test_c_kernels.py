@@ -9,6 +9,7 @@ from support.c_builds import STRICT, check_in_c, output_of
 from support.c_networks import detector_head, every_kernel, extreme_scales, moves
 from support.networks import odd_chain, odds_and_ends, random_layer, residual_network
 from support.qdq import QdqBuilder
+from support.token_kernels import encoder_block, image_norms
 
 NETWORKS = [residual_network, odd_chain, odds_and_ends, every_kernel, extreme_scales, moves]
 
@@ -64,3 +65,9 @@ def test_the_largest_products_and_ties_going_up(tmp_path):
     got_sums, got_halves = build.run_int8(codes)
     assert got_sums.ravel().tolist() == [2_072_640] * 4
     assert got_halves.ravel().tolist() == [-1, -1, 0, 0, 1, 1]  # of -1.5, -1, ... 1
+
+
+@pytest.mark.parametrize("network", [encoder_block, image_norms])
+def test_the_kernels_of_transformers(network, tmp_path):
+    b = QdqBuilder()
+    check_in_c(b.model(*network(b)), b.feeds, tmp_path)
