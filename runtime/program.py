@@ -65,7 +65,9 @@ class Elementwise(Op):
         return np.broadcast_shapes(*shapes)
 
     def add_to(self, builder: NativeBuilder, *slots: Slot) -> Slot:
-        lead = max(slots, key=lambda slot: (slot.size, not builder.is_constant(slot)))
+        lead = max(
+            slots, key=lambda slot: (slot.size, not builder.is_constant(slot), slot.channel_axis)
+        )
         is_codes = all(slot.dtype.itemsize <= 2 for slot in slots)
         leads = is_codes and all(len(slot.shape) <= len(lead.shape) for slot in slots)
         return builder.along(lead.channel_axis if leads else 1, self.build, *slots)

@@ -5,7 +5,13 @@ from onnx_ir.passes import common
 
 from ...runtime.graph.channels import mark_channel_axes
 from ...runtime.graph.shapes import infer_shapes
-from .affine import fold_affine, fold_norm_affine, fold_pads, spell_batch_norm_as_conv
+from .affine import (
+    fold_affine,
+    fold_matmul_affine,
+    fold_norm_affine,
+    fold_pads,
+    spell_batch_norm_as_conv,
+)
 from .attention import make_einsums_matmuls, spell_attention_operator, tidy_attention
 from .canonical import (
     drop_no_ops,
@@ -27,7 +33,7 @@ from .idioms import (
 )
 from .layout import cancel_transposes
 
-__all__ = ["simplify"]
+__all__ = ["simplify", "with_whole_norms"]
 
 # Each changes the model in place and says whether it did.
 _PASSES = (
@@ -38,6 +44,8 @@ _PASSES = (
     drop_expands,
     split_sums,
     fuse_leaky_relu,
+    fold_matmul_affine,  # these two before a change of layout takes the arithmetic away
+    fold_norm_affine,
     cancel_transposes,
     slice_single_gathers,
     reshape_counting_gathers,
@@ -49,7 +57,6 @@ _PASSES = (
     make_spatial_means_pools,
     fold_pads,
     fold_affine,
-    fold_norm_affine,
     fuse_prelu,
     fuse_activations,
 )
@@ -75,4 +82,15 @@ def simplify(model: ir.Model) -> ir.Model:
         changed = changed or spell_batch_norm_as_conv(model)
     common.RemoveUnusedNodesPass()(model)
     mark_channel_axes(model.graph)
+    return model
+
+
+def with_whole_norms(model: ir.Model) -> ir.Model:
+    """Only the passes that make one node of each norm. They may change `model`."""
+    changed = True
+    while changed:
+        model, changed = with_fusions(model)
+        if changed := changed | fold_norm_affine(model):
+            common.RemoveUnusedNodesPass()(model)
+            infer_shapes(model)
     return model

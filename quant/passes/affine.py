@@ -8,7 +8,6 @@ from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.layers import Weights, matmul_bias_add
 from ...runtime.graph.nodes import attribute, is_op, name_of, sole_consumer
 from ...runtime.graph.norms import Norm
-from ...runtime.graph.operators import is_layer
 from ...runtime.graph.shapes import rank_of
 from ...runtime.graph.windows import spatial_zero_pads
 from .rules import for_each_node, respell
@@ -17,15 +16,22 @@ from .rules import for_each_node, respell
 @for_each_node
 def fold_affine(layer: ir.Node, builder: Builder) -> bool:
     """a * (W x + b) + c == (a W) x + (a b + c)."""
-    weights = Weights.of(layer) if is_layer(layer) else None
-    if weights is None:
+    weights = Weights.of(layer) if is_op(layer, "Conv", "ConvTranspose", "Gemm") else None
+    return weights is not None and _fold(layer, weights, weights.filters.ndim - 1, 1, builder)
+
+
+@for_each_node
+def fold_matmul_affine(layer: ir.Node, builder: Builder) -> bool:
+    """The same along the last axis. One Add remains, as the bias."""
+    weights = Weights.of(layer) if is_op(layer, "MatMul") else None
+    result, rank = (matmul_bias_add(layer) or layer).outputs[0], rank_of(layer.outputs[0]) or 0
+    if weights is None or rank < 3 or not _affine_after(result, rank, -1, len(weights.bias)):
         return False
-    rank, axis, channels = weights.filters.ndim - 1, 1, len(weights.bias)
-    if is_op(layer, "MatMul"):
-        add, rank, axis = matmul_bias_add(layer), rank_of(layer.outputs[0]) or 0, -1
-        if _affine_after((add or layer).outputs[0], rank, axis, channels) is None:
-            return False
-        weights = weights.with_bias(np.zeros(channels))  # its Add is folded with the rest
+    return _fold(layer, weights.with_bias(0 * weights.bias), rank, -1, builder)
+
+
+def _fold(layer: ir.Node, weights: Weights, rank: int, axis: int, builder: Builder) -> bool:
+    channels = len(weights.bias)
     scale, shift, folded = np.ones(channels), weights.bias.astype(np.float64), False
     while found := _affine_after(layer.outputs[0], rank, axis, channels):
         node, affine = found

@@ -91,10 +91,10 @@ def make_token_layers_matmul(node: ir.Node, builder: Builder) -> bool:
     if x.shape[-1] != inputs or y.shape != ir.Shape([*x.shape[:-1], outputs]):
         return False
     builder.before, name = outward, name_of(node)
-    layer = builder.node("MatMul", [x, None])
-    replace_node(outward, layer.outputs[0])
+    layer = builder.node("MatMul", [x, builder.constant(weights.rows[0].T, f"{name}.weight")])
+    bias = builder.constant(weights.bias, f"{name}.bias")
+    replace_node(outward, builder.op("Add", layer.outputs[0], bias, name=f"{name}.add"))
     node.name, layer.name = None, name
-    weights.store(layer, builder)
     return True
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime.graph.nodes import attribute, constant_of, is_op
+from ...runtime.graph.norms import NORM_OPSETS, Norm
 from ...runtime.graph.operators import Formula, row_of
 
 _MOST_NODES = 24
@@ -25,18 +26,38 @@ def _reduction(reduce: Callable[..., np.ndarray]) -> Formula:
     )
 
 
+def standard_scores(
+    x: np.ndarray, axes: tuple[int, ...], epsilon: float, centres: bool
+) -> np.ndarray:
+    x = x - x.mean(axes, keepdims=True) * centres
+    return x / np.sqrt(np.square(x).mean(axes, keepdims=True) + epsilon)
+
+
+def _normalised(node: ir.Node, x: np.ndarray, *_: np.ndarray) -> np.ndarray:
+    if (norm := Norm.of(node)) is None:
+        raise ValueError("its constants are unknown")
+    gain, shift = norm.affine(x.ndim)
+    return (
+        standard_scores(norm.lines(x), (1,), norm.epsilon, norm.centres).reshape(x.shape) * gain
+        + shift
+    )
+
+
 REDUCTIONS: dict[str, Formula] = {
     "GlobalAveragePool": _reduction(np.mean),
     "ReduceMean": _reduction(np.mean),
     "ReduceSum": _reduction(np.sum),
 }
-# These have no integer form, so their rows have no formula.
+# These are no function of each element, or have no table, so their rows have no formula.
 _FORMULAS: dict[str, Formula] = REDUCTIONS | {
+    **dict.fromkeys(NORM_OPSETS, _normalised),
     "Max": lambda _, a, b: np.maximum(a, b),
     "Pow": lambda _, x, power: x**power,
     "Reciprocal": lambda _, x: 1 / x,
     "Reshape": lambda _, x, sizes: x.reshape([n or x.shape[at] for at, n in enumerate(sizes)]),
+    "Shape": lambda n, x: np.array(x.shape[attribute(n, "start") : attribute(n, "end")]),
     "Sqrt": lambda _, x: np.sqrt(x),
+    "Transpose": lambda n, x: x.transpose(attribute(n, "perm")),
     "Unsqueeze": lambda _, x, axes: np.expand_dims(x, tuple(axes)),
 }
 ARITHMETIC = ("Add", "Div", "Mul", "Neg", "Pow", "Sub")

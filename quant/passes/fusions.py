@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +14,18 @@ import onnx_ir as ir
 from ...runtime import ModelError
 from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.chains import evaluated
-from ...runtime.graph.nodes import is_op, made_by, name_of, sole_consumer
+from ...runtime.graph.nodes import is_op, made_by, name_of
 from ...runtime.graph.norms import NORM_OPSETS, Norm
-from ...runtime.graph.shapes import infer_shapes, rank_of, shape_of, size_of
-from .functions import ARITHMETIC, REDUCTIONS, computed_from, constants_of, reduced_axes, results_at
+from ...runtime.graph.shapes import infer_shapes, rank_of, shape_of
+from .functions import (
+    ARITHMETIC,
+    REDUCTIONS,
+    computed_from,
+    constants_of,
+    reduced_axes,
+    results_at,
+    standard_scores,
+)
 from .opsets import with_opset
 from .permutations import inverse
 
@@ -106,7 +116,7 @@ def _norm_of(x: ir.Value, reduction: ir.Node) -> Fusion | None:
         for node, centres in itertools.product(reversed(seconds), (True, False)):
             if seconds[node].shape != quiet.shape:
                 continue
-            standard = partial(_standard, axes=axes, epsilon=epsilon, centres=centres)
+            standard = partial(standard_scores, axes=axes, epsilon=epsilon, centres=centres)
             gain = (firsts[node] - shifts[node]) / standard(probes[0])
             if not np.allclose(gain * standard(quiet) + shifts[node], seconds[node], 1e-5, 1e-7):
                 continue
@@ -114,11 +124,6 @@ def _norm_of(x: ir.Value, reduction: ir.Node) -> Fusion | None:
             if form := _form_of(norm, sizes, axes):
                 return Fusion(form[0], nodes[: nodes.index(node) + 1], partial(_write, x, *form))
     return None
-
-
-def _standard(x: np.ndarray, axes: tuple[int, ...], epsilon: float, centres: bool) -> np.ndarray:
-    x = x - x.mean(axes, keepdims=True) * centres
-    return x / np.sqrt(np.square(x).mean(axes, keepdims=True) + epsilon)
 
 
 def _collapsed(array: np.ndarray) -> np.ndarray:
@@ -172,26 +177,36 @@ def _write(
 
 
 def _group_norm_of(node: ir.Node) -> Fusion | None:
-    """A norm of each row of [batch, group, rest], between two Reshapes."""
-    norm = Norm.of(node)
-    inward, outward = (
-        norm and made_by(node.inputs[0], "Reshape"),
-        norm and sole_consumer(node.outputs[0]),
-    )
-    if not (norm and inward and outward and is_op(outward, "Reshape")) or not norm.centres:
+    """A norm of rows that a Reshape made of each group's channels, and the way back."""
+    norm, inward = Norm.of(node), node
+    while norm and inward is not None and not is_op(inward, "Reshape"):
+        inward = made_by(inward.inputs[0], "Reshape", "Transpose")
+    x, rows = inward and inward.inputs[0], node.inputs[0] if norm else None
+    if not (norm and norm.centres and x and rows) or len(sizes := shape_of(x) or ()) < 3:
         return None
-    x, grouped = inward.inputs[0], node.inputs[0]
-    groups, channels = size_of(grouped, 1), size_of(x, 1)
-    if not (x and groups and channels) or channels % groups or (rank_of(x) or 0) < 3:
-        return None
-    is_of_rows = norm.groups == groups or (
-        not norm.groups and rank_of(grouped) == 2 + norm.gain.ndim
-    )
-    sizes = made_by(outward.inputs[1], "Shape")
-    is_restored = (sizes and sizes.inputs[0] is x) or x.shape == outward.outputs[0].shape
-    is_plain = not np.ptp(norm.gain) and not np.ptp(norm.shift)
-    if not (is_of_rows and is_restored and is_plain) or size_of(grouped, 0) != size_of(x, 0):
-        return None
-    gain, shift = (np.full(channels, part.flat[0]) for part in (norm.gain, norm.shift))
-    form = "GroupNormalization", Norm(gain, shift, norm.epsilon, groups), [0]
-    return Fusion(form[0], [node, outward], partial(_write, x, *form))
+    leading = (shape_of(rows) or (None,))[1 : -norm.gain.ndim]
+    groups = norm.groups or math.prod(size or 0 for size in leading)
+    for axis in (1, len(sizes) - 1):
+        channels = sizes[axis] or 0
+        fits = groups and channels % groups == 0 and groups < channels + bool(norm.groups)
+        if fits and (fusion := _as_group_norm(x, axis, replace(norm, groups=groups))):
+            return fusion
+    return None
+
+
+def _as_group_norm(x: ir.Value, axis: int, norm: Norm) -> Fusion | None:
+    nodes = computed_from(x, ("Add", "Mul", "Reshape", "Shape", "Transpose", *NORM_OPSETS))
+    shape = [size or _OPEN_SIZE for size in shape_of(x) or ()]
+    order = [0, axis, *(other for other in range(1, len(shape)) if other != axis)]
+    probe = np.random.default_rng(0).normal(1, 1, shape)
+    shifts, results = (results_at(x, nodes, array) for array in (0 * probe, probe))
+    scores = standard_scores(norm.lines(probe.transpose(order)), (1,), norm.epsilon, True)
+    for node in (node for node in reversed(results) if results[node].shape == probe.shape):
+        shift = shifts[node].transpose(order)
+        gain = (results[node].transpose(order) - shift) / scores.reshape(shift.shape)
+        parts = [_collapsed(part) for part in (gain, shift)]
+        if all(part.size == part.shape[1] for part in parts):
+            gain, shift = (np.broadcast_to(part.ravel(), shape[axis]) for part in parts)
+            form = "GroupNormalization", replace(norm, gain=gain, shift=shift), order
+            return Fusion(form[0], nodes[: nodes.index(node) + 1], partial(_write, x, *form))
+    return None

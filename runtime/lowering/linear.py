@@ -14,7 +14,6 @@ from ..graph.layers import bias_add, is_per_channel
 from ..graph.nodes import attribute, name_of, operand, other_operand
 from ..graph.qdq import folded_constant, quantized_constant
 from ..graph.windows import Window
-from ..ops.boundary import Quantize
 from ..ops.conv import Conv, Dense, Linear
 from ..ops.volume import VolumeConv
 from .state import (
@@ -72,8 +71,7 @@ def gemm(node: ir.Node, lowering: Lowering) -> None:
 def matmul(node: ir.Node, lowering: Lowering) -> None:
     x, weights = lowering.codes(operand(node, 0)), filters_of(operand(node, 1), axis=-1)
     if x and weights and weights.codes.ndim == 2:
-        if isinstance(source := lowering.ops[x.tensor], Quantize):
-            lowering.emit(dataclasses.replace(source, feeds_dense=True))
+        lowering.prefer_channels_last(x)
         shape = lowering.shape(operand(node, 0))
         weights = weights._replace(codes=np.ascontiguousarray(weights.codes))  # once for all sizes
         lower_linear(node, lowering, x, weights, Dense, len(shape) if shape else None, axis=-1)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ..graph.encoding import INT8, INT16, UINT8, UINT16, Encoding, code_range
 from ..graph.nodes import is_op, name_of, sole_consumer
 from ..graph.qdq import DQ, Q, encoding_in, quantized_constant
 from ..graph.shapes import shape_of, with_fresh_shapes
-from ..ops.boundary import Dequantize
+from ..ops.boundary import Dequantize, Quantize
 from ..ops.elementwise import Lookup
 from ..ops.mix import Formula, Mix
 from ..ops.move import Constant
@@ -178,6 +178,11 @@ class Lowering:
         while isinstance(op := self.ops[tensor], Lookup) and op.inputs[0] in self.ops:
             tensor, values = op.inputs[0], values[op.table]
         return Tabled(tensor, values)
+
+    def prefer_channels_last(self, x: Codes) -> None:
+        """Codes that come straight from floats can be stored in either order."""
+        if isinstance(source := self.ops[x.tensor], Quantize):
+            self.emit(replace(source, channels_last=True))
 
     def finish(self, op: Op, out: OutputRounding) -> None:
         """Emits an operator that also does the work of `out`'s clamps and Q."""

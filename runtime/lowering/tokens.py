@@ -31,6 +31,8 @@ _EPSILONS = (1e-6, 1e12)  # in squared steps: enough to keep 0 / 0 away; more th
 def norm(node: ir.Node, lowering: Lowering) -> None:
     x, out = lowering.codes(operand(node, 0)), rounding_after(node.outputs[0])
     if x and out and (found := Norm.of(node)):
+        if not found.groups:
+            lowering.prefer_channels_last(x)
         epsilon = float(np.clip(found.epsilon / float(x.encoding.scale) ** 2, *_EPSILONS))
         in_steps = replace(found.followed_by(1 / float(out.encoding.scale)), epsilon=epsilon)
         finite_ratio([in_steps.gain, in_steps.shift])

@@ -23,7 +23,7 @@ class Prologue:
 class Quantize(Op):
     encoding: Encoding
     prologue: Prologue | None = None
-    feeds_dense: bool = False  # then its codes are best stored with the last axis innermost
+    channels_last: bool = False  # its codes are best stored with the last axis innermost
 
     def shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes
@@ -47,7 +47,7 @@ class Quantize(Op):
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
         shape = self.shape(x.shape)
-        if not self.feeds_dense or self.prologue or len(shape) < 3:
+        if not self.channels_last or self.prologue or len(shape) < 3:
             return self._build(builder, x, shape, self.prologue or Prologue())
         return self._build(builder, x, shape, Prologue(channels_last=True), last_axis(shape))
 

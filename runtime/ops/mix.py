@@ -20,7 +20,7 @@ class Formula(IntEnum):
     SUM = 2  # fma(x, ratio, fma(y, other_ratio, offset))
     PRODUCT = 3  # x * y * ratio
     BYTES = 4  # only for the end of a convolution: see wide_conv.py
-    GELU = 5  # gelu(fma(x, ratio, offset)) * gain
+    GELU = 5  # gelu(fma(x, ratio, offset)) * gain, of sums
 
 
 GELU_REACH = 3.75  # beyond it, the normal distribution function is taken for 0 or 1

@@ -117,7 +117,8 @@ ATTENTIONS = {
     "operator": "y = Attention(x, x, x)",
     "causal operator": "y = Attention <is_causal = 1, scale = 0.3> (x, x, x, bias)",
     "masked operator": "y = Attention(x, x, x, hidden)",
-    "flat operator": "f = Reshape(x, flat) y = Attention <q_num_heads = 2, kv_num_heads = 2> (f, f, f)",
+    "flat operator": "f = Reshape(x, flat)"
+    "y = Attention <q_num_heads = 2, kv_num_heads = 2> (f, f, f)",
 }
 
 

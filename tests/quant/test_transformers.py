@@ -71,7 +71,7 @@ def test_it_converts_to_an_integer_tflite(network, tmp_path):
     case = quantized(network)
     save_model(case.result.model, path := tmp_path / "net.tflite")
     assert len(float_tensors(path)) == 2  # its input and its output
-    assert case.decibels(lambda x: run_as_source(path, x)) > 27
+    assert case.decibels(lambda x: run_as_source(path, x, "AUTO")) > 27
 
 
 @NETWORKS
@@ -110,10 +110,10 @@ def test_other_settings(network, options):
     assert Case(network, 20, explain=False, **options).on_our_kernels() > 20
 
 
-@pytest.mark.parametrize("pattern", ["Softmax*", "LayerNorm*", "MatMul1?", "*Gelu"])
+@pytest.mark.parametrize("pattern", ["Softmax*", "LayerNorm*", "MatMul1?", "*Gelu*"])
 def test_any_part_can_stay_in_float(pattern):
     case = Case(networks.vision_transformer, 20, keep_float=[pattern], explain=False)
-    assert Session(case.result.model).float_nodes
+    assert "kept in float on request" in {op.reason for op in case.result.report.float_ops}
     assert case.on_our_kernels() > 26
 
 
@@ -146,7 +146,7 @@ def test_a_text_encoder_is_written_as_tflite_and_refused_as_c(tmp_path):
     (y,), path = networks.text_encoder(b, declared=None), tmp_path / "net.tflite"
     result = quantize(b.model(y), networks.texts(40, length=12), output=path, explain=False)
     (x,) = networks.texts(1, seed=1, length=12)
-    assert sqnr_db(run_as_source(path, x)[0], run_onnxruntime(b.proto(y), x)[0]) > 25
+    assert sqnr_db(run_as_source(path, x, "AUTO")[0], run_onnxruntime(b.proto(y), x)[0]) > 25
     assert path.stat().st_size < 0.6 * b.proto(y).ByteSize()
     assert "BATCH_MATMUL" in operator_kinds(path)
     with pytest.raises(ModelError, match="reads token numbers or a computed mask"):

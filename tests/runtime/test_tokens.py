@@ -131,8 +131,7 @@ def test_an_index_outside_the_table_is_refused(index, isa):
 
 def test_heads_are_read_where_they_lie():
     b = QdqBuilder()
-    session = Session(b.model(*tokens.encoder_block(b)))
+    session = Session(b.model(*tokens.encoder_block(b, images=1)))
     kernels = [layer.kernel for layer in session._time_layers(b.feeds)]
     at = kernels.index("attention")
-    assert kernels[at + 1] == "mix"
-    assert kernels[at - 3 : at].count("gather") <= 1  # which only restores the batch
+    assert kernels[at - 2 : at + 2] == ["pointwise", "mix", "attention", "mix"]

@@ -31,21 +31,23 @@ def scaled(b, x, channels, scale=0.02):
     return b.round(b.node("Mul", x, b.rng.uniform(0.5, 2, channels).astype(f32)), scale)
 
 
-def encoder_block(b):
+def encoder_block(b, images=2):
     """A 16-bit stream, fused heads read where they lie, and a GELU of sums, on a batch."""
     tokens, heads, depth = 37, 3, 11
     width, b.wide = heads * depth, 1
-    x = b.input((2, tokens, width))
+    x = b.input((images, tokens, width))
     b.wide = 0
     normal = norm(b, x, "LayerNormalization", width)
     b.wide = 1
     qkv = b.round(dense_sums(b, normal, width, 3 * width), 0.03)
-    qkv = b.same("Reshape", qkv, np.array([2, tokens, 3 * heads, depth]))
+    qkv = b.same("Reshape", qkv, np.array([images, tokens, 3 * heads, depth]))
     qkv = b.same("Transpose", qkv, perm=[0, 2, 1, 3])
     q, k, v = (b.same("Slice", qkv, *np.array([[at], [at + heads], [1]])) for at in (0, 3, 6))
     bias = b.rng.normal(size=(heads, tokens, tokens)).astype(f32)
     y = attention(b, q, b.same("Transpose", k, perm=[0, 1, 3, 2]), v, 0.3, bias)
-    y = b.same("Reshape", b.same("Transpose", y, perm=[0, 2, 1, 3]), np.array([2, tokens, width]))
+    y = b.same(
+        "Reshape", b.same("Transpose", y, perm=[0, 2, 1, 3]), np.array([images, tokens, width])
+    )
     x, b.wide = b.add(x, y), 0
     hidden = scaled(b, b.node("Gelu", dense_sums(b, scaled(b, x, width), width, 70)), 70)
     return [hidden, norm(b, x, "RMSNormalization", width)]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from ....runtime.graph.qdq import is_quantized
+from ...passes import with_whole_norms
 from ..common.files import Contents
 from .parse import parse, weights_path
 from .reader import READERS, to_model
@@ -14,7 +16,9 @@ __all__ = ["READERS", "WRITERS", "read", "weights_files", "write"]
 
 
 def read(path: Path) -> ir.Model:
-    return to_model(parse(path))
+    model = to_model(parse(path))
+    # IR spells a norm in several layers, and our kernels take it as one.
+    return with_whole_norms(model) if is_quantized(model) else model
 
 
 def write(model: ir.Model, path: Path) -> Contents:

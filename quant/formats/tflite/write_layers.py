@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.encoding import INT8, INT16, INT32, Encoding, code_range
+from ....runtime.graph.layers import matmul_bias_add
 from ....runtime.graph.nodes import attribute, has_further_outputs, name_of, operand, other_operand
 from ....runtime.graph.qdq import is_wide
 from ....runtime.graph.walks import rounded_bias_add
@@ -94,7 +95,7 @@ class _Layer:
     def __init__(self, w: TfliteWriting, node: ir.Node) -> None:
         self._w, self._node = w, node
         codes = w.codes.get(node.inputs[1]) if node.inputs[1] else None
-        add = self.bias_add = rounded_bias_add(node)
+        add = self.bias_add = rounded_bias_add(node) if codes else matmul_bias_add(node)
         self._bias = other_operand(add, node.outputs[0]) if add else operand(node, 2)
         self.encoding = w.encoding_after(node, last=add) if codes else None
         x, perm = w.stored(node.inputs[0])

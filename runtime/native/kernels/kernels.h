@@ -195,7 +195,7 @@ enum class Formula {
   kSum,      // fma(x, ratio, fma(y, other_ratio, offset))
   kProduct,  // x * y * ratio
   kBytes,    // with s = 256 * a + b + carry: fma(fma(s >> 8, 256, s & 255), ratio, offset)
-  kGelu,     // gelu(fma(x, ratio, offset)) * gain
+  kGelu,     // gelu(fma(a, ratio, offset)) * gain, where a is sums
 };
 constexpr int kFormulas = 6;
 

@@ -106,6 +106,8 @@ __attribute__((noinline)) void multiply_tiles(const Product& product,
       if constexpr (kIsNarrow) writer.write_run(places[0], sums);
     } else if (writer.epilogue == Epilogue::kCodes) {
       write(Kind<Epilogue::kCodes>());
+    } else if (writer.epilogue == Epilogue::kSums) {
+      write(Kind<Epilogue::kSums>());
     } else if (kAddsInPlace && writer.epilogue == Epilogue::kAddAsA) {
       if constexpr (kAddsInPlace) write(Kind<Epilogue::kAddAsA>());
     } else if (kAddsInPlace && writer.epilogue == Epilogue::kAddAsB) {

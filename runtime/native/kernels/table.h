@@ -5,6 +5,7 @@
 #include "attention.h"
 #include "boundary.h"
 #include "gate.h"
+#include "gelu.h"
 #include "norm.h"
 #include "pool.h"
 #include "product.h"
@@ -58,7 +59,7 @@ constexpr Kernels make_kernels() {
   kernels.mix[int(Formula::kSum)] = mix<V, Formula::kSum>;
   kernels.mix[int(Formula::kProduct)] = mix<V, Formula::kProduct>;
   kernels.mix[int(Formula::kBytes)] = mix<V, Formula::kBytes>;
-  kernels.mix[int(Formula::kGelu)] = mix<V, Formula::kGelu>;
+  kernels.mix[int(Formula::kGelu)] = gelu<V>;
   kernels.split_bytes = split_bytes<V>;
   kernels.quantize_wide = quantize_wide<V>;
   kernels.max_pool_wide = max_pool_wide<V>;

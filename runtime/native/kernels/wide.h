@@ -60,20 +60,6 @@ EIGHTFOLD_INLINE void load_codes(typename V::Int (&codes)[N], const uint8_t* pix
   }
 }
 
-// As in runtime/ops/mix.py, which says how near it is.
-template <class V>
-EIGHTFOLD_INLINE typename V::Float gelu(typename V::Float x) {
-  using Float = typename V::Float;
-  constexpr float kTerms[] = {-4.66889045e-07f, 2.60115985e-05f, -0.000605256793f,
-                              0.00777232305f,   -0.0623840923f,  0.396303698f};
-  const Float above = V::max(x, splat<Float>(-3.75f)), inside = V::min(above, splat<Float>(3.75f));
-  const Float square = inside * inside;
-  Float slope = splat<Float>(kTerms[0]);
-  EIGHTFOLD_UNROLL
-  for (int i = 1; i < 6; ++i) slope = V::fma(slope, square, splat<Float>(kTerms[i]));
-  return above * V::fma(slope, inside, splat<Float>(0.5f));
-}
-
 template <class V, Formula kFormula>
 EIGHTFOLD_INLINE typename V::Float mixed(const Mixture& in, int c, typename V::Int a,
                                          typename V::Int b) {
@@ -90,9 +76,6 @@ EIGHTFOLD_INLINE typename V::Float mixed(const Mixture& in, int c, typename V::I
   if constexpr (kFormula == Formula::kSum) return V::fma(x, ratio, V::fma(y, other, offset));
   if constexpr (kFormula == Formula::kProduct) return x * y * ratio;
   if constexpr (kFormula == Formula::kSlopes) return x * (x < Float{} ? ratio : other);
-  if constexpr (kFormula == Formula::kGelu) {
-    return gelu<V>(V::fma(x, ratio, offset)) * load<Float>(in.gains + c);
-  }
   return V::fma(x, ratio, offset);
 }
 
@@ -106,7 +89,7 @@ void mix(const Mixture& arguments) {
       constexpr bool kOfSums = kFormula == Formula::kBytes;
       typename V::Int a[N], b[N] = {};
       load_codes<V>(a, in.a.data + i * in.a.pitch, channel, kOfSums || in.a.is_wide);
-      if constexpr (kFormula >= Formula::kSum && kFormula <= Formula::kBytes) {
+      if constexpr (kFormula >= Formula::kSum) {
         load_codes<V>(b, in.b.data + i * in.b.pitch, channel, kOfSums || in.b.is_wide);
       }
       typename V::Float steps[N];

@@ -45,7 +45,11 @@ class Mix : public Step {
     mixture_.offsets = repeated("offset");
     mixture_.other_ratio = node.real("other_ratio");
     mixture_.rounding = node.rounding_to(output.type);
-    if (formula == Formula::kGelu) mixture_.gains = repeated("gain");
+    if (formula == Formula::kGelu) {
+      setup.require(a.type == Type::kInt32, "sums as its input");
+      mixture_.gains = repeated("gain");
+      kernel = "gelu";
+    }
     if (joins_bytes_) {
       mixture_.carries = groups_.repeated(node.integers("carry", output.channels), setup.constants);
     }
