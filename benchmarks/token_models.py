@@ -6,7 +6,6 @@ kept in WORK, so a run can be resumed; empty it after changing the quantizer.
 
 import argparse
 import functools
-import json
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -35,12 +34,9 @@ def paragraphs(tokenizer_file: Path) -> list[Inputs]:
     """Of Python's manual, which comes with every interpreter."""
     from tokenizers import Tokenizer
 
-    settings = json.loads(tokenizer_file.read_text("utf-8"))
-    settings |= {
-        "padding": None,
-        "truncation": settings["truncation"] | {"max_length": TOKENS_TIMED},
-    }
-    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(TOKENS_TIMED)
     texts = {" ".join(p.split()) for text in topics.topics.values() for p in text.split("\n\n")}
     prose = [t for t in sorted(texts) if len(t) > 40 and sum(map(str.isalpha, t)) > 0.75 * len(t)]
     rows = (

@@ -18,6 +18,7 @@ from runtimes import Inputs
 from eightfold.quant import load_model, save_model
 from eightfold.quant.inputs.feeding import plan_feeding
 from eightfold.quant.inputs.preprocessing import DataOptions
+from eightfold.quant.report.layers.gates import is_gate
 from eightfold.runtime import Session, available_isas
 
 DETECTOR = "version-RFB-320.onnx"
@@ -159,7 +160,7 @@ def divergence(exact: np.ndarray, rounded: np.ndarray) -> float:
 
 def convolutions_in_int8(path: Path, session: Session) -> str:
     kinds = ("Conv", "ConvTranspose")
-    total = sum(node.op_type in kinds for node in load_model(path).graph)
+    total = sum(node.op_type in kinds and not is_gate(node) for node in load_model(path).graph)
     return f"{total - sum(node.op_type in kinds for node in session.float_nodes)} of {total}"
 
 

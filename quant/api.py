@@ -88,7 +88,7 @@ def quantize(
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
 
-    `calib` and `eval` are each a folder or list of images, an .npy or .npz file, or an iterable
+    `calib` and `eval` are each a folder or list of images, .npy or .npz files, or an iterable
     of preprocessed arrays, of dicts of them by input name, or of (data, labels) pairs. The other
     arguments are the command's flags. Files are written only if `output` or `report` names them;
     the first `output` is then read back and scored.

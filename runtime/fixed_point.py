@@ -16,6 +16,7 @@ from . import fixed_tokens
 from .arithmetic import Rounding
 from .errors import ModelError
 from .fixed_ratios import Ratio, shift_half_even
+from .graph.encoding import INT32
 from .native_graph import NativeBuilder, Shape, Slot
 from .ops.attention import Attend, Product
 from .ops.conv import Conv, Dense, Linear
@@ -75,7 +76,8 @@ def check_widths(program: Program) -> None:
         is_global = isinstance(op, AveragePool) and op.window is None
         is_line = isinstance(op, Mix) and op.formula not in (Formula.SLOPES, Formula.PRODUCT)
         is_move = isinstance(op, Move) or (isinstance(op, Deferred) and op.moves)
-        has_mode = is_global or is_line or is_move or (isinstance(op, Linear) and not reads_wide)
+        is_layer = isinstance(op, Conv | Dense) and (not reads_wide or dtype != INT32)
+        has_mode = is_global or is_line or is_move or is_layer
         if (reads_wide or gives_wide) and not (
             has_mode or isinstance(op, Constant | Mean | Normalise | Product)
         ):
@@ -118,8 +120,13 @@ def _converted(op: Op) -> Any:
 
 def _linear(op: Linear, x: np.ndarray) -> np.ndarray:
     """Ties go up, which is cheaper. Unlike those of a pool or an Add, they almost never occur."""
+    along = (-1, *[1] * (0 if isinstance(op, Dense) else x.ndim - 2))
+    if op.reads_wide and op.offset is not None:
+        plain = dataclasses.replace(op, rounding=None, bias=0 * op.bias, input_zero=0)
+        high, low = map(plain.reference, np.divmod(x.astype(np.int32) - op.input_zero, 256))
+        line = fixed_tokens.joined_line(op.multiplier.reshape(along), op.offset.reshape(along))
+        return line.at(256 * high.astype(np.int64) + low + op.bias.reshape(along))
     sums = dataclasses.replace(op, rounding=None).reference(x).astype(np.int64)
-    along = (-1, *[1] * (0 if isinstance(op, Dense) else sums.ndim - 2))
     if op.offset is not None:
         return fixed_tokens.mix_line(
             op.multiplier.reshape(along), op.offset.reshape(along), 0, True

@@ -22,6 +22,11 @@ def mix_line(ratio: ArrayLike, offset: ArrayLike, other_ratio: float, of_sums: b
     return Line.of(ratio, offset, 31 if of_sums else 16, other_ratio)
 
 
+def joined_line(ratio: ArrayLike, offset: ArrayLike) -> Line:
+    """For the sums of a layer whose input has 16 bits."""
+    return Line.of(ratio, offset, 40)
+
+
 def gelu_lines(ratio: np.ndarray, offset: np.ndarray, gain: np.ndarray) -> tuple[Line, Line]:
     return Line.of(ratio * _GELU_UNIT, offset * _GELU_UNIT, 31), Line.of(gain / _GELU_UNIT, 0, 31)
 

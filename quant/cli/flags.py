@@ -20,7 +20,7 @@ SPLITS = ("train", "val", "test")
 MAX_THREADS = 1024
 SOURCE_HELP = (
     "a folder of images (class folders or a labels.csv give labels), a .csv or .txt list of "
-    "images, or preprocessed .npy or .npz arrays"
+    "images, or preprocessed arrays in .npy or .npz files"
 )
 
 

@@ -73,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--activations",
         choices=ACTIVATION_WIDTHS,
         default="auto",
-        help="their bits; auto is 8, with 16 for the few that need it, where the target allows",
+        help="their bits; auto is 8, with 16 for a transformer's stream and the few that need it",
     )
     flags.add(parser, "--task", "--io", "--weights", "--threads", "--scheduler")
     flags.add_data_flags(parser)

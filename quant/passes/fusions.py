@@ -16,7 +16,9 @@ from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.chains import evaluated
 from ...runtime.graph.nodes import is_op, made_by, name_of
 from ...runtime.graph.norms import NORM_OPSETS, Norm
+from ...runtime.graph.operators import Trait
 from ...runtime.graph.shapes import infer_shapes, rank_of, shape_of
+from ...runtime.graph.walks import producer_before
 from .functions import (
     ARITHMETIC,
     REDUCTIONS,
@@ -29,6 +31,7 @@ from .functions import (
 from .opsets import with_opset
 from .permutations import inverse
 
+FUSED_NAMES_KEY = "fused_names"  # in a node's `meta`, so that --keep-float still finds its parts
 _OPSETS = NORM_OPSETS | {"Gelu": 20}
 _IN_A_NORM = (*ARITHMETIC, *REDUCTIONS, "Max", "Reciprocal", "Relu", "Reshape", "Sqrt", "Unsqueeze")
 _OPEN_SIZE = 3  # stands for a size that the model leaves open
@@ -57,7 +60,10 @@ def with_fusions(model: ir.Model) -> tuple[ir.Model, bool]:
         if _OPSETS[fusion.op_type] <= model.opset_imports[""]:
             builder.before, changed = fusion.nodes[-1], True
             name = f"{name_of(fusion.nodes[-1])}.{fusion.op_type}"
-            replace_node(fusion.nodes[-1], fusion.write(builder, name))
+            result = fusion.write(builder, name)
+            if fused := producer_before(result, Trait.TRANSPOSING):
+                fused.meta[FUSED_NAMES_KEY] = list(map(name_of, fusion.nodes))
+            replace_node(fusion.nodes[-1], result)
     return model, changed
 
 

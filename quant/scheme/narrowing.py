@@ -5,13 +5,13 @@ from onnx_ir.passes import common
 
 from ...runtime.graph.attention import attention_from, is_product
 from ...runtime.graph.building import Builder
-from ...runtime.graph.clamps import clamp_of
+from ...runtime.graph.clamps import clamp_of, quantizer_after
 from ...runtime.graph.encoding import UINT8, Encoding
 from ...runtime.graph.layers import matmul_bias_add
 from ...runtime.graph.nodes import constant_of, is_op, name_of
 from ...runtime.graph.operators import Trait, has_trait, is_layer
 from ...runtime.graph.qdq import DQ, Q, activation_encoding_in, encoding_operands, is_wide
-from ...runtime.graph.walks import has_integer_weights
+from ...runtime.graph.walks import has_integer_weights, rounded_bias_add
 from .stream import carries
 
 
@@ -51,7 +51,9 @@ def _is_in_stream(node: ir.Node) -> bool:
         maker = maker.predecessors()[0]
     sources = maker.predecessors() if maker else ()
     is_integer = any(is_op(source, DQ, "Gelu") for source in sources)
-    is_made = not is_op(node, Q) or (is_integer and (is_layer(maker) or _takes_wide(maker)))
+    is_made = not is_op(node, Q) or (
+        is_integer and (is_op(maker, "Conv", "Gemm", "MatMul") or _takes_wide(maker))
+    )
     return is_made and all(_takes_wide(reader) for copy in copies for reader in copy.successors())
 
 
@@ -60,9 +62,10 @@ def _takes_wide(node: ir.Node | None) -> bool:
         return any(
             factors is not None and factors.size > 1 for factors in map(constant_of, node.inputs)
         )
-    has_weights = node is not None and is_layer(node) and has_integer_weights(node)
-    is_other = has_trait(node, Trait.NORMALISING | Trait.SIZING) or carries(node)
-    return is_other or (is_product(node) and not has_weights)
+    if node is not None and is_layer(node) and has_integer_weights(node):
+        is_rounded = quantizer_after(node.outputs[0]) or rounded_bias_add(node)
+        return bool(is_rounded) and not is_op(node, "ConvTranspose")
+    return has_trait(node, Trait.NORMALISING | Trait.SIZING) or carries(node) or is_product(node)
 
 
 def _carriers(quantizer: ir.Node, encoding: Encoding) -> list[ir.Node]:

@@ -25,6 +25,7 @@ from ...runtime.graph.operators import (
 )
 from ...runtime.graph.shapes import rank_of
 from ...runtime.graph.walks import sized_by_a_selection
+from ..passes.fusions import FUSED_NAMES_KEY
 from .profiles import DEFAULT_TARGET, PROFILES, Profile
 from .stream import carries, find_stream, scaled_operand
 
@@ -327,7 +328,8 @@ def _ahead_of_a_log(nodes: list[ir.Node]) -> set[ir.Node]:
 
 
 def matches(node: ir.Node, pattern: str) -> bool:
-    return name_of(node) == pattern or fnmatchcase(name_of(node), pattern)
+    names = (name_of(node), *node.meta.get(FUSED_NAMES_KEY, ()))
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
 def _takes_float32(node: ir.Node, row: OperatorRow) -> bool:

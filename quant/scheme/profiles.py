@@ -17,7 +17,7 @@ class Profile:
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
     rounds_inner: bool = False  # even the tensors inside attention and around a GELU
-    # These two leave out the stream, which has 16 bits for every target.
+    # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
 

@@ -106,8 +106,8 @@ class Quantizer:
     def may_widen(self) -> bool:
         """Whether single activations may get 16 bits."""
         profile = self.settings.profile
-        keeps_one_width = profile.one_width and not self.parts.stream
-        return self.settings.activations == "auto" and not (keeps_one_width or profile.only_8_bits)
+        keeps_to_8 = (profile.one_width or profile.only_8_bits) and not self.parts.stream
+        return self.settings.activations == "auto" and not keeps_to_8
 
     @property
     def parts(self) -> Partition:

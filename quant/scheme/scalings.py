@@ -11,11 +11,10 @@ from onnx_ir.passes import common
 from ...runtime.graph.building import Builder
 from ...runtime.graph.channels import axis_demanded, channel_axis, mark_channel_axes
 from ...runtime.graph.nodes import constant_of, is_op, name_of, sole_consumer
-from ...runtime.graph.operators import Factor, Role, Trait, has_trait, is_layer
+from ...runtime.graph.operators import Role, Trait, has_trait, is_layer
 from ...runtime.graph.shapes import rank_of, size_of
 from .partition import Partition, partition
-from .stream import carries
-from .widening import widenable
+from .widening import takes_any_width, widenable
 
 
 def wide_stream(parts: Partition) -> frozenset[str]:
@@ -35,19 +34,17 @@ def wide_stream(parts: Partition) -> frozenset[str]:
         is_final = (
             has_trait(maker, Trait.NORMALISING) and is_last and not any(map(is_layer, readers))
         )
-        if is_final or (activation.value in parts.stream and _may_write_wide(maker, parts)):
+        if is_final or (
+            activation.value in parts.stream
+            and (maker not in parts.integer or takes_any_width(maker, parts))
+        ):
             names.add(name)
     return frozenset(names & widenable(parts))
 
 
-def _may_write_wide(node: ir.Node | None, parts: Partition) -> bool:
-    row = parts.integer.get(node) if node else None
-    return row is None or is_layer(node) or carries(node) or row.factor is Factor.ABSORBED
-
-
 def _reads_wide(node: ir.Node, parts: Partition) -> bool:
-    is_product = is_layer(node) and parts.integer[node].role is not Role.LAYER
-    return is_product or carries(node) or parts.integer[node].factor is Factor.ABSORBED
+    """A layer would take twice as long."""
+    return takes_any_width(node, parts) and parts.integer[node].role is not Role.LAYER
 
 
 def with_scalings(simplified: ir.Model) -> ir.Model:

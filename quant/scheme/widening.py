@@ -3,13 +3,17 @@
 import math
 from collections.abc import Collection
 
+import onnx_ir as ir
+
 from ...runtime.graph.encoding import SMALLEST_SCALE, Encoding, code_range, step_count
-from ...runtime.graph.operators import row_of
+from ...runtime.graph.nodes import is_op
+from ...runtime.graph.operators import Factor, is_layer, row_of
 from ...runtime.graph.qdq import INT16, UINT16
 from .equalise import Encodings, Ranges
 from .imposed import share_concat_encodings
 from .integer_io import leading_steps
 from .partition import Partition
+from .stream import carries
 from .work import gate_time, model_time, widening_time
 
 _TIME_ALLOWED = 0.1  # of the model's
@@ -18,14 +22,34 @@ _HEADROOM = 2  # room for values larger than those seen
 
 
 def widenable(parts: Partition) -> set[str]:
-    """With integer inputs and outputs, the tensors at the ends stay bytes whatever is planned."""
+    """With integer inputs and outputs, the tensors at the ends stay bytes whatever is planned. So
+    do those beside an operator that the target has no 16-bit kernel for."""
     ends = set()
     for value, owner in parts.owner_of.items() if parts.profile.plain_input else ():
         inputs = value.graph.inputs if value.graph is not None else ()
         is_first = any(value.producer() in leading_steps(source) for source in inputs)
         if is_first or value.is_graph_input() or value.is_graph_output():
             ends.add(owner)
+    for value, owner in parts.owner_of.items() if parts.profile.only_8_bits else ():
+        maker, readers = parts.maker_of(value), value.consumers()
+        is_made = maker in parts.integer and takes_any_width(maker, parts)
+        if value.is_graph_output() or not (
+            is_made and all(_reads_any_width(n, parts) for n in readers)
+        ):
+            ends.add(owner)
     return parts.activations.keys() - ends
+
+
+def takes_any_width(node: ir.Node | None, parts: Partition) -> bool:
+    """Whether every target has a kernel for it with 16 bits."""
+    row = parts.integer.get(node) if node else None
+    is_plain_layer = is_layer(node) and not is_op(node, "ConvTranspose")
+    return row is not None and (is_plain_layer or carries(node) or row.factor is Factor.ABSORBED)
+
+
+def _reads_any_width(node: ir.Node, parts: Partition) -> bool:
+    is_unrounded = node in parts.layers and parts.result_of(node) in parts.inner
+    return is_op(node, "Shape") or (takes_any_width(node, parts) and not is_unrounded)
 
 
 def worth_widening(parts: Partition, ranges: Ranges) -> frozenset[str]:

@@ -110,7 +110,7 @@ def test_other_settings(network, options):
     assert Case(network, 20, explain=False, **options).on_our_kernels() > 20
 
 
-@pytest.mark.parametrize("pattern", ["Softmax*", "LayerNorm*", "MatMul1?", "*Gelu*"])
+@pytest.mark.parametrize("pattern", ["Softmax*", "LayerNorm*", "MatMul1?", "Erf*"])
 def test_any_part_can_stay_in_float(pattern):
     case = Case(networks.vision_transformer, 20, keep_float=[pattern], explain=False)
     assert "kept in float on request" in {op.reason for op in case.result.report.float_ops}

@@ -216,4 +216,5 @@ _KINDS: dict[str, Callable[[NativeCall], Buffer]] = {
     "resize_nearest": _move(lambda s, x: x[:, s.fields["rows"]][:, :, s.fields["columns"]]),
     "select_channels": _move(lambda s, x: x[..., s.fields["source"]]),
     "softmax": _softmax,
+    "split_bytes": wide.split_bytes,
 }

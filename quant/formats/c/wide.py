@@ -39,6 +39,12 @@ def mix(step: NativeCall) -> Buffer:
         sizes = {"pixels": math.prod(step.extents[:3]), "channels": step.extents[3]}
         numbers = {"line": _line(line), "gains": _line(gains), "shares": fixed.GELU_SHARES}
         return step.call("gelu", **sizes, **numbers, target=_target(step))
+    if fields["formula"] == Formula.BYTES:
+        images, height, width, channels = step.extents
+        sizes = {"rows": images * height, "width": width, "skipped": step.given[0][2] - width}
+        line = _line(fixed.joined_line(fields["ratio"], fields["offset"]))
+        numbers = {"channels": channels, "carries": fields["carry"], "line": line}
+        return step.call("join_bytes", **sizes, **numbers, target=_target(step))
     numbers = fields["ratio"], fields["offset"], fields["other_ratio"].item()
     line = fixed.mix_line(*numbers, a.dtype == np.int32)
     return step._replace(inputs=[a, b]).call(
@@ -52,6 +58,13 @@ def mix(step: NativeCall) -> Buffer:
         line=_line(line),
         target=_target(step),
     )
+
+
+def split_bytes(step: NativeCall) -> Buffer:
+    sizes = dict(zip(("images", "height", "width", "channels"), step.given[0], strict=True))
+    sizes |= {"rows": step.extents[1], "columns": step.extents[2] // 2}
+    sizes |= zip(("top", "left"), step.fields["corner"], strict=True)
+    return step.call("split_bytes", **sizes, zero=step.fields["zero"].item())
 
 
 def mean(step: NativeCall) -> Buffer:

@@ -9,7 +9,7 @@ from support.c_builds import STRICT, check_in_c, output_of
 from support.c_networks import detector_head, every_kernel, extreme_scales, moves
 from support.networks import odd_chain, odds_and_ends, random_layer, residual_network
 from support.qdq import QdqBuilder
-from support.token_kernels import encoder_block, image_norms
+from support.token_kernels import encoder_block, image_norms, norm
 
 NETWORKS = [residual_network, odd_chain, odds_and_ends, every_kernel, extreme_scales, moves]
 
@@ -71,3 +71,15 @@ def test_the_largest_products_and_ties_going_up(tmp_path):
 def test_the_kernels_of_transformers(network, tmp_path):
     b = QdqBuilder()
     check_in_c(b.model(*network(b)), b.feeds, tmp_path)
+
+
+def test_layers_that_read_16_bits(tmp_path):
+    b = QdqBuilder()
+    x, b.wide = b.input((2, 5, 9, 8)), 1
+    x = norm(b, x, "InstanceNormalization", 5)
+    y = b.conv(x, 9, (3, 2), strides=[1, 2], pads=[1, 2, 0, 1])
+    b.wide = 0
+    model = b.model(y := b.conv(y, 9, (3, 3), group=9, pads=[1] * 4))
+    [got] = check_in_c(model, b.feeds, tmp_path).run([*b.feeds.values()])
+    assert "join_bytes" in (tmp_path / "net.c").read_text()
+    np.testing.assert_allclose(got, b.check(y)[0], 0, 1.01 * y.scale)
