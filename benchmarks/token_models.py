@@ -27,7 +27,6 @@ import modern
 import score
 
 TOKENS_TIMED = 128
-SLOW_SHARE = 4  # LiteRT's 16-bit kernels get every fourth sample
 
 
 def paragraphs(tokenizer_file: Path) -> list[Inputs]:
@@ -49,7 +48,7 @@ def paragraphs(tokenizer_file: Path) -> list[Inputs]:
 class Bench:
     """One model's files, each made when it is first asked for."""
 
-    def __init__(self, name: str, work: Path) -> None:
+    def __init__(self, name: str, work: Path, every: int) -> None:
         halves = (
             {"mean": (127.5,) * 3, "std": (127.5,) * 3} if Path(name).name.startswith("vit") else {}
         )
@@ -57,10 +56,10 @@ class Bench:
         self.source, self.stem = self.model.file, work / self.model.file.stem
         if (tokenizer := self.source.with_suffix(".json")).exists():
             samples = paragraphs(tokenizer)
-            self.calibration, self.test = samples[:100], samples[100:500]
+            self.calibration, self.test = samples[:100], samples[100:500:every]
             self.timed = {key: np.resize(x, (1, TOKENS_TIMED)) for key, x in samples[0].items()}
         else:
-            paths = sorted((SHARED / "imagenet" / "test").iterdir())
+            paths = sorted((SHARED / "imagenet" / "test").iterdir())[::every]
             self.calibration = [{"x": x} for x in self.model.calibration()]
             self.test = [{"x": self.model.prepare(path)} for path in paths]
             self.timed = self.test[0]
@@ -96,26 +95,19 @@ class Bench:
             self.source, path, op_types_to_quantize=["MatMul", "Gather"], per_channel=True
         )
 
-    def outputs(self, path: Path, on_ours: bool = False, every: int = 1) -> np.ndarray:
+    def outputs(self, path: Path, on_ours: bool = False) -> np.ndarray:
         """A row for each sample. That of a text is the mean over its tokens."""
-        kept = path.with_name(f"{path.name}.{on_ours}.{every}.npy")
-        kept = (
-            self.stem.with_name(kept.name)
-            if path != self.source
-            else Path(f"{self.stem}.float.npy")
+        kept = self.stem.with_name(
+            f"{path.name}.{'ours' if on_ours else 'own'}.{len(self.test)}.npy"
         )
         if not kept.exists():
-            run = _runner(path, on_ours)
-            results = (np.float64(run(sample))[0] for sample in self.test[::every])
+            results = (np.float64(y)[0] for y in map(_runner(path, on_ours), self.test))
             np.save(kept, [y.mean(axis=0) if y.ndim == 2 else y for y in results])
         return np.load(kept)
 
-    def loss(self, ending: str, on_ours: bool = False, every: int = 1) -> str:
+    def loss(self, ending: str, on_ours: bool = False) -> str:
         """KL for a classifier, and otherwise one minus the cosine."""
-        wanted, got = (
-            self.outputs(self.source)[::every],
-            self.outputs(self.file(ending), on_ours, every),
-        )
+        wanted, got = self.outputs(self.source), self.outputs(self.file(ending), on_ours)
         if self.classifies:
             return f"{score.compare(wanted, got, wanted.argmax(1))['kl']:.3g}"
         lengths = np.linalg.norm(wanted, axis=1) * np.linalg.norm(got, axis=1)
@@ -154,7 +146,7 @@ def ours_row(b: Bench) -> Iterator[str]:
 
 
 def litert_row(b: Bench) -> Iterator[str]:
-    yield b.loss(".int8.tflite", every=SLOW_SHARE)
+    yield b.loss(".int8.tflite")
 
 
 def speed_row(b: Bench) -> Iterator[str]:
@@ -196,12 +188,13 @@ def main() -> None:
     parser.add_argument("work", type=Path, metavar="WORK")
     parser.add_argument("models", nargs="+", metavar="MODEL")
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--every", type=int, default=1, help="thins the 400 test samples")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     print(describe_machine(available_isas()[0]))
     for row, *columns in map(TABLES.get, args.tables):
         print_header("Model", *columns)
-        for bench in (Bench(name, args.work) for name in args.models):
+        for bench in (Bench(name, args.work, args.every) for name in args.models):
             print_row(bench.stem.name, *row(bench))
 
 

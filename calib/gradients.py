@@ -155,6 +155,12 @@ def _slice(s: Backward) -> np.ndarray:
     return result
 
 
+def _gather(s: Backward) -> np.ndarray:
+    result, axis = np.zeros(s.x.shape, np.float32), int(s.attribute("axis", 0)) % s.x.ndim
+    np.add.at(result, (*[slice(None)] * axis, s.input(1)), s.g)
+    return result
+
+
 def _pad(s: Backward) -> np.ndarray | None:
     pads = s.input(1).reshape(2, -1)
     if s.has(3) or (pads < 0).any():
@@ -241,6 +247,7 @@ RULES: dict[str, Rule] = {
     "Concat": _concat,
     "Slice": _slice,
     "Split": _split,
+    "Gather": _gather,
     "Pad": _pad,
     "Resize": _resize,
     "Softmax": _softmax,

@@ -12,7 +12,7 @@ from ..native_graph import NativeBuilder, Shape, Slot
 from .conv import Linear
 
 
-class Spread(NamedTuple):
+class Fanout(NamedTuple):
     """Along one axis, tap k of input i adds to output i * stride + k * dilation - before."""
 
     kernel: int
@@ -23,7 +23,7 @@ class Spread(NamedTuple):
 
 
 class Phases(NamedTuple):
-    """A Spread as `stride` plain convolutions, whose outputs take turns."""
+    """A Fanout as `stride` plain convolutions, whose outputs take turns."""
 
     phase: np.ndarray  # for each tap, the convolution that it belongs to
     tap: np.ndarray  # and its place there
@@ -32,13 +32,13 @@ class Phases(NamedTuple):
     skipped: int  # of their interleaved outputs, at the start
 
     @staticmethod
-    def of(spread: Spread) -> "Phases":
-        back, phase = np.divmod(np.arange(spread.kernel) * spread.dilation, spread.stride)
+    def of(fanout: Fanout) -> "Phases":
+        back, phase = np.divmod(np.arange(fanout.kernel) * fanout.dilation, fanout.stride)
         reach, dilation = int(back[-1]), math.gcd(*back) or 1
-        first = min(spread.before // spread.stride, reach)
-        skipped = spread.before - first * spread.stride
+        first = min(fanout.before // fanout.stride, reach)
+        skipped = fanout.before - first * fanout.stride
         span = [reach // dilation + 1, 1, dilation, reach - first]
-        outputs = -(-(skipped + spread.outputs) // spread.stride)
+        outputs = -(-(skipped + fanout.outputs) // fanout.stride)
         return Phases(phase, (reach - back) // dilation, span, outputs, skipped)
 
 
@@ -53,23 +53,23 @@ class ConvTranspose(Linear):
 
     def shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes
-        spreads = self._spreads(x)[-len(self.window.kernel) :]
+        fanouts = self._fanouts(x)[-len(self.window.kernel) :]
         if x[1] != self.weights.shape[1] * self.groups:
             raise ValueError(f"it needs {self.weights.shape[1] * self.groups} channels")
-        reaches = (s.kernel * s.dilation + s.stride for s in spreads)
+        reaches = (s.kernel * s.dilation + s.stride for s in fanouts)
         require_fit((*self.weights.shape[:2], *reaches), "its spread weights")
-        return (x[0], len(self.weights), *(spread.outputs for spread in spreads))
+        return (x[0], len(self.weights), *(fanout.outputs for fanout in fanouts))
 
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         (x,) = arrays
-        rows, columns = spreads = self._spreads(x.shape)
+        rows, columns = fanouts = self._fanouts(x.shape)
         outputs, depth = self.weights.shape[:2]
         size = (1, *x.shape[2:])[-2:]
         centred = (x - np.float64(self.input_zero)).reshape(len(x), self.groups, depth, -1)
         weights = self.weights.reshape(self.groups, -1, depth, rows.kernel, columns.kernel)
         room = [
             max(n * s.stride + s.kernel * s.dilation, s.before + s.outputs)
-            for n, s in zip(size, spreads, strict=True)
+            for n, s in zip(size, fanouts, strict=True)
         ]
         products = np.zeros((len(x), outputs, *room))
         for row, column in np.ndindex(rows.kernel, columns.kernel):
@@ -77,14 +77,14 @@ class ConvTranspose(Linear):
             across = slice(column * columns.dilation, None, columns.stride)
             reached = products[:, :, down, across][:, :, : size[0], : size[1]]
             reached += (weights[..., row, column] @ centred).reshape(reached.shape)
-        kept = products[:, :, *(slice(s.before, s.before + s.outputs) for s in spreads)]
+        kept = products[:, :, *(slice(s.before, s.before + s.outputs) for s in fanouts)]
         return self.finish(kept.reshape(self.shape(x.shape)), axis=1)
 
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         (x,) = slots
-        spreads = self._spreads(x.shape)
-        rows, columns = map(Phases.of, spreads)
-        block, kernel = [s.stride for s in spreads], (rows.span[0], columns.span[0])
+        fanouts = self._fanouts(x.shape)
+        rows, columns = map(Phases.of, fanouts)
+        block, kernel = [s.stride for s in fanouts], (rows.span[0], columns.span[0])
         filters = self.weights.shape[:2]
         weights = np.zeros((*block, *filters, *kernel), self.weights.dtype)
         taps = self.weights.reshape(*filters, len(rows.tap), -1).transpose(2, 3, 0, 1)
@@ -103,14 +103,14 @@ class ConvTranspose(Linear):
         shape, dtype = self.shape(x.shape), phases[0].dtype
         return builder.node("depth_to_space", phases, shape, dtype, block=block, corner=corner)
 
-    def _spreads(self, shape: Shape) -> tuple[Spread, Spread]:
+    def _fanouts(self, shape: Shape) -> tuple[Fanout, Fanout]:
         """Rows and columns. One spatial axis is a single row."""
         if len(shape) != len(self.window.kernel) + 2:
             raise ValueError(f"it needs {len(self.window.kernel) + 2} axes")
-        *rows, columns = (self._spread(axis, size) for axis, size in enumerate(shape[2:]))
-        return (rows[0] if rows else Spread(1, 1, 1, 0, 1)), columns
+        *rows, columns = (self._fanout(axis, size) for axis, size in enumerate(shape[2:]))
+        return (rows[0] if rows else Fanout(1, 1, 1, 0, 1)), columns
 
-    def _spread(self, axis: int, size: int) -> Spread:
+    def _fanout(self, axis: int, size: int) -> Fanout:
         window = self.window
         kernel, stride, dilation = window.kernel[axis], window.strides[axis], window.dilations[axis]
         whole = (size - 1) * stride + (kernel - 1) * dilation + 1 + self.output_padding[axis]
@@ -120,7 +120,7 @@ class ConvTranspose(Linear):
             outputs = min(size * stride, whole)
         else:
             pads = window.pads[axis :: len(window.kernel)]
-            return Spread(kernel, stride, dilation, pads[0], whole - sum(pads))
+            return Fanout(kernel, stride, dilation, pads[0], whole - sum(pads))
         total = max(0, whole - outputs)
         before = total // 2 if window.auto_pad == "SAME_UPPER" else total - total // 2
-        return Spread(kernel, stride, dilation, before, outputs)
+        return Fanout(kernel, stride, dilation, before, outputs)

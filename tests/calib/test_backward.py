@@ -43,6 +43,13 @@ OPERATORS = {
     "divide": lambda b, x: b.node("Div", b.node("Sub", f32(1), x), b.node("Exp", x)),
     "split": lambda b, x: b.node("Concat", *b.halves(x)[::-1], axis=2),
     "slice": lambda b, x: b.node("Slice", x, ints([-2]), ints([0]), ints([3]), ints([-2])),
+    "gather": lambda b, x: b.node("Gather", x, ints([2, 0, 2]), axis=-2),
+    "layer norm": lambda b, x: b.node("LayerNormalization", x, b.normal(8), b.normal(8)),
+    "rms norm": lambda b, x: b.node("RMSNormalization", x, b.normal(8)),
+    "instance norm": lambda b, x: b.node("InstanceNormalization", x, b.normal(4), b.normal(4)),
+    "group norm": lambda b, x: b.node(
+        "GroupNormalization", x, b.normal(4), b.normal(4), num_groups=2
+    ),
     "pad": lambda b, x: b.node("Pad", x, ints([0, 1, 2, 0, 0, 0, 1, 1])),
     "resize": lambda b, x: b.node("Resize", x, "", ints([1, 1, 2, 2], f32)),
 }

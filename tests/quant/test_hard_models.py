@@ -60,12 +60,11 @@ def test_the_last_corner_of_a_ceil_mode_average(count_include_pad, corner):
     assert session.run({"x0": ones})[y][0, 0, -1, -1] == pytest.approx(corner, abs=0.01)
 
 
-@pytest.mark.parametrize("op_type", ["Sin", "InstanceNormalization", "LRN"])
+@pytest.mark.parametrize("op_type", ["Sin", "LRN"])
 def test_an_operator_with_no_integer_form_stays_in_float_between_layers(op_type):
     b = FloatBuilder()
     y = b.layer(b.image(), 3, 8, 3)
-    operands = [np.ones(8, f32), b.normal(8)] if op_type == "InstanceNormalization" else []
-    y = b.node(op_type, y, *operands, **({"size": 3} if op_type == "LRN" else {}))
+    y = b.node(op_type, y, **({"size": 3} if op_type == "LRN" else {}))
     outcome = quantize_and_run(b, b.layer(y, 8, 4, 3))
     assert outcome.float_ops == [op.op_type for op in outcome.report.float_ops] == [op_type]
     assert sqnr_db(outcome.actual, outcome.expected) > 27

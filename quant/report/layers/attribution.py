@@ -25,7 +25,7 @@ from ....runtime.graph.nodes import is_op, name_of
 from .matching import Match, match_layers
 from .rounded import RoundedTensor, RoundingTally, find_rounded
 
-_MOST_AT_ONCE = 4  # each sample in flight holds all of its tensors
+_BYTES_IN_FLIGHT = 400e6  # each sample in flight holds all of its tensors
 _BY_CHANCE = 2.5  # a mean of 12 squared normals is within this factor of 1, 96 times in 100
 
 
@@ -97,7 +97,8 @@ def attribute_error(
     rounded, costs = find_rounded(model, matches), Costs()
     if matches:
         probe = _Probe(model, objective_of(model, samples, task), matches, rounded)
-        with threadpool_limits(1), ThreadPoolExecutor(min(threads, _MOST_AT_ONCE)) as pool:
+        at_once = max(min(threads, int(_BYTES_IN_FLIGHT / probe.bytes_held(samples[0]))), 1)
+        with threadpool_limits(1), ThreadPoolExecutor(at_once) as pool:
             for found in pool.map(probe.costs, range(len(samples)), samples):
                 costs.merge(found)
     return Attribution(matches, unpaired, rounded, costs)
@@ -125,6 +126,9 @@ class _Probe:
         wanted = [*tensors_for_backward(model), *self._rounded, *self._errors.values()]
         computed = [name for name in dict.fromkeys(wanted) if name not in inputs]
         self._executor = FloatExecutor(extended, outputs=computed)
+
+    def bytes_held(self, sample: Sample) -> int:
+        return sum(tensor.nbytes for tensor in self._executor.run(sample.inputs).values())
 
     def costs(self, index: int, sample: Sample) -> Costs:
         tensors, costs = dict(sample.inputs) | self._executor.run(sample.inputs), Costs()

@@ -94,7 +94,7 @@ MIDDLES = {
     "hard swish": (op("HardSwish"), [DEPTHWISE, "MUL"]),
     "hard sigmoid": (op("HardSigmoid", alpha=0.5), [DEPTHWISE, "MINIMUM"]),
     "silu": (lambda b, x: b.node("Mul", x, b.node("Sigmoid", x)), ["LOGISTIC", "MUL"]),
-    "gelu": (op("Gelu"), LOOKUP),
+    "gelu": (op("Gelu"), ["QUANTIZE", "QUANTIZE", *LOOKUP, "MUL"]),
     "mish": (op("Mish"), LOOKUP),
     "softmax": (unit("Softmax", axis=1), ["SOFTMAX", "QUANTIZE"]),
     "concat": (with_other("Concat", axis=1), ["CONV_2D", "QUANTIZE", "CONCATENATION"]),

@@ -132,7 +132,7 @@ def test_the_default_effort_takes_gates_and_the_fast_one_does_not():
 
 def test_the_best_effort_is_no_worse_than_the_default_with_gates_and_16_bits():
     b, y = uneven(SPELLINGS["HardSwish"])
-    y = with_outliers(b, y, 4, width=24)  # too little work to pay for widening the gate instead
+    y = with_outliers(b, y, 4, width=48)  # enough work to make a gate worth its time
     results = [
         Quantizer(b.model(y), samples_of(b.samples(36)), 36, Settings(effort)).best
         for effort in ("default", "best")

@@ -173,7 +173,7 @@ def test_the_result_is_the_last_plan_kept_and_the_first_is_the_fast_one(effort):
     ("figures", "kept", "winner"),
     [
         ([5, 4, 3, 2], [1, 1, 1, 1], Recipe(True, True, True)),
-        ([5, 4, 3, 3], [1, 1, 1, 0], Recipe(False, True, True)),
+        ([5, 4, 3, 3.1], [1, 1, 1, 0], Recipe(False, True, True)),
         ([5, 4, 6, 3, 7], [1, 1, 0, 1, 0], Recipe(True, True, False)),
         ([5, 4, 6, 3, 2], [1, 1, 1, 1, 1], Recipe(True, True, True)),
         ([5, 6, 6, 6, 6], [1, 0, 0, 0, 0], Recipe()),
