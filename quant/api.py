@@ -14,7 +14,7 @@ from ..datasets.sources import Source, check_split
 from ..runtime import ModelError
 from ..runtime.graph.qdq import is_quantized
 from .formats import PathLike, output_files
-from .formats.common.metadata import PREPROCESSING_KEY, stored_form
+from .formats.common.metadata import PREPROCESSING_KEY, TARGET_KEY, stored_form
 from .inputs.arguments import check_task, check_threads, named_files, paths_of
 from .inputs.boundary import InputShapes
 from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
@@ -124,7 +124,7 @@ def quantize(
     check_split(split, [offered, evaluation])
     pools = Pools(offered, evaluation, limit, reread=max_drop is not None)
 
-    metadata = {}
+    metadata = {TARGET_KEY: target} if target else {}
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
         metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)

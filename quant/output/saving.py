@@ -10,9 +10,9 @@ from ...runtime import ModelError
 from ...runtime.graph.foreign import refuse_foreign
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.shapes import shape_of
-from ..formats import Format, PathLike, file_contents, format_of
+from ..formats import PathLike, file_contents, format_of
 from ..formats.common.files import Contents
-from ..formats.common.metadata import stored_preprocessing
+from ..formats.common.metadata import TARGET_KEY, stored_preprocessing
 from ..formats.common.validity import check_graph
 from ..passes import simplify
 from ..scheme.finishing import round_ends, round_inner
@@ -34,9 +34,9 @@ def save_model(model: ir.Model, path: PathLike) -> None:
 
 def contents_for(model: ir.Model, path: Path) -> Contents:
     """The bytes of each file. It writes nothing, so it can test whether a format fits a model."""
-    form = format_of(path, "write")
+    format_of(path, "write")
     try:
-        return file_contents(_finished(model, form)[0], path)
+        return file_contents(_finished(model, path)[0], path)
     except ModelError as error:
         raise ModelError(f"cannot write {path}: {error}") from error
 
@@ -46,8 +46,19 @@ def describe(model: ir.Model, path: Path) -> list[str]:
     form = format_of(path, "write")
     if form.describe is None:
         return []
-    model, notes = _finished(model, form)
+    model, notes = _finished(model, path)
     return form.describe(model) + notes
+
+
+def target_for(path: Path, wanted: str | None) -> str:
+    """`wanted`, if that runtime loads such a file, and otherwise the format's own."""
+    is_loaded = wanted in PROFILES and path.suffix.lower() in PROFILES[wanted].loads
+    return wanted if wanted and is_loaded else format_of(path, "write").target
+
+
+def stored_target(model: ir.Model, path: Path) -> str:
+    """The runtime that `model` is meant for, as the file at `path`."""
+    return target_for(path, model.metadata_props.get(TARGET_KEY))
 
 
 def profile_for(path: Path) -> Profile:
@@ -60,10 +71,10 @@ def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | N
     return (stored["mean"], stored["std"]) if stored else None
 
 
-def _finished(model: ir.Model, form: Format) -> tuple[ir.Model, list[str]]:
-    """The model for the format's target, and a line for each change that costs accuracy."""
-    refuse_foreign(model, form.domain)
-    profile, notes = PROFILES[form.target], []
+def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
+    """The model for its target, and a line for each change that costs accuracy."""
+    refuse_foreign(model, format_of(path, "write").domain)
+    profile, notes = PROFILES[stored_target(model, path)], []
     if profile.only_8_bits:
         model, count = narrowed(model)
         if count:

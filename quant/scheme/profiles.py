@@ -20,6 +20,7 @@ class Profile:
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
+    loads: tuple[str, ...] = (".onnx",)  # the formats that its runtime takes
 
     def joined(self, other: Self) -> Self:
         flags = (field.name for field in fields(self) if getattr(other, field.name) is True)
@@ -30,12 +31,19 @@ class Profile:
 
 
 DEFAULT_TARGET = "onnxruntime"
+_TFLITE = Profile(
+    natural_encodings=True, fixed_shapes=True, rounds_inner=True, one_width=True, loads=(".tflite",)
+).with_integer_io()
 PROFILES = {
     "onnxruntime": Profile(),
-    "openvino": Profile(),
-    "litert": Profile(
-        natural_encodings=True, fixed_shapes=True, rounds_inner=True, one_width=True
-    ).with_integer_io(),
-    "c": Profile(integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True),
-    "eightfold": Profile(),
+    "openvino": Profile(loads=(".xml", ".onnx")),
+    "litert": _TFLITE,
+    "tflite-micro": _TFLITE,
+    "ethos-u": _TFLITE,
+    "qnn": Profile(fixed_shapes=True, integer_ends=True),
+    "tensorrt": Profile(),
+    "c": Profile(
+        integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True, loads=(".c",)
+    ),
+    "eightfold": Profile(loads=(".onnx", ".xml")),
 }

@@ -10,6 +10,7 @@ from ....runtime import ModelError
 
 PREPROCESSING_KEY = "eightfold.preprocessing"
 CHANNELS_LAST_KEY = "eightfold.channels_last"
+TARGET_KEY = "eightfold.target"  # absent unless one was asked for
 
 
 def stored_form(preprocessing: Preprocessing) -> str:
