@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from ..datasets.sources import Source, check_split
 from ..runtime import ModelError
 from ..runtime.graph.qdq import is_quantized
 from .formats import PathLike, output_files
-from .formats.common.metadata import PREPROCESSING_KEY, TARGET_KEY, stored_form
+from .formats.common.metadata import PREPROCESSING_KEY, stored_form
 from .inputs.arguments import check_task, check_threads, named_files, paths_of
 from .inputs.boundary import InputShapes
 from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
@@ -22,8 +22,8 @@ from .inputs.feeding import plan_feeding
 from .inputs.models import open_model
 from .inputs.preprocessing import Choice, DataOptions
 from .output.destinations import check_destinations, staging
-from .output.saving import profile_for, save_model
-from .pipeline.exporting import Export, check_io, profile_of
+from .output.saving import save_model
+from .pipeline.exporting import Export, exports_for
 from .pipeline.job import Job
 from .pipeline.pools import Pools
 from .pipeline.stats_file import StatsFile
@@ -34,7 +34,6 @@ from .report.scorer import Scorer
 from .report.sides import FloatSide
 from .scheme.calibration import Settings
 from .scheme.pixels import Normalisation
-from .scheme.profiles import Profile
 
 _REMEMBERED_BYTES = 2**29  # of float outputs, which a repair needs for each model that it tries
 
@@ -99,6 +98,10 @@ def quantize(
     threads = check_threads(threads)
     check_task(task)
     _check_settings(effort, ranges, limit, max_drop, metric)
+    if str(activations) not in ACTIVATION_WIDTHS:
+        raise ValueError(
+            f"activations is {str(activations)!r}. Use one of {', '.join(ACTIVATION_WIDTHS)}."
+        )
     outputs, reports = paths_of(output), list(map(check_report_name, paths_of(report)))
     destinations = [file for path in outputs for file in output_files(path)] + reports
     source = open_model(model, weights)
@@ -109,11 +112,9 @@ def quantize(
         )
     sources = [*source.sources, *named_files(calib, eval, classes, stats)]
     check_destinations(destinations, sources)
-    check_io(io, outputs)
+    exports = exports_for(target, outputs, io)
     if stats is not None and Path(stats).resolve() in named_files(*destinations):
         raise ModelError(f"{stats} is both --stats and an output. Choose another name for one.")
-    profile = profile_of(target, outputs, io)
-    _check_activations(str(activations), profile, outputs)
     saved = None if stats is None else StatsFile(Path(stats), source.model)
 
     recorded = saved.preprocessing if saved else ()
@@ -124,7 +125,7 @@ def quantize(
     check_split(split, [offered, evaluation])
     pools = Pools(offered, evaluation, limit, reread=max_drop is not None)
 
-    metadata = {TARGET_KEY: target} if target else {}
+    metadata = {}
     # Arrays say nothing of how they were made, so a guess is not stored for them.
     if choice and (offered.holds_images or options.sets_preprocessing):
         metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)
@@ -134,7 +135,8 @@ def quantize(
         names = ("_".join(name.split()) for name in feeder.classes.names)
         metadata["model_info.labels"] = " ".join(names)
     specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs
-    export = Export(io, {spec.name: spec.shape for spec in specs}, metadata, target)
+    sizes = {spec.name: spec.shape for spec in specs}
+    exports = [replace(export, sizes=sizes, metadata=metadata) for export in exports]
     patterns = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
     normalisations, memory = _normalisations(choice), 0 if max_drop is None else _REMEMBERED_BYTES
 
@@ -146,19 +148,21 @@ def quantize(
             threads,
             progress,
             normalisations,
-            profile,
+            exports[0].profile,
             workers,
             saved,
             str(activations),
             task,
+            tuple(export.profile for export in exports[1:]),
         )
-        export.check(source.model, outputs, settings, Path(source.file.path or "").suffix)
+        for export in exports:
+            export.check(source.model, settings, Path(source.file.path or "").suffix)
         floats = FloatSide(source.model, threads)
         scorer = Scorer(floats, feeder, metric, workers, progress, memory, pools.fingerprints)
-        job = Job(source, choice, pools, settings, export, outputs, scorer, saved)
+        job = Job(source, choice, pools, settings, exports, scorer, saved)
         finished, result = job.run(stage, max_drop, explain)
         stage.commit({path: result.as_file(path) for path in reports})
-    return Result(finished, result, sources, export)
+    return Result(finished, result, sources, exports[0])
 
 
 def _check_settings(
@@ -174,16 +178,6 @@ def _check_settings(
         raise ValueError(f"max_drop is {max_drop}. Give the points that may be lost, from 0 up.")
     if metric is not None and not callable(metric):
         raise ValueError(f"metric is {metric!r}. Pass a function of (outputs, samples).")
-
-
-def _check_activations(width: str, profile: Profile, outputs: Sequence[Path]) -> None:
-    if width not in ACTIVATION_WIDTHS:
-        raise ValueError(f"activations is {width!r}. Use one of {', '.join(ACTIVATION_WIDTHS)}.")
-    if width == "16" and any(p.only_8_bits for p in (profile, *map(profile_for, outputs))):
-        raise ModelError(
-            "the C export has no 16-bit kernels.\n"
-            "Leave --activations 16 out, or write another format."
-        )
 
 
 def _normalisations(choice: Choice | None) -> dict[str, Normalisation]:

@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
         if shapes := flags.input_shapes(args):
             specs = input_specs(model, shapes)
             model = pin_shapes(model, {spec.name: spec.shape for spec in specs})
-        model, warnings = Export(args.io, {}).finished(model)
+        model, warnings = Export(args.io).finished(model)
     save_model(model, args.output)
     print(f"Wrote {args.output}, {byte_size(ModelFile.on_disk(args.output, files).bytes)}")
     for line in describe(model, args.output):

@@ -18,7 +18,8 @@ from ..passes import simplify
 from ..scheme.finishing import round_ends, round_inner
 from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
-from ..scheme.profiles import PROFILES, Profile
+from ..scheme.profiles import PROFILES
+from ..scheme.unfusing import with_odd_pools_in_float
 from .drafts import write_together
 
 
@@ -61,10 +62,6 @@ def stored_target(model: ir.Model, path: Path) -> str:
     return target_for(path, model.metadata_props.get(TARGET_KEY))
 
 
-def profile_for(path: Path) -> Profile:
-    return PROFILES[format_of(path, "write").target]
-
-
 def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | None:
     """The mean and the std that its images are fed with."""
     stored = stored_preprocessing(model.metadata_props)
@@ -89,6 +86,8 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
         model = round_ends(model, profile)
     if profile.fixed_shapes:
         model = pin_shapes(model)
+    if profile.plain_pools:
+        model = with_odd_pools_in_float(model)
     if not profile.plain_input:
         return model, notes
     model = model.clone()

@@ -32,6 +32,7 @@ from .idioms import (
     split_sums,
 )
 from .layout import cancel_transposes
+from .pools import tidy_average_pools
 
 __all__ = ["simplify", "with_whole_norms"]
 
@@ -55,6 +56,7 @@ _PASSES = (
     make_dense_layers_gemm,
     make_token_layers_matmul,
     make_spatial_means_pools,
+    tidy_average_pools,
     fold_pads,
     fold_affine,
     fuse_prelu,

@@ -1,8 +1,7 @@
 """What `quantize` and `convert` do to a model between the plan and each file."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,8 @@ import onnx_ir as ir
 
 from ...datasets.inputs import Shape
 from ...runtime import ModelError
-from ..output.saving import contents_for, pin_shapes, profile_for, stored_normalisation
+from ..formats.common.metadata import TARGET_KEY
+from ..output.saving import contents_for, pin_shapes, stored_normalisation, target_for
 from ..passes import simplify
 from ..scheme.calibration import Settings
 from ..scheme.integer_io import IO_TYPES, with_integer_io
@@ -23,52 +23,90 @@ InputSizes = Mapping[str, Shape | None]
 def check_io(io: str, outputs: Sequence[Path]) -> None:
     if io not in IO_TYPES:
         raise ValueError(f"io is {io!r}. Use one of {', '.join(IO_TYPES)}.")
-    for path in outputs:
-        if io != "float" and path.suffix.lower() == ".c":
-            raise ModelError(
-                f"--io does not apply to {path}, which always has both a float and an int8 entry "
-                "point. Leave it out."
-            )
+    if io != "float" and outputs and all(map(_has_both_entry_points, outputs)):
+        raise ModelError(
+            f"--io does not apply to {outputs[0]}, which always has both a float and an int8 entry "
+            "point. Leave it out."
+        )
 
 
-def profile_of(target: str | None, outputs: Sequence[Path], io: str) -> Profile:
-    """That of `target`, or else one that serves the formats of all the outputs."""
-    if target not in (None, *PROFILES):
-        raise ValueError(f"target is {target!r}. Use one of {', '.join(PROFILES)}.")
-    profiles = [PROFILES[target]] if target else list(map(profile_for, outputs))
-    profile = functools.reduce(Profile.joined, profiles or [PROFILES[DEFAULT_TARGET]])
-    return profile if io == "float" else profile.with_integer_io()
+def _has_both_entry_points(path: Path) -> bool:
+    return path.suffix.lower() == ".c"
 
 
 @dataclass(frozen=True)
 class Export:
-    """`sizes` fill in what the model leaves open, for the formats that need fixed ones."""
+    """The files that share one plan. `sizes` fill in what the model leaves open, for the targets
+    that need fixed ones."""
 
     io: str
-    sizes: InputSizes
+    profile: Profile = PROFILES[DEFAULT_TARGET]
+    paths: Sequence[Path] = ()
+    target: str | None = None  # if one was asked for, and loads such files
+    sizes: InputSizes = field(default_factory=dict)
     metadata: Mapping[str, str] = field(default_factory=dict)
-    target: str | None = None
 
     def finished(self, model: ir.Model) -> tuple[ir.Model, list[str]]:
         """With the inputs and outputs that were asked for, and warnings where it cannot be."""
         model.metadata_props.update(self.metadata)
+        if self.target:
+            model.metadata_props[TARGET_KEY] = self.target
         if self.io == "float":
             return model, []
         return with_integer_io(model, np.dtype(self.io), stored_normalisation(model))
 
     def for_file(self, model: ir.Model, path: Path) -> ir.Model:
-        profiles = (profile_of(target, [path], self.io) for target in (self.target, None))
-        is_fixed = any(profile.fixed_shapes for profile in profiles)
-        return pin_shapes(model, self.sizes) if is_fixed else model
+        own = PROFILES[target_for(path, self.target)]
+        return pin_shapes(model, self.sizes) if self.profile.joined(own).fixed_shapes else model
 
-    def check(self, model: ir.Model, outputs: Sequence[Path], settings: Settings, own: str) -> None:
-        """Finds what a format cannot hold now, not after calibration. `own` is the extension
+    def check(self, model: ir.Model, settings: Settings, own: str) -> None:
+        """Finds what a target cannot hold now, not after calibration. `own` is the extension
         that the float model was read from."""
-        formats = {path.suffix.lower(): path for path in outputs}
-        if settings.profile.integer_ends or profile_of(None, outputs, self.io).integer_ends:
-            model = self.finished(sketch(model, settings))[0]
+        if settings.activations == "16" and (self.profile.only_8_bits or self.profile.symmetric):
+            whose = "the C export" if self.profile.only_8_bits else "this target"
+            raise ModelError(
+                f"{whose} has no 16-bit kernels.\n"
+                "Leave --activations 16 out, or write another format."
+            )
+        formats = {path.suffix.lower(): path for path in self.paths}
+        if self.profile.integer_ends:
+            model = self.finished(sketch(model, replace(settings, profile=self.profile)))[0]
         else:
             formats.pop(own.lower(), None)
             model = simplify(model) if formats else model
         for path in formats.values():
             contents_for(self.for_file(model, path), path)
+
+
+def exports_for(target: str | None, outputs: Sequence[Path], io: str) -> list[Export]:
+    """`target` holds for the outputs that it can load, and the others are planned for their
+    format's own runtime. If it can load none, each gets its demands on top of its own."""
+    check_io(io, outputs)
+    if target not in (None, *PROFILES):
+        raise ValueError(f"target is {target!r}. Use one of {', '.join(PROFILES)}.")
+    wanted = PROFILES[target or DEFAULT_TARGET]
+    if not outputs:
+        return [Export(io, _with_io(wanted, io, target), target=target)]
+    is_loaded = not target or any(path.suffix.lower() in wanted.loads for path in outputs)
+    paths_for: dict[tuple[str, Profile], list[Path]] = {}
+    for path in outputs:
+        own, ends = (
+            PROFILES[target_for(path, target)],
+            "float" if _has_both_entry_points(path) else io,
+        )
+        profile = _with_io(own if is_loaded else own.joined(wanted), ends, target)
+        paths_for.setdefault((ends, profile), []).append(path)
+    return [
+        Export(*key, paths, target if any(target_for(p, target) == target for p in paths) else None)
+        for key, paths in paths_for.items()
+    ]
+
+
+def _with_io(profile: Profile, io: str, target: str | None) -> Profile:
+    profile = profile if io == "float" else profile.with_integer_io()
+    if profile.only_layer_inputs and profile.integer_ends:
+        raise ModelError(
+            f"--target {target} keeps a model's inputs and outputs in float.\n"
+            "Write an .onnx file, and leave --io out."
+        )
+    return profile

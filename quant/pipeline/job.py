@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from pathlib import Path
+from functools import partial
 
 import onnx_ir as ir
 
@@ -11,7 +10,7 @@ from ..formats import output_files
 from ..inputs.models import OpenModel, load_model
 from ..inputs.preprocessing import Choice
 from ..output.destinations import Staging, staging
-from ..output.saving import describe, profile_for
+from ..output.saving import describe
 from ..repair.budget import meet_budget
 from ..repair.goal import blind_spots, drop_of
 from ..report import Calibration, ModelFile, Report, Scoring
@@ -22,7 +21,6 @@ from ..report.record import Budget
 from ..report.scorer import Pool, Scorer, class_names
 from ..report.sides import Int8Side
 from ..scheme.calibration import Settings
-from ..scheme.profiles import Profile
 from ..scheme.quantizer import Quantized, Quantizer
 from .exporting import Export
 from .pools import Pools
@@ -35,6 +33,7 @@ class _Written:
     read_back: Int8Side  # from its first file
     files: list[ModelFile]
     warnings: list[str]
+    is_over_budget: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ class Job:
     choice: Choice | None
     pools: Pools
     settings: Settings
-    export: Export
-    outputs: Sequence[Path]
+    exports: Sequence[Export]  # the report is of the first
     scorer: Scorer
     saved: StatsFile | None
 
@@ -55,25 +53,24 @@ class Job:
         quantizer = Quantizer(self.source.model, pools.to_calibrate(), count, self.settings)
         quantized, simplified, budget, notes = quantizer.best, quantizer.simplified, None, []
         self.scorer.objective = quantized.objective
+        choices = list(pools.to_score(quantized.held_back))
+        export, *others = self.exports
+        further = [self._also(quantizer, other, stage, choices, max_drop) for other in others]
         if max_drop is None:
             quantizer = None  # its statistics are most of the memory in use
-        choices = list(pools.to_score(quantized.held_back))
         with self.scorer.working_ahead(choices[0][1]):
-            written = self._write(quantized, self.outputs, stage)
+            written = self._write(quantized, export, stage)
         on, pool, comparison = self._score(written, choices)
         if quantizer is not None and max_drop is not None:
-            drop = drop_of(comparison)
-            if pools.evaluation and drop.points <= max_drop:
-                samples, points = comparison.samples, drop.points
-                budget = Budget(max_drop, drop.measure, points, True, (), samples, points)
-            else:
-                quantized, budget, notes = meet_budget(
-                    quantizer, max_drop, self.scorer, pools.to_repair(pool), self._try
-                )
+            quantized, budget, notes = self._within(max_drop, quantizer, export, pool, comparison)
             if budget.float_nodes or budget.wide_tensors:
-                written = self._write(quantized, self.outputs, stage)
+                written = self._write(quantized, export, stage)
                 comparison = self.scorer.compare(written.read_back, pool)
             notes += blind_spots(comparison, max_drop)
+        for other in further:
+            written.files.extend(other.files)
+            notes += other.warnings
+            budget = replace(budget, met=False) if budget and other.is_over_budget else budget
         report = self._report(quantized, written, simplified, (on, comparison), explain)
         report = replace(report, remedies=self._remedies(max_drop))
         scored = pools.evaluation or pools.offered
@@ -83,21 +80,54 @@ class Job:
         warnings += [*scored.warnings, *pools.offered.warnings]  # last, as there may be thousands
         return written.model, replace(report, budget=budget, warnings=list(dict.fromkeys(warnings)))
 
-    def _write(self, quantized: Quantized, outputs: Sequence[Path], stage: Staging) -> _Written:
-        model, warnings = self.export.finished(quantized.model)
-        forms = {path: self.export.for_file(model, path) for path in outputs}
+    def _also(
+        self,
+        first: Quantizer,
+        export: Export,
+        stage: Staging,
+        choices: Sequence[tuple[str, Pool]],
+        max_drop: float | None,
+    ) -> _Written:
+        """The files of a further target, from a plan of their own."""
+        quantizer = first.for_profile(export.profile)
+        written = self._write(quantizer.best, export, stage)
+        if max_drop is None:
+            return written
+        _, pool, comparison = self._score(written, choices)
+        quantized, budget, notes = self._within(max_drop, quantizer, export, pool, comparison)
+        if budget.float_nodes or budget.wide_tensors:
+            written = self._write(quantized, export, stage)
+        missed = [] if budget.met else [f"it loses more than --max-drop {max_drop:g}"]
+        written.warnings.extend(f"{export.paths[0]}: {note}" for note in (*missed, *notes))
+        return replace(written, is_over_budget=not budget.met)
+
+    def _within(
+        self, max_drop: float, quantizer: Quantizer, export: Export, pool: Pool, found: Comparison
+    ) -> tuple[Quantized, Budget, list[str]]:
+        drop = drop_of(found)
+        if self.pools.evaluation and drop.points <= max_drop:
+            budget = Budget(
+                max_drop, drop.measure, drop.points, True, (), found.samples, drop.points
+            )
+            return quantizer.best, budget, []
+        attempt = partial(self._try, export)
+        return meet_budget(quantizer, max_drop, self.scorer, self.pools.to_repair(pool), attempt)
+
+    def _write(self, quantized: Quantized, export: Export, stage: Staging) -> _Written:
+        model, warnings = export.finished(quantized.model)
+        forms = {path: export.for_file(model, path) for path in export.paths}
         drafts = {path: stage.save(form, path) for path, form in forms.items()}
         files = [
             ModelFile.on_disk(path, output_files(draft), describe(forms[path], path))
             for path, draft in drafts.items()
         ]
-        read_back = load_model(drafts[outputs[0]]) if drafts else model
+        read_back = load_model(drafts[export.paths[0]]) if drafts else model
         side = Int8Side(self.scorer.floats, read_back)
         return _Written(model, side, files or [ModelFile.in_memory(model)], warnings)
 
-    def _try(self, quantized: Quantized) -> Int8Side:
+    def _try(self, export: Export, quantized: Quantized) -> Int8Side:
         with staging() as scratch:
-            return self._write(quantized, self.outputs, scratch).read_back
+            return self._write(quantized, export, scratch).read_back
 
     def _score(
         self, written: _Written, choices: Sequence[tuple[str, Pool]]
@@ -148,9 +178,10 @@ class Job:
 
     def _remedies(self, max_drop: float | None) -> list[str]:
         """The flags that could lessen a loss, of those that this run's formats allow."""
-        profile = reduce(Profile.joined, map(profile_for, self.outputs), self.settings.profile)
+        profile = self.settings.profile
+        has_16_bits = not (profile.only_8_bits or profile.symmetric)
         applies = {
-            "--activations 16": self.settings.activations != "16" and not profile.only_8_bits,
+            "--activations 16": self.settings.activations != "16" and has_16_bits,
             "--max-drop 1": max_drop is None or max_drop > 1,
             "--keep-float": not profile.one_integer_part,
         }

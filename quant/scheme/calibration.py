@@ -4,6 +4,7 @@ import glob
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Protocol
 
 import onnx_ir as ir
@@ -61,6 +62,7 @@ class Settings:
     stats: StatisticsStore | None = None
     activations: str = "auto"
     task: str | None = None  # None: found from the model and its outputs
+    other_profiles: tuple[Profile, ...] = ()  # that the same statistics must serve
 
     @property
     def chooses_ranges(self) -> bool:
@@ -94,6 +96,9 @@ class Calibrated:
         kept = (*self._settings.keep_float, *map(glob.escape, names))
         return self._measured.prepared(replace(self._settings, keep_float=kept))
 
+    def for_profile(self, profile: Profile) -> "Calibrated":
+        return self._measured.prepared(replace(self._settings, profile=profile))
+
     def correct_drift(self, plan: Plan) -> Plan:
         parts, threads = self.planner.parts, self.planner.threads
         return correct_drift(self.model, parts, plan, self.holdout.rerun, threads)
@@ -114,14 +119,14 @@ class _Measured:
     stems: dict[str, Stem]
     holdout: Holdout
     objective: Objective
-    _forms: dict[tuple[str, ...], _Form] = field(default_factory=dict)  # by the stems fed pixels
+    _forms: dict[tuple[tuple[str, ...], int | None], _Form] = field(default_factory=dict)
 
     def prepared(self, settings: Settings) -> Calibrated:
         profile, kept = settings.profile, _kept(self.model, settings)
         stems = () if profile.plain_input else self.stems
         layers = set(map(name_of, partition(self.model, kept, profile).layers)) if stems else ()
         model, statistics, encodings = self._with_whole_pixels(
-            tuple(name for name in stems if name in layers)
+            tuple(name for name in stems if name in layers), profile.zero_code
         )
         parts = partition(model, kept, profile)
         rounded = [activation.value for activation in parts.activations.values()]
@@ -137,16 +142,18 @@ class _Measured:
         ]
         judged = partition(model, (*kept, *softmaxes), profile) if softmaxes else parts
         method = settings.ranges or "minmax"
-        stream = wide_stream(parts) if settings.activations == "auto" else frozenset()
+        is_mixed = settings.activations == "auto" and not profile.only_layer_inputs
+        stream = wide_stream(parts) if is_mixed else frozenset()
         planner = Planner(parts, statistics, encodings, method, settings.threads, stream)
         return Calibrated(model, planner, judged, self, settings)
 
-    def _with_whole_pixels(self, stems: tuple[str, ...]) -> _Form:
-        if stems not in self._forms:
+    def _with_whole_pixels(self, stems: tuple[str, ...], zero_code: int | None) -> _Form:
+        if (stems, zero_code) not in self._forms:
             model, statistics = self.model.clone(), self.statistics.copy()
-            encodings = feed_whole_pixels(model, {n: self.stems[n] for n in stems}, statistics)
-            self._forms[stems] = model, statistics, encodings
-        return self._forms[stems]
+            fed = {name: self.stems[name] for name in stems}
+            encodings = feed_whole_pixels(model, fed, statistics, zero_code)
+            self._forms[stems, zero_code] = model, statistics, encodings
+        return self._forms[stems, zero_code]
 
 
 def calibrate(
@@ -160,7 +167,8 @@ def calibrate(
     samples = itertools.chain(head, stream)
     objective = objective_of(runnable(simplified), head, settings.task)
     simplified = prepared_graph(centred(simplified, head), settings)
-    parts = partition(simplified, _kept(simplified, settings), settings.profile)
+    widest = reduce(Profile.joined, settings.other_profiles, settings.profile)
+    parts = partition(simplified, _kept(simplified, settings), widest)
     request = request_for(simplified, parts, recipe, settings.ranges or "minmax", objective)
     fits_biases = settings.effort == "best" and settings.activations != "16"
     holdout = Holdout(count, _SAMPLES_TO_RERUN * fits_biases)

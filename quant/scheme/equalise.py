@@ -17,6 +17,7 @@ from ...runtime.graph.nodes import name_of
 from .gates import GATE_STEP, Gate, find_gates
 from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
+from .placement import unrounded_activations
 from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio
 from .ties import FIXED, find_ties, tied_groups
 from .widths import Sums, choose_widths, find_sums
@@ -27,6 +28,7 @@ Encodings = dict[str, Encoding]
 
 _SHIFTS = np.arange(-6 * STEPS_PER_OCTAVE, 2 * STEPS_PER_OCTAVE + 1)
 _ROUNDS = 4
+_NEGLIGIBLE = 1e-6
 # Error-feedback rounding cancels most of the weights' rounding cost. About this share remains.
 _UNEXPLAINED = 0.3
 
@@ -35,12 +37,16 @@ def range_costs(
     parts: Partition, statistics: Statistics, skipped: Collection[str] = ()
 ) -> dict[str, RangeCost]:
     """For the activations that are not always zero and affect the output. Others get min-max."""
-    costs = {}
+    costs, unrounded, zero_code = {}, unrounded_activations(parts), parts.profile.zero_code
     for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
         if name not in skipped and effect and effect.rounding.any() and extremes.magnitude > 0:
             spread, samples = statistics.spreads[name], statistics.samples
-            costs[name] = RangeCost(effect, extremes, spread, activation.ceiling, samples)
+            if name in unrounded:  # it still needs a cost, or no factor would pass through it
+                rounding, clipping = _NEGLIGIBLE * effect.rounding, _NEGLIGIBLE * effect.clipping
+                effect = replace(effect, rounding=rounding, clipping=clipping)
+            ceiling = activation.ceiling
+            costs[name] = RangeCost(effect, extremes, spread, ceiling, samples, zero_code)
     return costs
 
 
@@ -175,6 +181,8 @@ def cross_gates(
     """Equalises across the gates that are worth their time. `uncrossed` crosses none."""
     gates = find_gates(parts)
     every = equalise(parts, statistics, costs, plain, gates)
+    if parts.profile.only_layer_inputs:  # there a gate is a float Mul, fused with the function
+        return every
     offers = []
     for group in every.groups:
         if inside := [gate for gate in every.gates if name_of(gate.result) in group]:

@@ -4,6 +4,7 @@ Each is x * g(x), so f(x) / s == (x / s) * g(x). A 1x1 depthwise convolution giv
 back, over the few units in which g changes. Every part is an ordinary 8-bit operator.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from ...runtime.graph.building import Builder
 from ...runtime.graph.chains import chain_from, evaluated
 from ...runtime.graph.channels import channel_axis, channel_count
 from ...runtime.graph.encoding import Encoding
-from ...runtime.graph.nodes import name_of
+from ...runtime.graph.nodes import constant_of, name_of
 from ...runtime.graph.shapes import rank_of
 from .constants import dequantized_constant
 from .partition import Partition
@@ -102,3 +103,31 @@ def spell_gate(
     product.replace_input_with(0, x)
     product.replace_input_with(1, value)
     return rounded
+
+
+def without_source_factors(
+    factors: dict[ir.Value, np.ndarray], gates: Sequence[Gate], parts: Partition
+) -> dict[ir.Value, np.ndarray]:
+    """Where a gate's source is not rounded, the layer that makes it can write its true values."""
+    sources = {gate.source for gate in gates if parts.maker_of(gate.source) in parts.layers}
+    own = {g.source for g in gates if set(g.source.consumers()) <= set(g.nodes)} & sources
+    own = {value for value in own if not parts.absorbed_clamp(value)}
+    return {value: factor for value, factor in factors.items() if value not in own}
+
+
+def scale_around(
+    builder: Builder, nodes: Sequence[ir.Node], before: np.ndarray | None, after: np.ndarray
+) -> None:
+    """A gate in float: its `nodes` read their source times `before`, and their result is divided
+    by `after`."""
+    x, y = next(v for v in nodes[0].inputs if v and constant_of(v) is None), nodes[-1].outputs[0]
+    name, shape = name_of(nodes[-1]), (-1, *[1] * ((rank_of(x) or 0) - 2))
+    if before is not None:
+        builder.before = min(nodes, key=builder.graph.index)
+        factors = builder.constant(before.reshape(shape), f"{name}.factors", np.float32)
+        true = builder.op("Mul", x, factors, name=f"{name}.unscaled")
+        for reader, index in tuple(x.uses()):
+            if reader in nodes:
+                reader.replace_input_with(index, true)
+    factors = builder.constant(1 / after.reshape(shape), f"{name}.factors", np.float32)
+    builder.follow(y, "Mul", factors, name=f"{name}.scaled")

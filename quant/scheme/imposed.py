@@ -24,7 +24,7 @@ def natural_encodings(parts: Partition) -> Encodings:
         maker = activation.value.producer()
         if maker in parts.integer and (natural := row_of(maker).natural_encoding):
             is_last = is_op(maker, "Softmax") or activation.value.is_graph_output()
-            if is_last or parts.profile.natural_encodings:
+            if (is_last or parts.profile.natural_encodings) and not parts.profile.symmetric:
                 encodings[name] = natural
     return encodings
 
@@ -32,11 +32,17 @@ def natural_encodings(parts: Partition) -> Encodings:
 def table_encodings(parts: Partition) -> Encodings:
     """What an embedding gives has the encoding of its whole table."""
     tables = {node: constant_of(node.inputs[0]) for node in parts.with_role(Role.EMBEDDING)}
-    return {
-        name_of(node.outputs[0]): Encoding.spanning(table.min(), table.max())
-        for node, table in tables.items()
-        if table is not None
-    }
+    zero_code, ends = (
+        parts.profile.zero_code,
+        {
+            name_of(node.outputs[0]): (table.min(), table.max())
+            for node, table in tables.items()
+            if table is not None
+        },
+    )
+    if zero_code is None:
+        return {name: Encoding.spanning(*own) for name, own in ends.items()}
+    return {name: Encoding.covering(*own, zero_point=zero_code) for name, own in ends.items()}
 
 
 def plain_input_encodings(

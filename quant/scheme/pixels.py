@@ -67,7 +67,7 @@ def find_stems(
 
 
 def feed_whole_pixels(
-    model: ir.Model, stems: Mapping[str, Stem], statistics: Statistics
+    model: ir.Model, stems: Mapping[str, Stem], statistics: Statistics, zero_code: int | None = None
 ) -> dict[str, Encoding]:
     """Feeds whole pixel values to each of `stems`, its weights taking over the normalisation, and
     makes `statistics` follow. Returns the encodings of the tensors that now hold the pixels.
@@ -77,7 +77,7 @@ def feed_whole_pixels(
     fixed = {}
     for layer in [node for node in model.graph if name_of(node) in stems]:
         stem = stems[name_of(layer)]
-        for name, encoding in _undo_normalisation(model, layer, stem.black, stem.level).items():
+        for name, encoding in _undo_normalisation(model, layer, stem, zero_code).items():
             fixed[name] = encoding
             _measure_in_pixels(statistics, layer, stem, encoding.zero_point)
     common.RemoveUnusedNodesPass()(model)
@@ -142,17 +142,20 @@ def _pixel_values(
 
 
 def _undo_normalisation(
-    model: ir.Model, stem: ir.Node, black: np.ndarray, level: np.ndarray
+    model: ir.Model, stem: ir.Node, pixels: Stem, zero_code: int | None
 ) -> dict[str, Encoding]:
+    black, level = pixels.black, pixels.level
     builder, weights, value = Builder(model.graph), Weights.of(stem), stem.inputs[0]
     assert weights is not None and value is not None
     builder.before, name, rank = stem, name_of(stem), weights.filters.ndim - 1
     pads, fill = _explicit_pads(stem, weights), np.rint(-black / level)
     # One zero point can stand for the border only if every channel pads with the same pixel.
-    same_fill = not np.ptp(fill) or (pads is not None and not any(pads))
+    same_fill = (not np.ptp(fill) and zero_code in (None, fill[0])) or (
+        pads is not None and not any(pads)
+    )
     if not same_fill and pads is None:
         return {}
-    zero_point = int(fill[0]) if same_fill else 0
+    zero_point = zero_code or (int(fill[0]) if same_fill else 0)
     scale, shift = 1 / level, -black / level - zero_point
     if same_fill:
         while (maker := value.producer()) and (affine := affine_of(maker)):
@@ -165,6 +168,8 @@ def _undo_normalisation(
     for op_type, operand, neutral in (("Mul", scale, 1), ("Add", shift, 0)):
         if not np.allclose(operand, neutral, atol=1e-4):
             vector = operand.reshape(1, -1, *(1,) * (rank - 2))
+            if not np.ptp(np.float32(vector)):  # onnxruntime is slow to broadcast three values
+                vector = vector.ravel()[0]
             constant = builder.constant(vector, f"{name}.pixels.{op_type.lower()}", np.float32)
             value = builder.op(op_type, value, constant, name=f"{name}.pixels")
     stem.replace_input_with(0, value)

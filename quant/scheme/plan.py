@@ -26,7 +26,7 @@ from .equalise import (
     range_costs,
     ranges_by_effect,
 )
-from .gates import Gate
+from .gates import Gate, without_source_factors
 from .imposed import share_concat_encodings
 from .partition import Partition
 from .range_cost import RangeCost
@@ -106,6 +106,8 @@ class Planner:
         if ungated := [group for group in ranges.gated_groups if group <= wide]:
             ranges = ranges.without_factors(set().union(*ungated), self.parts, self._by_effect)
         factors = ranges.factors
+        if self.parts.profile.only_layer_inputs:
+            factors = without_source_factors(factors, ranges.gates, self.parts)
         encodings = {
             name: ranges.encodings.get(name) or self._by_own_values(name, activation.ceiling)
             for name, activation in self.parts.activations.items()
@@ -143,7 +145,8 @@ class Planner:
         if name not in self.stream and (histogram := self.statistics.histograms.get(name)):
             low, high = choose_range(self.method, histogram, (low, high))
         # Any range serves a tensor that was zero on every sample.
-        return Encoding.covering(low, high if low < high else min(1.0, ceiling))
+        high = high if low < high else min(1.0, ceiling)
+        return Encoding.covering(low, high, zero_point=self.parts.profile.zero_code)
 
     def _round(
         self,

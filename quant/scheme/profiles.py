@@ -1,15 +1,17 @@
 """What each target demands of a quantized model, one row each. Imports nothing heavy."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 
 @dataclass(frozen=True)
 class Profile:
-    """Each flag is a demand, so the profile for several targets sets every flag that one sets."""
+    """Each field is a demand."""
 
     activation_type: str = "uint8"  # in the graph; a format whose kernels take int8 shifts it
     pair_rule: bool = True  # see pair_rule.py
+    symmetric: bool = False  # every activation has a zero point of 0
+    only_layer_inputs: bool = False  # nothing else is rounded, and biases are float
     plain_input: bool = False  # one scale and zero point, with no arithmetic ahead of them
     integer_ends: bool = False  # every layer is rounded, and so is a tail that can be
     no_sums: bool = False  # even in another tool's file, no layer may give its int32 sums
@@ -17,14 +19,22 @@ class Profile:
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
     rounds_inner: bool = False  # even the tensors inside attention and around a GELU
+    # An integer average has no dilations and counts no overhang. The plan is the same without.
+    plain_pools: bool = field(default=False, compare=False)
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
-    loads: tuple[str, ...] = (".onnx",)  # the formats that its runtime takes
+    loads: tuple[str, ...] = field(default=(".onnx",), compare=False)  # its runtime's formats
 
     def joined(self, other: Self) -> Self:
-        flags = (field.name for field in fields(self) if getattr(other, field.name) is True)
-        return replace(self, **dict.fromkeys(flags, True))
+        """With each demand that `other` makes beyond the defaults."""
+        made = ((f.name, getattr(other, f.name), f.default) for f in fields(self) if f.compare)
+        return replace(self, **{name: value for name, value, default in made if value != default})
+
+    @property
+    def zero_code(self) -> int | None:
+        """The uint8 code that must stand for zero in a plan, if any must."""
+        return 128 if self.symmetric else None
 
     def with_integer_io(self) -> Self:
         return replace(self, plain_input=True, integer_ends=True, no_sums=True)
@@ -35,13 +45,13 @@ _TFLITE = Profile(
     natural_encodings=True, fixed_shapes=True, rounds_inner=True, one_width=True, loads=(".tflite",)
 ).with_integer_io()
 PROFILES = {
-    "onnxruntime": Profile(),
+    "onnxruntime": Profile(plain_pools=True),
     "openvino": Profile(loads=(".xml", ".onnx")),
     "litert": _TFLITE,
     "tflite-micro": _TFLITE,
     "ethos-u": _TFLITE,
-    "qnn": Profile(fixed_shapes=True, integer_ends=True),
-    "tensorrt": Profile(),
+    "qnn": Profile(fixed_shapes=True, integer_ends=True, plain_pools=True),
+    "tensorrt": Profile("int8", symmetric=True, only_layer_inputs=True),
     "c": Profile(
         integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True, loads=(".c",)
     ),

@@ -1,6 +1,7 @@
 """The whole job on a graph: simplify, calibrate, try each step, keep those that help."""
 
 import contextlib
+import copy
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,6 +30,7 @@ from .judge import Judge
 from .pair_rule import WEIGHT_LIMIT
 from .partition import FloatOp, Partition, partition
 from .plan import Plan, Planner, Recipe
+from .profiles import Profile
 from .rewrite import rewrite
 from .rounding import RoundedWeights
 from .scalings import wide_stream, with_scalings
@@ -96,18 +98,29 @@ class Quantizer:
         self.simplified, self.settings = simplify(model), settings
         with threadpool_limits(1):  # a BLAS rounds differently with each number of threads
             self._calibrated = calibrate(self.simplified, samples, count, settings)
-            self._steps = steps_for(
-                settings.effort, settings.chooses_ranges, bool(find_gates(self.parts))
-            )
+        self.best = self._best()
+
+    def for_profile(self, profile: Profile) -> "Quantizer":
+        """Plans again from the same statistics, for one of the settings' `other_profiles`."""
+        other = copy.copy(self)
+        other.settings = replace(self.settings, profile=profile)
+        other._calibrated = self._calibrated.for_profile(profile)
+        other.best = other._best()
+        return other
+
+    def _best(self) -> Quantized:
+        settings, has_gates = self.settings, bool(find_gates(self.parts))
+        self._steps = steps_for(settings.effort, settings.chooses_ranges, has_gates)
+        with threadpool_limits(1):
             self._recipe, plan, self._taken = self._search()
-        self.best = self._finished(self._calibrated, plan)
+        return self._finished(self._calibrated, plan)
 
     @property
     def may_widen(self) -> bool:
         """Whether single activations may get 16 bits."""
         profile = self.settings.profile
         keeps_to_8 = (profile.one_width or profile.only_8_bits) and not self.parts.stream
-        return self.settings.activations == "auto" and not keeps_to_8
+        return self.settings.activations == "auto" and not (keeps_to_8 or profile.only_layer_inputs)
 
     @property
     def parts(self) -> Partition:
@@ -158,7 +171,7 @@ class Quantizer:
         # The default effort ends here, so these can only improve on it.
         for name in self._steps.keys() - usual.keys():
             search.take(name, self._steps[name], PROOF)
-        if calibrated.holdout.rerun:
+        if calibrated.holdout.rerun and not settings.profile.only_layer_inputs:
             search.offer(DRIFT, calibrated.correct_drift(search.best), PROOF)
         return search.recipe, search.best, search.steps
 

@@ -52,7 +52,13 @@ class Offers(NamedTuple):
 
 class RangeCost:
     def __init__(
-        self, effect: Effect, extremes: Extremes, spread: Spread, ceiling: float, samples: int
+        self,
+        effect: Effect,
+        extremes: Extremes,
+        spread: Spread,
+        ceiling: float,
+        samples: int,
+        zero_code: int | None = None,
     ) -> None:
         low, high = extremes.range
         # Widths are relative to 1, so tensors can share them, or to a ceiling, so one equals it.
@@ -61,6 +67,8 @@ class RangeCost:
         largest = STEPS_PER_OCTAVE * math.log2(extremes.magnitude)
         self._origin = 0 if self.is_capped else round(largest)
         self._zero_points = np.arange(0 if high > 0 else _STEPS, _STEPS + 1 if low < 0 else 1)
+        if zero_code is not None:
+            self._zero_points = np.array([zero_code])
         self._rounding = effect.rounding / (12 * _STEPS**2)
         thresholds = self._unit * ratio(self._origin + _LEVELS)
         self._clipping = _unseen_clipping(effect, spread, thresholds, samples)

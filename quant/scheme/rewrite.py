@@ -22,8 +22,9 @@ from ...runtime.graph.qdq import DQ, WIDE_OPSET, encoding_operands, is_wide, rou
 from ..passes.opsets import with_opset
 from .constants import dequantized_constant
 from .finishing import ENDS_ROUNDED_KEY, hand_over
-from .gates import spell_gate
+from .gates import scale_around, spell_gate
 from .partition import Partition
+from .placement import reads_codes
 from .plan import Plan
 from .rounding import RoundedWeights
 
@@ -37,10 +38,19 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         assert source is not None
         if plan.encodings[parts.owner_of[clamp.outputs[0]]].range[0] == 0:  # it saturates there
             replace_node(copy_of[clamp], source)
+        elif clamp.outputs[0] in plan.factors:  # its top does not scale, and saturation keeps it
+            copy_of[clamp].op_type = "Relu"
+            copy_of[clamp].resize_inputs(1)
     absorb_factors(builder, parts, plan, copy_of)
+    in_float = parts.profile.only_layer_inputs
+    for gate in plan.gates if in_float else ():
+        before, after = plan.factors.get(gate.source), plan.factors[gate.result]
+        scale_around(builder, [copy_of[node] for node in gate.nodes], before, after)
     for node, row in parts.integer.items():
-        if owner := parts.owner_of.get(parts.result_of(node)):
-            _round_constants(builder, copy_of[node], row, plan.encodings[owner])
+        if (owner := parts.owner_of.get(parts.result_of(node))) and (
+            not in_float or row.role is Role.EMBEDDING
+        ):
+            _round_constants(builder, copy_of[node], row, as_written(plan.encodings[owner], parts))
     values = ir.convenience.create_value_mapping(result.graph)
     roles = {copy_of[node]: row.role for node, row in parts.integer.items()}
 
@@ -57,9 +67,14 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
             for use in value.uses()
             if is_sole_form or (use.node in roles and roles[use.node] is not continues)
         ]
+        if in_float:
+            by_copy = {copy_of[node]: node for node in original.consumers()}
+            uses = [u for u in uses if reads_codes(by_copy.get(u.node), original, parts)]
+            if not uses:
+                continue
         rounded = rounded_form[original] = _rounded_at_once(builder, value, operands[owner])
-        hand_over(builder, value, rounded, uses, is_sole_form)
-    for gate in plan.gates:
+        hand_over(builder, value, rounded, uses, is_sole_form and not in_float)
+    for gate in () if in_float else plan.gates:
         x, product = rounded_form[gate.source], copy_of[gate.nodes[-1]]
         factors, source = plan.factors[gate.source], plan.encodings[parts.owner_of[gate.source]]
         for value, encoding in spell_gate(builder, gate, x, product, factors, source):
@@ -70,7 +85,7 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         assert layer.inputs[0] is not None
         source = plan.encodings[parts.owner_of[layer.inputs[0]]]
         _set_weights(builder, copy_of[layer], weights, stored.get(id(weights.codes)))
-        _set_bias(builder, copy_of[layer], weights, source)
+        _set_bias(builder, copy_of[layer], weights, None if in_float else source)
         stored.setdefault(id(weights.codes), copy_of[layer])
     for node in parts.integer:
         _drop_unit_scaling(copy_of[node])
@@ -150,7 +165,18 @@ def _set_weights(
     layer.replace_input_with(1, weight)
 
 
-def _set_bias(builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding) -> None:
+def _set_bias(
+    builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding | None
+) -> None:
+    """In the steps of a layer that reads `source`, or else in float."""
+    if source is None:
+        if not is_op(layer, "MatMul"):
+            layer.resize_inputs(3)
+            bias = builder.constant(weights.bias, f"{name_of(layer)}.bias", np.float32)
+            layer.replace_input_with(2, bias)
+        elif matmul_bias_add(layer):
+            store_matmul_bias(layer, weights.bias, builder)
+        return
     codes, scales = weights.integer_bias(source), weights.bias_scales(source)
     if not is_op(layer, "MatMul"):
         layer.resize_inputs(3)

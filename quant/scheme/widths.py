@@ -21,7 +21,7 @@ def find_sums(parts: Partition, costs: Mapping[str, RangeCost]) -> Sums:
     """The result of each Add that could be exact, and its operands. They form a forest."""
     sums: Sums = {}
     taken: set[str] = set()
-    for node in parts.integer:
+    for node in () if parts.profile.only_layer_inputs else parts.integer:
         operands = [parts.owner_of[value] for value in node.inputs if value in parts.owner_of]
         total = name_of(parts.result_of(node))
         if not is_op(node, "Add", "Sub") or len(set(operands) - taken) != 2:

@@ -57,8 +57,14 @@ class Encoding:
         return self.dtype, self.axis, self.scale.tobytes(), np.asarray(self.zero_point).tobytes()
 
     @classmethod
-    def covering(cls, low: float, high: float, dtype: DTypeLike = UINT8) -> Self:
+    def covering(
+        cls, low: float, high: float, dtype: DTypeLike = UINT8, zero_point: int | None = None
+    ) -> Self:
         """For an observed range, with low <= 0 <= high and low < high. It reaches both ends."""
+        if zero_point is not None:
+            lowest, highest = np.subtract(code_range(dtype), zero_point)
+            scale = max(low / lowest, high / highest, SMALLEST_SCALE)
+            return cls(scale, zero_point, np.dtype(dtype))
         steps = step_count(dtype)
         below = round(-low / (high - low) * steps)
         # An end that rounds onto zero is under half a step away. The others must be reached.

@@ -80,10 +80,9 @@ def test_a_target_gives_any_format_its_plan(tmp_path):
     b = FloatBuilder()
     model, samples = b.model(*networks.efficientnet(b)), b.samples(4)
     options = {"effort": "fast", "explain": False}
-    quantize(model, samples, output=[tmp_path / "both.onnx", tmp_path / "both.tflite"], **options)
+    own = quantize(model, samples, output=tmp_path / "own.tflite", **options).model
     quantize(model, samples, output=tmp_path / "told.onnx", target="litert", **options)
-    told, both = (Session(tmp_path / name).run(samples[0]) for name in ("told.onnx", "both.onnx"))
-    np.testing.assert_equal(told, both)
+    np.testing.assert_equal(*(Session(m).run(samples[0]) for m in (tmp_path / "told.onnx", own)))
     with pytest.raises(ValueError, match=r"target is 'npu'\. Use one of onnxruntime"):
         quantize(model, samples, target="npu")
 

@@ -3,7 +3,9 @@
 import numpy as np
 import onnxruntime
 import openvino
+from ai_edge_litert.interpreter import Interpreter
 
+from eightfold.quant.verify.c_host import HostBuild
 from eightfold.runtime import FloatExecutor
 
 onnxruntime.set_default_logger_severity(4)
@@ -33,6 +35,26 @@ def openvino_kernels(path, *kinds):
     """The precision in which OpenVINO runs each layer of these kinds."""
     infos = [op.get_rt_info() for op in compile_openvino(path).get_runtime_model().get_ops()]
     return [i["runtimePrecision"].astype(str) for i in infos if i["layerType"].astype(str) in kinds]
+
+
+def run_as_deployed(path, inputs, shape):
+    """The first output, which has `shape`, with the runtime's default optimisations."""
+    (x,) = inputs.values()
+    if path.suffix == ".onnx":
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        return onnxruntime.InferenceSession(path, options).run(None, inputs)[0]
+    if path.suffix == ".xml":
+        return run_openvino(path, inputs)[0]
+    if path.suffix == ".c":
+        return HostBuild(path, ["cc", "-O0"]).run([x])[0].reshape(shape)
+    lite = Interpreter(str(path), num_threads=1)
+    lite.allocate_tensors()
+    source, result = lite.get_input_details()[0], lite.get_output_details()[0]
+    lite.set_tensor(source["index"], x.transpose(0, 2, 3, 1))
+    lite.invoke()
+    y = lite.get_tensor(result["index"])
+    return y if y.shape == shape else y.transpose(0, 3, 1, 2)
 
 
 def run_float(model, inputs):

@@ -17,6 +17,7 @@ __all__ = ["READERS", "WRITERS", "read", "weights_files", "write"]
 
 def read(path: Path) -> ir.Model:
     model = to_model(parse(path))
+    model.graph.sort()
     # IR spells a norm in several layers, and our kernels take it as one.
     return with_whole_norms(model) if is_quantized(model) else model
 

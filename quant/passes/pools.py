@@ -1,0 +1,45 @@
+"""Gives an average pool the spelling that every runtime's integer kernel gets right."""
+
+import numpy as np
+import onnx_ir as ir
+
+from ...runtime.graph.building import Builder
+from ...runtime.graph.nodes import attribute, is_op, name_of
+from ...runtime.graph.shapes import size_of
+from .rules import for_each_node
+
+
+@for_each_node
+def tidy_average_pools(node: ir.Node, builder: Builder) -> bool:
+    if not is_op(node, "AveragePool") or max(attribute(node, "dilations", [1])) > 1:
+        return False
+    had_dilations = node.attributes.pop("dilations", None) is not None
+    return (may_count_overhang(node) and _pad_apart(node, builder)) or had_dilations
+
+
+def may_count_overhang(pool: ir.Node) -> bool:
+    """Padding counts towards the divisor, and what `ceil_mode` adds beyond it does not.
+    onnxruntime's integer kernel counts both."""
+    return bool(attribute(pool, "ceil_mode", 0) and attribute(pool, "count_include_pad", 0))
+
+
+def _pad_apart(pool: ir.Node, builder: Builder) -> bool:
+    """Once the zeros are part of its input, the pool need count no padding."""
+    if attribute(pool, "auto_pad", "").startswith("SAME"):
+        return False
+    x, kernel = pool.inputs[0], attribute(pool, "kernel_shape")
+    strides = attribute(pool, "strides", [1] * len(kernel))
+    before, after = np.reshape(attribute(pool, "pads", [0] * 2 * len(kernel)), (2, -1))
+    for axis, (taps, stride) in enumerate(zip(kernel, strides, strict=True)):
+        if after[axis] and after[axis] + stride > taps:  # no window may start in these zeros
+            if (size := size_of(x, axis + 2)) is None:
+                return False
+            last_start = (before[axis] + size - 1) // stride * stride
+            after[axis] = np.clip(last_start + taps - before[axis] - size, 0, after[axis])
+    if before.any() or after.any():
+        name = name_of(pool)
+        widths = builder.constant([0, 0, *before, 0, 0, *after], f"{name}.pads", np.int64)
+        pool.replace_input_with(0, builder.op("Pad", x, widths, name=f"{name}.padded"))
+    pool.attributes.pop("pads", None)
+    pool.attributes.pop("count_include_pad")
+    return True

@@ -1,0 +1,136 @@
+"""What --target demands of an ONNX file, and one plan for each target."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from eightfold.quant import load_model, quantize
+from eightfold.runtime import ModelError, Session
+from support import float_networks as networks
+from support import token_networks
+from support.commands import EXAMPLES
+from support.end_to_end import sqnr_db
+from support.float_networks import FloatBuilder
+from support.oracles import run_onnxruntime
+
+f32 = np.float32
+LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+def uneven(b, then):
+    """Channels of very different widths that matter alike, so factors must cross `then`."""
+    widths = np.geomspace(0.05, 4, 16, dtype=f32)[:, None, None]
+    x = then(b.node("Conv", b.image(), b.normal(16, 3, 1, 1) * widths[:, None]))
+    x = b.node("Conv", x, np.ones((16, 1, 1, 1), f32) / widths[:, None], group=16)
+    return [b.layer(x, 16, 4)]
+
+
+def relu6(b):
+    return uneven(b, lambda x: b.node("Clip", x, f32(0), f32(6)))
+
+
+def silu(b):
+    return uneven(b, lambda x: b.activate(x, "SiLU"))
+
+
+def silu_after_a_sum(b):
+    def summed(x):
+        return b.node("Add", x, b.node("Conv", x, b.normal(16, 1, 1, 1, spread=0.2), group=16))
+
+    return uneven(b, lambda x: b.activate(summed(x), "SiLU"))
+
+
+FAMILIES = [relu6, silu, silu_after_a_sum, networks.mobilenet_v3, networks.squeezenet]
+FAMILIES += [networks.shufflenet, networks.yolo, networks.u_net, token_networks.vision_transformer]
+
+
+def check_tensorrt_rules(path):
+    """Those of NVIDIA's "Explicit Quantization". Returns the kinds of node that read a DQ."""
+    graph = onnx.load(path).graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    maker = {name: node for node in graph.node for name in node.output}
+    rounded = {name for name, node in maker.items() if node.op_type == "DequantizeLinear"}
+    for node in graph.node:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            scale, zero_point = (constants[name] for name in node.input[1:])
+            assert zero_point.dtype == np.int8 and not zero_point.any() and (scale > 0).all()
+            weights = constants.get(node.input[0])
+            assert scale.ndim == 0 if weights is None else weights.dtype == np.int8
+        elif node.op_type in LAYERS and maker.get(node.input[1], node).input[0] in constants:
+            assert rounded.issuperset(node.input[:2])
+            assert constants[maker[node.input[1]].input[0]].min() >= -127
+            assert all(constants[name].dtype == f32 for name in node.input[2:])
+    return {node.op_type for node in graph.node if rounded.intersection(node.input)}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_file_for_tensorrt_keeps_its_rules_and_stays_close(family, tmp_path):
+    b, path = FloatBuilder(opset=21), tmp_path / "net.onnx"
+    y, *_ = outputs = family(b)
+    quantize(b.model(*outputs), b.samples(30), output=path, target="tensorrt", explain=False)
+    readers = check_tensorrt_rules(path)
+    assert readers <= {*LAYERS, "Add"}
+    (x,) = b.samples(1, seed=1)
+    wanted = run_onnxruntime(b.proto(y), x)[0]
+    assert sqnr_db(run_onnxruntime(path, x)[0], wanted) > 27
+    assert sqnr_db(Session(path).run(x)[y], wanted) > 27
+
+
+@pytest.mark.parametrize("effort", ["fast", "best"])
+def test_tensorrt_gets_whole_pixels_around_a_zero_point_of_0(effort, tmp_path):
+    path, digits = tmp_path / "net.onnx", EXAMPLES / "digits"
+    options = {"output": path, "target": "tensorrt", "effort": effort, "limit": 30}
+    report = quantize(EXAMPLES / "digits.onnx", digits / "calib", **options).report
+    check_tensorrt_rules(path)
+    first = next(node for node in load_model(path).graph if node.op_type == "QuantizeLinear")
+    assert first.inputs[1].const_value.numpy() == 1
+    assert report.outputs[0].sqnr_db > 27
+
+
+def test_the_rules_catch_a_file_for_another_target(tmp_path):
+    b = FloatBuilder()
+    quantize(b.model(*silu(b)), b.samples(2), output=tmp_path / "net.onnx", effort="fast")
+    with pytest.raises(AssertionError):
+        check_tensorrt_rules(tmp_path / "net.onnx")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("net.onnx", {"activations": 16}, "no 16-bit kernels"),
+        ("net.onnx", {"io": "int8"}, "inputs and outputs in float"),
+        ("net.tflite", {}, r"Write an \.onnx file"),
+    ],
+)
+def test_what_tensorrt_cannot_have_is_named_and_nothing_is_written(
+    name, options, message, tmp_path
+):
+    b = FloatBuilder()
+    with pytest.raises(ModelError, match=message):
+        quantize(
+            b.model(*silu(b)), b.samples(2), output=tmp_path / name, target="tensorrt", **options
+        )
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_for_qnn_has_fixed_sizes_and_no_unrounded_layer(tmp_path):
+    b, path = FloatBuilder(), tmp_path / "net.onnx"
+    y = b.classify(b.layer(b.image(declared=["n", 3, 16, 16]), 3, 8, 3, then="Relu"), 8)
+    quantize(b.model(y), b.samples(4), output=path, target="qnn", effort="fast", explain=False)
+    graph = load_model(path).graph
+    assert list(graph.inputs[0].shape) == [1, 3, 16, 16]
+    assert graph.outputs[0].producer().op_type == "DequantizeLinear"
+
+
+@pytest.mark.parametrize("options", [{"target": "tensorrt"}, {"io": "int8"}], ids=str)
+def test_each_output_of_one_command_is_what_it_would_be_alone(options, tmp_path):
+    b, names = FloatBuilder(), ("net.onnx", "net.tflite", "net.c")
+    model, samples = b.model(*networks.efficientnet(b)), b.samples(24)
+    (alone := tmp_path / "alone").mkdir()
+    quantize(model, samples, output=[tmp_path / name for name in names], explain=False, **options)
+    takes = {"net.onnx": ("target", "io"), "net.tflite": ("io",), "net.c": ()}
+    for name in names:
+        own = {key: value for key, value in options.items() if key in takes[name]}
+        quantize(model, samples, output=alone / name, explain=False, **own)
+        assert (tmp_path / name).read_bytes() == (alone / name).read_bytes(), name
