@@ -19,7 +19,7 @@ from ..scheme.finishing import round_ends, round_inner
 from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES
-from ..scheme.unfusing import with_odd_pools_in_float
+from ..scheme.respelling import with_dense_transposes, with_odd_pools_in_float
 from .drafts import write_together
 
 
@@ -88,6 +88,8 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
         model = pin_shapes(model)
     if profile.plain_pools:
         model = with_odd_pools_in_float(model)
+    if profile.dense_transposes:
+        model = with_dense_transposes(model)
     if not profile.plain_input:
         return model, notes
     model = model.clone()

@@ -19,8 +19,9 @@ class Profile:
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
     rounds_inner: bool = False  # even the tensors inside attention and around a GELU
-    # An integer average has no dilations and counts no overhang. The plan is the same without.
+    # These two change only how a plan is spelled: see respelling.py.
     plain_pools: bool = field(default=False, compare=False)
+    dense_transposes: bool = field(default=False, compare=False)
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
@@ -46,7 +47,7 @@ _TFLITE = Profile(
 ).with_integer_io()
 PROFILES = {
     "onnxruntime": Profile(plain_pools=True),
-    "openvino": Profile(loads=(".xml", ".onnx")),
+    "openvino": Profile(dense_transposes=True, loads=(".xml", ".onnx")),
     "litert": _TFLITE,
     "tflite-micro": _TFLITE,
     "ethos-u": _TFLITE,

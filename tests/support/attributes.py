@@ -159,6 +159,7 @@ _OPSETS = {"Swish": 24, "RMSNormalization": 23}
 def sandwich(op_type, seed):
     """The builder and the output."""
     b = FloatBuilder(seed, opset=_OPSETS.get(op_type, 21))
-    y = DRAWS[op_type](b, b.layer(b.image(size=(HEIGHT, WIDTH)), 3, DEPTH, 3))
+    then = None if seed % 2 else "Relu"  # OpenVINO's kernels differ with the zero point
+    y = DRAWS[op_type](b, b.layer(b.image(size=(HEIGHT, WIDTH)), 3, DEPTH, 3, then=then))
     (output,) = onnx.shape_inference.infer_shapes(b.proto(y), data_prop=True).graph.output
     return b, b.layer(y, output.type.tensor_type.shape.dim[1].dim_value, 4)

@@ -38,7 +38,7 @@ def openvino_kernels(path, *kinds):
 
 
 def run_as_deployed(path, inputs, shape):
-    """The first output, which has `shape`, with the runtime's default optimisations."""
+    """The first output, a feature map of this `shape`, with the runtime's default optimisations."""
     (x,) = inputs.values()
     if path.suffix == ".onnx":
         options = onnxruntime.SessionOptions()
@@ -53,8 +53,7 @@ def run_as_deployed(path, inputs, shape):
     source, result = lite.get_input_details()[0], lite.get_output_details()[0]
     lite.set_tensor(source["index"], x.transpose(0, 2, 3, 1))
     lite.invoke()
-    y = lite.get_tensor(result["index"])
-    return y if y.shape == shape else y.transpose(0, 3, 1, 2)
+    return lite.get_tensor(result["index"]).transpose(0, 3, 1, 2)
 
 
 def run_float(model, inputs):
