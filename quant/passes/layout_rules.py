@@ -11,7 +11,15 @@ import onnx_ir as ir
 
 from ...runtime.graph.building import Builder
 from ...runtime.graph.layers import matmul_bias_add
-from ...runtime.graph.nodes import attribute, constant_of, is_op, name_of, operand, sole_consumer
+from ...runtime.graph.nodes import (
+    attribute,
+    constant_of,
+    is_op,
+    made_by,
+    name_of,
+    operand,
+    sole_consumer,
+)
 from ...runtime.graph.operators import Trait, has_trait
 from ...runtime.graph.shapes import rank_of
 from .permutations import Perm, dims_of, inverse, is_identity, is_weight, rearranged_weight
@@ -145,9 +153,16 @@ def _concat(node: ir.Node) -> Movable | None:
 
 def _quantizer(node: ir.Node) -> Movable | None:
     scale = constant_of(node.inputs[1])
-    if scale is None or scale.ndim > 1:
+    if scale is None or scale.ndim > 1 or _rounds_a_norm(node):
         return None
     return _unary(node) if scale.size == 1 else _along_axis(node)
+
+
+def _rounds_a_norm(node: ir.Node) -> bool:
+    """A Transpose between a norm and its Q and DQ would leave the norm in float."""
+    quantize = made_by(node.inputs[0], "QuantizeLinear") or node
+    source = quantize.inputs[0]
+    return source is not None and has_trait(source.producer(), Trait.NORMALISING)
 
 
 def _slice(node: ir.Node) -> Movable | None:
