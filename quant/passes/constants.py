@@ -122,6 +122,8 @@ def evaluate(model: ir.Model, nodes: list[ir.Node], results: list[ir.Value]) -> 
 
 
 def _use_constant(builder: Builder, value: ir.Value, array: np.ndarray) -> None:
-    constant = builder.constant(array, name_of(value))
+    constant = builder.constant(array, name := name_of(value))
+    if not value.is_graph_output():  # stored ranges, such as a mask's, go by name
+        value.name, constant.name = builder.unique(name), name
     for node, index in tuple(value.uses()):
         node.replace_input_with(index, constant)
