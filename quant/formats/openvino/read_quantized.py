@@ -99,9 +99,9 @@ def _spell_out(r: IrReading, x: ir.Value, levels: int, *limits: ir.Value) -> ir.
 
 
 def is_saturated(x: ir.Value, low: float, high: float) -> bool:
-    """Whether these are the ends of the 16-bit encoding that `x` already has."""
+    """Whether these are the ends of the encoding that `x` already has."""
     encoding = encoding_of(x)
-    return bool(encoding and is_wide(encoding) and limits_of(encoding, 0) == (low, high))
+    return bool(encoding and limits_of(encoding, 0) == (low, high))
 
 
 def as_quantize(r: IrReading, x: ir.Value, dtype: ir.DataType) -> ir.Value | None:

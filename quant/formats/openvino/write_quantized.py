@@ -59,8 +59,16 @@ def _dequantize(w: IrWriting, x: ir.Value, *_: ir.Value | None) -> Port:
     if x not in w.fake_quantized:
         port = _fake_quantize(w, source, encoding, encoding)
         port.layer.name = name_of(w.node)
-        w.fake_quantized[x] = _saturated(w, port, encoding, x) if is_wide(encoding) else port
+        is_clamped = is_wide(encoding) or _is_looked_up(w, source)
+        w.fake_quantized[x] = _saturated(w, port, encoding, x) if is_clamped else port
     return w.fake_quantized[x]
+
+
+def _is_looked_up(w: IrWriting, x: ir.Value) -> bool:
+    """Rows picked by position become constant once sizes are fixed. Without a Clamp, OpenVINO
+    then merges the next Mul's factors into their FakeQuantize, and cannot compile that."""
+    gather = made_by(x, "Gather")
+    return gather is not None and gather.inputs[0] in w.quantized
 
 
 def _saturated(w: IrWriting, port: Port, encoding: Encoding, x: ir.Value) -> Port:
