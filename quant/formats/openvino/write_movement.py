@@ -125,6 +125,17 @@ def _range(w: IrWriting, *bounds: ir.Value) -> Port:
     return w.op("Range", 4, *scalars, output_type=element_type(bounds[0].dtype))
 
 
+def _trilu(w: IrWriting, x: ir.Value, diagonal: ir.Value | None = None) -> Port:
+    """A causal mask of an open length."""
+    sizes = (w.op("Gather", 8, w.shape_of(x), scalar(a), scalar(0), batch_dims=0) for a in (-2, -1))
+    rows, columns = (w.op("Range", 4, scalar(0), n, scalar(1), output_type="i64") for n in sizes)
+    offsets = w.op("Subtract", 1, columns, w.op("Unsqueeze", 1, rows, [1]))
+    kind = "GreaterEqual" if w.get("upper", 1) else "LessEqual"
+    kept = w.op(kind, 1, offsets, diagonal or scalar(0))
+    kept.dtype = ir.DataType.BOOL
+    return w.op("Select", 1, kept, x, like(x, 0))
+
+
 WRITERS: dict[str, NodeWriter] = {
     "Concat": lambda w, *inputs: w.op("Concat", 1, *inputs, axis=w.get("axis")),
     "Constant": lambda w: w.const(required(w.node.outputs[0])),
@@ -148,5 +159,6 @@ WRITERS: dict[str, NodeWriter] = {
     "Squeeze": lambda w, *inputs: w.op("Squeeze", 1, *filter(None, inputs)),
     "Tile": lambda w, x, repeats: w.op("Tile", 1, x, repeats),
     "Transpose": _transpose,
+    "Trilu": _trilu,
     "Unsqueeze": lambda w, x, axes: w.op("Unsqueeze", 1, x, axes),
 }

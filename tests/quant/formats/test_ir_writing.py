@@ -136,6 +136,8 @@ CASES = [
     case("y = Reshape(x, s)", s=[0, -1, 7]),
     case("y = Expand(x, s)", s=[3, 1, 1, 1]),
     case("y = Tile(x, s)", s=[1, 2, 1, 2]),
+    case("y = Trilu(x)", x=OPEN),
+    case("y = Trilu<upper=0>(x, k)", k=np.array(-1)),
     case("y = Gather<axis=2>(x, i)", i=[[0, -1]]),
     case("y = GatherElements<axis=1>(x, i)", i=[[2, 0]], x="float[1,3]"),
     case("y = GatherND(x, i)", i=[[0, 2]]),
