@@ -42,7 +42,8 @@ def _axis_carried(node: ir.Node | None, rank: int) -> int | None:
     if has_trait(node, Trait.RESHAPING):  # it may regroup tokens, or join their channels
         source = node.inputs[0]
         is_last = source and 1 < channel_axis(source) == (rank_of(source) or 0) - 1
-        return rank - 1 if is_last else None
+        is_moved = size_of(node.outputs[0], -1) == 1 != size_of(source, -1)  # to a map of 1x1
+        return rank - 1 if is_last and not is_moved else None
     sources = (v for v in node.inputs if v and constant_of(v) is None and rank_of(v) == rank)
     if (source := next(sources, None)) is None:
         return None
