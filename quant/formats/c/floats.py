@@ -5,6 +5,7 @@ Tensors keep ONNX's order of axes.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import onnx_ir as ir
 from ....runtime import ModelError
 from ....runtime.float_runner import FloatRunner
 from ....runtime.graph.nodes import attribute, name_of, operand
+from ....runtime.graph.norms import NORM_OPSETS, Norm
 from ....runtime.graph.operators import Trait, operators_with
 from ....runtime.graph.windows import Window
 from ....runtime.lowering.state import Lowering
@@ -21,6 +23,10 @@ from ....runtime.ops.resize import ASPECT_POLICIES, COORDINATES, Sampling, neigh
 from ....runtime.segments import FloatSegment, reads
 from .listing import Buffer, Calls, around, window
 from .moves import rearranged
+
+# erfc(z) is this polynomial in 1 / (1 + step * z), times exp(-z^2): Abramowitz and Stegun, 7.1.26.
+_ERFC_STEP = 0.3275911
+_ERFC_TERMS = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
 class FloatTensor(NamedTuple):
@@ -101,8 +107,7 @@ class Section:
         assert value is not None
         if found := self.tensors.get(name_of(value)):
             return found
-        array = self.array(value)
-        return FloatTensor(Buffer.holding(array.astype(np.float32)), array.shape)
+        return _held(self.array(value))
 
     def constant(self, node: ir.Node, index: int, default: Any = ()) -> np.ndarray:
         if (value := operand(node, index)) is None:
@@ -139,12 +144,17 @@ def _move(section: Section, node: ir.Node) -> list[FloatTensor]:
     ]
 
 
+def _mapped(body: Calls, function: str, x: FloatTensor, **settings: float) -> FloatTensor:
+    fields = {"alpha": 1.0, "low": -math.inf, "high": math.inf} | settings
+    return compute(
+        body, "float_unary", x.shape, x.buffer, **fields, function=function, size=x.buffer.size
+    )
+
+
 def _unary(function: str, settings: Callable[..., dict[str, Any]] = lambda *_: {}) -> Callable:
     def add(section: Section, node: ir.Node) -> FloatTensor:
         x = section.tensor(node.inputs[0])
-        fields = {"alpha": 1.0, "low": -math.inf, "high": math.inf} | settings(section, node)
-        fields |= {"function": function, "size": x.buffer.size}
-        return compute(section.body, "float_unary", x.shape, x.buffer, **fields)
+        return _mapped(section.body, function, x, **settings(section, node))
 
     return add
 
@@ -178,6 +188,47 @@ def _square(section: Section, node: ir.Node) -> FloatTensor:
     _require(node, section.constant(node, 1).ravel().tolist() == [2], " but the square")
     x = section.tensor(node.inputs[0])
     return _combined(section.body, "MUL", x, x)
+
+
+def _held(array: np.ndarray) -> FloatTensor:
+    return FloatTensor(Buffer.holding(array.astype(np.float32, order="C")), array.shape)
+
+
+def _norm(section: Section, node: ir.Node) -> FloatTensor:
+    """Such as that of the model's input, in a first block whose norm comes before its layers."""
+    body, x, norm = section.body, section.tensor(node.inputs[0]), Norm.of(node)
+    _require(node, norm, " with these operands")
+    assert norm is not None
+    lines = FloatTensor(x.buffer, norm.lines(section.array(node.inputs[0])).shape)
+
+    def mean(rows: FloatTensor) -> FloatTensor:
+        settings = {"axis": around(rows.shape, 1), "factor": 1 / rows.shape[1]}
+        shape = (rows.shape[0], 1)
+        return compute(body, "float_reduce", shape, rows.buffer, takes_largest=False, **settings)
+
+    if norm.centres:
+        lines = _combined(body, "SUB", lines, mean(lines))
+    variance = _mapped(body, "LINE", mean(_combined(body, "MUL", lines, lines)), beta=norm.epsilon)
+    scores = _combined(body, "DIV", lines, _mapped(body, "SQRT", variance))._replace(shape=x.shape)
+    gain, shift = map(_held, norm.affine(len(x.shape)))
+    return _combined(body, "ADD", _combined(body, "MUL", scores, gain), shift)
+
+
+def _gelu(section: Section, node: ir.Node) -> FloatTensor:
+    x = section.tensor(node.inputs[0])
+    mapped, times = partial(_mapped, section.body), partial(_combined, section.body, "MUL")
+    if attribute(node, "approximate") == "tanh":
+        slope = (8 / math.pi) ** 0.5
+        cubic = times(x, mapped("LINE", times(x, x), alpha=0.044715 * slope, beta=slope))
+        return times(x, mapped("SIGMOID", cubic))
+    size = mapped("ABS", x)
+    divisor = mapped("LINE", size, alpha=_ERFC_STEP * 0.5**0.5, beta=1.0)
+    series = _held(np.array(_ERFC_TERMS[:1]))
+    for term in (*_ERFC_TERMS[1:], 0.0):
+        series = mapped("LINE", _combined(section.body, "DIV", series, divisor), beta=term)
+    tail = times(series, mapped("EXP", mapped("LINE", times(x, x), alpha=-0.5)))
+    lost = times(tail, mapped("LINE", size, alpha=0.5))
+    return _combined(section.body, "SUB", mapped("LINE", x, low=0.0), lost)
 
 
 def _softmax(section: Section, node: ir.Node) -> FloatTensor:
@@ -246,11 +297,13 @@ OPERATORS: dict[str, Callable[[Section, ir.Node], FloatTensor | list[FloatTensor
     **dict.fromkeys(_RENAMES, lambda s, n: FloatTensor(s.tensor(n.inputs[0]).buffer, s.shape(n))),
     **dict.fromkeys(_MOVES.split(), _move),
     **dict.fromkeys(_REDUCTIONS, _reduce),
+    **dict.fromkeys(NORM_OPSETS, _norm),
     **dict.fromkeys(("Add", "Div", "Max", "Min", "Mul", "PRelu", "Sub"), _binary),
     **dict.fromkeys(("Conv", "Gemm", "MatMul"), _layer),
     **dict.fromkeys(("LogSoftmax", "Softmax"), _softmax),
     **{name: _unary(name.upper()) for name in ("Abs", "Exp", "Log", "Sigmoid", "Sqrt", "Tanh")},
     "Clip": _unary("LINE", _clip_settings),
+    "Gelu": _gelu,
     "HardSigmoid": _unary("LINE", _hard_sigmoid_settings),
     "HardSwish": _unary("HARD_SWISH"),
     "LeakyRelu": _unary("LEAKY", lambda _, node: {"alpha": attribute(node, "alpha", 0.01)}),

@@ -25,6 +25,19 @@ def test_exp_log_and_sqrt_without_libm_over_the_range_of_floats(tmp_path):
     np.testing.assert_allclose(build.run([real])[0], np.exp(real), rtol=3e-7)
 
 
+def test_norms_and_gelu_outside_the_integer_layers(tmp_path):
+    b = QdqBuilder(opset=23)
+    x, (gain, shift) = b.input((2, 4, 3, 4), scale=0.05), np.float32(b.rng.normal(size=(2, 4)))
+    outputs = [
+        b.node("LayerNormalization", x, gain, shift),
+        b.node("RMSNormalization", x, gain),
+        b.node("InstanceNormalization", x, gain, shift),
+        b.node("GroupNormalization", x, gain, shift, num_groups=2),
+        *(b.node("Gelu", x, approximate=form) for form in ("none", "tanh")),
+    ]
+    check_in_c(b.model(*outputs), b.feeds, tmp_path, tolerance=1e-5)
+
+
 def test_inputs_round_half_to_even_and_nan_goes_to_the_lowest_code(tmp_path):
     b = QdqBuilder()
     values = np.float32([[-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, np.nan, np.inf, -np.inf, 1e30]])
