@@ -6,7 +6,7 @@ import onnx_ir as ir
 from ..datasets import Sample
 from ..runtime import FloatExecutor
 from ..runtime.graph.clamps import is_rectified
-from ..runtime.graph.nodes import attribute, name_of
+from ..runtime.graph.nodes import attribute, is_op, name_of
 from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
 from .distribution import Extremes, Histogram, Spread
@@ -170,7 +170,16 @@ def not_finite(model: ir.Model, sample: Sample) -> CalibrationError:
             )
     makers = {value.name: node for node in model.graph for value in node.outputs if value.name}
     tensors = FloatExecutor(model, outputs=list(makers)).run(sample.inputs)
-    name = next((name for name, array in tensors.items() if not _is_finite(array)), None)
+    faulty = [name for name, array in tensors.items() if not _is_finite(array)]
+    for node in (makers[name] for name in faulty if is_op(makers[name], "Softmax")):
+        scores = tensors.get(name_of(node.inputs[0]))
+        if scores is not None and np.isneginf(scores).all(attribute(node, "axis", -1)).any():
+            return CalibrationError(
+                f"on sample {sample.name}, a mask hides every key from Softmax node "
+                f"'{name_of(node)}', so the float model gives NaN.\n"
+                "Check which way round the mask is, or leave the sample out."
+            )
+    name = next(iter(faulty), None)
     if name is None:
         return CalibrationError(
             f"on sample {sample.name}, the model's values grow too large to add up in float32.\n"

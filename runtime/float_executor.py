@@ -78,10 +78,10 @@ class FloatExecutor:
         try:
             arrays = self._session.run(self.output_names, dict(inputs))
         except Exception as error:
-            raise ModelError(
-                f"the float graph failed on its input: {error}\n"
-                "Check the input's shape and type against `eightfold inspect`."
-            ) from error
+            advice = "Check the input's shape and type against `eightfold inspect`."
+            if "indices element out of data bounds" in str(error):
+                advice = "An index lies outside its table. Check the tokenizer, and the length."
+            raise ModelError(f"the float graph failed on its input: {error}\n{advice}") from error
         return {name: np.asarray(a) for name, a in zip(self.output_names, arrays, strict=True)}
 
 

@@ -74,6 +74,12 @@ def _check_segments(segments: Sequence[Program | FloatSegment]) -> None:
     programs = [index for index, segment in enumerate(segments) if isinstance(segment, Program)]
     if not programs:
         raise ModelError("C is written from INT8 models only. Run `quantize` with this output.")
+    for op in (op for segment in segments if isinstance(segment, Program) for op in segment.ops):
+        if isinstance(op, Embed) or (isinstance(op, Attend) and op.inputs[3:]):
+            raise ModelError(
+                f"node '{op.name}' reads token numbers or a computed mask, which the C export's "
+                "entry points cannot take. Write .onnx, .xml or .tflite instead."
+            )
     if len(programs) == 1:
         return
     first, *between, second = segments[programs[0] : programs[1] + 1]
@@ -136,11 +142,6 @@ class _Core:
         integer input in ONNX's order of axes."""
         if isinstance(op, Deferred):
             op = op.make(*(given[n] if n in given else self.slots[n].shape for n in op.inputs[1:]))
-        if isinstance(op, Embed) or (isinstance(op, Attend) and op.inputs[3:]):
-            raise ModelError(
-                f"node '{op.name}' reads token numbers or a computed mask, which the C export's "
-                "entry points cannot take. Write .onnx, .xml or .tflite instead."
-            )
         gives_floats = isinstance(op, Export) and getattr(op, "rounding", None) is None
         if (op.output in outputs) != gives_floats or not self.slots.keys() >= set(op.inputs):
             raise ModelError(
