@@ -21,6 +21,7 @@ from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
 from .inputs.feeding import plan_feeding
 from .inputs.models import open_model
 from .inputs.preprocessing import Choice, DataOptions
+from .inputs.stored_weights import with_float_weights
 from .output.destinations import check_destinations, staging
 from .output.saving import profile_for, save_model
 from .pipeline.exporting import Export, check_io, profile_of
@@ -101,7 +102,7 @@ def quantize(
     _check_settings(effort, ranges, limit, max_drop, metric)
     outputs, reports = paths_of(output), list(map(check_report_name, paths_of(report)))
     destinations = [file for path in outputs for file in output_files(path)] + reports
-    source = open_model(model, weights)
+    source = with_float_weights(open_model(model, weights))
     if is_quantized(source.model):
         raise ModelError(
             f"{source.name} is already quantized. Pass the float model that it was made from; "

@@ -50,6 +50,7 @@ class OpenModel:
     model: ir.Model
     file: ModelFile
     sources: list[Path]  # which nothing may overwrite
+    warnings: Sequence[str] = ()
 
     @property
     def name(self) -> str:

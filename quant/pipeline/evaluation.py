@@ -20,6 +20,7 @@ from ..inputs.boundary import InputShapes, moved_to_channels_last
 from ..inputs.feeding import plan_feeding
 from ..inputs.models import OpenModel, open_model
 from ..inputs.preprocessing import DataOptions
+from ..inputs.stored_weights import with_float_weights
 from ..output.destinations import check_destinations
 from ..output.drafts import write_together
 from ..report import Report, Scoring
@@ -64,6 +65,7 @@ def evaluate(
     check_destinations(reports, [*floats.sources, *int8.sources, *named_files(data, classes)])
     if is_quantized(floats.model) and not is_quantized(int8.model):
         raise ModelError(f"{floats.name} is the quantized one. Name the float model first.")
+    floats = with_float_weights(floats)
     _check_same_input(floats, int8)
     original = floats.model.clone()
     if PREPROCESSING_KEY in int8.model.metadata_props:
@@ -88,7 +90,7 @@ def evaluate(
         calibration_checks=[_UNKNOWN_CALIBRATION],
         explain=explain,
     )
-    warnings = [*result.warnings]
+    warnings = [*result.warnings, *floats.warnings]
     if not is_quantized(int8.model):
         warnings.append(f"{int8.name} is not quantized, so this compares two float models.")
     if is_quantized(floats.model):

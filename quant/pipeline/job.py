@@ -78,6 +78,7 @@ class Job:
         report = replace(report, remedies=self._remedies(max_drop))
         scored = pools.evaluation or pools.offered
         warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]
+        warnings += self.source.warnings
         warnings += self.saved.warnings if self.saved else ()
         warnings += self.scorer.cluster.warnings if self.scorer.cluster else ()
         warnings += [*scored.warnings, *pools.offered.warnings]  # last, as there may be thousands
