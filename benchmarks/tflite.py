@@ -5,6 +5,7 @@ Files are kept in WORK; empty it after changing the quantizer.
 
 import argparse
 import importlib.metadata
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -18,8 +19,11 @@ from eightfold.quant import load_model, quantize
 from eightfold.quant.inputs.feeding import plan_feeding
 from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.quant.report.scores import Fidelity, FidelityTally
-from eightfold.quant.verify.runtimes import RUNTIMES
 from eightfold.runtime import FloatExecutor, Session
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from support.litert import xnnpack_share
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 MOBILENET = SHARED / "wild" / "mbnet128_0.25_f.tflite"
@@ -87,7 +91,7 @@ def reference_row(source: Path, args: argparse.Namespace) -> None:
     assert ours.kl and theirs.kl
     tensors = Interpreter(str(path)).get_tensor_details()
     floats = sum(tensor["dtype"] == np.float32 for tensor in tensors)
-    (taken,) = RUNTIMES[".tflite"](path, {name: tests[0]}, 1).notes
+    taken = "{} of {}".format(*xnnpack_share(path))
     figures = (f"{ours.kl:.5f}", f"{theirs.kl:.5f}", f"{theirs.kl / ours.kl:.2f}")
     print_row(source.stem, len(tests), *figures, floats, taken)
 

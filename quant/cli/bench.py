@@ -31,8 +31,8 @@ def main(args: argparse.Namespace) -> int:
     from ...runtime.graph.qdq import is_quantized
     from ..inputs.models import load_model
     from ..report.text import table
-    from ..report.timing import time_in_turns
     from ..report.words import counted
+    from ..stopwatch import time_in_turns
 
     model = runnable(load_model(args.model, args.weights))
     inputs = random_inputs(model, args)

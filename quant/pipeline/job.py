@@ -1,4 +1,4 @@
-"""One run of `quantize`, once its arguments are open: quantize, write, score, repair, report."""
+"""One run of `quantize`, once its arguments are open: quantize, write, score, repair, check."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,11 +19,14 @@ from ..report.assembly import Compared, assemble
 from ..report.causes import check_calibration_set
 from ..report.comparison import Comparison
 from ..report.record import Budget
+from ..report.runtimes import RuntimeResult
 from ..report.scorer import Pool, Scorer, class_names
 from ..report.sides import Int8Side
+from ..report.timing import Latency
 from ..scheme.calibration import Settings
 from ..scheme.profiles import Profile
 from ..scheme.quantizer import Quantized, Quantizer
+from ..verify.check import Checker
 from .exporting import Export
 from .pools import Pools
 from .stats_file import StatsFile
@@ -35,6 +38,7 @@ class _Written:
     read_back: Int8Side  # from its first file
     files: list[ModelFile]
     warnings: list[str]
+    drafts: dict[Path, Path]  # by destination
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,8 @@ class Job:
                 comparison = self.scorer.compare(written.read_back, pool)
             notes += blind_spots(comparison, max_drop)
         report = self._report(quantized, written, simplified, (on, comparison), explain)
-        report = replace(report, remedies=self._remedies(max_drop))
+        runtimes = self._check(written, simplified, comparison, report.latency)
+        report = replace(report, remedies=self._remedies(max_drop), runtimes=runtimes)
         scored = pools.evaluation or pools.offered
         warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]
         warnings += self.source.warnings
@@ -94,7 +99,7 @@ class Job:
         ]
         read_back = load_model(drafts[outputs[0]]) if drafts else model
         side = Int8Side(self.scorer.floats, read_back)
-        return _Written(model, side, files or [ModelFile.in_memory(model)], warnings)
+        return _Written(model, side, files or [ModelFile.in_memory(model)], warnings, drafts)
 
     def _try(self, quantized: Quantized) -> Int8Side:
         with staging() as scratch:
@@ -110,6 +115,20 @@ class Job:
             if on == "eval" or comparison.samples >= max(last[1].count or 0, 1):
                 return on, pool, comparison
         return *last, self.scorer.compare(written.read_back, last[1])
+
+    def _check(
+        self, written: _Written, simplified: ir.Model, comparison: Comparison, latency: Latency
+    ) -> list[RuntimeResult]:
+        """Runs each draft on its own runtime, and raises if that refuses it or gets it wrong."""
+        floats, results = self.scorer.floats, []
+        samples = [*comparison.probes.samples, *self.pools.probes.samples]
+        checker = Checker(floats, simplified, samples)
+        for path, draft in written.drafts.items():
+            if results:
+                results.append(checker.check(path, draft, Int8Side(floats, load_model(draft))))
+            else:
+                results.append(checker.check(path, draft, written.read_back, latency))
+        return results
 
     def _report(
         self,

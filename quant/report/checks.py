@@ -130,8 +130,8 @@ def check_float_ops(float_ops: Sequence[FloatOp], times: Sequence[LayerTime]) ->
 def check_speed(latency: Latency) -> Check:
     times = f"({latency.int8_ms:.3g} ms against {latency.float_ms:.3g} ms)."
     if latency.int8_ms <= latency.float_ms:
-        return Check("speed", "passed", f"INT8 is faster than float here {times}")
+        return Check("speed", "passed", f"INT8 is faster than float on our kernels {times}")
     advice = (
         "Look at what was left in float, and confirm with `eightfold bench` on an idle machine."
     )
-    return Check("speed", "warning", f"INT8 is slower than float here {times}", advice)
+    return Check("speed", "warning", f"INT8 is slower than float on our kernels {times}", advice)

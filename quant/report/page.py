@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from . import plots, text, words
+from .runtimes import runtime_lines
 from .verdict import next_step, verdict
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def page(report: "Report") -> str:
         more_warnings=max(len(others) - _WARNINGS_SHOWN, 0),
         scoring=list(text.scoring_lines(report.scoring)),
         budget=list(text.budget_lines(report.budget)),
+        runtimes=[(result, list(runtime_lines(result))) for result in report.runtimes],
         set_up=text.set_up_rows(report),
         plots=plots,
     )

@@ -21,6 +21,7 @@ from .causes import Check
 from .dense import DenseView
 from .layers import LayerRow
 from .metric import Metric
+from .runtimes import RuntimeResult
 from .scores import Fidelity
 from .text import summary, warning_lines
 from .timing import Latency
@@ -96,6 +97,7 @@ class Report:
     judged: Sequence[Fidelity] = ()  # those of `outputs` that the verdict goes by
     wide_activations: Sequence[str] = ()  # those that have 16 bits
     remedies: Sequence[str] = ()  # the flags against a loss that this run and its formats allow
+    runtimes: Sequence[RuntimeResult] = ()  # one for each file that `quantize` wrote
 
     @property
     def ruined(self) -> bool:
@@ -146,6 +148,7 @@ class Report:
             "classes": self.classes,
             "changed": {"count": self.changed, "worst": changes},
             "latency": self.latency,
+            "runtimes": self.runtimes,
             "steps": self.steps,
             "layers": self.layers,
             "float_ops": self.float_ops,

@@ -40,6 +40,7 @@ class Int8Side:
     """Inputs and outputs are matched by name, or by position where a converter renamed them."""
 
     def __init__(self, floats: FloatSide, model: ir.Model, isa: str | None = None) -> None:
+        self.whole = model  # with any operators that only its own runtime has
         self.model, self._threads = runnable(model), floats.threads
         ours, theirs = floats.model.graph, self.model.graph
         self._specs = {spec.name: spec for spec in input_specs(self.model)}
@@ -64,8 +65,12 @@ class Int8Side:
 
     def feed(self, inputs: Arrays) -> Arrays:
         """The float model's inputs, as this one takes them."""
-        specs = (self._specs[self._inputs[name]] for name in inputs)
-        feed = {s.name: s.quantize(array) for s, array in zip(specs, inputs.values(), strict=True)}
+        specs = {name: self._specs[self._inputs[name]] for name in inputs}
+        return self.laid_out({name: specs[name].quantize(inputs[name]) for name in inputs})
+
+    def laid_out(self, inputs: Arrays) -> Arrays:
+        """The float model's inputs, with this one's names and order of axes."""
+        feed = {self._inputs[name]: array for name, array in inputs.items()}
         return feed | {name: np.moveaxis(feed[name], 1, 3) for name in self._moved & feed.keys()}
 
     def run(self, sample: Sample) -> Arrays:
@@ -78,8 +83,18 @@ class Int8Side:
                 f"the INT8 model gives NaN or infinity on {sample.name}, and the float one does "
                 "not. Quantize with --keep-float for the layers ahead of any Log, Div or Sqrt."
             )
-        got |= {name: np.moveaxis(got[name], 3, 1) for name in self._moved & got.keys()}
-        return {own: got[other] for own, other in self._outputs.items()}
+        return self.lined_up(got)
+
+    def lined_up(self, outputs: Arrays) -> Arrays:
+        """This model's outputs, with the float one's names and order of axes."""
+        moved = {name: np.moveaxis(outputs[name], 3, 1) for name in self._moved & outputs.keys()}
+        got = {**outputs, **moved}
+        return {own: got[other] for own, other in self._outputs.items() if other in got}
+
+    def lined_up_values(self) -> dict[str, ir.Value]:
+        """The graph's outputs, by the float model's names."""
+        values = {name_of(value): value for value in self.model.graph.outputs}
+        return {own: values[other] for own, other in self._outputs.items()}
 
 
 def _all_finite(outputs: Arrays) -> bool:

@@ -9,6 +9,7 @@ from ..inputs.models import ModelFile
 from ..inputs.preprocessing import Choice
 from ..scheme.partition import FloatOp
 from .accuracy import Accuracy
+from .runtimes import runtime_lines
 from .scores import Fidelity
 from .timing import Latency
 from .verdict import next_step, verdict
@@ -39,6 +40,7 @@ def summary(report: "Report") -> str:
         ("Scored on", scoring_lines(report.scoring)),
         ("Budget", budget_lines(report.budget)),
         ("Latency", [_latency(report.latency)]),
+        ("Own runtime", [line for result in report.runtimes for line in runtime_lines(result)]),
         *set_up_rows(report),
         ("Worst layers", _worst_layers(report)),
         ("Not checked", _not_checked(report)),
@@ -69,7 +71,7 @@ def wide_lines(names: Sequence[str]) -> list[str]:
 
 def _latency(latency: Latency) -> str:
     return (
-        f"FP32 {latency.float_ms:.2f} ms, INT8 {latency.int8_ms:.2f} ms, "
+        f"FP32 {latency.float_ms:.2f} ms, INT8 {latency.int8_ms:.2f} ms on eightfold's kernels, "
         f"{latency.float_ms / latency.int8_ms:.2f} times as fast, "
         f"on {counted(latency.threads, 'thread')}"
     )

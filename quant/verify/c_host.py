@@ -27,28 +27,8 @@ class HostBuild:
     """`command` is the compiler with any flags, by default $CC or cc."""
 
     def __init__(self, path: Path, command: Sequence[str] = ()) -> None:
-        command = command or shlex.split(os.environ.get("CC", "")) or ["cc"]
-        if shutil.which(command[0]) is None:
-            raise ModelError(
-                f"the C compiler '{command[0]}' was not found. Install one (apt install gcc), "
-                "or name one in CC."
-            )
         self._entries = _entries(path.with_suffix(".h"))
-        # The program may be several words, as in "ccache gcc". The user's flags go last, to win.
-        program = list(itertools.takewhile(lambda word: not word.startswith("-"), command))
-        flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[len(program) :]]
-        self.compiler = _output_of([*program, "--version"], path).partition("\n")[0]
-        with scratch_folder() as folder:
-            library = folder / "net.so"
-            files = ["-o", str(library), "-x", "c", str(path.absolute())]
-            _output_of([*program, *flags, *files], path)
-            try:
-                self._library = ctypes.CDLL(str(library))
-            except OSError as error:
-                raise ModelError(
-                    f"what '{shlex.join(command)}' builds from {path} does not load here "
-                    f"({error}). Name a compiler for this machine in CC."
-                ) from error
+        self.compiler, self._library = _built(path, command)
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return self._call(*self._entries[""], inputs)
@@ -65,6 +45,41 @@ class HostBuild:
         outputs = [np.empty(shape, dtype) for dtype, shape in list(ports.values())[len(wanted) :]]
         self._library[function](*(ctypes.c_void_p(x.ctypes.data) for x in (*arrays, *outputs)))
         return outputs
+
+
+def compiler_fault() -> str | None:
+    """Why the default compiler builds nothing that runs here, as when it is a cross-compiler."""
+    with scratch_folder() as folder:
+        (path := folder / "empty.c").write_text("#include <stdint.h>\nint8_t nothing;\n")
+        try:
+            _built(path, ())
+        except ModelError as error:
+            return " ".join(str(error).replace(str(path), "an empty file").split())
+    return None
+
+
+def _built(path: Path, command: Sequence[str]) -> tuple[str, ctypes.CDLL]:
+    """The compiler's name, and the library."""
+    command = command or shlex.split(os.environ.get("CC", "")) or ["cc"]
+    if shutil.which(command[0]) is None:
+        raise ModelError(
+            f"the C compiler '{command[0]}' was not found. Install one (apt install gcc), "
+            "or name one in CC."
+        )
+    # The program may be several words, as in "ccache gcc". The user's flags go last, to win.
+    program = list(itertools.takewhile(lambda word: not word.startswith("-"), command))
+    flags = ["-std=c99", "-O3", "-shared", "-fPIC", *command[len(program) :]]
+    compiler = _output_of([*program, "--version"], path).partition("\n")[0]
+    with scratch_folder() as folder:
+        library = folder / "net.so"
+        _output_of([*program, *flags, "-o", str(library), "-x", "c", str(path.absolute())], path)
+        try:
+            return compiler, ctypes.CDLL(str(library))
+        except OSError as error:
+            raise ModelError(
+                f"what '{shlex.join(command)}' builds from {path} does not load here "
+                f"({error}). Name a compiler for this machine in CC."
+            ) from error
 
 
 def _entries(header: Path) -> dict[str, tuple[str, Ports]]:

@@ -5,6 +5,7 @@ import numpy as np
 from ai_edge_litert import interpreter
 from ai_edge_litert import schema_py_generated as schema
 
+from eightfold.quant.formats.tflite.operators import WEIGHTED
 from eightfold.runtime import FloatExecutor
 
 _ENUMS = {
@@ -145,3 +146,14 @@ def assert_agrees(model, path, inputs=None, steps=1, kernels="BUILTIN_REF"):
         if ours.dtype.kind == "f":
             tolerance = 1e-4 * np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
         np.testing.assert_allclose(ours.astype("f8"), theirs.astype("f8"), rtol=0, atol=tolerance)
+
+
+def xnnpack_share(path):
+    """How many layers XNNPACK takes, and of how many. Only a private method shows it."""
+    loaded = interpreter.Interpreter(str(path))
+    loaded.allocate_tensors()
+    operators = loaded._get_ops_details()
+    layers = [op for op in operators if op["op_name"] in WEIGHTED]
+    # A delegate's node reads the weights of every layer that it took.
+    taken = {at for op in operators if op["op_name"] == "DELEGATE" for at in op["inputs"]}
+    return sum(op["inputs"][1] in taken for op in layers), len(layers)

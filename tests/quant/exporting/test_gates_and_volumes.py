@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from eightfold.quant import load_model, save_model
-from eightfold.quant.verify.runtimes import RUNTIMES
 from eightfold.runtime import ModelError
 from support.c_builds import check_in_c
+from support.litert import xnnpack_share
 from support.onnx_text import saved
 from support.oracles import openvino_kernels, run_openvino
 from support.tflite_export import KERNELS, float_tensors, run_as_source
@@ -47,7 +47,7 @@ def test_a_gate_with_factors(name, suffix, tmp_path):
     save_model(model := load_model(saved(b.proto(y), tmp_path)), path)
     if suffix == ".tflite":
         results = [run_as_source(path, b.feeds, kernels) for kernels in KERNELS]
-        assert RUNTIMES[suffix](path, b.feeds, 1).notes == ["XNNPACK took 2 of 2 layers"]
+        assert xnnpack_share(path) == (2, 2)
         assert len(float_tensors(path)) == 2
     elif suffix == ".xml":
         results = [run_openvino(path, b.feeds)]

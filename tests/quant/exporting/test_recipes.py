@@ -5,6 +5,7 @@ import shlex
 
 from eightfold.quant.cli import main
 from support.commands import EXAMPLES
+from support.litert import xnnpack_share
 
 PAGE = (EXAMPLES.parent / "docs" / "deploying.md").read_text("utf-8")
 
@@ -14,6 +15,8 @@ def test_each_recipe_reads_the_digit(tmp_path, monkeypatch, capsys):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     for command in re.findall(r"```sh\n(?:eightfold )?((?:quantize|verify) .*)\n", PAGE):
         assert main(shlex.split(command)) == 0
-    assert re.search(r"XNNPACK took (\d+) of \1 layers", capsys.readouterr().out)
+    assert "LiteRT" in capsys.readouterr().out
+    taken, layers = xnnpack_share("digits.tflite")
+    assert taken == layers > 0
     exec("".join(re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)), {})
     assert capsys.readouterr().out.split() == ["7"] * 3

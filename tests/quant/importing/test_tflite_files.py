@@ -7,7 +7,6 @@ from PIL import Image
 
 from eightfold.quant import load_model, save_model
 from eightfold.quant.formats.tflite import schema
-from eightfold.quant.verify.runtimes import RUNTIMES
 from eightfold.runtime import ModelError
 from eightfold.runtime.graph.foreign import runnable
 from support import litert
@@ -129,16 +128,6 @@ def test_a_trailing_custom_operator_is_carried_along(tmp_path):
     assert last.attributes["custom_options"].value.tobytes() == b"\x01\xff"
     assert [value.name for value in model.graph.outputs] == ["detections:0", "detections:1"]
     assert_agrees(runnable(model), before_it)
-
-
-def test_verify_sees_that_xnnpack_takes_a_layer_with_float16_weights(tmp_path):
-    net, x = Net(), np.ones((1, 4, 4, 3), "f4")
-    halves = (ONES.astype("f2"), np.ones(2, "f2"))
-    operands = [net.op("DEQUANTIZE", half, out=net.tensor(half.shape)) for half in halves]
-    out = net.tensor((1, 4, 4, 2))
-    net.op("CONV_2D", net.input(x.shape), *operands, stride_h=1, stride_w=1, out=out)
-    loaded = RUNTIMES[".tflite"](net.save(tmp_path / "m.tflite", out), {"x": x}, 1)
-    assert loaded.notes == ["XNNPACK took 1 of 1 layers"]
 
 
 def test_repeated_names_and_pass_through_outputs(tmp_path):

@@ -1,0 +1,81 @@
+"""What the worker does with a file: runs samples through it, and times it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..stopwatch import time_in_turns
+from .runtimes import Inputs, Insight, Loader
+
+_IN_A_ROW = 3  # runs of one model, so that the other's idle threads have gone to sleep
+_LONG_MS = 200  # a run of this length is steady enough as it is
+
+
+@dataclass(frozen=True)
+class Trial:
+    load: Loader
+    path: Path
+    feeds: Sequence[Inputs]
+    threads: int
+    turns: int = 0  # at most, of timing
+    seconds: float = 0.1  # for those turns
+    patience: float = float("inf")  # seconds, after which the remaining feeds are left out
+    rival: tuple[Path, Inputs] | None = None  # the float model, to be timed in turns with it
+    inspect: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    runtime: str
+    outputs: list[Sequence[np.ndarray]]
+    milliseconds: float | None
+    rival_milliseconds: float | None
+    insight: Insight
+
+
+def run_trial(trial: Trial) -> Outcome:
+    first = trial.feeds[0]
+    loaded = current = trial.load(trial.path, first, trial.threads)
+    outputs, times, shapes = [], [], _shapes(first)
+    for feed in trial.feeds:
+        if _shapes(feed) != shapes:
+            current, shapes = trial.load(trial.path, feed, trial.threads), _shapes(feed)
+        start = time.perf_counter()
+        outputs.append(current.run(feed))
+        times.append(1000 * (time.perf_counter() - start))
+        if sum(times) > 1000 * trial.patience:
+            break
+    own = rival = None
+    if trial.turns:
+        runs = [partial(loaded.run, first), *_rival_run(trial)]
+        if len(runs) == 1 and times[0] > 1000 * trial.patience:
+            own = times[0]
+        else:
+            own, rival, *_ = *_best_times(runs, trial, times[0] > _LONG_MS), None
+    insight = loaded.inspect() if trial.inspect else Insight()
+    return Outcome(loaded.runtime, outputs, own, rival, insight)
+
+
+def _shapes(feed: Inputs) -> list[tuple[int, ...]]:
+    return [array.shape for array in feed.values()]
+
+
+def _rival_run(trial: Trial) -> list[Callable[[], object]]:
+    if trial.rival:
+        path, feed = trial.rival
+        with contextlib.suppress(Exception):  # the float model is not what is on trial
+            run = partial(trial.load(path, feed, trial.threads).run, feed)
+            run()
+            return [run]
+    return []
+
+
+def _best_times(runs: Sequence[Callable[[], object]], trial: Trial, are_long: bool) -> list[float]:
+    row = 1 if are_long else _IN_A_ROW
+    times = time_in_turns([run for run in runs for _ in range(row)], trial.seconds, 1, trial.turns)
+    return [min(map(min, times[at : at + row])) for at in range(0, len(times), row)]
