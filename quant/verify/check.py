@@ -1,6 +1,7 @@
 """Runs each file that `quantize` wrote on its own runtime, before it is put in place."""
 
 import contextlib
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from ...datasets import Sample
 from ...runtime import ModelError
 from ...runtime.graph.foreign import foreign_nodes
 from ...runtime.graph.nodes import name_of
+from ..formats import output_files
 from ..inputs.boundary import real_outputs
 from ..output.drafts import scratch_folder
 from ..output.saving import contents_for, pin_shapes, profile_for, stored_target
@@ -53,7 +55,8 @@ class Checker:
         try:
             if runtime.package:
                 runtime.package.require()
-            return self._on_runtime(result, runtime, draft, int8)
+            with _plainly_named(draft) as draft:
+                return self._on_runtime(result, runtime, draft, int8)
         except Unavailable as error:
             return replace(result, not_checked=str(error))
         except Failure as error:
@@ -158,6 +161,18 @@ class Checker:
                     tally.add(*pair)
         ratios = (tally.result().sqnr_db for tally in tallies)
         return min((ratio for ratio in ratios if ratio is not None), default=None)
+
+
+@contextlib.contextmanager
+def _plainly_named(draft: Path) -> Iterator[Path]:
+    """Runtimes take only names that are UTF-8. A .c file must keep its own, for its header."""
+    if draft.name.isascii() or draft.suffix.lower() == ".c":
+        yield draft
+        return
+    with scratch_folder() as folder:
+        for file in output_files(draft):
+            shutil.copyfile(file, folder / f"int8{file.suffix}")
+        yield folder / f"int8{draft.suffix}"
 
 
 def _column(name: str, *sides: Sequence[Arrays]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Loads a file on each runtime. This runs in the worker, so heavy imports wait for their use."""
 
+import functools
 import importlib
 import os
 import re
@@ -79,10 +80,15 @@ def onnxruntime(path: Path, example: Inputs, threads: int, plain: bool = False) 
     )
 
 
-def openvino(path: Path, example: Inputs, threads: int) -> Loaded:
+@functools.cache  # a Core takes longer to start than a small model to compile
+def _openvino_core() -> tuple[Any, str]:
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # send nothing
     module = importlib.import_module("openvino")
-    core = module.Core()
+    return module.Core(), module.get_version().partition("-")[0]
+
+
+def openvino(path: Path, example: Inputs, threads: int) -> Loaded:
+    core, version = _openvino_core()
     model = core.read_model(path)
     if model.is_dynamic():
         model.reshape({at: list(array.shape) for at, array in enumerate(example.values())})
@@ -103,7 +109,7 @@ def openvino(path: Path, example: Inputs, threads: int) -> Loaded:
         )
 
     return Loaded(
-        f"OpenVINO {module.get_version().partition('-')[0]}",
+        f"OpenVINO {version}",
         lambda inputs: list(request.infer(list(inputs.values())).values()),
         inspect,
     )

@@ -23,6 +23,7 @@ from eightfold.quant.verify.faults import fault_in
 from eightfold.runtime import ModelError
 from support import faulty_runtimes
 from support.commands import EXAMPLES, contents, write_cnn
+from support.litert import Net
 
 SAMPLES = np.random.default_rng(0).normal(size=(12, 3, 16, 16)).astype("f4")
 QUANTIZE = ["quantize", "model.onnx", "--calib", "x.npy", "--effort", "fast", "--threads", "1"]
@@ -73,6 +74,21 @@ def test_every_output_is_run_and_timed_against_float():
 def test_integer_inputs_and_outputs_are_compared_as_real_numbers():
     for result in report_of("m.onnx", "m.tflite", io="int8").runtimes:
         assert result.sqnr_db > 25 and result.float_ms
+
+
+def test_a_name_that_is_not_utf_8_is_no_fault():
+    names = [os.fsdecode(b"caf\xe9" + suffix) for suffix in (b".onnx", b".xml", b".tflite")]
+    assert [result.sqnr_db > 25 for result in report_of(*names).runtimes] == [True] * 3
+
+
+def test_a_custom_operator_that_came_with_the_model_is_no_fault(project):
+    net, weights = Net(), SAMPLES[:2, :, :1, :1].reshape(2, 1, 1, 3)
+    x, bias, y = net.input((1, 16, 16, 3)), np.ones(2, "f4"), net.tensor((1, 16, 16, 2))
+    net.op("CONV_2D", x, weights, bias, stride_h=1, stride_w=1, out=y)
+    source = net.save(project / "custom.tflite", net.op("Mine", y, custom=b"1"))
+    samples = list(np.moveaxis(SAMPLES, 1, 3)[:, None])
+    report = quantize(source, samples, output=["m.tflite", "m.onnx"], effort="fast").report
+    assert ["operator Mine" in result.not_checked for result in report.runtimes] == [True] * 2
 
 
 @pytest.mark.parametrize(("int8_ms", "said"), [(3, True), (1, False)])
