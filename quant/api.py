@@ -21,6 +21,7 @@ from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
 from .inputs.feeding import plan_feeding
 from .inputs.models import open_model
 from .inputs.preprocessing import Choice, DataOptions
+from .inputs.stored_weights import with_float_weights
 from .output.destinations import check_destinations, staging
 from .output.saving import save_model
 from .pipeline.exporting import Export, exports_for
@@ -104,7 +105,7 @@ def quantize(
         )
     outputs, reports = paths_of(output), list(map(check_report_name, paths_of(report)))
     destinations = [file for path in outputs for file in output_files(path)] + reports
-    source = open_model(model, weights)
+    source = with_float_weights(open_model(model, weights))
     if is_quantized(source.model):
         raise ModelError(
             f"{source.name} is already quantized. Pass the float model that it was made from; "
@@ -159,7 +160,7 @@ def quantize(
             export.check(source.model, settings, Path(source.file.path or "").suffix)
         floats = FloatSide(source.model, threads)
         scorer = Scorer(floats, feeder, metric, workers, progress, memory, pools.fingerprints)
-        job = Job(source, choice, pools, settings, exports, scorer, saved)
+        job = Job(source, choice, pools, settings, exports, outputs, scorer, saved)
         finished, result = job.run(stage, max_drop, explain)
         stage.commit({path: result.as_file(path) for path in reports})
     return Result(finished, result, sources, exports[0])

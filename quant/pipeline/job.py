@@ -1,8 +1,9 @@
-"""One run of `quantize`, once its arguments are open: quantize, write, score, repair, report."""
+"""One run of `quantize`, once its arguments are open: quantize, write, score, repair, check."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 import onnx_ir as ir
 
@@ -18,10 +19,13 @@ from ..report.assembly import Compared, assemble
 from ..report.causes import check_calibration_set
 from ..report.comparison import Comparison
 from ..report.record import Budget
+from ..report.runtimes import RuntimeResult
 from ..report.scorer import Pool, Scorer, class_names
 from ..report.sides import Int8Side
+from ..report.timing import Latency
 from ..scheme.calibration import Settings
 from ..scheme.quantizer import Quantized, Quantizer
+from ..verify.check import Checker
 from .exporting import Export
 from .pools import Pools
 from .stats_file import StatsFile
@@ -33,6 +37,7 @@ class _Written:
     read_back: Int8Side  # from its first file
     files: list[ModelFile]
     warnings: list[str]
+    drafts: dict[Path, Path]  # by destination
     is_over_budget: bool = False
 
 
@@ -43,6 +48,7 @@ class Job:
     pools: Pools
     settings: Settings
     exports: Sequence[Export]  # the report is of the first
+    outputs: Sequence[Path]
     scorer: Scorer
     saved: StatsFile | None
 
@@ -67,14 +73,15 @@ class Job:
                 written = self._write(quantized, export, stage)
                 comparison = self.scorer.compare(written.read_back, pool)
             notes += blind_spots(comparison, max_drop)
-        for other in further:
-            written.files.extend(other.files)
-            notes += other.warnings
-            budget = replace(budget, met=False) if budget and other.is_over_budget else budget
+        written = self._together(written, further)
+        if budget and any(other.is_over_budget for other in further):
+            budget = replace(budget, met=False)
         report = self._report(quantized, written, simplified, (on, comparison), explain)
-        report = replace(report, remedies=self._remedies(max_drop))
+        runtimes = self._check(written, simplified, comparison, report.latency)
+        report = replace(report, remedies=self._remedies(max_drop), runtimes=runtimes)
         scored = pools.evaluation or pools.offered
         warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]
+        warnings += self.source.warnings
         warnings += self.saved.warnings if self.saved else ()
         warnings += self.scorer.cluster.warnings if self.scorer.cluster else ()
         warnings += [*scored.warnings, *pools.offered.warnings]  # last, as there may be thousands
@@ -101,6 +108,21 @@ class Job:
         written.warnings.extend(f"{export.paths[0]}: {note}" for note in (*missed, *notes))
         return replace(written, is_over_budget=not budget.met)
 
+    def _together(self, first: _Written, others: Sequence[_Written]) -> _Written:
+        """With all files, in the order in which they were asked for."""
+        if not others:
+            return first
+        every = [first, *others]
+        files = {path: file for w in every for path, file in zip(w.drafts, w.files, strict=True)}
+        drafts = {path: draft for w in every for path, draft in w.drafts.items()}
+        order = list(dict.fromkeys(self.outputs))
+        return replace(
+            first,
+            files=[files[path] for path in order],
+            warnings=[warning for w in every for warning in w.warnings],
+            drafts={path: drafts[path] for path in order},
+        )
+
     def _within(
         self, max_drop: float, quantizer: Quantizer, export: Export, pool: Pool, found: Comparison
     ) -> tuple[Quantized, Budget, list[str]]:
@@ -123,7 +145,7 @@ class Job:
         ]
         read_back = load_model(drafts[export.paths[0]]) if drafts else model
         side = Int8Side(self.scorer.floats, read_back)
-        return _Written(model, side, files or [ModelFile.in_memory(model)], warnings)
+        return _Written(model, side, files or [ModelFile.in_memory(model)], warnings, drafts)
 
     def _try(self, export: Export, quantized: Quantized) -> Int8Side:
         with staging() as scratch:
@@ -139,6 +161,20 @@ class Job:
             if on == "eval" or comparison.samples >= max(last[1].count or 0, 1):
                 return on, pool, comparison
         return *last, self.scorer.compare(written.read_back, last[1])
+
+    def _check(
+        self, written: _Written, simplified: ir.Model, comparison: Comparison, latency: Latency
+    ) -> list[RuntimeResult]:
+        """Runs each draft on its own runtime, and raises if that refuses it or gets it wrong."""
+        floats, results = self.scorer.floats, []
+        samples = [*comparison.probes.samples, *self.pools.probes.samples]
+        checker = Checker(floats, simplified, samples)
+        for path, draft in written.drafts.items():
+            if results:
+                results.append(checker.check(path, draft, Int8Side(floats, load_model(draft))))
+            else:
+                results.append(checker.check(path, draft, written.read_back, latency))
+        return results
 
     def _report(
         self,
