@@ -21,15 +21,18 @@ COLUMNS = {  # how the judge runs each file
     "eightfold": "eightfold:{}.onnx",
     "In onnxruntime": "{}.onnx",
     "8 bits alone, in LiteRT": "{}.tflite",
+    "For TensorRT, in onnxruntime": "{}.tensorrt.onnx",
 }
+TARGETS = {".onnx": None, ".tflite": None, ".tensorrt.onnx": "tensorrt"}
 
 
 def write_files(model: modern.Classifier | modern.Detector, stem: Path) -> None:
     samples, stats, peer = (Path(f"{stem}{end}") for end in (".npy", ".stats", ".nncf.xml"))
     np.save(samples, np.concatenate(model.calibration()))
-    for ours in (Path(f"{stem}.onnx"), Path(f"{stem}.tflite")):
-        if not ours.exists():
-            result = quantize(model.file, samples, output=ours, stats=stats, explain=False)
+    for ending, target in TARGETS.items():
+        if not (ours := Path(f"{stem}{ending}")).exists():
+            options = {"stats": stats, "target": target, "explain": False}
+            result = quantize(model.file, samples, output=ours, **options)
             Path(f"{ours}.txt").write_text(str(result.report))
     if not peer.exists():
         modern.nncf_file(model, peer)

@@ -1,9 +1,16 @@
 """What each written file did on its own runtime."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from ..scheme.search import GATES, WIDEN, Step
 from .words import counted
+
+_PRICES = {
+    WIDEN: "the layers beside them are slower there; --activations 8 gives the gain up for speed",
+    **dict.fromkeys(GATES, "each such function costs a depthwise convolution and a product there"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,3 +57,14 @@ def _agreement(result: RuntimeResult) -> str:
         return f"it ran {samples}, and has no output with an SQNR"
     ours = f" ({result.kernels_sqnr_db:.1f} on our kernels)" * (result.target != "eightfold")
     return f"SQNR {result.sqnr_db:.1f} dB against float on {samples}{ours}"
+
+
+def trade_lines(results: Sequence[RuntimeResult], steps: Sequence[Step]) -> Iterator[str]:
+    """What the steps that cost time in the first file's runtime gain for it."""
+    if not results or results[0].target not in ("onnxruntime", "openvino", "litert"):
+        return
+    kept = [(step.name, step.divergence) for step in steps if step.kept and step.divergence]
+    for (_, before), (name, after) in itertools.pairwise(kept):
+        if name in _PRICES and after < before:
+            yield f"{name}: {1 - after / before:.0%} less loss on the held-back samples"
+            yield f"  {_PRICES[name]}"

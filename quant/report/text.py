@@ -9,7 +9,7 @@ from ..inputs.models import ModelFile
 from ..inputs.preprocessing import Choice
 from ..scheme.partition import FloatOp
 from .accuracy import Accuracy
-from .runtimes import runtime_lines
+from .runtimes import runtime_lines, trade_lines
 from .scores import Fidelity
 from .timing import Latency
 from .verdict import next_step, verdict
@@ -41,6 +41,7 @@ def summary(report: "Report") -> str:
         ("Budget", budget_lines(report.budget)),
         ("Latency", [_latency(report.latency)]),
         ("Own runtime", [line for result in report.runtimes for line in runtime_lines(result)]),
+        ("Trade-offs", trade_lines(report.runtimes, report.steps)),
         *set_up_rows(report),
         ("Worst layers", _worst_layers(report)),
         ("Not checked", _not_checked(report)),

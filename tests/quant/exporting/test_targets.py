@@ -134,3 +134,11 @@ def test_each_output_of_one_command_is_what_it_would_be_alone(options, tmp_path)
         own = {key: value for key, value in options.items() if key in takes[name]}
         quantize(model, samples, output=alone / name, explain=False, **own)
         assert (tmp_path / name).read_bytes() == (alone / name).read_bytes(), name
+
+
+@pytest.mark.parametrize("target", ["onnxruntime", "eightfold"])
+def test_the_summary_gives_what_gates_gain_where_they_cost_time(target, tmp_path):
+    b, options = FloatBuilder(), {"output": tmp_path / "net.onnx", "explain": False}
+    report = quantize(b.model(*silu(b)), b.samples(30), target=target, **options).report
+    gains = re.findall(r"Trade-offs +factors across activation functions: (\d+)%", str(report))
+    assert [int(gain) > 50 for gain in gains] == [True] * (target == "onnxruntime")
