@@ -34,9 +34,11 @@ def _is_layer(node: ir.Node | None, parts: Partition) -> bool:
 
 
 def _is_shortcut(value: ir.Value, add: ir.Node | None, parts: Partition) -> bool:
-    """An Add joins the layer that makes one operand, and gives codes if the other has them."""
+    """What a layer reads too, or else what is added to a layer's own result."""
     if add is None or not is_op(add, "Add") or add not in parts.integer or value in parts.stream:
         return False
+    if any(_is_layer(reader, parts) for reader in value.consumers()):
+        return True
     results = [v for v in add.inputs if v and sole_consumer(v) and not parts.absorbed_clamp(v)]
     fused = next((v for v in results if _is_layer(parts.maker_of(v), parts)), None)
     return fused not in (None, value)

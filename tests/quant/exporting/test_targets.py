@@ -1,5 +1,7 @@
 """What --target demands of an ONNX file, and one plan for each target."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -71,6 +73,7 @@ def test_a_file_for_tensorrt_keeps_its_rules_and_stays_close(family, tmp_path):
     quantize(b.model(*outputs), b.samples(30), output=path, target="tensorrt", explain=False)
     readers = check_tensorrt_rules(path)
     assert readers <= {*LAYERS, "Add"}
+    assert "Add" in readers or family not in (networks.mobilenet_v3, networks.yolo)  # shortcuts
     (x,) = b.samples(1, seed=1)
     wanted = run_onnxruntime(b.proto(y), x)[0]
     assert sqnr_db(run_onnxruntime(path, x)[0], wanted) > 27
