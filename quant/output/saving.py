@@ -19,7 +19,7 @@ from ..scheme.finishing import round_ends, round_inner
 from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES
-from ..scheme.respelling import with_dense_transposes, with_odd_pools_in_float
+from ..scheme.respelling import with_dense_transposes, with_even_widths, with_odd_pools_in_float
 from .drafts import write_together
 
 
@@ -86,6 +86,8 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
         model = round_ends(model, profile)
     if profile.fixed_shapes:
         model = pin_shapes(model)
+    if profile.even_widths:
+        model = with_even_widths(model)
     if profile.plain_pools:
         model = with_odd_pools_in_float(model)
     if profile.dense_transposes:

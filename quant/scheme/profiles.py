@@ -19,8 +19,9 @@ class Profile:
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
     rounds_inner: bool = False  # even the tensors inside attention and around a GELU
-    # These two change only how a plan is spelled: see respelling.py.
+    # These three change only how a plan is spelled: see respelling.py.
     plain_pools: bool = field(default=False, compare=False)
+    even_widths: bool = field(default=False, compare=False)
     dense_transposes: bool = field(default=False, compare=False)
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
@@ -51,7 +52,9 @@ PROFILES = {
     "litert": _TFLITE,
     "tflite-micro": _TFLITE,
     "ethos-u": _TFLITE,
-    "qnn": Profile(fixed_shapes=True, integer_ends=True, plain_pools=True),
+    "qnn": Profile(
+        fixed_shapes=True, integer_ends=True, rounds_inner=True, plain_pools=True, even_widths=True
+    ),
     "tensorrt": Profile("int8", symmetric=True, only_layer_inputs=True),
     "c": Profile(
         integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True, loads=(".c",)

@@ -1,14 +1,30 @@
-"""Respells what a runtime's integer kernels refuse or get wrong. The function stays the same."""
+"""Respells what a runtime's integer kernels lack or get wrong. The function stays the same."""
+
+from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime.graph.building import Builder
-from ...runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of
-from ...runtime.graph.qdq import DQ, encoding_in
+from ...runtime.graph.encoding import UINT16, Encoding
+from ...runtime.graph.layers import matmul_bias_add
+from ...runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, sole_consumer
+from ...runtime.graph.operators import is_layer
+from ...runtime.graph.qdq import (
+    DQ,
+    Q,
+    activation_encoding_in,
+    as_wide,
+    encoding_in,
+    encoding_of,
+    encoding_operands,
+    is_wide,
+    rounded_copy,
+)
 from ...runtime.graph.windows import Window
 from ..passes.pools import may_count_overhang
+from .finishing import hand_over
 
 
 def with_odd_pools_in_float(model: ir.Model) -> ir.Model:
@@ -72,3 +88,31 @@ def _sparse_window(node: ir.Node) -> Window | None:
     axes = zip(window.kernel, window.dilations, window.strides, strict=True)
     is_sparse = any(len({tap * d % s for tap in range(k)}) < s for k, d, s in axes)
     return window if is_sparse else None
+
+
+def with_even_widths(model: ir.Model) -> ir.Model:
+    """An operator with 16 bits on one side gets uint16 on all, and the width changes beside it."""
+    model = model.clone()
+    builder = Builder(model.graph)
+
+    def widen(value: ir.Value, narrow: Encoding, uses: Iterable[tuple[ir.Node, int]]) -> None:
+        operands = encoding_operands(builder, as_wide(narrow).as_type(UINT16), name_of(value))
+        hand_over(builder, value, rounded_copy(builder, value, operands), uses, as_output=False)
+
+    for node in [node for node in model.graph if not is_op(node, Q, DQ)]:
+        result, builder.before = (matmul_bias_add(node) or node).outputs[0], node
+        rounding = sole_consumer(result)
+        written = activation_encoding_in(rounding) if is_op(rounding, Q) else None
+        read = {
+            position: (value, encoding)
+            for position, value in enumerate(node.inputs[: 1 if is_layer(node) else None])
+            if value is not None and (encoding := encoding_of(value))
+        }
+        if written and read and any(map(is_wide, (written, *(e for _, e in read.values())))):
+            for position, (value, encoding) in read.items():
+                if encoding.dtype != UINT16:
+                    widen(value, encoding, [(node, position)])
+            if written.dtype != UINT16:
+                builder.before = rounding
+                widen(result, written, tuple(result.uses()))
+    return model

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from eightfold.quant import load_model, quantize
+from eightfold.quant import cli, load_model, quantize
 from eightfold.runtime import ModelError, Session
 from support import float_networks as networks
 from support import token_networks
@@ -145,3 +145,20 @@ def test_the_summary_gives_what_gates_gain_where_they_cost_time(target, tmp_path
     report = quantize(b.model(*silu(b)), b.samples(30), target=target, **options).report
     gains = re.findall(r"Trade-offs +factors across activation functions: (\d+)%", str(report))
     assert [int(gain) > 50 for gain in gains] == [True] * (target == "onnxruntime")
+
+
+def with_a_wide_tensor(b):
+    return [networks.with_outliers(b, b.layer(b.image(), 3, 4, then="Relu"), 4)]
+
+
+@pytest.mark.parametrize("family", [with_a_wide_tensor, token_networks.convnext])
+def test_qualcomms_compiler_takes_mixed_widths_whole(family, tmp_path, capsys):
+    pytest.importorskip("onnxruntime_qnn", reason="needs the extra 'qnn'")
+    b, path = FloatBuilder(opset=21), tmp_path / "net.onnx"
+    model, options = b.model(*family(b)), {"target": "qnn", "explain": False}
+    report = quantize(model, b.samples(30), output=path, **options).report
+    assert report.wide_activations and report.runtimes[0].sqnr_db > 20
+    assert cli.main(["verify", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"Partitions +1 on the NPU", printed)
+    assert set(re.findall(r"(\d+) (?:Deq|Q)uantizeLinear", printed)) == {"1"}  # the two ends
