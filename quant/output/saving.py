@@ -14,11 +14,13 @@ from ..formats import PathLike, file_contents, format_of
 from ..formats.common.files import Contents
 from ..formats.common.metadata import TARGET_KEY, stored_preprocessing
 from ..formats.common.validity import check_graph
+from ..operator_sets import OPERATOR_SET_KEY
 from ..passes import simplify
 from ..scheme.finishing import round_ends, round_inner
 from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES, Profile
+from ..scheme.requantizing import keep_requantization_below
 from .drafts import write_together
 
 
@@ -92,11 +94,15 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
     if not profile.plain_input:
         return model, notes
     model = model.clone()
-    return model, notes + [
+    model.graph.meta[OPERATOR_SET_KEY] = profile.operator_set
+    notes += [
         f"'{name}' is rounded before its normalisation and again after it, in one more "
         "depthwise convolution: up to half a step of error, and a pass over the image"
         for name in quantize_inputs(model, stored_normalisation(model))
     ]
+    if profile.requantization_limit:
+        notes += keep_requantization_below(model, profile.requantization_limit)
+    return model, notes
 
 
 def pin_shapes(model: ir.Model, shapes: Mapping[str, Shape | None] | None = None) -> ir.Model:

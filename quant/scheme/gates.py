@@ -17,11 +17,10 @@ from ...runtime.graph.nodes import name_of
 from ...runtime.graph.shapes import rank_of
 from .constants import dequantized_constant
 from .partition import Partition
-from .rounding import RoundedWeights
+from .rounding import RoundedWeights, rounded_gains
 
 _PROBE = np.linspace(-12, 12, 97)
 GATE_STEP = 0.01  # a gate's own roundings harm its result about as much as steps of this size
-_GAIN_CODE = 64  # leaves the bias fine steps
 
 
 class GateForm(NamedTuple):
@@ -81,8 +80,8 @@ def spell_gate(
     x's encoding. Returns the new tensors that must be rounded."""
     form, name, builder.before = gate.form, f"{name_of(product)}.gate", product
     kernel = [1] * ((rank_of(x) or 0) - 2)
-    codes = np.full((len(factors), 1, *kernel), _GAIN_CODE, np.int8)
-    scales = (factors * form.gain / _GAIN_CODE).astype(np.float32)
+    codes, scales = rounded_gains(factors * form.gain, form.shift, float(source.scale))
+    codes = codes.reshape(-1, 1, *kernel)
     gain = RoundedWeights(codes, scales, np.full(len(factors), form.shift))
     weight = dequantized_constant(builder, f"{name}.weight", codes, scales, 0)
     bias = dequantized_constant(

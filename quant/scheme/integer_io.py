@@ -1,6 +1,6 @@
 """Moves a model's first rounding up to its input, and gives it integer inputs and outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 import onnx_ir as ir
@@ -26,9 +26,9 @@ from ...runtime.graph.shapes import rank_of, size_of
 from ...runtime.graph.walks import final_node
 from .finishing import round_ends, round_everywhere, spanning_like
 from .profiles import Profile
+from .rounding import rounded_gains
 
 IO_TYPES = ("float", "int8", "uint8")
-_GAIN_CODE = 64  # a scaling 1x1 convolution's weight; large, so its bias has fine steps
 
 MeanAndStd = tuple[Sequence[float], Sequence[float]]
 
@@ -64,23 +64,52 @@ def quantize_inputs(model: ir.Model, normalisation: MeanAndStd | None) -> list[s
                 is_first = not any(map(affine_of, steps))
                 known = pixel_encoding(*normalisation) if normalisation and is_first else None
                 value, encoding = _as_convolution(builder, run, encoding, known)
+                round_everywhere(builder, value, encoding)
                 is_lossless = False
-            else:
-                value = steps.pop().inputs[0]
-            assert value is not None
-            round_everywhere(builder, value, encoding)
+                continue
+            node = steps.pop()
+            for index in range(len(node.inputs) if is_op(node, "Concat") else 1):
+                if (value := node.inputs[index]) is not None and encoding_of(value) is None:
+                    round_everywhere(builder, value, encoding)
         rounded_twice += [] if is_lossless else [name_of(source)]
     common.RemoveUnusedNodesPass()(model)
     return rounded_twice
 
 
 def leading_steps(value: ir.Value) -> list[ir.Node]:
-    """The layout changes, padding and normalisation that an input goes through first."""
+    """The layout changes, slices, padding and normalisation that an input goes through first."""
     steps = []
-    while (node := sole_consumer(value)) is not None and _can_lead(node, value):
+    while True:
+        node = sole_consumer(value)
+        found = [node] if node is not None and _can_lead(node, value) else _cut_and_joined(value)
+        if not found:
+            return steps
+        steps += found
+        value = found[-1].outputs[0]
+
+
+def _cut_and_joined(source: ir.Value) -> list[ir.Node]:
+    """The nodes that take `source` apart and give one tensor of its elements, in order."""
+    steps, made = [], {source}
+    waiting = dict.fromkeys(source.consumers())
+    while waiting:
+        node = next((n for n in waiting if _only_copies(n, made)), None)
+        if node is None or any(value.is_graph_output() for value in made):
+            break
         steps.append(node)
-        value = node.outputs[0]
-    return steps
+        made.update(node.outputs)
+        del waiting[node]
+        if not waiting and len(node.outputs) == 1:
+            return steps
+        waiting |= dict.fromkeys(node.successors())
+    return []
+
+
+def _only_copies(node: ir.Node, made: Set[ir.Value]) -> bool:
+    if is_op(node, "Concat"):
+        return all(value in made for value in node.inputs)
+    is_fixed = all(value is None or constant_of(value) is not None for value in node.inputs[1:])
+    return is_fixed and (is_op(node, "Slice", "Split") or has_trait(node, Trait.REARRANGING))
 
 
 def _can_lead(node: ir.Node, value: ir.Value) -> bool:
@@ -105,10 +134,10 @@ def _as_convolution(
     ends = (np.c_[list(result.range)] - shift) / gain
     encoding = known or spanning_like(ends.min(), ends.max(), result)
     encoding = as_wide(encoding) if is_wide(result) else encoding
-    scales = (np.abs(gain) / _GAIN_CODE).astype(np.float32)
+    codes, scales = rounded_gains(gain, shift, float(encoding.scale))
     bias_scales = encoding.scale * scales
     kernel, name = [1] * ((rank_of(source) or 0) - 2), name_of(run[-1])
-    codes = (np.sign(gain) * _GAIN_CODE).astype(np.int8).reshape(-1, 1, *kernel)
+    codes = codes.reshape(-1, 1, *kernel)
     builder.before = run[-1]
     weight, bias = (
         builder.op(DQ, *map(builder.constant, pair), name=f"{name}.gain", axis=0)

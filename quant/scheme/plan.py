@@ -15,7 +15,7 @@ from ...calib.ranges import choose_range
 from ...calib.statistics import Statistics
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.layers import Weights
-from ...runtime.graph.nodes import attribute, name_of
+from ...runtime.graph.nodes import attribute, is_op, name_of
 from ...runtime.graph.qdq import is_wide
 from .equalise import (
     Factors,
@@ -166,14 +166,15 @@ class Planner:
         seen = [
             c for name in names if recipe.feedback and (c := self.statistics.covariances.get(name))
         ]
+        one_scale = self.parts.profile.per_tensor_dense and is_op(group[0], "Gemm", "MatMul")
         if not seen:
-            first = round_to_nearest(each[0], floor, means[0], pair_rule)
+            first = round_to_nearest(each[0], floor, means[0], pair_rule, one_scale)
         else:
             covariance = copy.deepcopy(seen[0]) if seen[1:] else seen[0]
             for other in seen[1:]:
                 covariance.merge(other)
             first = round_by_covariance(
-                each[0], floor, covariance, per_weight, recipe.search, pair_rule
+                each[0], floor, covariance, per_weight, recipe.search, pair_rule, one_scale
             )
         return [first] if len(group) == 1 else list(map(first.for_bias_of, each, means))
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
+from ..operator_sets import ETHOS_U, LITERT, MICRO, OperatorSet
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -20,6 +22,9 @@ class Profile:
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
+    per_tensor_dense: bool = False  # one scale for all the weights of a Gemm or MatMul
+    requantization_limit: float | None = None  # see requantizing.py
+    operator_set: OperatorSet | None = None  # for the TFLite writer
     loads: tuple[str, ...] = (".onnx",)  # the formats that its runtime takes
 
     def joined(self, other: Self) -> Self:
@@ -32,14 +37,21 @@ class Profile:
 
 DEFAULT_TARGET = "onnxruntime"
 _TFLITE = Profile(
-    natural_encodings=True, fixed_shapes=True, rounds_inner=True, one_width=True, loads=(".tflite",)
+    natural_encodings=True,
+    fixed_shapes=True,
+    rounds_inner=True,
+    one_width=True,
+    requantization_limit=256,
+    operator_set=LITERT,
+    loads=(".tflite",),
 ).with_integer_io()
+_MICRO = replace(_TFLITE, pair_rule=False, per_tensor_dense=True, operator_set=MICRO)
 PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(loads=(".xml", ".onnx")),
     "litert": _TFLITE,
-    "tflite-micro": _TFLITE,
-    "ethos-u": _TFLITE,
+    "tflite-micro": _MICRO,
+    "ethos-u": replace(_MICRO, operator_set=ETHOS_U),
     "qnn": Profile(fixed_shapes=True, integer_ends=True),
     "tensorrt": Profile(),
     "c": Profile(

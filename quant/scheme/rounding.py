@@ -12,6 +12,7 @@ from .feedback import cholesky, damp, round_with_feedback
 from .pair_rule import WEIGHT_LIMIT, pairs, widest_pair
 
 _INT32_MAX = 2**31 - 1
+_GAIN_CODE = 64  # large, so that the bias has fine steps
 # The scale that just fits the widest pair is rarely best, so smaller ones are tried within _WORK.
 _WORK, _MOST_TRIES, _SMALLEST_SHARE = 1e9, 16, 0.8
 
@@ -52,12 +53,26 @@ def smallest_scales(weights: Weights, input_scale: float) -> np.ndarray:
     return np.maximum(largest / (0.9 * _INT32_MAX), SMALLEST_SCALE)
 
 
+def rounded_gains(
+    gains: np.ndarray, shifts: np.ndarray | float, input_scale: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The codes and scales of a depthwise 1x1 convolution. A gain is exact, unless its shift would
+    then leave int32. What it multiplies is too small to count in that case."""
+    floor = np.abs(shifts) / input_scale / (0.9 * _INT32_MAX)
+    scales = np.maximum(np.abs(gains) / _GAIN_CODE, floor)
+    return np.rint(gains / scales).astype(np.int8), scales.astype(np.float32)
+
+
 def round_to_nearest(
-    weights: Weights, floor: np.ndarray, mean: np.ndarray, pair_rule: bool = True
+    weights: Weights,
+    floor: np.ndarray,
+    mean: np.ndarray,
+    pair_rule: bool = True,
+    one_scale: bool = False,
 ) -> RoundedWeights:
     """`mean` is that of the input patches, as [group, weight]."""
     # Two weights that sum to 127 cannot round to more than 128.
-    scales = _scales(_widest(weights, pair_rule) / WEIGHT_LIMIT, floor)
+    scales = _scales(_widest(weights, pair_rule) / WEIGHT_LIMIT, floor, one_scale)
     return _with_corrected_bias(weights, np.rint(weights.rows / scales[..., None]), scales, mean)
 
 
@@ -68,6 +83,7 @@ def round_by_covariance(
     scaling: np.ndarray,
     search: float,
     pair_rule: bool = True,
+    one_scale: bool = False,
 ) -> RoundedWeights:
     """Keeps the layer's output close, rather than each weight.
 
@@ -86,7 +102,7 @@ def round_by_covariance(
     tries = int(np.clip(search * _WORK // (rows.size * (size + 200)), 1, _MOST_TRIES * search**0.5))
     shares = np.linspace(1, _SMALLEST_SHARE, tries, endpoint=False, dtype=np.float32)
     widest = _widest(weights, pair_rule) / WEIGHT_LIMIT
-    scales = np.stack([_scales(widest * share, floor) for share in shares], axis=1)
+    scales = np.stack([_scales(widest * share, floor, one_scale) for share in shares], axis=1)
     targets = rows.swapaxes(1, 2)[:, order, None, :] / scales[:, None]
     left, right = pairs(weights.filters.shape[2:] if pair_rule else (1,))
     codes, cost = round_with_feedback(
@@ -94,7 +110,10 @@ def round_by_covariance(
         cholesky(covariance),
         (place[left], place[right]),
     )
-    best = (np.sqrt(cost.reshape(scales.shape)) * scales).argmin(axis=1)[:, None]
+    errors = np.sqrt(cost.reshape(scales.shape)) * scales
+    if one_scale:
+        errors[:] = np.linalg.norm(errors.astype(np.float64), axis=2, keepdims=True)
+    best = errors.argmin(axis=1)[:, None]
     codes = np.take_along_axis(codes.reshape(groups, size, tries, outputs), best[:, None], axis=2)
     scales = np.take_along_axis(scales, best, axis=1)[:, 0]
     mean = seen.mean[:, :, 0] * scaling
@@ -105,8 +124,9 @@ def _widest(weights: Weights, pair_rule: bool) -> np.ndarray:
     return widest_pair(weights.filters) if pair_rule else np.abs(weights.rows).max(axis=2)
 
 
-def _scales(wanted: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    return np.maximum(wanted, floor.reshape(wanted.shape)).astype(np.float32)
+def _scales(wanted: np.ndarray, floor: np.ndarray, one_scale: bool) -> np.ndarray:
+    scales = np.maximum(wanted, floor.reshape(wanted.shape)).astype(np.float32)
+    return np.full_like(scales, scales.max()) if one_scale else scales
 
 
 def _with_corrected_bias(

@@ -15,11 +15,13 @@ import onnx_ir as ir
 from scipy.special import expit, ndtr
 
 from ....runtime.graph.clamps import clamp_of
-from ....runtime.graph.encoding import INT16, Encoding, code_range
+from ....runtime.graph.encoding import INT8, INT16, Encoding, code_range
 from ....runtime.graph.nodes import is_op
 from ....runtime.graph.operators import formula_operands, row_of
 from ....runtime.graph.qdq import WIDE_UNIT, as_wide, is_wide
+from ...operator_sets import OperatorSet
 from .encodings import natural_encoding, spanning
+from .hinges import fitted_hinges, write_hinges
 from .network import Tensor
 from .write_layers import weighted_sums
 from .writing import Placed, TfliteWriting, rounded_constant
@@ -28,18 +30,35 @@ Emit = Callable[[TfliteWriting, Encoding], Tensor]
 
 # A lookup is exact, but accelerators and XNNPACK do not take it.
 _LOOKUP_COST = 3.5
+_STEEPEST = 127  # steps of the result for one of the input, above which kernels refuse or overflow
 _MOST_SOURCES = 16  # keeps a long chain from taking quadratic time
 _FITTED_POINTS = 256  # of a table, which are enough to find a line
 _GELU_REACH, _GELU_CODES = 4, 1024  # on each side of zero
 Kernel = tuple[str, Callable[[np.ndarray], np.ndarray], Encoding | None]
 
 
-def _kernels(like: Encoding) -> Iterator[Kernel]:
+def _rise(values: np.ndarray) -> float:
+    """The largest change between neighbours."""
+    return float(np.abs(np.diff(values[np.isfinite(values)])).max(initial=0))
+
+
+def _hard_gate(x: np.ndarray) -> np.ndarray:
+    return np.clip(x / 6 + 0.5, 0, 1)
+
+
+_FUSED: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "ELU": lambda x: np.where(x < 0, np.expm1(x.clip(max=0)), x),
+    "GELU": lambda x: x * ndtr(x),
+    "HARD_SWISH": lambda x: x * _hard_gate(x),
+}
+
+
+def _kernels(like: Encoding, target: OperatorSet) -> Iterator[Kernel]:
     """Each operator, its function, and the encoding that its result must have."""
     yield "LOGISTIC", expit, natural_encoding("Sigmoid", like)
     yield "TANH", np.tanh, natural_encoding("Tanh", like)
-    if not is_wide(like):  # only recent runtimes have it for int16
-        yield "GELU", lambda x: x * ndtr(x), None
+    for kind in () if is_wide(like) else target.fused:
+        yield kind, _FUSED[kind], None
 
 
 @dataclass(eq=False)
@@ -47,6 +66,7 @@ class Curve:
     """`values[code]` for each code of `root`. `sources` are the steps on the way, root first."""
 
     root: Placed
+    target: OperatorSet
     table: np.ndarray | None = None  # None for the root itself, whose table is rarely needed
     sources: tuple["Curve", ...] = ()
     factors: tuple["Curve", ...] = ()  # if it is the product of two
@@ -65,6 +85,9 @@ class Curve:
 
     def written(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         """Its result, which may have another width than the root."""
+        is_narrow = not (is_wide(encoding) or is_wide(self._encoding))
+        if self.sources and is_narrow and _rise(self.values) > _STEEPEST * encoding.scale:
+            return self._look_up(w, encoding)
         if not self.sources or encoding.dtype == self._encoding.dtype:
             return self._rounded(w, encoding)
         if is_wide(encoding):  # no spelling in 8 bits is fine enough
@@ -77,7 +100,7 @@ class Curve:
     def _as_operand(self, w: TfliteWriting) -> Tensor:
         if not self.sources:
             return self.root.tensor
-        kernels = _kernels(self._encoding)
+        kernels = _kernels(self._encoding, self.target)
         fixed = (e for _, f, e in kernels if any(self._is(f(s.values)) for s in self.sources))
         return self._rounded(w, next(fixed, None) or spanning(self.values, self._encoding))
 
@@ -97,14 +120,13 @@ class Curve:
             cost = source._cheapest[0] + 1
             if line := self._clamped_line(x):
                 yield cost, partial(self._scale_and_clamp, source, *line)
-            for kind, function, fixed in _kernels(self._encoding):
+            for kind, function, fixed in _kernels(self._encoding, self.target):
                 if self._is(function(x)):
                     yield cost, partial(_apply, kind, [source], fixed, {})
             if is_wide(self._encoding) and np.allclose(self.values, x * ndtr(x), 0, 1e-3):
                 yield cost + 1, partial(self._wide_gelu, source)
-            # Not HARD_SWISH: XNNPACK does not take it, and LiteRT's own is slow and inexact.
-            if self._is(x * (gate := np.clip(x / 6 + 0.5, 0, 1))):
-                factors = [source, Curve(self.root, gate, (source,))]
+            if self._is(x * (gate := _hard_gate(x))):
+                factors = [source, Curve(self.root, self.target, gate, (source,))]
                 yield cost + 1, partial(_apply, "MUL", factors, None, {})
             slope = self.values[x.argmin()] / x.min() if x.min() < 0 else 0
             if slope and self._is(np.where(x < 0, slope * x, x)):
@@ -119,6 +141,8 @@ class Curve:
 
     def _clamped_line(self, x: np.ndarray) -> tuple[float, float] | None:
         y = self.values
+        if np.array_equal(x.clip(y.min(), y.max()), y):
+            return 1, 0
         inside = np.flatnonzero((y > y.min()) & (y < y.max()))
         inside = inside[:: len(inside) // _FITTED_POINTS or 1]
         if len(np.unique(x[inside])) < 2:
@@ -152,6 +176,9 @@ class Curve:
 
     def _look_up(self, w: TfliteWriting, encoding: Encoding) -> Tensor:
         x, table = self.root.tensor, rounded_constant(np.nan_to_num(self.values), encoding)
+        avoided = self.target.avoids_gather and x.dtype == encoding.dtype == INT8
+        if avoided and (hinges := fitted_hinges(self.values, encoding)):
+            return write_hinges(w, x, hinges, encoding)
         return w.look_up(table, x, code_range(x.dtype)[0])
 
     def _wide_gelu(self, source: "Curve", w: TfliteWriting, encoding: Encoding) -> Tensor:
@@ -199,4 +226,5 @@ def follow(w: TfliteWriting, node: ir.Node, curves: dict[ir.Value, Curve]) -> Cu
         values = formula(node, *operands)
     sources = tuple(dict.fromkeys(s for parent in parents for s in (*parent.sources, parent)))
     factors = tuple(parents) if is_op(node, "Mul") and len(parents) == 2 else ()
-    return Curve(parents[0].root, values, sources[:1] + sources[1:][-_MOST_SOURCES:], factors)
+    sources = sources[:1] + sources[1:][-_MOST_SOURCES:]
+    return Curve(parents[0].root, w.target, values, sources, factors)

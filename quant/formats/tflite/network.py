@@ -1,7 +1,7 @@
 """A TFLite graph as plain data, whether it came from a FlatBuffer or from a recipe."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,19 @@ class Network:
     outputs: Sequence[Tensor]
     operators: Sequence[Operator]
     metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def with_tensors(self, new: Mapping[Tensor, Tensor]) -> "Network":
+        """With each of these tensors replaced, wherever it is used."""
+        operators = [
+            replace(
+                o,
+                inputs=[x and new.get(x, x) for x in o.inputs],
+                outputs=[new.get(y, y) for y in o.outputs],
+            )
+            for o in self.operators
+        ]
+        inputs, outputs = ([new.get(x, x) for x in side] for side in (self.inputs, self.outputs))
+        return replace(self, inputs=inputs, outputs=outputs, operators=operators)
 
 
 def dtype_of(type_name: str) -> np.dtype:

@@ -85,7 +85,10 @@ def _options(operator: Operator) -> dict[str, Any]:
     name = _OPTION_TABLES.get(operator.kind.replace("_", ""))
     if name is None or operator.kind == "CAST":  # CAST takes its types from its tensors
         return {}
-    return {"options_type": name, "options": operator.options}
+    options = operator.options
+    if operator.kind in ("ARG_MAX", "ARG_MIN"):
+        options = {"output_type": operator.outputs[0].dtype.name.upper()}
+    return {"options_type": name, "options": options}
 
 
 def _operator_code(kind: str, is_custom: bool, version: int) -> dict[str, Any]:

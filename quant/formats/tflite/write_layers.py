@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ....runtime.graph.encoding import INT8, INT16, INT32, Encoding, code_range
 from ....runtime.graph.layers import matmul_bias_add
-from ....runtime.graph.nodes import attribute, has_further_outputs, name_of, operand, other_operand
+from ....runtime.graph.nodes import attribute, has_further_outputs, is_op, name_of, operand, other_operand
 from ....runtime.graph.qdq import is_wide
 from ....runtime.graph.walks import rounded_bias_add
 from ....runtime.graph.windows import Taps, Window
@@ -34,6 +34,8 @@ _NWC = (0, 2, 1)
 # The weight code of a constant gain. Two of them obey the pair rule, and it is large enough to
 # give the bias a fine scale.
 _GAIN_CODE = 32
+_MOST_BIAS = 0.95  # of what a sum can hold; the products need the rest
+_TINY = np.finfo(FLOAT).tiny
 
 
 def layer_operands(
@@ -43,6 +45,7 @@ def layer_operands(
     axis: int,
     name: str,
     has_short_sums: bool = False,
+    is_dense: bool = False,
 ) -> list[Tensor]:
     """The weights and bias for the input `x`. Outputs are counted along `axis`.
 
@@ -63,11 +66,20 @@ def layer_operands(
     # The 16-bit kernels take sums of 48 bits, and half of that range is left for the products.
     is_long = is_wide(x.encoding) and not has_short_sums
     dtype, most = (np.dtype("i8"), 2**46) if is_long else (INT32, 2**31 - 1)
-    of_bias = Encoding(x.encoding.scale * scales, 0, dtype, 0)
-    codes = np.rint(bias / of_bias.scale.astype(np.float64)).clip(-most, most)
+    codes = np.moveaxis(weights[0], axis, -1)
+    # A bias that does not fit gets larger steps. Beside it, the products hardly count.
+    excess = np.abs(bias) / (np.float64(x.encoding.scale) * scales.clip(_TINY)) / most
+    coarser = np.where(excess > _MOST_BIAS, 2 * excess, 1)
+    codes = np.moveaxis(np.rint(codes / coarser), -1, axis) if coarser.max() > 1 else weights[0]
+    scales = np.where(coarser > 1, scales.clip(_TINY) * coarser, scales).astype(FLOAT)
+    if is_dense and np.ptp(scales) == 0:
+        own, of_bias = Encoding(scales[0], 0, INT8), Encoding(x.encoding.scale * scales[0], 0, dtype)
+    else:
+        own, of_bias = Encoding(scales, 0, INT8, axis), Encoding(x.encoding.scale * scales, 0, dtype, 0)
+    steps = np.rint(bias / np.maximum(of_bias.scale, _TINY, dtype=np.float64))
     return [
-        constant(weights[0].astype(INT8), f"{name}.weight", Encoding(scales, 0, INT8, axis)),
-        constant(codes.astype(dtype), f"{name}.bias", of_bias),
+        constant(codes.astype(INT8), f"{name}.weight", own),
+        constant(steps.astype(dtype), f"{name}.bias", of_bias),
     ]
 
 
@@ -101,6 +113,7 @@ class _Layer:
         x, perm = w.stored(node.inputs[0])
         # With bytes' own steps, sums fit an int32 bias, for which LiteRT has far faster kernels.
         is_plain = node.op_type != "ConvTranspose" and attribute(node, "group", 1) == 1
+        is_plain = is_plain and w.target.short_wide_bias
         self._has_short_sums = is_plain and is_wide(self.encoding) and not is_wide(x.encoding)
         if self._has_short_sums and x.encoding:
             self.source = Placed(w.converted(x, Encoding(x.encoding.scale, 0, INT16)), perm)
@@ -115,7 +128,8 @@ class _Layer:
 
     def operands(self, x: Tensor, arrays: Sequence[np.ndarray], axis: int = 0) -> list[Tensor]:
         bias = self._bias and self._w.required(self._bias)
-        return layer_operands(x, arrays, bias, axis, name_of(self._node), self._has_short_sums)
+        name, is_dense = name_of(self._node), is_op(self._node, "Gemm", "MatMul")
+        return layer_operands(x, arrays, bias, axis, name, self._has_short_sums, is_dense)
 
 
 def _image(w: TfliteWriting, placed: Placed) -> Tensor:

@@ -227,9 +227,10 @@ def _arg_extreme(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     axis = attribute(node, "axis", 0) % len(held)
     at = held.index(axis)
     if is_wide(x.encoding):  # it has no int16 kernel, and codes are in the order of their values
-        x = w.op("CAST", [x], x.shape, None, INT32)
+        has_int32 = w.target.has(kind, INT32.name)
+        x = w.op("CAST", [x], x.shape, None, INT32) if has_int32 else w.converted(x, None)
     shape = [*x.shape[:at], *x.shape[at + 1 :]]
-    y = w.op(kind, [x, ints([at])], shape, None, np.dtype("i8"), output_type="INT64")
+    y = w.op(kind, [x, ints([at])], shape, None, np.dtype("i8"))
     y = w.arranged(Placed(y, _without(held, {axis})), in_order(len(shape)))
     w.placed[result] = Placed(w.reshape(y, dims(result)), in_order(len(dims(result))))
 

@@ -222,18 +222,18 @@ def _move_blocks(w: TfliteWriting, node: ir.Node) -> None:
     if is_crd and to_space:
         x = w.gather(x, np.arange(x.shape[3]).reshape(-1, size**2).T.ravel(), 3)
     shape = [dims(node.outputs[0])[axis] for axis in NHWC]
-    if is_wide(x.encoding):
+    kind = "DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH"
+    if is_wide(x.encoding) or not w.target.has(kind, x.dtype.name):
         y = w.reshape(_swapped_blocks(w, x, size, to_space), shape)
     else:
-        y = w.move("DEPTH_TO_SPACE" if to_space else "SPACE_TO_DEPTH", x, shape, block_size=size)
+        y = w.move(kind, x, shape, block_size=size)
     if is_crd and not to_space:
         y = w.gather(y, np.arange(shape[3]).reshape(size**2, -1).T.ravel(), 3)
     w.placed[node.outputs[0]] = Placed(y, NHWC)
 
 
 def _swapped_blocks(w: TfliteWriting, x: Tensor, size: int, to_space: bool) -> Tensor:
-    """DEPTH_TO_SPACE and its inverse have no int16 kernel. Each swaps a block's rows with the
-    columns of blocks."""
+    """DEPTH_TO_SPACE and its inverse each swap a block's rows with the columns of blocks."""
     batch, height, width, depth = x.shape
     if to_space:
         sizes = [batch * height, width, size, depth // size]

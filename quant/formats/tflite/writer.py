@@ -17,6 +17,7 @@ from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
 from ....runtime.graph.operators import Trait, has_trait, is_layer
 from ....runtime.graph.qdq import DQ, Q, activation_encoding_in, encoding_in, is_wide
 from ....runtime.graph.walks import input_encoding, output_encoding
+from ...operator_sets import OPERATOR_SET_KEY
 from ..common.files import Contents
 from ..common.metadata import (
     CHANNELS_LAST_KEY,
@@ -28,10 +29,12 @@ from . import curves, write_layers, write_math, write_moves, write_norms
 from .encodings import kernel_encoding_in
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
+from .respelling import respelled
 from .serialize import serialize
 from .writing import (
     FLOAT,
     NHWC,
+    REFUSED,
     NodeWriter,
     Placed,
     TfliteWriting,
@@ -44,7 +47,6 @@ from .writing import (
 WRITERS: dict[str, NodeWriter] = (
     write_layers.WRITERS | write_math.WRITERS | write_moves.WRITERS | write_norms.WRITERS
 )
-_REFUSED = ""  # the kind of an operator that stands for a node with no TFLite form
 _LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _FAULTS_SHOWN = 5
 _MANY_CLASSES = 256  # from here on, the floor of the 16-bit SOFTMAX can add up to 1%
@@ -103,7 +105,8 @@ def _computes_floats(operator: Operator) -> bool:
 
 
 def _network(model: ir.Model) -> Network:
-    w, moved = TfliteWriting(), channels_last_names(model.metadata_props)
+    w = TfliteWriting(model.graph.meta[OPERATOR_SET_KEY])
+    moved = channels_last_names(model.metadata_props)
     inputs, outputs, followed = [], [], {}
     for value in model.graph.inputs:
         if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
@@ -127,19 +130,18 @@ def _network(model: ir.Model) -> Network:
     for value in model.graph.outputs:
         outputs.append(_output(w, value, [*inputs, *outputs]))
         moved += [w.name] if w.stored(value).perm == NHWC else []
-    operators = _needed(w.operators, outputs)
-    _report_refusals(operators)
     names = {tensor: name_of(v) for tensor, v in zip(outputs, model.graph.outputs, strict=True)}
     renamed = {tensor: replace(tensor, name=name) for tensor, name in names.items()}
-    for at, o in enumerate(operators):
-        operands = [t and renamed.get(t, t) for t in o.inputs]
-        operators[at] = replace(o, inputs=operands, outputs=[renamed.get(t, t) for t in o.outputs])
     metadata = dict(model.metadata_props)
     if moved:
         metadata[CHANNELS_LAST_KEY] = json.dumps(list(dict.fromkeys(moved)))
     if stored := stored_preprocessing(metadata):
         metadata[PREPROCESSING_KEY] = json.dumps(stored | {"shape": inputs[0].shape})
-    return Network(model.graph.name or "main", inputs, [*renamed.values()], operators, metadata)
+    operators = _needed(w.operators, outputs)
+    network = Network(model.graph.name or "main", inputs, outputs, operators, metadata)
+    network = respelled(network.with_tensors(renamed), w.target)
+    _report_refusals(network.operators, w.target.name)
+    return network
 
 
 def _is_channels_first(source: ir.Value) -> bool:
@@ -183,7 +185,7 @@ def _stand_in(w: TfliteWriting, node: ir.Node, fault: str | None) -> None:
     w.refused.update(node.outputs)
     for value in node.outputs:
         shape = [size if isinstance(size, int) else 1 for size in value.shape or ()]
-        w.placed[value] = Placed(w.op(_REFUSED, operands, shape, fault=fault), in_order(len(shape)))
+        w.placed[value] = Placed(w.op(REFUSED, operands, shape, fault=fault), in_order(len(shape)))
 
 
 def _follow(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Curve]) -> None:
@@ -192,7 +194,7 @@ def _follow(w: TfliteWriting, node: ir.Node, followed: dict[ir.Value, curves.Cur
     result = node.outputs[0]
     placed = w.placed.get(result)
     if placed and placed.tensor.encoding and result.dtype == ir.DataType.FLOAT:
-        followed[result] = curves.Curve(placed)
+        followed[result] = curves.Curve(placed, w.target)
     elif curve := curves.follow(w, node, followed):
         followed[result] = curve
 
@@ -271,11 +273,11 @@ def _needed(operators: Sequence[Operator], outputs: Sequence[Tensor]) -> list[Op
     return kept[::-1]
 
 
-def _report_refusals(operators: Sequence[Operator]) -> None:
-    found = (o.options["fault"] for o in operators if o.kind == _REFUSED)
+def _report_refusals(operators: Sequence[Operator], runtime: str) -> None:
+    found = (o.options["fault"] for o in operators if o.kind == REFUSED)
     if faults := list(dict.fromkeys(filter(None, found))):
         more = [f"and {len(faults) - _FAULTS_SHOWN} more"] if len(faults) > _FAULTS_SHOWN else []
         raise ModelError(
-            f"TFLite cannot express {'; '.join(faults[:_FAULTS_SHOWN] + more)}. "
+            f"{runtime} cannot express {'; '.join(faults[:_FAULTS_SHOWN] + more)}. "
             "Export the model without that, or write .onnx instead."
         )

@@ -11,6 +11,7 @@ from ....runtime.graph.clamps import clamp_of, quantizer_after
 from ....runtime.graph.encoding import INT32, Encoding, QuantizedArray
 from ....runtime.graph.nodes import constant_of, name_of, sole_consumer
 from ....runtime.graph.qdq import activation_encoding_in, as_wide, is_wide
+from ...operator_sets import OperatorSet
 from ..common.limits import MAX_MADE_BYTES
 from .encodings import kernel_encoding_in
 from .network import Operator, Tensor
@@ -18,6 +19,7 @@ from .network import Operator, Tensor
 Perm = tuple[int, ...]
 NHWC = (0, 2, 3, 1)
 FLOAT = np.dtype("f4")
+REFUSED = ""  # the kind of an operator that stands for one that cannot be written
 _FUSED = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 _COMPARISONS = ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _EXTREMES = ("MAXIMUM", "MINIMUM", "REDUCE_MAX", "REDUCE_MIN")
@@ -73,7 +75,8 @@ def rounded_constant(array: np.ndarray | np.floating, encoding: Encoding) -> Ten
 
 
 class TfliteWriting:
-    def __init__(self) -> None:
+    def __init__(self, target: OperatorSet) -> None:
+        self.target = target
         self.operators: list[Operator] = []
         self.placed: dict[ir.Value, Placed] = {}
         self.codes: dict[ir.Value, QuantizedArray] = {}
