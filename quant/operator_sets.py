@@ -16,7 +16,10 @@ class OperatorSet:
     has_int64: bool = True
     per_channel_dense: bool = True
     short_wide_bias: bool = True  # a layer with 16-bit activations may have an int32 bias
+    fuses_into_transposed: bool = True  # TRANSPOSE_CONV applies its activation
     avoids_gather: bool = False  # it would leave the accelerator
+    longest_stride: int | None = None  # of a convolution with padding, groups or dilation
+    mean_columns: int = 1  # how many positions of a result its accelerator fills at once
 
     def has(self, kind: str, dtype: str) -> bool:
         return self.types is None or dtype in self.types.get(kind, "").split()
@@ -62,6 +65,7 @@ MICRO = OperatorSet(
     has_int64=False,
     per_channel_dense=False,  # old builds run it with the first channel's scale
     short_wide_bias=False,
+    fuses_into_transposed=False,  # old builds ignore it on codes
 )
 
 # What Vela cannot place on the NPU is left to TFLite Micro.
@@ -78,4 +82,6 @@ ETHOS_U = replace(
         "REDUCE_MIN": "int8 int16",
     },
     avoids_gather=True,
+    longest_stride=3,
+    mean_columns=4,
 )

@@ -4,6 +4,7 @@ The first gives relu(x - knot) for a few knots, which is exact in x's own steps.
 those up, so the result is linear between knots.
 """
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ _MOST_ERROR = 0.5  # in steps of the result, before that is rounded
 
 
 class Hinges(NamedTuple):
-    """first + unit * sum(codes * relu(i - knots)), in steps of the result, for a table's entry i."""
+    """first + unit * sum(codes * relu(i - knots)), is entry i, in steps of the result."""
 
     knots: np.ndarray
     codes: np.ndarray
@@ -39,7 +40,7 @@ def fitted_hinges(table: np.ndarray, encoding: Encoding) -> Hinges | None:
         bends = np.diff(np.diff(wanted[knots]) / np.diff(knots), prepend=0)
         unit, codes = np.abs(bends).max() / 120 or 1, []
         reached = np.full(len(wanted), wanted[0])
-        for knot, end in zip(knots, knots[1:], strict=False):  # each makes up for those before it
+        for knot, end in itertools.pairwise(knots):  # each makes up for those before it
             codes.append(np.rint((wanted - reached)[end] / (end - knot) / unit).clip(-127, 127))
             reached += unit * codes[-1] * (places - knot).clip(0)
         if np.abs(reached - wanted).max() <= _MOST_ERROR and unit < 1:

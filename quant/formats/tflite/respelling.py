@@ -1,4 +1,4 @@
-"""Spells each operator that a runtime lacks in those that it has."""
+"""Spells each operator that a runtime lacks, or runs badly, in others."""
 
 import itertools
 import math
@@ -12,7 +12,15 @@ from ....runtime.graph.encoding import INT32
 from ...operator_sets import OperatorSet
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
-from .writing import FLOAT, REFUSED, TfliteWriting, UnwritableError, constant, ints
+from .writing import (
+    FLOAT,
+    REFUSED,
+    TfliteWriting,
+    UnwritableError,
+    constant,
+    ints,
+    rounded_constant,
+)
 
 Spelling = Callable[[TfliteWriting, Operator], Tensor]
 
@@ -21,6 +29,7 @@ _BROADCASTING = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "PRELU", "SEL
 _BROADCASTING += ("EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 _BROADCASTING += ("LOGICAL_AND", "LOGICAL_OR")
 _MOST_SLICES = 32  # that stand in for one GATHER
+_LONGEST_MEAN, _FEWEST_CHANNELS = 4096, 8  # Vela's limit on an axis, and the NPU's block
 _HIGHEST_POWER = 16
 _GELU_REACH = 5  # beyond it, the normal distribution function is within 3e-7 of 0 or 1
 
@@ -74,6 +83,10 @@ def _needed(o: Operator, target: OperatorSet) -> Spelling | None:
             return _dense
         case "GATHER" if target.avoids_gather and 0 < len(_runs(o)) <= _MOST_SLICES:
             return _gather
+        case "MEAN" if _columns(o, target) > 1:
+            return _mean
+        case "TRANSPOSE_CONV" if o.options["activation"] != "NONE":
+            return None if target.fuses_into_transposed or not x.encoding else _unfused
         case "TRANSPOSE" if axes > most_axes + 1:
             return _transpose
         case "STRIDED_SLICE" if axes > most_axes:
@@ -165,6 +178,36 @@ def _dense(w: TfliteWriting, o: Operator) -> Tensor:
     return w.reshape(y, result.shape)
 
 
+def _columns(mean: Operator, target: OperatorSet) -> int:
+    """How many the channels of a global average can be dealt into."""
+    x, axes = _operands(mean)
+    if len(x.shape) != 4 or _numbers(axes) != [1, 2] or math.prod(x.shape[1:3]) >= _LONGEST_MEAN:
+        return 1
+    most = min(target.mean_columns, x.shape[3] // _FEWEST_CHANNELS) if x.encoding else 1
+    return max((count for count in range(1, most + 1) if x.shape[3] % count == 0), default=1)
+
+
+def _mean(w: TfliteWriting, o: Operator) -> Tensor:
+    """The same sums from the same bytes, but as a row of results, which keeps an NPU busy."""
+    x, result, columns = _operands(o)[0], o.outputs[0], _columns(o, w.target)
+    batch, height, width, channels = x.shape
+    row = [columns, channels // columns]
+    operands = [w.reshape(x, [batch, height * width, *row]), ints([1])]
+    y = w.op("MEAN", operands, [batch, 1, *row], result.encoding, keep_dims=True)
+    return w.reshape(y, result.shape)
+
+
+def _unfused(w: TfliteWriting, o: Operator) -> Tensor:
+    """Adding zero applies the activation, on codes of either width."""
+    plain = replace(o, options={**o.options, "activation": "NONE"})
+    y = _like(w, plain, _operands(o), o.outputs[0].shape)
+    assert y.encoding is not None
+    zero = rounded_constant(np.float32(0), y.encoding)
+    return w.move(
+        "ADD", y, y.shape, zero, activation=o.options["activation"], pot_scale_int16=False
+    )
+
+
 def _reshaped(w: TfliteWriting, x: Tensor, shape: Sequence[int]) -> Tensor:
     if x.data is None:
         return w.reshape(x, shape)
@@ -195,7 +238,9 @@ def _transpose(w: TfliteWriting, o: Operator) -> Tensor:
     moved = [long.index(axis) for axis in _numbers(order) if axis in long]
     runs = [run.tolist() for run in np.split(moved, np.flatnonzero(np.diff(moved) != 1) + 1)]
     _check_axes(len(runs), w.target.most_axes, spare=1)
-    before, after = ([math.prod(x.shape[long[a]] for a in r) for r in s] for s in (sorted(runs), runs))
+    before, after = (
+        [math.prod(x.shape[long[a]] for a in r) for r in s] for s in (sorted(runs), runs)
+    )
     y = _like(w, o, [_reshaped(w, x, before), ints([sorted(runs).index(r) for r in runs])], after)
     return w.reshape(y, o.outputs[0].shape)
 

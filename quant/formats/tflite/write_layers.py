@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,14 @@ import onnx_ir as ir
 
 from ....runtime.graph.encoding import INT8, INT16, INT32, Encoding, code_range
 from ....runtime.graph.layers import matmul_bias_add
-from ....runtime.graph.nodes import attribute, has_further_outputs, is_op, name_of, operand, other_operand
+from ....runtime.graph.nodes import (
+    attribute,
+    has_further_outputs,
+    is_op,
+    name_of,
+    operand,
+    other_operand,
+)
 from ....runtime.graph.qdq import is_wide
 from ....runtime.graph.walks import rounded_bias_add
 from ....runtime.graph.windows import Taps, Window
@@ -35,7 +43,6 @@ _NWC = (0, 2, 1)
 # give the bias a fine scale.
 _GAIN_CODE = 32
 _MOST_BIAS = 0.95  # of what a sum can hold; the products need the rest
-_TINY = np.finfo(FLOAT).tiny
 
 
 def layer_operands(
@@ -66,17 +73,19 @@ def layer_operands(
     # The 16-bit kernels take sums of 48 bits, and half of that range is left for the products.
     is_long = is_wide(x.encoding) and not has_short_sums
     dtype, most = (np.dtype("i8"), 2**46) if is_long else (INT32, 2**31 - 1)
-    codes = np.moveaxis(weights[0], axis, -1)
     # A bias that does not fit gets larger steps. Beside it, the products hardly count.
-    excess = np.abs(bias) / (np.float64(x.encoding.scale) * scales.clip(_TINY)) / most
-    coarser = np.where(excess > _MOST_BIAS, 2 * excess, 1)
-    codes = np.moveaxis(np.rint(codes / coarser), -1, axis) if coarser.max() > 1 else weights[0]
-    scales = np.where(coarser > 1, scales.clip(_TINY) * coarser, scales).astype(FLOAT)
-    if is_dense and np.ptp(scales) == 0:
-        own, of_bias = Encoding(scales[0], 0, INT8), Encoding(x.encoding.scale * scales[0], 0, dtype)
-    else:
-        own, of_bias = Encoding(scales, 0, INT8, axis), Encoding(x.encoding.scale * scales, 0, dtype, 0)
-    steps = np.rint(bias / np.maximum(of_bias.scale, _TINY, dtype=np.float64))
+    codes, needed = weights[0], np.abs(bias) / (float(x.encoding.scale) * most)
+    if (overflows := needed > _MOST_BIAS * scales).any():
+        coarser = np.where(overflows, 2 * needed, scales).astype(FLOAT)
+        shares = np.divide(scales, coarser, np.ones(outputs), where=overflows)
+        codes, scales = (
+            np.moveaxis(np.rint(np.moveaxis(codes, axis, -1) * shares), -1, axis),
+            coarser,
+        )
+    is_one = is_dense and np.ptp(scales) == 0
+    own = Encoding(scales[0], 0, INT8) if is_one else Encoding(scales, 0, INT8, axis)
+    of_bias = Encoding(x.encoding.scale * own.scale, 0, dtype, None if is_one else 0)
+    steps = np.rint(bias / np.maximum(of_bias.scale, np.finfo(FLOAT).tiny, dtype=np.float64))
     return [
         constant(codes.astype(INT8), f"{name}.weight", own),
         constant(steps.astype(dtype), f"{name}.bias", of_bias),
@@ -195,6 +204,7 @@ def _channels_last(filters: np.ndarray) -> np.ndarray:
 def _conv(w: TfliteWriting, node: ir.Node) -> None:
     layer = _Layer(w, node)
     x, window = _image(w, layer.source), _window(node, layer.arrays[0].shape[2:])
+    window, thinning = _with_short_strides(w, node, window)
     x, options = _padded(w, x, window)
     options["dilation_h_factor"], options["dilation_w_factor"] = _two(window.dilations, 1)
     filters, shape = list(map(_channels_last, layer.arrays)), _image_shape(layer.result)
@@ -203,8 +213,26 @@ def _conv(w: TfliteWriting, node: ir.Node) -> None:
         operands = layer.operands(x, [array.swapaxes(0, 3) for array in filters], 3)
     else:
         kind, operands = "CONV_2D", layer.operands(x, filters)
-    y = w.op(kind, [x, *operands], shape, layer.encoding, activation=layer.activation, **options)
+    made = [shape[0], *_two(window.outputs, 1), shape[3]]
+    y = w.op(kind, [x, *operands], made, layer.encoding, activation=layer.activation, **options)
+    if made != shape:
+        steps = ints([1, *_two(thinning, 1), 1])
+        y = w.move("STRIDED_SLICE", y, shape, ints([0] * 4), ints(made), steps)
     _place_image(w, layer.result, y)
+
+
+def _with_short_strides(w: TfliteWriting, node: ir.Node, window: Taps) -> tuple[Taps, list[int]]:
+    """A window that the target takes, and the steps at which its results are those wanted."""
+    most = w.target.longest_stride
+    is_padded = any(window.before + window.after)
+    is_plain = not is_padded and attribute(node, "group", 1) == max(window.dilations) == 1
+    if most is None or max(window.strides) <= most or is_plain:
+        return window, [1] * len(window.strides)
+    strides = [max(n for n in range(1, most + 1) if s % n == 0) for s in window.strides]
+    room = np.sum([window.inputs, window.before, window.after], axis=0)
+    room -= np.multiply(np.subtract(window.kernel, 1), window.dilations) + 1
+    shorter = replace(window, strides=tuple(strides), outputs=tuple((room // strides + 1).tolist()))
+    return shorter, np.floor_divide(window.strides, strides).tolist()
 
 
 def _conv_transpose(w: TfliteWriting, node: ir.Node) -> None:
