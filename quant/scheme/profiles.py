@@ -23,6 +23,7 @@ class Profile:
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
     per_tensor_dense: bool = False  # one scale for all the weights of a Gemm or MatMul
+    costly_gates: bool = False  # factors cross them only where the loss is high without
     requantization_limit: float | None = None  # see requantizing.py
     operator_set: OperatorSet | None = None  # for the TFLite writer
     loads: tuple[str, ...] = (".onnx",)  # the formats that its runtime takes
@@ -45,7 +46,9 @@ _TFLITE = Profile(
     operator_set=LITERT,
     loads=(".tflite",),
 ).with_integer_io()
-_MICRO = replace(_TFLITE, pair_rule=False, per_tensor_dense=True, operator_set=MICRO)
+_MICRO = replace(
+    _TFLITE, pair_rule=False, per_tensor_dense=True, costly_gates=True, operator_set=MICRO
+)
 PROFILES = {
     "onnxruntime": Profile(),
     "openvino": Profile(loads=(".xml", ".onnx")),

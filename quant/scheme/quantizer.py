@@ -34,6 +34,7 @@ from .rounding import RoundedWeights
 from .scalings import wide_stream, with_scalings
 from .search import (
     DRIFT,
+    GATES,
     PROOF,
     SOME_GAIN,
     THOROUGH,
@@ -146,8 +147,13 @@ class Quantizer:
         judge = Judge(self.simplified, calibrated.objective, held_back, settings.threads)
         search = Search(base, plan_for, lambda plan: judge.errors(calibrated.candidate(plan)))
         usual = {name: changes for name, changes in self._steps.items() if name not in THOROUGH}
-        for name in tqdm(usual, "trying steps", leave=False, disable=not settings.progress or None):
-            search.take(name, usual[name])
+        hidden = not settings.progress or None
+        for name in tqdm(list(usual), "trying steps", leave=False, disable=hidden):
+            is_near = search.divergence <= calibrated.objective.tolerable
+            if name in GATES and settings.profile.costly_gates and is_near:
+                del usual[name]
+            else:
+                search.take(name, usual[name])
         is_far = self.may_widen and search.divergence > calibrated.objective.tolerable
         # The costs by effect tell what to widen, even where the ranges chosen by them lost.
         priced = replace(search.recipe, ranges_by_effect=settings.chooses_ranges)
@@ -156,7 +162,7 @@ class Quantizer:
                 search.take(WIDEN, {"wide": wide}, SOME_GAIN)
         search.take_together(usual)
         # The default effort ends here, so these can only improve on it.
-        for name in self._steps.keys() - usual.keys():
+        for name in self._steps.keys() & THOROUGH.keys():
             search.take(name, self._steps[name], PROOF)
         if calibrated.holdout.rerun:
             search.offer(DRIFT, calibrated.correct_drift(search.best), PROOF)

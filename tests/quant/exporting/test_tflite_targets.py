@@ -15,6 +15,7 @@ from eightfold.quant.formats.common.metadata import TARGET_KEY
 from eightfold.quant.scheme.calibration import Settings
 from eightfold.quant.scheme.profiles import PROFILES
 from eightfold.quant.scheme.quantizer import Quantizer
+from eightfold.quant.scheme.search import GATES
 from eightfold.runtime import ModelError
 from support import operator_sweep as sweep
 from support.embedded import compile_for_ethos, run_micro
@@ -100,6 +101,19 @@ def test_these_operators_stay_on_the_npu(family, path):
     assert family is not sweep.functions or {"ELU", "GELU", "HARD_SWISH"} <= set(kinds)
 
 
+@pytest.mark.parametrize(
+    ("target", "spread", "is_tried"),
+    [("ethos-u", 1, False), ("ethos-u", 0.01, True), ("litert", 1, True)],
+)
+def test_costly_gates_are_tried_only_where_the_loss_is_high(target, spread, is_tried):
+    b, gains = FloatBuilder(), f32([spread, 1] * 4).reshape(8, 1, 1)
+    x = b.node("Conv", b.image(size=(4, 4)), b.normal(8, 3, 1, 1) * gains[:, None])
+    model = b.model(b.node("Conv", b.node("HardSwish", x), b.normal(4, 8, 1, 1) / gains))
+    samples, settings = [Sample("", x) for x in b.samples(40)], Settings(profile=PROFILES[target])
+    steps = Quantizer(model, samples, 40, settings).best.steps
+    assert any(step.name in GATES for step in steps) == is_tried
+
+
 def test_slices_of_the_input_take_integers(path):
     b = FloatBuilder()
     x, ends, axes, steps = b.image(size=(8, 8)), *map(np.array, ([8, 8], [2, 3], [2, 2]))
@@ -140,7 +154,7 @@ def test_a_dense_layer_planned_per_channel_keeps_its_codes_for_micro(path, tmp_p
     save_model(model, other := tmp_path / "micro.tflite")
     assert (dense_scale_counts(path), dense_scale_counts(other)) == ([5], [])
     got, wanted = (run_as_source(file, x, KERNELS[0])[0] for file in (other, path))
-    assert sqnr_db(got, wanted) > 40
+    np.testing.assert_allclose(got, wanted, atol=np.ptp(wanted) / 100)
 
 
 def test_what_micro_lacks_is_named_before_calibration(path):
