@@ -110,19 +110,21 @@ def ethos_table(args: argparse.Namespace) -> None:
             print_row(name, label, on_cpu, f"{cycles:,}", f"{sram:.0f}", fidelity)
 
 
+def in_micro(path: Path, build: str | None) -> tuple[int, str]:
+    """The largest difference from LiteRT's reference kernels, in output steps, and the arena."""
+    codes = random_codes(reference := loaded(path, OpResolverType.BUILTIN_REF))
+    wanted = np.stack([answer(reference, x) for x in codes]).astype(int)
+    run = run_micro(path, [codes], 1, build)
+    return np.abs(run.outputs[0] - wanted).max(), f"{run.arena_bytes:,}"
+
+
 def micro_table(args: argparse.Namespace) -> None:
-    """Differences are the largest, in steps of the output, from LiteRT's reference kernels."""
-    print_header("Model", "Build", "Difference", "Arena, bytes", "Published file's arena")
+    print_header("Model", "Build", "Difference", "Arena, bytes", "Published: difference", "Arena")
     for name in (name for name in args.only if name in TINY):
-        path = our_file(name, "tflite-micro", args.work)
-        reference = loaded(path, OpResolverType.BUILTIN_REF)
-        codes = random_codes(reference)
-        wanted = np.stack([answer(reference, x) for x in codes]).astype(int)
+        ours, theirs = our_file(name, "tflite-micro", args.work), published_file(name)
         for build in (None, *args.micro):
-            ours, theirs = (run_micro(p, [codes], 1, build) for p in (path, published_file(name)))
-            difference = np.abs(ours.outputs[0] - wanted).max()
-            arenas = (f"{run.arena_bytes:,}" for run in (ours, theirs))
-            print_row(name, Path(build or "installed").name, difference, *arenas)
+            label = Path(build or "installed").name
+            print_row(name, label, *in_micro(ours, build), *in_micro(theirs, build))
 
 
 def litert_table(args: argparse.Namespace) -> None:
