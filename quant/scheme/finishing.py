@@ -36,6 +36,7 @@ ENDS_ROUNDED_KEY = "eightfold.ends_rounded"  # in `graph.meta`, which no file st
 RANGES_KEY = "eightfold.unrounded_ranges"
 INNER_KEY = "eightfold.inner_ranges"
 _HEADROOM = 1.5
+_MASKING = -1e4  # the least that exporters add to hide a key
 _MASKED = 16  # a score this far below the highest has no weight
 
 
@@ -50,7 +51,7 @@ def stored_ranges(parts: Partition, range_of: Callable[[str], Range]) -> dict[st
             (other,) = (value for value in node.inputs if value not in parts.inner)
             constant = constant_of(other)
             if node.op_type == "Add":
-                reach += _MASKED + (0 if constant is None else float(constant.max(initial=0)))
+                reach += _MASKED + (0 if constant is None else _peak_of(constant))
                 reaches[name_of(other)] = max(2 * reach, reaches.get(name_of(other), 0))
             elif node.op_type == "Mul" and constant is not None:
                 reach *= abs(constant.item())
@@ -60,6 +61,12 @@ def stored_ranges(parts: Partition, range_of: Callable[[str], Range]) -> dict[st
         reaches[name] = reaches.get(name) or _reach(range_of(name))
     inner = {INNER_KEY: json.dumps({n: (-r, r) for n, r in reaches.items()})} if reaches else {}
     return {RANGES_KEY: json.dumps(ends)} | inner
+
+
+def _peak_of(bias: np.ndarray) -> float:
+    """How far from zero a bias can move the highest score of a row that it does not wholly mask."""
+    highest = np.atleast_1d(np.atleast_1d(bias).max(axis=-1))
+    return float(np.abs(highest[highest > _MASKING]).max(initial=0))
 
 
 def _reach(seen: Range) -> float:

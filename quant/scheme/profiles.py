@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
+from ..operator_sets import ETHOS_U, LITERT, MICRO, OperatorSet
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -26,12 +28,19 @@ class Profile:
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
     one_width: bool = False  # activations all have 8 bits, or all 16 with a zero point of 0
     only_8_bits: bool = False
+    per_tensor_dense: bool = False  # one scale for all the weights of a Gemm or MatMul
+    costly_gates: bool = False  # factors cross them only where the loss is high without
+    requantization_limit: float | None = None  # see requantizing.py
+    operator_set: OperatorSet | None = None  # for the TFLite writer
     loads: tuple[str, ...] = field(default=(".onnx",), compare=False)  # its runtime's formats
 
     def joined(self, other: Self) -> Self:
-        """With each demand that `other` makes beyond the defaults."""
+        """With each demand that `other` makes on a plan."""
         made = ((f.name, getattr(other, f.name), f.default) for f in fields(self) if f.compare)
-        return replace(self, **{name: value for name, value, default in made if value != default})
+        return replace(
+            self,
+            **{name: own for name, own, usual in made if own is True or own not in (False, usual)},
+        )
 
     @property
     def zero_code(self) -> int | None:
@@ -44,14 +53,23 @@ class Profile:
 
 DEFAULT_TARGET = "onnxruntime"
 _TFLITE = Profile(
-    natural_encodings=True, fixed_shapes=True, rounds_inner=True, one_width=True, loads=(".tflite",)
+    natural_encodings=True,
+    fixed_shapes=True,
+    rounds_inner=True,
+    one_width=True,
+    requantization_limit=256,
+    operator_set=LITERT,
+    loads=(".tflite",),
 ).with_integer_io()
+_MICRO = replace(
+    _TFLITE, pair_rule=False, per_tensor_dense=True, costly_gates=True, operator_set=MICRO
+)
 PROFILES = {
     "onnxruntime": Profile(plain_pools=True),
     "openvino": Profile(dense_transposes=True, loads=(".xml", ".onnx")),
     "litert": _TFLITE,
-    "tflite-micro": _TFLITE,
-    "ethos-u": _TFLITE,
+    "tflite-micro": _MICRO,
+    "ethos-u": replace(_MICRO, operator_set=ETHOS_U),
     "qnn": Profile(
         fixed_shapes=True, integer_ends=True, rounds_inner=True, plain_pools=True, even_widths=True
     ),
