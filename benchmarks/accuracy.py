@@ -27,9 +27,10 @@ from eightfold.runtime import Session
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 sys.path.insert(0, str(SHARED / "reference"))
 
-import build  # noqa: E402
 import score  # noqa: E402
 import unseen_model  # noqa: E402
+
+import build  # noqa: E402
 
 MODELS = ["resnet50vd-flowers", "resnet18-flowers", "efficientnet-lite0-flowers"]
 # Each peer, and how it thins the 1,020 training images. Percentile needs 6.6 GB for 51.

@@ -16,7 +16,7 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from eightfold.quant import quantize
-from eightfold.quant.stopwatch import time_in_turns
+from eightfold.quant.common.stopwatch import time_in_turns
 from eightfold.quant.verify.c_host import HostBuild
 
 COMPILERS = ("gcc -O2", "gcc -O3", "clang -O3", "clang -O3 -march=native")

@@ -29,10 +29,10 @@ def main(args: argparse.Namespace) -> int:
     from ...runtime import Session, available_isas
     from ...runtime.graph.foreign import runnable
     from ...runtime.graph.qdq import is_quantized
+    from ..common.stopwatch import time_in_turns
     from ..inputs.models import load_model
     from ..report.text import table
     from ..report.words import counted
-    from ..stopwatch import time_in_turns
 
     model = runnable(load_model(args.model, args.weights))
     inputs = random_inputs(model, args)

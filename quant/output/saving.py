@@ -10,11 +10,11 @@ from ...runtime import ModelError
 from ...runtime.graph.foreign import refuse_foreign
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.shapes import shape_of
+from ..common.operator_sets import OPERATOR_SET_KEY
 from ..formats import PathLike, file_contents, format_of
 from ..formats.common.files import Contents
 from ..formats.common.metadata import TARGET_KEY, stored_preprocessing
 from ..formats.common.validity import check_graph
-from ..operator_sets import OPERATOR_SET_KEY
 from ..passes import simplify
 from ..scheme.finishing import round_ends, round_inner
 from ..scheme.integer_io import quantize_inputs

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
-from ..stopwatch import time_in_turns
+from ..common.stopwatch import time_in_turns
 from .sides import Arrays, FloatSide, Int8Side
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
-from ..operator_sets import ETHOS_U, LITERT, MICRO, OperatorSet
+from ..common.operator_sets import ETHOS_U, LITERT, MICRO, OperatorSet
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from ...runtime.graph.foreign import runnable
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.operators import is_layer
 from ...runtime.graph.walks import has_integer_weights
+from ..common.stopwatch import time_in_turns
 from ..inputs.boundary import real_outputs
 from ..output.drafts import scratch_folder
 from ..output.saving import stored_target, target_for
 from ..report.scores import Fidelity, output_tallies
 from ..scheme.profiles import PROFILES
-from ..stopwatch import time_in_turns
 from .child import Failure, Unavailable, call
 from .targets import COMPILERS, OUR_KERNELS, RUNTIMES, Runtime, runtime_for
 from .trial import Outcome, Trial, run_trial

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..stopwatch import time_in_turns
+from ..common.stopwatch import time_in_turns
 from .runtimes import Inputs, Insight, Loader
 
 _IN_A_ROW = 3  # runs of one model, so that the other's idle threads have gone to sleep

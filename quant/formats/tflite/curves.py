@@ -19,7 +19,7 @@ from ....runtime.graph.encoding import INT8, INT16, Encoding, code_range
 from ....runtime.graph.nodes import is_op
 from ....runtime.graph.operators import formula_operands, row_of
 from ....runtime.graph.qdq import WIDE_UNIT, as_wide, is_wide
-from ...operator_sets import OperatorSet
+from ...common.operator_sets import OperatorSet
 from .encodings import natural_encoding, spanning
 from .hinges import fitted_hinges, write_hinges
 from .network import Tensor

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from ....runtime.graph.encoding import INT32
-from ...operator_sets import OperatorSet
+from ...common.operator_sets import OperatorSet
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
 from .writing import (

@@ -17,7 +17,7 @@ from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of
 from ....runtime.graph.operators import Trait, has_trait, is_layer
 from ....runtime.graph.qdq import DQ, Q, activation_encoding_in, encoding_in, is_wide
 from ....runtime.graph.walks import input_encoding, output_encoding
-from ...operator_sets import OPERATOR_SET_KEY
+from ...common.operator_sets import OPERATOR_SET_KEY
 from ..common.files import Contents
 from ..common.metadata import (
     CHANNELS_LAST_KEY,

@@ -11,7 +11,7 @@ from ....runtime.graph.clamps import clamp_of, quantizer_after
 from ....runtime.graph.encoding import INT32, Encoding, QuantizedArray
 from ....runtime.graph.nodes import constant_of, name_of, sole_consumer
 from ....runtime.graph.qdq import activation_encoding_in, as_wide, is_wide
-from ...operator_sets import OperatorSet
+from ...common.operator_sets import OperatorSet
 from ..common.limits import MAX_MADE_BYTES
 from .encodings import kernel_encoding_in
 from .network import Operator, Tensor

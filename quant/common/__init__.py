@@ -1,0 +1,1 @@
+"""What rooms that may not import each other both need."""
