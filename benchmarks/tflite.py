@@ -1,4 +1,4 @@
-"""How close our .tflite files stay to float in LiteRT, as Markdown. See docs/deploying.md.
+"""How close our .tflite files stay to float in LiteRT, as Markdown. See docs/tflite.md.
 
 Files are kept in WORK; empty it after changing the quantizer.
 """

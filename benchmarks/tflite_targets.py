@@ -6,6 +6,8 @@ Files are kept in WORK, so a run can be resumed; empty it after changing the qua
 import argparse
 import json
 import sys
+import tempfile
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,12 +18,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from latency import print_header, print_row, race
 
 from eightfold.quant import quantize
+from eightfold.quant.verify.vendors import vela
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 sys.path += [str(ROOT / "tests"), str(SHARED / "reference")]
 
-from support.embedded import compile_for_ethos, run_micro  # noqa: E402
+from support.micro import run_micro  # noqa: E402
 
 TINY = {  # the float file, and the one published in INT8
     "wake-words": ("vww_96_float", "vww_96_int8"),
@@ -105,7 +108,11 @@ def ethos_table(args: argparse.Namespace) -> None:
         else:
             files["`--effort fast`"] = our_file(name, "ethos-u", args.work, "fast")
         for label, path in files.items():
-            on_cpu, cycles, sram = compile_for_ethos(path)
+            with tempfile.TemporaryDirectory() as folder:
+                compiled = vela(path, "ethos-u55-128", Path(folder))
+            kinds = Counter(kind for kind, _ in compiled.on_cpu)
+            on_cpu = ", ".join(f"{count} {kind}" for kind, count in kinds.items()) or "nothing"
+            cycles, sram = compiled.cycles or 0, compiled.memory["SRAM"] / 1024
             fidelity = "" if label == "published" else sqnr(path)
             print_row(name, label, on_cpu, f"{cycles:,}", f"{sram:.0f}", fidelity)
 

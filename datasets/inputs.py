@@ -54,7 +54,11 @@ class InputSpec:
         return None
 
     def quantize(self, array: np.ndarray) -> np.ndarray:
-        """Real values as the codes that a quantized input takes. Anything else as it is."""
+        """Real values as the codes that a quantized input takes, and indices as int32 where the
+        runtime has no int64. Anything else as it is."""
+        if (array.dtype, self.dtype) == (np.int64, np.int32):
+            narrow = array.astype(np.int32)
+            return narrow if np.array_equal(narrow, array) else array
         return self.encoding.quantize(array) if self.encoding and array.dtype.kind == "f" else array
 
     def size_of(self, axis: str) -> int | None:

@@ -16,12 +16,13 @@ from eightfold.quant.scheme.calibration import Settings
 from eightfold.quant.scheme.profiles import PROFILES
 from eightfold.quant.scheme.quantizer import Quantizer
 from eightfold.quant.scheme.search import GATES
+from eightfold.quant.verify.vendors import vela
 from eightfold.runtime import ModelError
 from support import operator_sweep as sweep
-from support.embedded import compile_for_ethos, run_micro
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
 from support.litert import run_litert, unpack
+from support.micro import run_micro
 from support.oracles import run_float
 from support.tflite_export import KERNELS, float_tensors, operator_kinds, run_as_source
 
@@ -89,6 +90,20 @@ def test_16_bits_and_floats_use_only_what_micro_has(path):
     assert_right_in_micro(model, path, b.samples(1)[0], 90)
 
 
+@needs_micro
+def test_indices_are_int32_for_micro(path):
+    b = FloatBuilder()
+    rows = b.node("Gather", b.normal(20, 8), b.float_input(np.zeros((1, 4), np.int64)))
+    model, samples = (
+        b.model(b.dense(rows, 8, 5)),
+        [{"x0": x[None]} for x in np.arange(20).reshape(5, 4)],
+    )
+    quantize(model, samples, output=path, target="tflite-micro", effort="fast", explain=False)
+    for build in BUILDS:
+        ((y,),) = run_micro(path, [samples[0]["x0"][None].astype(np.int32)], 1, build).outputs
+        assert sqnr_db(y, run_float(model, samples[0])[0]) > 30
+
+
 @needs_vela
 @pytest.mark.parametrize("family", [sweep.functions, sweep.windows, sweep.moves])
 def test_these_operators_stay_on_the_npu(family, path):
@@ -96,8 +111,8 @@ def test_these_operators_stay_on_the_npu(family, path):
     x = write(b, model, path, "ethos-u")
     for got, exact in zip(run_as_source(path, x, KERNELS[0]), run_float(model, x), strict=True):
         assert sqnr_db(got, exact) > 20
-    kinds = operator_kinds(path)
-    assert compile_for_ethos(path).on_cpu == kinds.count("DEQUANTIZE") + 1  # the float ends
+    kinds, compiled = operator_kinds(path), vela(path, "ethos-u55-128", path.parent / "compiled")
+    assert {kind for kind, _ in compiled.on_cpu} == {"QUANTIZE", "DEQUANTIZE"}  # the float ends
     assert family is not sweep.functions or {"ELU", "GELU", "HARD_SWISH"} <= set(kinds)
 
 

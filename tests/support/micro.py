@@ -1,10 +1,9 @@
-"""Runs .tflite files in any build of TFLite Micro, and compiles them with Vela.
+"""Runs .tflite files in any build of TFLite Micro.
 
 Micro runs in another process, which is this file: it aborts on a fault, and old builds need
 numpy 1. So nothing of ours is imported here.
 """
 
-import csv
 import os
 import re
 import subprocess
@@ -24,12 +23,6 @@ class MicroRun(NamedTuple):
     arena_bytes: int
 
 
-class Compiled(NamedTuple):
-    on_cpu: int  # operators
-    cycles: int
-    sram_kib: float
-
-
 def run_micro(
     path: Path, inputs: Sequence[np.ndarray], outputs: int = 1, build: str | None = None
 ) -> MicroRun:
@@ -45,18 +38,6 @@ def run_micro(
         arena = re.findall(r"Arena allocation total (\d+)", done.stdout + done.stderr)
         with np.load(arrays) as results:
             return MicroRun(list(results.values()), int(arena[0]))
-
-
-def compile_for_ethos(path: Path) -> Compiled:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "ethosu.vela", path, "--output-dir", folder]
-        command += ["--accelerator-config", "ethos-u55-128"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"Vela fails on {path}: {(done.stdout + done.stderr)[-1000:]}")
-        (row,) = csv.DictReader(next(Path(folder).glob("*summary*.csv")).read_text().splitlines())
-    on_cpu = int(re.findall(r"CPU operators = (\d+)", done.stdout)[0])
-    return Compiled(on_cpu, int(row["cycles_total"]), float(row["sram_memory_used"]))
 
 
 def _main(path: str, arrays: str, outputs: str) -> None:
