@@ -8,7 +8,9 @@ from ....runtime.graph.nodes import attribute, constant_of, is_op, name_of, oper
 from ....runtime.graph.operators import Trait, is_layer
 from ....runtime.graph.qdq import DQ, quantized_constant
 from ....runtime.graph.walks import producer_before
+from ...formats.common.metadata import TARGET_KEY
 from ...scheme.pair_rule import PAIR_LIMIT, widest_pair
+from ...scheme.profiles import PROFILES
 from ..layers.gates import is_gate
 from .check import Check
 
@@ -22,6 +24,9 @@ _NEXT_STEP = (
 
 
 def check_saturation(int8_model: ir.Model) -> Check:
+    target = int8_model.metadata_props.get(TARGET_KEY, "")
+    if target in PROFILES and not PROFILES[target].pair_rule:
+        return Check(_NAME, "passed", f"The model is for {target}, whose kernels cannot saturate.")
     shares: dict[str, float] = {}
     for node in int8_model.graph.all_nodes():
         if (filters := _signed_filters(node)) is not None and not is_gate(node):

@@ -134,8 +134,9 @@ def test_slices_of_the_input_take_integers(path):
     x, ends, axes, steps = b.image(size=(8, 8)), *map(np.array, ([8, 8], [2, 3], [2, 2]))
     parts = (b.node("Slice", x, np.array(at), ends, axes, steps) for at in np.ndindex(2, 2))
     model, samples = b.model(b.layer(b.node("Concat", *parts, axis=1), 12, 4)), b.samples(6)
-    quantize(model, samples, output=path, target="ethos-u", io="int8", effort="fast", explain=False)
+    result = quantize(model, samples, output=path, target="ethos-u", io="int8", effort="fast")
     assert not float_tensors(path)
+    assert "neighbouring weights" not in str(result.report)  # no x86 kernel will run it
     graph = unpack(path).subgraphs[0]
     source, result = (graph.tensors[side[0]].quantization for side in (graph.inputs, graph.outputs))
     codes = np.rint(samples[0]["x0"] / source.scale + source.zeroPoint).clip(-128, 127)
