@@ -104,9 +104,11 @@ def run(files, tmp_path, monkeypatch):
     return lambda text: run_page(text, dict(names), monkeypatch)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```" in page.read_text("utf-8")], ids=lambda page: page.name
-)
+WITH_BLOCKS = [page for page in PAGES if "```" in page.read_text("utf-8")]
+WITH_BLOCKS.remove(ROOT / "docs" / "deploying.md")  # test_recipes.py also checks what it prints
+
+
+@pytest.mark.parametrize("page", WITH_BLOCKS, ids=lambda page: page.name)
 def test_a_page_runs_as_it_is_written(run, page):
     run(page.read_text("utf-8"))
 
