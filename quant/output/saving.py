@@ -21,7 +21,7 @@ from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES
 from ..scheme.requantizing import keep_requantization_below
-from ..scheme.respelling import with_dense_transposes, with_even_widths, with_odd_pools_in_float
+from ..scheme.respelling import with_dense_transposes, with_even_widths, with_fusions_blocked
 from .drafts import write_together
 
 
@@ -90,8 +90,8 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
         model = pin_shapes(model)
     if profile.even_widths:
         model = with_even_widths(model)
-    if profile.plain_pools:
-        model = with_odd_pools_in_float(model)
+    if profile.fuses_eagerly:
+        model = with_fusions_blocked(model)
     if profile.dense_transposes:
         model = with_dense_transposes(model)
     if not profile.plain_input:

@@ -22,7 +22,7 @@ class Profile:
     one_integer_part: bool = False  # no float operator between two integer layers
     rounds_inner: bool = False  # even the tensors inside attention and around a GELU
     # These three change only how a plan is spelled: see respelling.py.
-    plain_pools: bool = field(default=False, compare=False)
+    fuses_eagerly: bool = field(default=False, compare=False)
     even_widths: bool = field(default=False, compare=False)
     dense_transposes: bool = field(default=False, compare=False)
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
@@ -65,13 +65,17 @@ _MICRO = replace(
     _TFLITE, pair_rule=False, per_tensor_dense=True, costly_gates=True, operator_set=MICRO
 )
 PROFILES = {
-    "onnxruntime": Profile(plain_pools=True),
+    "onnxruntime": Profile(fuses_eagerly=True),
     "openvino": Profile(dense_transposes=True, loads=(".xml", ".onnx")),
     "litert": _TFLITE,
     "tflite-micro": _MICRO,
     "ethos-u": replace(_MICRO, operator_set=ETHOS_U),
     "qnn": Profile(
-        fixed_shapes=True, integer_ends=True, rounds_inner=True, plain_pools=True, even_widths=True
+        fixed_shapes=True,
+        integer_ends=True,
+        rounds_inner=True,
+        fuses_eagerly=True,
+        even_widths=True,
     ),
     "tensorrt": Profile("int8", symmetric=True, only_layer_inputs=True),
     "c": Profile(

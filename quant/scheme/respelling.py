@@ -7,10 +7,19 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime.graph.building import Builder
+from ...runtime.graph.clamps import clamp_of
 from ...runtime.graph.encoding import UINT16, Encoding
 from ...runtime.graph.layers import matmul_bias_add
-from ...runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, sole_consumer
-from ...runtime.graph.operators import is_layer
+from ...runtime.graph.nodes import (
+    attribute,
+    constant_of,
+    is_op,
+    made_by,
+    name_of,
+    operand,
+    sole_consumer,
+)
+from ...runtime.graph.operators import Role, is_layer, row_of
 from ...runtime.graph.qdq import (
     DQ,
     Q,
@@ -27,17 +36,37 @@ from ..passes.pools import may_count_overhang
 from .finishing import hand_over
 
 
-def with_odd_pools_in_float(model: ir.Model) -> ir.Model:
-    """The few that no other spelling helps are negated before and after, which hides the DQ."""
-    if not any(map(_is_odd, model.graph)):
+def with_fusions_blocked(model: ir.Model) -> ir.Model:
+    """Between a DQ and a Q, onnxruntime makes an odd pool integer and gets it wrong, and quantizes
+    a layer that was kept in float. Each reads its input negated instead, which hides the DQ."""
+    if not any(_is_odd(node) or _is_float_layer_among_codes(node) for node in model.graph):
         return model
     model = model.clone()
     builder = Builder(model.graph)
-    for pool in list(filter(_is_odd, model.graph)):
-        builder.before, name = pool, f"{name_of(pool)}.negated"
-        pool.replace_input_with(0, builder.op("Neg", pool.inputs[0], name=name))
-        builder.follow(pool.outputs[0], "Neg", name=name)
+    for node in [n for n in model.graph if _is_odd(n) or _is_float_layer_among_codes(n)]:
+        builder.before, name = node, f"{name_of(node)}.negated"
+        node.replace_input_with(0, builder.op("Neg", node.inputs[0], name=name))
+        if (weights := constant_of(operand(node, 1))) is None:
+            builder.follow(node.outputs[0], "Neg", name=name)
+        else:
+            node.replace_input_with(1, builder.constant(-weights, f"{name}.weight"))
+    common.RemoveUnusedNodesPass()(model)
     return model
+
+
+def _is_float_layer_among_codes(node: ir.Node) -> bool:
+    """onnxruntime carries a Q or a DQ across moves to reach it."""
+    weights = constant_of(operand(node, 1)) if is_layer(node) else None
+    if weights is None or weights.dtype != np.float32:
+        return False
+    before, after = next(iter(node.predecessors()), None), matmul_bias_add(node) or node
+    while before is not None and row_of(before).role is Role.MOVE:
+        before = next(iter(before.predecessors()), None)
+    while (after := sole_consumer(after.outputs[0])) and (
+        clamp_of(after) or row_of(after).role is Role.MOVE
+    ):
+        pass
+    return is_op(before, DQ) and is_op(after, Q)
 
 
 def _is_odd(node: ir.Node) -> bool:

@@ -27,7 +27,7 @@ from ..scheme.profiles import PROFILES
 from .child import Crash, Failure, Unavailable, call
 from .faults import fault_in
 from .targets import OUR_KERNELS, Runtime, runtime_for
-from .trial import Outcome, Trial, run_trial
+from .trial import Trial, TrialResult, run_trial
 
 _FIRST_SAMPLES, _SAMPLES_TO_CONFIRM = 4, 16  # the others are run only if there seems to be a fault
 _PATIENCE_SECONDS, _TURNS = 3, 5
@@ -103,7 +103,7 @@ class Checker:
             raise Failure(f"gets it wrong on {counted(result.samples, 'sample')}: {fault}{ratios}")
         return result
 
-    def _timed(self, trial: Trial, runtime: Runtime, int8: Int8Side) -> Outcome:
+    def _timed(self, trial: Trial, runtime: Runtime, int8: Int8Side) -> TrialResult:
         if runtime.stands_in_for:
             return call(run_trial, trial)
         trial = replace(trial, turns=_TURNS)
@@ -132,7 +132,7 @@ class Checker:
             yield path
 
     def _judged(
-        self, result: RuntimeResult, int8: Int8Side, outcome: Outcome
+        self, result: RuntimeResult, int8: Int8Side, outcome: TrialResult
     ) -> tuple[RuntimeResult, str | None]:
         samples, values = self.samples[: len(outcome.outputs)], int8.whole.graph.outputs
         if (count := len(outcome.outputs[0])) != len(values):

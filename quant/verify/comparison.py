@@ -24,7 +24,7 @@ from ..report.scores import Fidelity, output_tallies
 from ..scheme.profiles import PROFILES
 from .child import Failure, Unavailable, call
 from .targets import COMPILERS, OUR_KERNELS, RUNTIMES, Runtime, runtime_for
-from .trial import Outcome, Trial, run_trial
+from .trial import Trial, TrialResult, run_trial
 from .vendors import Compiled
 
 _SAMPLES_AT_ONCE, _SECONDS, _TURNS = 64, 0.25, 70
@@ -33,7 +33,7 @@ _SAMPLES_AT_ONCE, _SECONDS, _TURNS = 64, 0.25, 70
 @dataclass(frozen=True)
 class Verification:
     runtime: Runtime
-    outcome: Outcome  # of the first samples
+    outcome: TrialResult  # of the first samples
     isa: str
     samples: int
     outputs: list[Fidelity]  # of the runtime's outputs against ours

@@ -30,7 +30,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialResult:
     runtime: str
     outputs: list[Sequence[np.ndarray]]
     milliseconds: float | None
@@ -38,7 +38,7 @@ class Outcome:
     insight: Insight
 
 
-def run_trial(trial: Trial) -> Outcome:
+def run_trial(trial: Trial) -> TrialResult:
     first = trial.feeds[0]
     loaded = current = trial.load(trial.path, first, trial.threads)
     outputs, times, shapes = [], [], _shapes(first)
@@ -58,7 +58,7 @@ def run_trial(trial: Trial) -> Outcome:
         else:
             own, rival, *_ = *_best_times(runs, trial, times[0] > _LONG_MS), None
     insight = loaded.inspect() if trial.inspect else Insight()
-    return Outcome(loaded.runtime, outputs, own, rival, insight)
+    return TrialResult(loaded.runtime, outputs, own, rival, insight)
 
 
 def _shapes(feed: Inputs) -> list[tuple[int, ...]]:

@@ -47,9 +47,9 @@ def test_a_tflite_source_gives_a_tflite_file(cli, project):
     assert sqnr_of(cli, "float.int8.tflite", "float.tflite") > 25
 
 
-def test_several_outputs_share_one_plan(cli, project):
+def test_an_onnx_file_keeps_its_exact_ends_beside_a_tflite(cli, project):
     cli(*QUANTIZE, "-o", "m.onnx", "-o", "m.tflite")
-    assert sqnr_of(cli, "m.onnx") == pytest.approx(sqnr_of(cli, "m.tflite"), abs=0.1)
+    assert sqnr_of(cli, "m.onnx") > sqnr_of(cli, "m.tflite") + 3 > 30
 
 
 @pytest.mark.parametrize("source", ["m.onnx", "m.xml"])

@@ -14,7 +14,7 @@ from support import token_networks
 from support.commands import EXAMPLES
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder
-from support.oracles import run_onnxruntime
+from support.oracles import run_as_deployed, run_onnxruntime
 
 f32 = np.float32
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -162,3 +162,22 @@ def test_qualcomms_compiler_takes_mixed_widths_whole(family, tmp_path, capsys):
     printed = capsys.readouterr().out
     assert re.search(r"Partitions +1 on the NPU", printed)
     assert set(re.findall(r"(\d+) (?:Deq|Q)uantizeLinear", printed)) == {"1"}  # the two ends
+
+
+@pytest.mark.parametrize("kind", ["Conv", "Gemm", "MatMul"])
+def test_onnxruntime_leaves_in_float_a_layer_that_was_kept_so(kind, tmp_path):
+    b, path = FloatBuilder(), tmp_path / "net.onnx"
+    x = b.layer(b.image(size=(2, 2)), 3, 8, then="Relu")
+    weights = b.normal(8, 8)
+    weights[:, 0] = 300  # they read a channel of zeros, and leave the others no code
+    x = b.node("Conv", x, np.diag(f32([0, *[1] * 7]))[..., None, None])
+    if kind == "Conv":
+        x = kept = b.node("Conv", x, weights[..., None, None])
+    else:
+        rows = b.node("Transpose", x, perm=[0, 2, 3, 1])
+        kept = b.node("MatMul", b.reshape(rows, *[2] * (kind == "MatMul"), -1, 8), weights.T)
+        x = b.reshape(b.node("Add", kept, b.normal(8, spread=0.1)), 1, 8, 2, 2)
+    y, samples = b.layer(b.node("Relu", x), 8, 4), b.samples(8)
+    quantize(b.model(y), samples, output=path, keep_float=kept, effort="fast", explain=False)
+    wanted = run_onnxruntime(b.proto(y), samples[0])[0]
+    assert sqnr_db(run_as_deployed(path, samples[0], wanted.shape), wanted) > 25

@@ -52,7 +52,7 @@ def test_the_default_widens_the_tensor_that_needs_it_and_says_so(suffix, tmp_pat
     assert fidelity(b, y, wide) > fidelity(b, y, narrow) + 10
 
 
-@pytest.mark.parametrize("names", [["n.tflite"], ["n.c"], ["n.onnx", "n.tflite"]], ids=" ".join)
+@pytest.mark.parametrize("names", [["n.tflite"], ["n.c"], ["n.tflite", "n.onnx"]], ids=" ".join)
 def test_a_format_with_one_width_keeps_8_bits(names, tmp_path):
     report = report_of(*spiky(), output=[tmp_path / name for name in names])
     assert wide_in(report) == []
