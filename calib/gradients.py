@@ -157,7 +157,8 @@ def _slice(s: Backward) -> np.ndarray:
 
 def _gather(s: Backward) -> np.ndarray:
     result, axis = np.zeros(s.x.shape, np.float32), int(s.attribute("axis", 0)) % s.x.ndim
-    np.add.at(result, (*[slice(None)] * axis, s.input(1)), s.g)
+    places = np.arange(result.size).reshape(result.shape).take(s.input(1), axis)
+    np.add.at(result.reshape(-1), places, s.g)
     return result
 
 

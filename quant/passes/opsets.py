@@ -45,7 +45,8 @@ def _without_weights(model: ir.Model) -> tuple[ir.Model, dict[str | None, ir.Ten
         tensor = value.const_value
         if tensor is not None and tensor.size > _MOST_CONVERTED and not value.is_graph_input():
             del model.graph.initializers[name_of(value)]
-            value.const_value, value.shape, value.dtype = None, tensor.shape, tensor.dtype
+            value.const_value, value.dtype = None, tensor.dtype
+            value.shape = ir.Shape(tensor.shape.numpy())
             model.graph.inputs.append(value)
             weights[value.name] = tensor
     return model, weights

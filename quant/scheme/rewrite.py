@@ -129,8 +129,8 @@ def _round_constants(builder: Builder, node: ir.Node, row: OperatorRow, result: 
 
 def _drop_unit_scaling(node: ir.Node) -> None:
     factors = constant_of(node.inputs[1]) if is_op(node, "Mul") else None
-    if factors is not None and factors.size > 1 and (factors == 1).all():
-        node.outputs[0].replace_all_uses_with(node.inputs[0])
+    if factors is not None and factors.size > 1 and (factors == 1).all() and (x := node.inputs[0]):
+        node.outputs[0].replace_all_uses_with(x)
 
 
 def as_written(encoding: Encoding, parts: Partition) -> Encoding:

@@ -71,7 +71,7 @@ def with_scalings(simplified: ir.Model) -> ir.Model:
 
 def _copy_for(readers: list[ir.Node], value: ir.Value, builder: Builder) -> None:
     rank = rank_of(value) or 0
-    axis = (readers and axis_demanded(readers[0], rank)) or channel_axis(value)
+    axis = (axis_demanded(readers[0], rank) if readers else None) or channel_axis(value)
     if not readers or (channels := size_of(value, axis) or 0) < 2 or axis not in (1, rank - 1):
         return
     builder.before = next(node for node in builder.graph if node in readers)

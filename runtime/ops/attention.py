@@ -115,7 +115,10 @@ class Attend(Product):
     bias: np.ndarray | None
 
     def shape(self, *shapes: Shape) -> Shape:
-        scores, masks = super().shape(*shapes), shapes[3:] or [np.shape(self.bias)]
+        scores, masks = (
+            super().shape(*shapes),
+            shapes[3:] or [np.shape(0 if self.bias is None else self.bias)],
+        )
         if np.broadcast_shapes(scores, masks[0])[-2:] != scores[-2:]:
             raise ValueError("its mask is larger than its scores")
         return super().shape(np.broadcast_shapes(scores, masks[0]), shapes[2])
@@ -154,7 +157,7 @@ class Attend(Product):
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         keys, (ratio, offset) = slots[1].shape[-1], self.output_line()
         fields: dict[str, Any] = {"keys": keys, "values_ratio": ratio, "offset": offset}
-        masks = slots[3].shape if slots[3:] else np.shape(self.bias)
+        masks = slots[3].shape if slots[3:] else np.shape(0 if self.bias is None else self.bias)
         if masks[-1:] == (keys,):
             starts = np.arange(0, math.prod(masks), keys).reshape(masks[:-1])
             rows = self.shape(*(slot.shape for slot in slots))[:-1]

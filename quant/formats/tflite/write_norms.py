@@ -45,7 +45,7 @@ class _Lines:
     def of(self, kind: str, a: Tensor, b: Tensor, encoding: Encoding | None = None) -> Tensor:
         options = {"pot_scale_int16": False} if encoding and kind != "MUL" else {}
         shape = np.broadcast_shapes(tuple(a.shape), tuple(b.shape))
-        return self.w.op(kind, [a, b], shape, encoding, **options)
+        return self.w.op(kind, [a, b], shape, encoding, None, **options)
 
     def reduce(self, kind: str, x: Tensor) -> Tensor:
         x = partly_averaged(self.w, x, self.axes) if kind == "MEAN" else x
