@@ -145,13 +145,20 @@ class DirectConv : public ConvStep {
       panels_ = make_panels(setup, filters, row_bytes);
     }
     for (int block = 0; block < blocks; ++block) {
-      panels_[block].bias = bias_ + first_channel(block);
-      weight_bytes += bytes_of(panels_[block]);
+      Panel& panel = panels_[block];
+      std::vector<int32_t> bias(panel.bias, panel.bias + vectors(block) * kernels_.lanes);
+      const int32_t* own = bias_ + first_channel(block);
+      for (int32_t& sum : bias) sum = int32_t(uint32_t(sum) + uint32_t(*own++));
+      panel.bias = setup.constants.copy(bias);
+      weight_bytes += bytes_of(panel);
     }
   }
 
+  // Their biases hold only what the packing adds, so that they suit any input's zero point.
   std::vector<Panel> make_panels(const Setup& setup, const Filters& filters, int row_bytes) const {
     const int per_group = filters.count / filters.groups;
+    const int32_t* zeros =
+        setup.constants.copy(std::vector<int32_t>(kernels_.tile_vectors * kernels_.lanes));
     std::vector<Panel> panels;
     PanelBuilder builder(setup, kernels_.pairs_terms);
     Terms terms;
@@ -172,7 +179,7 @@ class DirectConv : public ConvStep {
         gather_weights(filters, part, terms, outputs, width,
                        weights + part * terms.offsets.size() * width * 4);
       }
-      panels.push_back(builder.finish(nullptr, true));
+      panels.push_back(builder.finish(zeros, true));
     }
     return panels;
   }
