@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from ...runtime.graph.attention import is_product
+from ...runtime.graph.attention import MASKING, is_product
 from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.nodes import (
     attribute,
@@ -21,7 +21,6 @@ from ...runtime.graph.shapes import rank_of, size_of
 from .rules import for_each_node, respell
 
 _LOWEST = np.finfo(np.float32).min
-_MASKING = -1e4  # a score this low has no weight
 
 
 @for_each_node
@@ -132,7 +131,7 @@ def _respell_step(step: ir.Node, scores: ir.Value, builder: Builder) -> bool:
         return bool(inner)
     if step.op_type == "Where":
         fill = constant_of(step.inputs[1 + (step.inputs[1] is scores)])
-        if fill is None or fill.max() > _MASKING:
+        if fill is None or fill.max() > MASKING:
             return False
         zero = builder.constant(_number(0), f"{name}.zero")
         choices = [zero if value is scores else value for value in step.inputs]

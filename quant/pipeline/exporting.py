@@ -62,7 +62,7 @@ class Export:
     def check(self, model: ir.Model, settings: Settings, own: str) -> None:
         """Finds what a target cannot hold now, not after calibration. `own` is the extension
         that the float model was read from."""
-        if settings.activations == "16" and (self.profile.only_8_bits or self.profile.symmetric):
+        if settings.activations == "16" and not self.profile.allows_16_bits:
             whose = "the C export" if self.profile.only_8_bits else "this target"
             raise ModelError(
                 f"{whose} has no 16-bit kernels.\n"

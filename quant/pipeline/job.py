@@ -215,9 +215,8 @@ class Job:
     def _remedies(self, max_drop: float | None) -> list[str]:
         """The flags that could lessen a loss, of those that this run's formats allow."""
         profile = self.settings.profile
-        has_16_bits = not (profile.only_8_bits or profile.symmetric)
         applies = {
-            "--activations 16": self.settings.activations != "16" and has_16_bits,
+            "--activations 16": self.settings.activations != "16" and profile.allows_16_bits,
             "--max-drop 1": max_drop is None or max_drop > 1,
             "--keep-float": not profile.one_integer_part,
         }

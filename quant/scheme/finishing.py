@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime import ModelError
+from ...runtime.graph.attention import MASKING
 from ...runtime.graph.building import Builder
 from ...runtime.graph.clamps import quantizer_after
 from ...runtime.graph.encoding import UINT8, Encoding
@@ -36,7 +37,6 @@ ENDS_ROUNDED_KEY = "eightfold.ends_rounded"  # in `graph.meta`, which no file st
 RANGES_KEY = "eightfold.unrounded_ranges"
 INNER_KEY = "eightfold.inner_ranges"
 _HEADROOM = 1.5
-_MASKING = -1e4  # the least that exporters add to hide a key
 _MASKED = 16  # a score this far below the highest has no weight
 
 
@@ -66,7 +66,7 @@ def stored_ranges(parts: Partition, range_of: Callable[[str], Range]) -> dict[st
 def _peak_of(bias: np.ndarray) -> float:
     """How far from zero a bias can move the highest score of a row that it does not wholly mask."""
     highest = np.atleast_1d(np.atleast_1d(bias).max(axis=-1))
-    return float(np.abs(highest[highest > _MASKING]).max(initial=0))
+    return float(np.abs(highest[highest > MASKING]).max(initial=0))
 
 
 def _reach(seen: Range) -> float:

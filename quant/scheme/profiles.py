@@ -47,6 +47,11 @@ class Profile:
         """The uint8 code that must stand for zero in a plan, if any must."""
         return 128 if self.symmetric else None
 
+    @property
+    def allows_16_bits(self) -> bool:
+        """Whether every activation may have them."""
+        return not (self.only_8_bits or self.symmetric)
+
     def with_integer_io(self) -> Self:
         return replace(self, plain_input=True, integer_ends=True, no_sums=True)
 

@@ -39,11 +39,11 @@ from .finishing import hand_over
 def with_fusions_blocked(model: ir.Model) -> ir.Model:
     """Between a DQ and a Q, onnxruntime makes an odd pool integer and gets it wrong, and quantizes
     a layer that was kept in float. Each reads its input negated instead, which hides the DQ."""
-    if not any(_is_odd(node) or _is_float_layer_among_codes(node) for node in model.graph):
+    if not any(map(_is_fused_wrongly, model.graph)):
         return model
     model = model.clone()
     builder = Builder(model.graph)
-    for node in [n for n in model.graph if _is_odd(n) or _is_float_layer_among_codes(n)]:
+    for node in list(filter(_is_fused_wrongly, model.graph)):
         builder.before, name = node, f"{name_of(node)}.negated"
         node.replace_input_with(0, builder.op("Neg", node.inputs[0], name=name))
         if (weights := constant_of(operand(node, 1))) is None:
@@ -52,6 +52,10 @@ def with_fusions_blocked(model: ir.Model) -> ir.Model:
             node.replace_input_with(1, builder.constant(-weights, f"{name}.weight"))
     common.RemoveUnusedNodesPass()(model)
     return model
+
+
+def _is_fused_wrongly(node: ir.Node) -> bool:
+    return _is_odd(node) or _is_float_layer_among_codes(node)
 
 
 def _is_float_layer_among_codes(node: ir.Node) -> bool:

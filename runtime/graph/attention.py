@@ -9,6 +9,8 @@ from .nodes import attribute, constant_of, is_op, other_operand, sole_consumer
 from .qdq import folded_constant
 from .shapes import rank_of, shape_of, size_of
 
+MASKING = -1e4  # a score this low has no weight, and exporters add no less to hide a key
+
 
 class Attention(NamedTuple):
     nodes: tuple[ir.Node, ...]  # from the first product to the second

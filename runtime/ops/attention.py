@@ -115,13 +115,13 @@ class Attend(Product):
     bias: np.ndarray | None
 
     def shape(self, *shapes: Shape) -> Shape:
-        scores, masks = (
-            super().shape(*shapes),
-            shapes[3:] or [np.shape(0 if self.bias is None else self.bias)],
-        )
-        if np.broadcast_shapes(scores, masks[0])[-2:] != scores[-2:]:
+        scores, mask = super().shape(*shapes), self._mask_shape(shapes)
+        if np.broadcast_shapes(scores, mask)[-2:] != scores[-2:]:
             raise ValueError("its mask is larger than its scores")
-        return super().shape(np.broadcast_shapes(scores, masks[0]), shapes[2])
+        return super().shape(np.broadcast_shapes(scores, mask), shapes[2])
+
+    def _mask_shape(self, shapes: tuple[Shape, ...]) -> Shape:
+        return shapes[3] if shapes[3:] else () if self.bias is None else self.bias.shape
 
     def factors(self, depth: int) -> tuple[list[Shortening], np.float32]:
         """The ratio gives scores in octaves. A Softmax does not see where the keys' zero is."""
@@ -157,10 +157,11 @@ class Attend(Product):
     def build(self, builder: NativeBuilder, *slots: Slot) -> Slot:
         keys, (ratio, offset) = slots[1].shape[-1], self.output_line()
         fields: dict[str, Any] = {"keys": keys, "values_ratio": ratio, "offset": offset}
-        masks = slots[3].shape if slots[3:] else np.shape(0 if self.bias is None else self.bias)
+        shapes = tuple(slot.shape for slot in slots)
+        masks = self._mask_shape(shapes)
         if masks[-1:] == (keys,):
             starts = np.arange(0, math.prod(masks), keys).reshape(masks[:-1])
-            rows = self.shape(*(slot.shape for slot in slots))[:-1]
+            rows = self.shape(*shapes)[:-1]
             fields["mask_starts"] = np.broadcast_to(starts, rows)
         elif slots[3:] or self.bias is not None:
             raise ValueError(f"the mask of '{self.name}' lacks an entry for each key")
