@@ -5,20 +5,16 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from .errors import DataError
 from .images import read_image
 from .inputs import InputSpec
+from .resizing import CROP_FRACTION, Placement, place
 
 WHITE = 255  # the highest pixel value
-RESIZE_METHODS = ("crop", "stretch", "letterbox")
-CROP_SHARE = 0.875
 # Where a model leaves its size open, images keep theirs, to a multiple that survives five halvings.
 OPEN_SIZE_STEP = 32
 OPEN_SIZE_LIMIT = 960
-_LONGEST_ASPECT = 32  # past this, `crop` trims the ends first: scaled whole, they could fill memory
-_BILINEAR = Image.Resampling.BILINEAR
 
 
 @dataclass(frozen=True)
@@ -33,14 +29,35 @@ class Preprocessing:
     std: tuple[float, ...]
     resize: str
     bgr: bool = False
-    pad_value: int = 0  # of the bars that `letterbox` adds
+    pad_value: int = 0  # of the bars that a letterbox adds
+    interpolation: str = "bilinear"
+    crop_fraction: float | None = None  # None is `usual_fraction`
+    rounding: str = "usual"
+    window: tuple[float, float] | None = None  # that pixels are clipped to
+
+    def placement(self, width: int, height: int) -> Placement:
+        """Where an upright picture of this size goes in the input."""
+        fraction = self.crop_fraction or usual_fraction(self.resize)
+        canvas = self._canvas(width, height)
+        return place((width, height), canvas, self.resize, fraction, self.rounding)
+
+    @property
+    def unusual_resizing(self) -> list[str]:
+        """In words, what the name of the method leaves unsaid."""
+        words = [] if self.interpolation == "bilinear" else [f"{self.interpolation} interpolation"]
+        if self.resize.startswith("letterbox"):
+            return [*words, f"padded with {self.pad_value}"]
+        is_usual = self.crop_fraction in (None, usual_fraction(self.resize))
+        return words if is_usual else [*words, f"crop fraction {self.crop_fraction:.4g}"]
 
     def in_input_order(self, values: tuple[float, ...]) -> tuple[float, ...]:
         return values[::-1] if self.bgr else values
 
     def load(self, path: Path) -> np.ndarray:
         """One image, with a batch axis of 1 if the input has such an axis."""
-        pixels = np.atleast_3d(np.asarray(self._resized(read_image(path, len(self.mean)))))
+        image = read_image(path, len(self.mean))
+        placed = self.placement(*image.size).apply(image, self.interpolation, self.pad_value)
+        pixels = np.atleast_3d(np.asarray(placed))
         planes = [table.take(pixels[..., channel]) for channel, table in enumerate(self._tables)]
         layout = self.input.layout or ""
         array = np.stack(planes[::-1] if self.bgr else planes, -1 if layout[-1] == "C" else 0)
@@ -59,7 +76,8 @@ class Preprocessing:
     @cached_property
     def _tables(self) -> np.ndarray:
         """The input value of each of the 256 pixel values, per channel."""
-        exact = (np.arange(256.0) - np.c_[list(self.mean)]) / np.c_[list(self.std)]
+        levels = np.arange(256.0).clip(*(self.window or (0, WHITE)))
+        exact = (levels - np.c_[list(self.mean)]) / np.c_[list(self.std)]
         exact = self.input.quantize(exact)
         with np.errstate(all="ignore"):
             tables = exact.astype(self.input.dtype)
@@ -70,42 +88,18 @@ class Preprocessing:
             )
         return tables
 
-    def _resized(self, image: Image.Image) -> Image.Image:
-        width, height = self._target_size(image)
-        if self.resize == "crop":
-            return _centre_crop(image, width, height)
-        if self.resize == "stretch":
-            return image.resize((width, height), _BILINEAR)
-        inner = _scaled(image, min(width / image.width, height / image.height))
-        canvas = Image.new(image.mode, (width, height), (self.pad_value,) * len(self.mean))
-        canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
-        return canvas
-
-    def _target_size(self, image: Image.Image) -> tuple[int, int]:
+    def _canvas(self, own_width: int, own_height: int) -> tuple[int, int]:
         width, height = self.input.size_of("W"), self.input.size_of("H")
-        scale = min(1, OPEN_SIZE_LIMIT / max(image.size))
+        scale = min(1, OPEN_SIZE_LIMIT / max(own_width, own_height))
         if width or height:
-            scale = width / image.width if width else (height or 0) / image.height
+            scale = width / own_width if width else (height or 0) / own_height
 
-        def own(size: int) -> int:
+        def stepped(size: int) -> int:
             steps = round(min(size * scale, OPEN_SIZE_LIMIT) / OPEN_SIZE_STEP)
             return max(steps, 1) * OPEN_SIZE_STEP
 
-        return width or own(image.width), height or own(image.height)
+        return width or stepped(own_width), height or stepped(own_height)
 
 
-def _centre_crop(image: Image.Image, width: int, height: int) -> Image.Image:
-    longest = _LONGEST_ASPECT * min(image.size)
-    image = _centre(image, min(image.width, longest), min(image.height, longest))
-    scale = max(round(width / CROP_SHARE) / image.width, round(height / CROP_SHARE) / image.height)
-    return _centre(_scaled(image, scale), width, height)
-
-
-def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
-    left, top = (image.width - width) // 2, (image.height - height) // 2
-    return image.crop((left, top, left + width, top + height))
-
-
-def _scaled(image: Image.Image, scale: float) -> Image.Image:
-    width, height = (max(round(size * scale), 1) for size in image.size)
-    return image.resize((width, height), _BILINEAR)
+def usual_fraction(resize: str) -> float:
+    return CROP_FRACTION if resize == "crop" else 1.0

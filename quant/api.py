@@ -68,6 +68,9 @@ def quantize(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     resize: str | None = None,
+    interpolation: str | None = None,
+    crop_fraction: float | None = None,
+    pad_value: int | None = None,
     bgr: bool | None = None,
     input_shape: InputShapes | None = None,
     weights: PathLike | Mapping[str, np.ndarray] | None = None,
@@ -119,7 +122,18 @@ def quantize(
     saved = None if stats is None else StatsFile(Path(stats), source.model)
 
     recorded = saved.preprocessing if saved else ()
-    options = DataOptions(mean, std, resize, bgr, input_shape, classes, recorded)
+    options = DataOptions(
+        mean,
+        std,
+        resize,
+        bgr,
+        input_shape,
+        classes,
+        recorded,
+        interpolation,
+        crop_fraction,
+        pad_value,
+    )
     feeder, choice = plan_feeding(source.model, options, threads, task)
     offered = feeder.open(calib, split or "train", "sure" if eval is None else "none")
     evaluation = None if eval is None else feeder.open(eval, split or "test")

@@ -4,6 +4,7 @@ import argparse
 import math
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from ..inputs.preprocessing import DataOptions
 
 RANGE_METHODS = ("minmax", "percentile", "entropy", "mse")
-RESIZE_METHODS = ("crop", "stretch", "letterbox")
+RESIZE_METHODS = ("crop", "stretch", "letterbox", "letterbox-corner")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "opencv")
 IO_TYPES = ("float", "int8", "uint8")
 SPLITS = ("train", "val", "test")
 
@@ -34,12 +36,26 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "images",
         "Each becomes (pixel - mean) / std, with pixels from 0 to 255. What is not given comes "
-        "from the model's metadata, then from normalisation in its graph, then from ImageNet.",
+        "from the model's metadata or config, then from its graph, then from ImageNet.",
     )
     group.add_argument("--mean", type=_numbers, metavar="R,G,B", help="0 if only --std is given")
     group.add_argument("--std", type=_numbers, metavar="R,G,B", help="1 if only --mean is given")
     group.add_argument(
         "--resize", choices=RESIZE_METHODS, help="default: crop for a classifier, else stretch"
+    )
+    group.add_argument(
+        "--interpolation",
+        choices=INTERPOLATIONS,
+        help="Pillow's (default: bilinear), or OpenCV's linear one, which does not antialias",
+    )
+    group.add_argument(
+        "--crop-fraction",
+        type=float,
+        metavar="F",
+        help="the share of a side that is kept (default: 0.875 for crop, 1 for stretch)",
+    )
+    group.add_argument(
+        "--pad-value", type=int, metavar="N", help="the grey of a letterbox's bars, from 0 to 255"
     )
     group.add_argument(
         "--bgr", action=argparse.BooleanOptionalAction, help="whether the model takes blue first"
@@ -49,7 +65,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
         "--classes",
         type=Path,
         metavar="FILE",
-        help="class names, as text or JSON, in the order of the model's outputs",
+        help="class names, as text, JSON or YAML, in the order of the model's outputs",
     )
     group.add_argument(
         "--split",
@@ -71,7 +87,8 @@ def keywords(args: argparse.Namespace) -> dict[str, Any]:
 def data_options(args: argparse.Namespace) -> "DataOptions":
     from ..inputs.preprocessing import DataOptions
 
-    return DataOptions(args.mean, args.std, args.resize, args.bgr, input_shapes(args), args.classes)
+    given = keywords(args)
+    return DataOptions(**{f.name: given[f.name] for f in fields(DataOptions) if f.name in given})
 
 
 def warn(warnings: Sequence[str]) -> None:

@@ -12,7 +12,8 @@ import onnx_ir as ir
 
 from ...datasets import DataError
 from ...datasets.inputs import InputSpec, shape_fits
-from ...datasets.preprocessing import RESIZE_METHODS, Preprocessing
+from ...datasets.preprocessing import Preprocessing, usual_fraction
+from ...datasets.resizing import INTERPOLATIONS, LEAST_CROP_FRACTION, RESIZE_METHODS
 from ...runtime.graph.encoding import INT8, UINT8, Encoding
 from ...runtime.graph.walks import input_encoding
 from ..formats.common.hints import Hints, metadata_hints
@@ -21,6 +22,7 @@ from .opening import graph_hints
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 IMAGENET_SIZE = 224
+_GIVEN = "as given"
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,13 @@ class DataOptions:
     input_shape: InputShapes | None = None
     classes: str | os.PathLike[str] | None = None
     recorded: Sequence[Hints] = ()  # by the run that saved the statistics which are reused
+    interpolation: str | None = None
+    crop_fraction: float | None = None
+    pad_value: int | None = None
 
     @property
     def sets_preprocessing(self) -> bool:
-        return any(value is not None for value in (self.mean, self.std, self.resize, self.bgr))
+        return _from_options(self) != Hints(_GIVEN)
 
 
 @dataclass(frozen=True)
@@ -82,16 +87,56 @@ def choose_preprocessing(
         "channels": order.why if channels == 3 else "the input has one channel",
         "size": size_why,
     }
-    chosen = Preprocessing(spec, mean, std, resize.resize, bgr, first("pad_value").pad_value)
-    return Choice(chosen, why, _doubts(mean, std) if scaling is given else [])
+    # A fraction or a rounding that was stated for one method says nothing of another.
+    alike = [s for s in sources if s.resize in (None, resize.resize)]
+    chosen = Preprocessing(
+        spec,
+        mean,
+        std,
+        resize.resize,
+        bgr,
+        first("pad_value").pad_value,
+        first("interpolation").interpolation,
+        next((s.crop_fraction for s in alike if s.crop_fraction), usual_fraction(resize.resize)),
+        next((s.rounding for s in alike if s.rounding), "usual"),
+        scaling.window,
+    )
+    warnings = _doubts(mean, std) if scaling is given else []
+    return Choice(chosen, why, warnings + _idle_flags(given, chosen.resize))
 
 
 def _from_options(options: DataOptions) -> Hints:
-    if options.resize not in (None, *RESIZE_METHODS):
-        raise DataError(f"resize is {options.resize!r}. Use one of {', '.join(RESIZE_METHODS)}.")
+    for name, known in (("resize", RESIZE_METHODS), ("interpolation", INTERPOLATIONS)):
+        if (value := getattr(options, name)) not in (None, *known):
+            raise DataError(f"{name} is {value!r}. Use one of {', '.join(known)}.")
+    fraction, pad_value = options.crop_fraction, options.pad_value
+    if fraction is not None and not LEAST_CROP_FRACTION <= fraction <= 1:
+        raise DataError(
+            f"the crop fraction is {fraction}. Give the share of a side that is kept, from "
+            f"{LEAST_CROP_FRACTION} to 1."
+        )
+    if pad_value is not None and pad_value not in range(256):
+        raise DataError(f"the pad value is {pad_value}. Give a whole pixel value, from 0 to 255.")
     given = options.mean, options.std
     mean, std = (None if v is None else tuple(np.ravel(v).tolist()) for v in given)
-    return Hints("as given", mean, std, options.resize, options.bgr)
+    return Hints(
+        _GIVEN,
+        mean,
+        std,
+        options.resize,
+        options.bgr,
+        None if pad_value is None else int(pad_value),
+        interpolation=options.interpolation,
+        crop_fraction=None if fraction is None else float(fraction),
+    )
+
+
+def _idle_flags(given: Hints, resize: str) -> list[str]:
+    pads = resize.startswith("letterbox")
+    flag, value = (
+        ("--crop-fraction", given.crop_fraction) if pads else ("--pad-value", given.pad_value)
+    )
+    return [] if value is None else [f"{flag} has no effect with {resize}. See --resize."]
 
 
 def _from_type(spec: InputSpec, value: ir.Value) -> Hints:
@@ -113,7 +158,7 @@ def _conventions(channels: int, classifier: bool) -> list[Hints]:
     return [
         Hints("ImageNet's, assumed; set --mean and --std if it was trained otherwise", mean, std),
         Hints("the default for a classifier", resize="crop" if classifier else None),
-        Hints("the default", resize="stretch", bgr=False, pad_value=0),
+        Hints("the default", resize="stretch", bgr=False, pad_value=0, interpolation="bilinear"),
     ]
 
 

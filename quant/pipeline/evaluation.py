@@ -48,6 +48,9 @@ def evaluate(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     resize: str | None = None,
+    interpolation: str | None = None,
+    crop_fraction: float | None = None,
+    pad_value: int | None = None,
     bgr: bool | None = None,
     input_shape: InputShapes | None = None,
     weights: PathLike | Mapping[str, np.ndarray] | None = None,
@@ -70,7 +73,9 @@ def evaluate(
     original = floats.model.clone()
     if PREPROCESSING_KEY in int8.model.metadata_props:
         original.metadata_props[PREPROCESSING_KEY] = _preprocessing_for(original, int8.model)
-    options = DataOptions(mean, std, resize, bgr, input_shape, classes)
+    options = DataOptions(
+        mean, std, resize, bgr, input_shape, classes, (), interpolation, crop_fraction, pad_value
+    )
     feeder, choice = plan_feeding(original, options, threads, task)
     dataset = feeder.open(data, split or "test")
     check_split(split, [dataset])

@@ -206,5 +206,7 @@ def _preprocessing(choice: Choice | None) -> dict[str, Any]:
         "resize": chosen.resize,
         "bgr": chosen.bgr,
         "pad_value": chosen.pad_value,
+        "interpolation": chosen.interpolation,
+        "crop_fraction": chosen.crop_fraction,
         "why": choice.why,
     }

@@ -114,7 +114,7 @@ def preprocessing_lines(choice: Choice | None) -> list[str]:
     order = "grey" if len(chosen.mean) == 1 else "BGR" if chosen.bgr else "RGB"
     return [
         f"mean {per_channel(chosen.mean)}, std {per_channel(chosen.std)} ({why['normalisation']})",
-        f"{chosen.resize} ({why['resize']}) to {size}",
+        ", ".join([f"{chosen.resize} ({why['resize']}) to {size}", *chosen.unusual_resizing]),
         f"{order} ({why['channels']})",
     ]
 

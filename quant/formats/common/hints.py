@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ....datasets.inputs import Shape
-from ....datasets.preprocessing import RESIZE_METHODS
+from ....datasets.resizing import INTERPOLATIONS, LEAST_CROP_FRACTION, RESIZE_METHODS, ROUNDINGS
 from ....runtime import ModelError
 from .metadata import damaged_preprocessing, stored_preprocessing
 
@@ -29,6 +29,10 @@ class Hints:
     pad_value: int | None = None
     shape: Shape | None = None
     input_order: bool = False  # mean and std follow the input's channels, not R, G, B
+    interpolation: str | None = None
+    crop_fraction: float | None = None
+    rounding: str | None = None
+    window: tuple[float, float] | None = None
 
 
 def metadata_hints(metadata: Mapping[str, str]) -> list[Hints]:
@@ -39,7 +43,15 @@ def metadata_hints(metadata: Mapping[str, str]) -> list[Hints]:
 def stored_hints(metadata: Mapping[str, str]) -> list[Hints]:
     if not (stored := stored_preprocessing(metadata)):
         return []
-    if stored.get("resize") not in RESIZE_METHODS or stored.get("pad_value") not in range(256):
+    choices = {"resize": RESIZE_METHODS, "pad_value": range(256)}
+    choices |= {"interpolation": INTERPOLATIONS, "rounding": ROUNDINGS}
+    try:
+        fraction, window = float(stored["crop_fraction"]), stored["window"]
+        low, high = map(float, window or (0, 1))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise damaged_preprocessing() from error
+    is_known = all(stored.get(key) in known for key, known in choices.items())
+    if not (is_known and LEAST_CROP_FRACTION <= fraction <= 1 and low < high):
         raise damaged_preprocessing()
     hints = Hints(
         "stored in the model when it was quantized",
@@ -49,6 +61,10 @@ def stored_hints(metadata: Mapping[str, str]) -> list[Hints]:
         bgr=bool(stored.get("bgr")),
         pad_value=int(stored["pad_value"]),
         shape=tuple(stored["shape"]),
+        interpolation=stored["interpolation"],
+        crop_fraction=fraction,
+        rounding=stored["rounding"],
+        window=(low, high) if window else None,
     )
     return [hints]
 

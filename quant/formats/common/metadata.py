@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ....datasets.preprocessing import Preprocessing
+from ....datasets.preprocessing import Preprocessing, usual_fraction
 from ....runtime import ModelError
 
 PREPROCESSING_KEY = "eightfold.preprocessing"
@@ -14,13 +14,14 @@ TARGET_KEY = "eightfold.target"  # absent unless one was asked for
 
 
 def stored_form(preprocessing: Preprocessing) -> str:
-    fields = ("mean", "std", "resize", "bgr", "pad_value")
+    fields = ("mean", "std", "resize", "bgr", "pad_value", "interpolation", "rounding", "window")
     stored = {field: getattr(preprocessing, field) for field in fields}
+    stored["crop_fraction"] = preprocessing.crop_fraction or usual_fraction(preprocessing.resize)
     return json.dumps({**stored, "shape": preprocessing.input.shape})
 
 
 def stored_preprocessing(metadata: Mapping[str, str]) -> dict:
-    """Empty if there is none."""
+    """Empty if there is none. Keys that an older file lacks have the values that it was fed by."""
     if PREPROCESSING_KEY not in metadata:
         return {}
     try:
@@ -30,7 +31,9 @@ def stored_preprocessing(metadata: Mapping[str, str]) -> dict:
         is_usable = mean.ndim == 1 and np.isfinite(mean + std).all() and std.min() > 0
         if not is_usable or min(filter(None, shape), default=1) < 0:
             raise ValueError(stored)
-        return stored | {"mean": mean.tolist(), "std": std.tolist(), "shape": shape}
+        older = {"interpolation": "bilinear", "rounding": "nearest", "window": None}
+        older["crop_fraction"] = usual_fraction(stored.get("resize"))
+        return older | stored | {"mean": mean.tolist(), "std": std.tolist(), "shape": shape}
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
         raise damaged_preprocessing() from error
 

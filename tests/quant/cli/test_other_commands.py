@@ -14,7 +14,7 @@ import pytest
 from scipy.special import softmax
 
 from eightfold import calib
-from eightfold.datasets import flowers, preprocessing
+from eightfold.datasets import flowers, resizing
 from eightfold.quant.cli import flags
 from eightfold.quant.pipeline.job import Job
 from support.commands import EXAMPLES, command_line, contents, tiny_cnn, write_cnn
@@ -94,7 +94,8 @@ def test_help_imports_nothing_heavy():
 
 def test_the_parsers_choices_are_the_real_ones():
     assert tuple(calib.RANGE_METHODS) == flags.RANGE_METHODS
-    assert preprocessing.RESIZE_METHODS == flags.RESIZE_METHODS
+    assert resizing.RESIZE_METHODS == flags.RESIZE_METHODS
+    assert resizing.INTERPOLATIONS == flags.INTERPOLATIONS
     assert tuple(flowers.SPLITS) == flags.SPLITS
 
 
