@@ -19,11 +19,11 @@ from .inputs.arguments import check_task, check_threads, named_files, paths_of
 from .inputs.boundary import InputShapes
 from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
 from .inputs.feeding import plan_feeding
-from .inputs.models import open_model
+from .inputs.models import load_model, open_model
 from .inputs.preprocessing import Choice, DataOptions
 from .inputs.stored_weights import with_float_weights
 from .output.destinations import check_destinations, staging
-from .output.saving import save_model
+from .output.saving import unmet_demands
 from .pipeline.exporting import Export, exports_for
 from .pipeline.job import Job
 from .pipeline.pools import Pools
@@ -32,9 +32,10 @@ from .report import Report
 from .report.metric import MetricFunction
 from .report.record import check_report_name
 from .report.scorer import Scorer
-from .report.sides import FloatSide
+from .report.sides import FloatSide, Int8Side
 from .scheme.calibration import Settings
 from .scheme.pixels import Normalisation
+from .verify.check import Checker
 
 _REMEMBERED_BYTES = 2**29  # of float outputs, which a repair needs for each model that it tries
 
@@ -45,11 +46,19 @@ class Result:
     report: Report
     _sources: Sequence[Path] = field(repr=False)
     _export: Export = field(repr=False)
+    _checker: Checker = field(repr=False)
 
     def save(self, path: PathLike) -> None:
-        """Writes the INT8 model in the format of the path's extension, never over a source."""
+        """Writes the INT8 model in the format of the path's extension, never over a source, and
+        only if its runtime takes it and gets it right."""
+        path, checker = Path(path), self._checker.for_later()
         check_destinations(output_files(path), self._sources)
-        save_model(self._export.for_file(self.model, Path(path)), path)
+        for demand in unmet_demands(self.model, path):
+            raise ModelError(demand)
+        with staging() as stage:
+            draft = stage.save(self._export.for_file(self.model, path), path)
+            checker.check(path, draft, Int8Side(checker.floats, load_model(draft)))
+            stage.commit({})
 
     def _repr_html_(self) -> str:
         return self.report._repr_html_()
@@ -175,9 +184,9 @@ def quantize(
         floats = FloatSide(source.model, threads)
         scorer = Scorer(floats, feeder, metric, workers, progress, memory, pools.fingerprints)
         job = Job(source, choice, pools, settings, exports, outputs, scorer, saved)
-        finished, result = job.run(stage, max_drop, explain)
+        finished, result, checker = job.run(stage, max_drop, explain)
         stage.commit({path: result.as_file(path) for path in reports})
-    return Result(finished, result, sources, exports[0])
+    return Result(finished, result, sources, exports[0], checker)
 
 
 def _check_settings(

@@ -22,7 +22,7 @@ def main(args: argparse.Namespace) -> int:
     from ..inputs.boundary import input_specs
     from ..inputs.models import load_model
     from ..output.destinations import check_destinations
-    from ..output.saving import describe, pin_shapes, save_model
+    from ..output.saving import describe, pin_shapes, save_model, unmet_demands
     from ..passes import simplify
     from ..pipeline.exporting import Export, check_io
     from ..report import ModelFile
@@ -48,5 +48,5 @@ def main(args: argparse.Namespace) -> int:
     print(f"Wrote {args.output}, {byte_size(ModelFile.on_disk(args.output, files).bytes)}")
     for line in describe(model, args.output):
         print(f"  {printable(line)}")
-    flags.warn(warnings)
+    flags.warn([*warnings, *unmet_demands(model, args.output)])
     return 0

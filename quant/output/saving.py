@@ -17,6 +17,7 @@ from ..formats.common.metadata import TARGET_KEY, stored_preprocessing
 from ..formats.common.validity import check_graph
 from ..passes import simplify
 from ..scheme.finishing import round_ends, round_inner
+from ..scheme.hastening import hastened
 from ..scheme.integer_io import quantize_inputs
 from ..scheme.narrowing import narrowed
 from ..scheme.profiles import PROFILES
@@ -64,6 +65,18 @@ def stored_target(model: ir.Model, path: Path) -> str:
     return target_for(path, model.metadata_props.get(TARGET_KEY))
 
 
+def unmet_demands(model: ir.Model, path: Path) -> list[str]:
+    """A line if `model` was planned for a target that allows what this file's does not."""
+    planned, target = model.metadata_props.get(TARGET_KEY), stored_target(model, path)
+    if planned not in PROFILES or PROFILES[planned].pair_rule or target in (planned, "c"):
+        return []
+    return [
+        f"the weights of {path} were rounded for {planned}, and their sums may saturate in "
+        f"{target} on an x86 CPU without VNNI. Quantize the float model with this file as the "
+        "output."
+    ]
+
+
 def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | None:
     """The mean and the std that its images are fed with."""
     stored = stored_preprocessing(model.metadata_props)
@@ -90,6 +103,8 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
         model = pin_shapes(model)
     if profile.even_widths:
         model = with_even_widths(model)
+    if profile.slow_in_float:
+        model = hastened(model)
     if profile.fuses_eagerly:
         model = with_fusions_blocked(model)
     if profile.dense_transposes:

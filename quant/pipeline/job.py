@@ -1,6 +1,6 @@
 """One run of `quantize`, once its arguments are open: quantize, write, score, repair, check."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from ..formats import output_files
 from ..inputs.models import OpenModel, load_model
 from ..inputs.preprocessing import Choice
 from ..output.destinations import Staging, staging
-from ..output.saving import describe
+from ..output.saving import describe, target_for
 from ..repair.budget import meet_budget
 from ..repair.goal import blind_spots, drop_of
 from ..report import Calibration, ModelFile, Report, Scoring
@@ -19,7 +19,7 @@ from ..report.assembly import Compared, assemble
 from ..report.causes import check_calibration_set
 from ..report.comparison import Comparison
 from ..report.record import Budget
-from ..report.runtimes import RuntimeResult
+from ..report.runtimes import PRICED_TARGETS, RuntimeResult
 from ..report.scorer import Pool, Scorer, class_names
 from ..report.sides import Int8Side
 from ..report.timing import Latency
@@ -52,7 +52,9 @@ class Job:
     scorer: Scorer
     saved: StatsFile | None
 
-    def run(self, stage: Staging, max_drop: float | None, explain: bool) -> tuple[ir.Model, Report]:
+    def run(
+        self, stage: Staging, max_drop: float | None, explain: bool
+    ) -> tuple[ir.Model, Report, Checker]:
         """Leaves the model's files in `stage`."""
         pools = self.pools
         count = pools.calibration.count
@@ -62,6 +64,7 @@ class Job:
         choices = list(pools.to_score(quantized.held_back))
         export, *others = self.exports
         further = [self._also(quantizer, other, stage, choices, max_drop) for other in others]
+        plainer = self._plainer(quantizer, export)
         if max_drop is None:
             quantizer = None  # its statistics are most of the memory in use
         with self.scorer.working_ahead(choices[0][1]):
@@ -71,13 +74,15 @@ class Job:
             quantized, budget, notes = self._within(max_drop, quantizer, export, pool, comparison)
             if budget.float_nodes or budget.wide_tensors:
                 written = self._write(quantized, export, stage)
-                comparison = self.scorer.compare(written.read_back, pool)
+                comparison, plainer = self.scorer.compare(written.read_back, pool), {}
             notes += blind_spots(comparison, max_drop)
         written = self._together(written, further)
         if budget and any(other.is_over_budget for other in further):
             budget = replace(budget, met=False)
         report = self._report(quantized, written, simplified, (on, comparison), explain)
-        runtimes = self._check(written, simplified, comparison, report.latency)
+        samples = [*comparison.probes.samples, *pools.probes.samples]
+        checker = Checker(self.scorer.floats, simplified, samples)
+        runtimes = self._check(checker, written, report.latency, plainer)
         report = replace(report, remedies=self._remedies(max_drop), runtimes=runtimes)
         scored = pools.evaluation or pools.offered
         warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]
@@ -85,7 +90,8 @@ class Job:
         warnings += self.saved.warnings if self.saved else ()
         warnings += self.scorer.cluster.warnings if self.scorer.cluster else ()
         warnings += [*scored.warnings, *pools.offered.warnings]  # last, as there may be thousands
-        return written.model, replace(report, budget=budget, warnings=list(dict.fromkeys(warnings)))
+        report = replace(report, budget=budget, warnings=list(dict.fromkeys(warnings)))
+        return written.model, report, checker.for_later()
 
     def _also(
         self,
@@ -162,18 +168,27 @@ class Job:
                 return on, pool, comparison
         return *last, self.scorer.compare(written.read_back, last[1])
 
+    def _plainer(self, quantizer: Quantizer, export: Export) -> dict[str, ir.Model]:
+        """The models by which the first file's costly steps are priced."""
+        if not export.paths or target_for(export.paths[0], export.target) not in PRICED_TARGETS:
+            return {}
+        models = quantizer.without_costly_steps().items()
+        return {step: export.for_file(export.finished(m)[0], export.paths[0]) for step, m in models}
+
     def _check(
-        self, written: _Written, simplified: ir.Model, comparison: Comparison, latency: Latency
+        self, checker: Checker, written: _Written, latency: Latency, plainer: Mapping[str, ir.Model]
     ) -> list[RuntimeResult]:
         """Runs each draft on its own runtime, and raises if that refuses it or gets it wrong."""
-        floats, results = self.scorer.floats, []
-        samples = [*comparison.probes.samples, *self.pools.probes.samples]
-        checker = Checker(floats, simplified, samples)
+        results = []
         for path, draft in written.drafts.items():
             if results:
-                results.append(checker.check(path, draft, Int8Side(floats, load_model(draft))))
-            else:
-                results.append(checker.check(path, draft, written.read_back, latency))
+                int8 = Int8Side(checker.floats, load_model(draft))
+                results.append(checker.check(path, draft, int8))
+                continue
+            with staging() as scratch:
+                plain = path.with_stem("plain")
+                without = {step: scratch.save(model, plain) for step, model in plainer.items()}
+                results.append(checker.check(path, draft, written.read_back, latency, without))
         return results
 
     def _report(

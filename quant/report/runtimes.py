@@ -1,16 +1,13 @@
 """What each written file did on its own runtime."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-from ..scheme.search import GATES, WIDEN, Step
+from ..scheme.search import TOGETHER, WIDEN, Step
 from .words import counted
 
-_PRICES = {
-    WIDEN: "the layers beside them are slower there; --activations 8 gives the gain up for speed",
-    **dict.fromkeys(GATES, "each such function costs a depthwise convolution and a product there"),
-}
+PRICED_TARGETS = ("onnxruntime", "openvino", "litert")  # where the costly steps are timed
 
 
 @dataclass(frozen=True)
@@ -27,6 +24,8 @@ class RuntimeResult:
     kernels_sqnr_db: float | None = None
     float_ms: float | None = None
     int8_ms: float | None = None
+    # From the last costly step back: the time without that step and the later ones.
+    without_step_ms: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def is_slower(self) -> bool:
@@ -60,11 +59,16 @@ def _agreement(result: RuntimeResult) -> str:
 
 
 def trade_lines(results: Sequence[RuntimeResult], steps: Sequence[Step]) -> Iterator[str]:
-    """What the steps that cost time in the first file's runtime gain for it."""
-    if not results or results[0].target not in ("onnxruntime", "openvino", "litert"):
+    """What each costly step gains, and what it costs on the first file's runtime."""
+    if not results or not (slower := results[0].int8_ms):
         return
     kept = [(step.name, step.divergence) for step in steps if step.kept and step.divergence]
-    for (_, before), (name, after) in itertools.pairwise(kept):
-        if name in _PRICES and after < before:
-            yield f"{name}: {1 - after / before:.0%} less loss on the held-back samples"
-            yield f"  {_PRICES[name]}"
+    gains = {name: 1 - after / before for (_, before), (name, after) in itertools.pairwise(kept)}
+    for name, faster in results[0].without_step_ms.items():
+        gain = max(gains.get(name, 0), 0) or gains.get(TOGETHER)
+        gained = f"{gain:.0%} less loss on the held-back samples" if gain else "its gain is unknown"
+        yield f"{name}: {gained}"
+        times = f"{slower:.3g} ms against {faster:.3g} without"
+        remedy = "; --activations 8 leaves it out" * (name == WIDEN)
+        yield f"  {slower / faster:.2f} times the time on {results[0].runtime}, {times}{remedy}"
+        slower = faster

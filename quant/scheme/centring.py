@@ -14,8 +14,8 @@ from ...runtime import FloatExecutor
 from ...runtime.graph.building import Builder
 from ...runtime.graph.channels import mark_channel_axes
 from ...runtime.graph.foreign import runnable
-from ...runtime.graph.layers import Weights
-from ...runtime.graph.nodes import attribute, is_op, name_of
+from ...runtime.graph.layers import Weights, pads_input
+from ...runtime.graph.nodes import is_op, name_of
 from ...runtime.graph.norms import Norm
 from .partition import Partition, partition
 from .sharing import sharing_weights
@@ -50,8 +50,7 @@ def centred(model: ir.Model, samples: Sequence[Sample]) -> ir.Model:
         for layer in layers:
             weights = Weights.of(layer)
             assert weights is not None
-            returned = weights.scaled(centres).rows.sum(axis=2, dtype=np.float64).ravel()
-            weights.with_bias(weights.bias + returned).store_bias(layer, builder)
+            weights.with_input_offset(centres).store_bias(layer, builder)
             layer.meta[CENTRES_KEY] = centres
     common.RemoveUnusedNodesPass()(model)
     mark_channel_axes(model.graph)
@@ -61,7 +60,7 @@ def centred(model: ir.Model, samples: Sequence[Sample]) -> ir.Model:
 def _readers_of_norms(parts: Partition) -> dict[ir.Node, list[ir.Node]]:
     """The layer norms whose channels reach only layers that see no padding, with those layers."""
     ids, found = find_ties(parts).factor_of, {}
-    plain = {layer for layer in parts.layers if not _pads(layer)}
+    plain = {layer for layer in parts.layers if not pads_input(layer)}
     plain.difference_update(*sharing_weights(parts.layers))
     for node in parts.integer:
         norm, result = Norm.of(node), node.outputs[0]
@@ -77,8 +76,3 @@ def _readers_of_norms(parts: Partition) -> dict[ir.Node, list[ir.Node]]:
         if is_free and layers and plain.issuperset(layers):
             found[node] = layers
     return found
-
-
-def _pads(layer: ir.Node) -> bool:
-    is_padded = any(attribute(layer, "pads", ())) or "SAME" in attribute(layer, "auto_pad", "")
-    return is_padded or is_op(layer, "ConvTranspose")

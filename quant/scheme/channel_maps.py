@@ -12,14 +12,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from ...runtime import ModelError
 from ...runtime.errors import MALFORMED
+from ...runtime.graph.channels import channel_count
 from ...runtime.graph.nodes import name_of
 from .centring import CENTRES_KEY
-from .equalise import Factors
 from .partition import Partition
 from .pixels import PIXELS_KEY
+from .placement import shift_of
+from .plan import Plan
 from .range_cost import STEPS_PER_OCTAVE
 
 MAPS_KEY = "eightfold.channel_maps"
@@ -31,7 +34,7 @@ class ChannelMap:
     """float input = reads * stored input + offset, and float output = writes * stored output.
 
     Each is per channel, or None for no change. A layer has an offset if it reads pixels, which
-    are exact, or a centred norm.
+    are exact, or a tensor that was centred.
     """
 
     reads: np.ndarray | None = None
@@ -40,9 +43,9 @@ class ChannelMap:
     reads_pixels: bool = False
 
 
-def stored_maps(parts: Partition, factors: Factors) -> dict[str, str]:
+def stored_maps(parts: Partition, plan: Plan) -> dict[str, str]:
     """The metadata for a plan's factors, which is empty if nothing was rescaled."""
-    layers = {}
+    layers, factors = {}, plan.factors
     for layer in parts.layers:
         ends = {"reads": layer.inputs[0], "writes": parts.result_of(layer)}
         entry: dict[str, Any] = {
@@ -52,13 +55,22 @@ def stored_maps(parts: Partition, factors: Factors) -> dict[str, str]:
         }
         if PIXELS_KEY in layer.meta:
             entry["pixels"] = [np.float32(part).tolist() for part in layer.meta[PIXELS_KEY]]
-        if CENTRES_KEY in layer.meta:  # three digits are far finer than a step
-            entry["centres"] = [float(f"{centre:.3g}") for centre in layer.meta[CENTRES_KEY]]
+        if (centres := _centres(layer, parts, plan)) is not None:  # three digits are enough
+            entry["centres"] = [float(f"{centre:.3g}") for centre in centres]
         if entry:
             layers[name_of(layer)] = entry
     stored = {"steps_per_octave": STEPS_PER_OCTAVE, "layers": layers}
     text = json.dumps(stored, separators=(",", ":"))
     return {MAPS_KEY: base64.b64encode(zlib.compress(text.encode(), 9)).decode()} if layers else {}
+
+
+def _centres(layer: ir.Node, parts: Partition, plan: Plan) -> np.ndarray | None:
+    source, centres = layer.inputs[0], layer.meta.get(CENTRES_KEY)
+    assert source is not None
+    if not (shift := shift_of(plan.encodings[parts.owner_of[source]], parts)):
+        return centres
+    factors = plan.factors.get(source, np.ones(channel_count(source) or 1))
+    return (0 if centres is None else centres) - shift * factors
 
 
 def read_maps(metadata: Mapping[str, str]) -> dict[str, ChannelMap]:

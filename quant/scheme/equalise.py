@@ -17,7 +17,7 @@ from ...runtime.graph.nodes import name_of
 from .gates import GATE_STEP, Gate, find_gates
 from .pair_rule import WEIGHT_LIMIT
 from .partition import Partition
-from .placement import unrounded_activations
+from .placement import unrounded_activations, zero_code_of
 from .range_cost import STEPS_PER_OCTAVE, RangeChoice, RangeCost, ratio
 from .ties import FIXED, find_ties, tied_groups
 from .widths import Sums, choose_widths, find_sums
@@ -37,7 +37,7 @@ def range_costs(
     parts: Partition, statistics: Statistics, skipped: Collection[str] = ()
 ) -> dict[str, RangeCost]:
     """For the activations that are not always zero and affect the output. Others get min-max."""
-    costs, unrounded, zero_code = {}, unrounded_activations(parts), parts.profile.zero_code
+    costs, unrounded = {}, unrounded_activations(parts)
     for name, activation in parts.activations.items():
         effect, extremes = statistics.effects.get(name), statistics.extremes[name]
         if name not in skipped and effect and effect.rounding.any() and extremes.magnitude > 0:
@@ -45,7 +45,7 @@ def range_costs(
             if name in unrounded:  # it still needs a cost, or no factor would pass through it
                 rounding, clipping = _NEGLIGIBLE * effect.rounding, _NEGLIGIBLE * effect.clipping
                 effect = replace(effect, rounding=rounding, clipping=clipping)
-            ceiling = activation.ceiling
+            ceiling, zero_code = activation.ceiling, zero_code_of(name, parts)
             costs[name] = RangeCost(effect, extremes, spread, ceiling, samples, zero_code)
     return costs
 

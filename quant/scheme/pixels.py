@@ -174,8 +174,7 @@ def _undo_normalisation(
             value = builder.op(op_type, value, constant, name=f"{name}.pixels")
     stem.replace_input_with(0, value)
     stem.meta[PIXELS_KEY] = (level, black + level * zero_point)
-    offset = weights.scaled(inputs=black + level * zero_point).rows.sum(axis=2, dtype=np.float64)
-    weights.scaled(inputs=level).with_bias(weights.bias + offset.ravel()).store(stem, builder)
+    weights.with_input_offset(black + level * zero_point).scaled(level).store(stem, builder)
     return {name_of(value): Encoding(1, zero_point)}
 
 

@@ -29,6 +29,7 @@ from .equalise import (
 from .gates import Gate, without_source_factors
 from .imposed import share_concat_encodings
 from .partition import Partition
+from .placement import zero_code_of
 from .range_cost import RangeCost
 from .rounding import RoundedWeights, round_by_covariance, round_to_nearest, smallest_scales
 from .sharing import sharing_weights
@@ -146,7 +147,7 @@ class Planner:
             low, high = choose_range(self.method, histogram, (low, high))
         # Any range serves a tensor that was zero on every sample.
         high = high if low < high else min(1.0, ceiling)
-        return Encoding.covering(low, high, zero_point=self.parts.profile.zero_code)
+        return Encoding.covering(low, high, zero_point=zero_code_of(name, self.parts))
 
     def _round(
         self,

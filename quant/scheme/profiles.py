@@ -21,8 +21,9 @@ class Profile:
     fixed_shapes: bool = False
     one_integer_part: bool = False  # no float operator between two integer layers
     rounds_inner: bool = False  # even the tensors inside attention and around a GELU
-    # These three change only how a plan is spelled: see respelling.py.
+    # These four change only how a plan is spelled: see respelling.py and hastening.py.
     fuses_eagerly: bool = field(default=False, compare=False)
+    slow_in_float: bool = field(default=False, compare=False)
     even_widths: bool = field(default=False, compare=False)
     dense_transposes: bool = field(default=False, compare=False)
     # These two hold for a model with no stream. One that has a stream mixes widths anyway.
@@ -70,7 +71,7 @@ _MICRO = replace(
     _TFLITE, pair_rule=False, per_tensor_dense=True, costly_gates=True, operator_set=MICRO
 )
 PROFILES = {
-    "onnxruntime": Profile(fuses_eagerly=True),
+    "onnxruntime": Profile(fuses_eagerly=True, slow_in_float=True),
     "openvino": Profile(dense_transposes=True, loads=(".xml", ".onnx")),
     "litert": _TFLITE,
     "tflite-micro": _MICRO,

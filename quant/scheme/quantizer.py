@@ -114,6 +114,7 @@ class Quantizer:
         self._steps = steps_for(settings.effort, settings.chooses_ranges, has_gates)
         with threadpool_limits(1):
             self._recipe, plan, self._taken = self._search()
+        self._has_gates = bool(plan.gates)
         return self._finished(self._calibrated, plan)
 
     @property
@@ -141,6 +142,18 @@ class Quantizer:
             if any(step.kept and step.name == DRIFT for step in steps):
                 plan = calibrated.correct_drift(plan)
         return replace(self._finished(calibrated, plan), steps=steps)
+
+    def without_costly_steps(self) -> dict[str, ir.Model]:
+        """By step, from the last one back: the model without it and the later ones. Their weights
+        are rounded to nearest, as they are only for timing."""
+        planner, plans = copy.copy(self._calibrated.planner), {}
+        planner.rounded, recipe = {}, replace(self._recipe, feedback=False)
+        if recipe.wide:
+            recipe = replace(recipe, wide=frozenset())
+            plans[WIDEN] = self._plan_for(planner, recipe)
+        if self._has_gates:
+            plans[next(iter(GATES))] = self._plan_for(planner, replace(recipe, gates=False))
+        return {name: self._calibrated.rewrite(plan) for name, plan in plans.items()}
 
     def _plan_for(self, planner: Planner, recipe: Recipe) -> Plan:
         plan = planner.plan(recipe)
@@ -185,7 +198,7 @@ class Quantizer:
         parts, statistics = calibrated.planner.parts, calibrated.planner.statistics
         result, held_back = calibrated.rewrite(plan), calibrated.holdout.held_back
         ranges = stored_ranges(parts, lambda name: statistics.extremes[name].range)
-        result.metadata_props.update(ranges | stored_maps(parts, plan.factors))
+        result.metadata_props.update(ranges | stored_maps(parts, plan))
         warnings = []
         if self._steps and not held_back:
             warnings.append(

@@ -1,6 +1,7 @@
 """Writes a plan into a copy of the float graph, as QuantizeLinear and DequantizeLinear nodes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -10,6 +11,7 @@ from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.clamps import clamp_of
 from ...runtime.graph.encoding import Encoding
 from ...runtime.graph.layers import (
+    Weights,
     as_stored,
     matmul_bias_add,
     store_matmul_bias,
@@ -24,7 +26,7 @@ from .constants import dequantized_constant
 from .finishing import ENDS_ROUNDED_KEY, hand_over
 from .gates import scale_around, spell_gate
 from .partition import Partition
-from .placement import reads_codes
+from .placement import reads_codes, shift_of
 from .plan import Plan
 from .rounding import RoundedWeights
 
@@ -72,6 +74,7 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
             uses = [u for u in uses if reads_codes(by_copy.get(u.node), original, parts)]
             if not uses:
                 continue
+            value = _shifted(builder, value, shift_of(plan.encodings[owner], parts), uses)
         rounded = rounded_form[original] = _rounded_at_once(builder, value, operands[owner])
         hand_over(builder, value, rounded, uses, is_sole_form and not in_float)
     for gate in () if in_float else plan.gates:
@@ -85,7 +88,10 @@ def rewrite(model: ir.Model, parts: Partition, plan: Plan) -> ir.Model:
         assert layer.inputs[0] is not None
         source = plan.encodings[parts.owner_of[layer.inputs[0]]]
         _set_weights(builder, copy_of[layer], weights, stored.get(id(weights.codes)))
-        _set_bias(builder, copy_of[layer], weights, None if in_float else source)
+        if in_float:
+            _set_float_bias(builder, copy_of[layer], weights, shift_of(source, parts))
+        else:
+            _set_bias(builder, copy_of[layer], weights, source)
         stored.setdefault(id(weights.codes), copy_of[layer])
     for node in parts.integer:
         _drop_unit_scaling(copy_of[node])
@@ -134,7 +140,24 @@ def _drop_unit_scaling(node: ir.Node) -> None:
 
 
 def as_written(encoding: Encoding, parts: Partition) -> Encoding:
+    if (zero_code := parts.profile.zero_code) is not None:
+        encoding = replace(encoding, zero_point=zero_code)
     return encoding if is_wide(encoding) else encoding.as_type(parts.profile.activation_type)
+
+
+def _shifted(
+    builder: Builder, value: ir.Value, shift: float, uses: Sequence[tuple[ir.Node, int]]
+) -> ir.Value:
+    """What `uses` now read."""
+    if not shift:
+        return value
+    builder.before, name = min((node for node, _ in uses), key=builder.graph.index), name_of(value)
+    constant = builder.constant(shift, f"{name}.shift", np.float32)
+    shifted = builder.op("Add", value, constant, name=f"{name}.shifted")
+    shifted.shape, shifted.type = value.shape, value.type
+    for reader, index in uses:
+        reader.replace_input_with(index, shifted)
+    return shifted
 
 
 def _rounded_at_once(builder: Builder, value: ir.Value, operands: list[ir.Value]) -> ir.Value:
@@ -165,18 +188,18 @@ def _set_weights(
     layer.replace_input_with(1, weight)
 
 
-def _set_bias(
-    builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding | None
+def _set_float_bias(
+    builder: Builder, layer: ir.Node, weights: RoundedWeights, shift: float
 ) -> None:
-    """In the steps of a layer that reads `source`, or else in float."""
-    if source is None:
-        if not is_op(layer, "MatMul"):
-            layer.resize_inputs(3)
-            bias = builder.constant(weights.bias, f"{name_of(layer)}.bias", np.float32)
-            layer.replace_input_with(2, bias)
-        elif matmul_bias_add(layer):
-            store_matmul_bias(layer, weights.bias, builder)
-        return
+    """For an input that has had `shift` added."""
+    if not is_op(layer, "MatMul") or matmul_bias_add(layer):
+        rows = weights.dequantized()
+        bias = weights.bias - shift * rows.sum(axis=2, dtype=np.float64).ravel()
+        Weights(rows, bias.astype(np.float32)).store_bias(layer, builder)
+
+
+def _set_bias(builder: Builder, layer: ir.Node, weights: RoundedWeights, source: Encoding) -> None:
+    """In the steps of a layer that reads `source`."""
     codes, scales = weights.integer_bias(source), weights.bias_scales(source)
     if not is_op(layer, "MatMul"):
         layer.resize_inputs(3)

@@ -40,11 +40,18 @@ class Checker:
     floats: FloatSide
     simplified: ir.Model
     samples: Sequence[Sample]
+    is_timed: bool = True
 
     def check(
-        self, path: Path, draft: Path, int8: Int8Side, latency: Latency | None = None
+        self,
+        path: Path,
+        draft: Path,
+        int8: Int8Side,
+        latency: Latency | None = None,
+        without: Mapping[str, Path] | None = None,
     ) -> RuntimeResult:
-        """`int8` was read from `draft`, and took `latency` if that is known.
+        """`int8` was read from `draft`, and took `latency` if that is known. `without` has, by
+        the name of a step, a file that lacks it, to be timed as well.
 
         Raises ModelError if the runtime refuses the file, or gets it wrong.
         """
@@ -57,7 +64,7 @@ class Checker:
             if runtime.package:
                 runtime.package.require()
             with _plainly_named(draft) as draft:
-                return self._on_runtime(result, runtime, draft, int8)
+                return self._on_runtime(result, runtime, draft, int8, without or {})
         except Unavailable as error:
             return replace(result, not_checked=str(error))
         except Failure as error:
@@ -70,6 +77,11 @@ class Checker:
                 f"{_next_step(path)}"
             ) from error
 
+    def for_later(self) -> "Checker":
+        """One that holds little memory, and times nothing."""
+        floats = FloatSide(self.floats.model, self.floats.threads)
+        return Checker(floats, self.simplified, self.samples[:_SAMPLES_TO_CONFIRM], is_timed=False)
+
     def _on_our_kernels(self, path: Path, int8: Int8Side, latency: Latency | None) -> RuntimeResult:
         samples = self.samples[:_FIRST_SAMPLES]
         latency = latency or measure_latency(self.floats, int8, samples[0].inputs)
@@ -79,17 +91,24 @@ class Checker:
         return replace(result, sqnr_db=sqnr_db, kernels_sqnr_db=sqnr_db, **times)
 
     def _on_runtime(
-        self, result: RuntimeResult, runtime: Runtime, draft: Path, int8: Int8Side
+        self,
+        result: RuntimeResult,
+        runtime: Runtime,
+        draft: Path,
+        int8: Int8Side,
+        without: Mapping[str, Path],
     ) -> RuntimeResult:
         first = self.samples[:_FIRST_SAMPLES]
         feeds = [_in_order(int8, int8.feed(sample.inputs)) for sample in first]
         trial = Trial(runtime.load, draft, feeds, self.floats.threads, patience=_PATIENCE_SECONDS)
-        outcome = self._timed(trial, runtime, int8)
+        outcome = self._timed(trial, runtime, int8, list(without.values()))
+        times = zip(without, outcome.variant_milliseconds, strict=False)
         result = replace(
             result,
             runtime=outcome.runtime,
             float_ms=outcome.rival_milliseconds,
             int8_ms=outcome.milliseconds,
+            without_step_ms={step: time for step, time in times if time},
         )
         result, fault = self._judged(result, int8, outcome)
         if fault and result.samples < len(self.samples):
@@ -103,14 +122,18 @@ class Checker:
             raise Failure(f"gets it wrong on {counted(result.samples, 'sample')}: {fault}{ratios}")
         return result
 
-    def _timed(self, trial: Trial, runtime: Runtime, int8: Int8Side) -> TrialResult:
-        if runtime.stands_in_for:
+    def _timed(
+        self, trial: Trial, runtime: Runtime, int8: Int8Side, variants: Sequence[Path]
+    ) -> TrialResult:
+        if runtime.stands_in_for or not self.is_timed:
             return call(run_trial, trial)
         trial = replace(trial, turns=_TURNS)
         if not runtime.is_for_devices:
             with self._float_file(trial.path.suffix) as path, contextlib.suppress(Crash):
                 feed = _in_order(int8, int8.laid_out(self.samples[0].inputs))
-                return call(run_trial, replace(trial, rival=path and (path, feed)))
+                return call(
+                    run_trial, replace(trial, rival=path and (path, feed), variants=variants)
+                )
         return call(run_trial, trial)  # also after a crash, which may have been the float model's
 
     @contextlib.contextmanager
@@ -198,5 +221,5 @@ def _next_step(path: Path) -> str:
     return (
         "Any earlier files are as they were. Try --keep-float for the layer at fault, another "
         "--target, or a newer release of the runtime. To get the file unchecked, call quantize in "
-        f"Python with no output, and then save('{path.name}') on its result."
+        f"Python with no output, and then save_model(result.model, '{path.name}')."
     )

@@ -26,6 +26,7 @@ class Trial:
     seconds: float = 0.1  # for those turns
     patience: float = float("inf")  # seconds, after which the remaining feeds are left out
     rival: tuple[Path, Inputs] | None = None  # the float model, to be timed in turns with it
+    variants: Sequence[Path] = ()  # other INT8 files with the same inputs, timed likewise
     inspect: bool = False
 
 
@@ -36,6 +37,7 @@ class TrialResult:
     milliseconds: float | None
     rival_milliseconds: float | None
     insight: Insight
+    variant_milliseconds: Sequence[float | None] = ()
 
 
 def run_trial(trial: Trial) -> TrialResult:
@@ -50,29 +52,33 @@ def run_trial(trial: Trial) -> TrialResult:
         times.append(1000 * (time.perf_counter() - start))
         if sum(times) > 1000 * trial.patience:
             break
-    own = rival = None
+    others = [trial.rival, *((path, first) for path in trial.variants)]
+    own, theirs = None, dict[int, float]()
     if trial.turns:
-        runs = [partial(loaded.run, first), *_rival_run(trial)]
-        if len(runs) == 1 and times[0] > 1000 * trial.patience:
+        runs = {at: run for at, other in enumerate(others) if (run := _other_run(trial, other))}
+        if not runs and times[0] > 1000 * trial.patience:
             own = times[0]
         else:
-            own, rival, *_ = *_best_times(runs, trial, times[0] > _LONG_MS), None
+            every = [partial(loaded.run, first), *runs.values()]
+            own, *rest = _best_times(every, trial, times[0] > _LONG_MS)
+            theirs = dict(zip(runs, rest, strict=True))
+    rival, *variants = map(theirs.get, range(len(others)))
     insight = loaded.inspect() if trial.inspect else Insight()
-    return TrialResult(loaded.runtime, outputs, own, rival, insight)
+    return TrialResult(loaded.runtime, outputs, own, rival, insight, variants)
 
 
 def _shapes(feed: Inputs) -> list[tuple[int, ...]]:
     return [array.shape for array in feed.values()]
 
 
-def _rival_run(trial: Trial) -> list[Callable[[], object]]:
-    if trial.rival:
-        path, feed = trial.rival
-        with contextlib.suppress(Exception):  # the float model is not what is on trial
+def _other_run(trial: Trial, other: tuple[Path, Inputs] | None) -> Callable[[], object] | None:
+    if other:
+        path, feed = other
+        with contextlib.suppress(Exception):  # it is not what is on trial
             run = partial(trial.load(path, feed, trial.threads).run, feed)
             run()
-            return [run]
-    return []
+            return run
+    return None
 
 
 def _best_times(runs: Sequence[Callable[[], object]], trial: Trial, are_long: bool) -> list[float]:

@@ -60,6 +60,11 @@ class Weights:
             bias = (bias * outputs).astype(np.float32)
         return replace(self, filters=filters, bias=bias)
 
+    def with_input_offset(self, offsets: np.ndarray) -> Self:
+        """The same layer, for input channels that have lost `offsets`. It must not pad."""
+        returned = self.scaled(offsets).rows.sum(axis=2, dtype=np.float64).ravel()
+        return self.with_bias(self.bias + returned)
+
     def with_bias(self, bias: np.ndarray) -> Self:
         return replace(self, bias=bias.astype(np.float32))
 
@@ -80,6 +85,11 @@ class Weights:
 
 def stores_inputs_first(layer: ir.Node) -> bool:
     return layer.op_type != "Conv" and not attribute(layer, "transB", 0)
+
+
+def pads_input(layer: ir.Node) -> bool:
+    is_padded = any(attribute(layer, "pads", ())) or "SAME" in attribute(layer, "auto_pad", "")
+    return is_padded or is_op(layer, "ConvTranspose")
 
 
 def as_stored(layer: ir.Node, filters: np.ndarray) -> np.ndarray:

@@ -119,6 +119,16 @@ def test_a_file_that_fails_there_replaces_nothing(project, monkeypatch, capsys, 
     assert contents(project) == before and not out
 
 
+def test_saving_a_result_checks_it_too(monkeypatch):
+    result = quantize("model.onnx", "x.npy", effort="fast", explain=False)
+    use_runtime(monkeypatch, faulty_runtimes.mirroring)
+    with pytest.raises(
+        ModelError, match=r"m\.onnx was not written, since onnxruntime gets it wrong"
+    ):
+        result.save("m.onnx")
+    assert not Path("m.onnx").exists()
+
+
 def test_a_crash_on_the_float_model_is_not_the_files_fault(monkeypatch):
     use_runtime(monkeypatch, faulty_runtimes.crashing_on_float)
     (result,) = report_of("m.onnx").runtimes

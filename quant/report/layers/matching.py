@@ -34,7 +34,7 @@ class Match:
         reads, offset, writes = self.channels.reads, self.channels.offset, self.channels.writes
         weights = self.weights
         if offset is not None:
-            weights = weights.with_bias(weights.bias + weights.scaled(offset).rows.sum(2).ravel())
+            weights = weights.with_input_offset(offset)
         return weights.scaled(reads, None if writes is None else 1 / writes)
 
     @property
@@ -43,7 +43,7 @@ class Match:
         reads, offset, writes = self.channels.reads, self.channels.offset, self.channels.writes
         real = self.stored.weights.scaled(None if reads is None else 1 / reads, writes)
         if offset is not None:
-            real = real.with_bias(real.bias - real.scaled(offset).rows.sum(2).ravel())
+            real = real.with_input_offset(-offset)
         return Weights(real.filters - self.weights.filters, real.bias - self.weights.bias)
 
 

@@ -145,6 +145,57 @@ def test_the_summary_gives_what_gates_gain_where_they_cost_time(target, tmp_path
     report = quantize(b.model(*silu(b)), b.samples(30), target=target, **options).report
     gains = re.findall(r"Trade-offs +factors across activation functions: (\d+)%", str(report))
     assert [int(gain) > 50 for gain in gains] == [True] * (target == "onnxruntime")
+    prices = re.findall(r"([\d.]+) times the time on onnxruntime", str(report))
+    (timed,) = report.runtimes
+    ratios = [timed.int8_ms / time for time in timed.without_step_ms.values()]
+    assert list(map(float, prices)) == pytest.approx(ratios, abs=0.006) and len(prices) == len(
+        gains
+    )
+
+
+def test_tensorrt_gets_all_the_codes_for_a_positive_tensor_ahead_of_an_unpadded_layer(tmp_path):
+    b, path = FloatBuilder(opset=21), tmp_path / "net.onnx"
+    y = b.layer(b.activate(b.layer(b.image(), 3, 16), "SiLU"), 16, 4)
+    report = quantize(b.model(y), b.samples(30), output=path, target="tensorrt").report
+    check_tensorrt_rules(path)
+    proto = onnx.load(path)
+    codes = [node.output[0] for node in proto.graph.node if node.op_type == "QuantizeLinear"][-1]
+    proto.graph.output.append(
+        onnx.helper.make_tensor_value_info(codes, onnx.TensorProto.INT8, None)
+    )
+    (x,) = b.samples(1, seed=1)
+    got, seen = run_onnxruntime(proto, x)
+    assert seen.min() < -90 and sqnr_db(got, run_onnxruntime(b.proto(y), x)[0]) > 33
+    assert {check.name for check in report.checks if check.status == "warning"} <= {"speed"}
+
+
+def test_onnxruntime_gets_a_last_conv_of_one_pixel_as_a_gemm_and_a_short_hard_swish(tmp_path):
+    b, path = FloatBuilder(), tmp_path / "net.onnx"
+    x = b.layer(b.image(declared=["n", 3, 16, 16]), 3, 8, 3)
+    gate = b.node("Clip", b.node("Add", x, f32(3)), f32(0), f32(6))
+    x = b.node("GlobalAveragePool", b.node("Div", b.node("Mul", x, gate), f32(6)))
+    y = b.layer(x, 8, 5)
+    result = quantize(b.model(y), b.samples(4), output=path, effort="fast")
+    kinds = [node.op_type for node in onnx.load(path).graph.node]
+    assert {"Gemm", "HardSigmoid"} <= set(kinds) and not {"Clip", "Div"} & set(kinds)
+    (x,) = b.samples(1, seed=1)
+    x = {name: np.concatenate([array, -array]) for name, array in x.items()}
+    planned, session = Session(result.model).run(x)[y], Session(path)
+    assert {node.op_type for node in session.float_nodes} <= {"Reshape"}
+    assert len(result.report.layers) == 2
+    assert (
+        min(sqnr_db(got, planned) for got in (session.run(x)[y], run_onnxruntime(path, x)[0])) > 45
+    )
+
+
+def test_a_plan_for_a_microcontroller_does_not_reach_x86_unremarked(tmp_path, capsys):
+    b, path = FloatBuilder(), tmp_path / "net.tflite"
+    options = {"target": "tflite-micro", "effort": "fast", "explain": False}
+    result = quantize(b.model(b.layer(b.image(), 3, 4)), b.samples(2), output=path, **options)
+    with pytest.raises(ModelError, match="may saturate in onnxruntime"):
+        result.save(tmp_path / "net.onnx")
+    assert cli.main(["convert", str(path), str(tmp_path / "net.xml")]) == 0
+    assert "may saturate in openvino" in capsys.readouterr().err
 
 
 def with_a_wide_tensor(b):
