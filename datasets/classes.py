@@ -1,14 +1,15 @@
 """A classifier's outputs, and the file that names them."""
 
 import csv
-import json
 import re
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from .errors import DataError
+from .literals import HOLDERS, read_literal
 from .text_files import SEPARATORS, read_text, split_lines, unquoted
 
 MAX_FILE_BYTES = 2**24
@@ -40,10 +41,11 @@ class Classes:
 
 
 def read_classes(path: Path, count: int) -> Classes:
-    """Names in the order of the model's outputs, or each with its number, as text or JSON."""
+    """Names in the order of the model's outputs, or each with its number, as lines of text or as
+    a list or a map in JSON, Python or YAML."""
     text = read_text(path, MAX_FILE_BYTES)
-    if path.suffix.lower() == ".json" or re.match(r'\s*(?:\[\s*"|\{\s*"[^"]*"\s*:)', text):
-        classes = _from_json(text, path)
+    if (data := read_literal(text, path, count)) is not None:
+        classes = _from_literal(data, path)
     else:
         classes = _from_lines(split_lines(text, path), path, count)
     if classes.count != count:
@@ -138,21 +140,20 @@ def _in_order(pairs: Sequence[tuple[int, str]], path: Path) -> Classes:
     return Classes(len(pairs), tuple(name for _, name in pairs), path, numbered)
 
 
-def _from_json(text: str, path: Path) -> Classes:
-    try:
-        data = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{path} is not valid JSON ({error}). Mend it.") from error
+def _from_literal(data: Any, path: Path) -> Classes:
     if isinstance(data, dict):
-        holders = (data.get(key) for key in ("id2label", "names", "classes", "labels"))
-        data = next((held for held in holders if isinstance(held, dict | list)), data)
-    if isinstance(data, list):
-        return Classes(len(data), tuple(_json_name(entry, path) for entry in data), path)
+        holders = (data.get(key) for key in HOLDERS)
+        data = next((held for held in holders if isinstance(held, dict | list | tuple)), data)
+    if isinstance(data, list | tuple):
+        return Classes(len(data), tuple(_entry_name(entry, path) for entry in data), path)
     pairs = []
-    if isinstance(data, dict) and all(type(value) is int for value in data.values()):
-        pairs = [(number, name) for name, number in data.items()]
-    elif isinstance(data, dict) and all(re.fullmatch(r"\d{1,9}", key) for key in data):
-        pairs = [(int(number), _json_name(name, path)) for number, name in data.items()]
+    if isinstance(data, dict):
+        # JSON's keys are text even if they are numbers, so a value that is a true number decides.
+        is_by_name = all(type(v) is int and type(k) is str for k, v in data.items())
+        if not is_by_name and all(map(_is_number, data)):
+            pairs = [(int(number), _entry_name(name, path)) for number, name in data.items()]
+        elif all(map(_is_number, data.values())):
+            pairs = [(int(number), _entry_name(name, path)) for name, number in data.items()]
     if not pairs or not _count_up(pairs):
         raise DataError(
             f"{path} is not a list of names, nor a map between names and numbers that count from "
@@ -161,8 +162,15 @@ def _from_json(text: str, path: Path) -> Classes:
     return _in_order(pairs, path)
 
 
-def _json_name(entry: Any, path: Path) -> str:
-    parts = entry if isinstance(entry, list) and entry else [entry]  # ["n01440764", "tench"]
+def _is_number(entry: Any) -> bool:
+    return type(entry) is int or (type(entry) is str and bool(re.fullmatch(r"\d{1,9}", entry)))
+
+
+def _entry_name(entry: Any, path: Path) -> str:
+    parts = (
+        entry if isinstance(entry, list | tuple) and entry else [entry]
+    )  # ["n01440764", "tench"]
     if not all(type(part) in (str, int) for part in parts):
-        raise DataError(f"{path}: {json.dumps(entry)[:60]} is not a class name. {_ADVICE}")
+        shown = "null" if entry is None else reprlib.repr(entry)
+        raise DataError(f"{path}: {shown:.60} is not a class name. {_ADVICE}")
     return " ".join(map(str, parts)).strip()

@@ -5,7 +5,7 @@ import unicodedata
 from collections import deque
 from pathlib import Path
 
-from .images import is_image_name
+from .images import is_image_name, passed_over
 
 # What archivers, Windows, Synology and fsck leave behind. Some of it holds thumbnails.
 _LITTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
@@ -22,7 +22,7 @@ def find_images(root: Path, warnings: list[str]) -> list[Path]:
     Each folder is listed once, which ends loops of links. Links are followed last, so a folder
     under `root` is found by its real name.
     """
-    images, pending, seen = [], deque([root]), set()
+    images, others, pending, seen = [], [], deque([root]), set()
     while pending:
         folder = pending.popleft()
         if (real := os.path.realpath(folder)) in seen:
@@ -43,6 +43,9 @@ def find_images(root: Path, warnings: list[str]) -> list[Path]:
                 pending.append(path)
             elif is_image_name(entry.name):
                 images.append(path)
+            else:
+                others.append(entry.name)
+    warnings += passed_over(root, others)
     return sorted(images, key=name_order)
 
 

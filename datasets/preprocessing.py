@@ -53,9 +53,9 @@ class Preprocessing:
     def in_input_order(self, values: tuple[float, ...]) -> tuple[float, ...]:
         return values[::-1] if self.bgr else values
 
-    def load(self, path: Path) -> np.ndarray:
+    def load(self, path: Path, warnings: list[str] | None = None) -> np.ndarray:
         """One image, with a batch axis of 1 if the input has such an axis."""
-        image = read_image(path, len(self.mean))
+        image = read_image(path, len(self.mean), warnings)
         placed = self.placement(*image.size).apply(image, self.interpolation, self.pad_value)
         pixels = np.atleast_3d(np.asarray(placed))
         planes = [table.take(pixels[..., channel]) for channel, table in enumerate(self._tables)]

@@ -77,12 +77,14 @@ class Feeder:
 
         def item(entry: Entry) -> Item:
             name, (path, label, group) = preprocessing.input.name, entry
-            return Item(str(path), lambda: {name: preprocessing.load(path)}, label, group)
+            return Item(
+                str(path), lambda: {name: preprocessing.load(path, listing.warnings)}, label, group
+            )
 
         listing = list_images(root, split, classes, only_if_sure=wanted == "sure")
         return Listed(
             name=str(root),
-            items=_check_some_decode(list(map(item, listing.entries)), root),
+            items=_check_some_decode(list(map(item, listing.entries)), root, listing.warnings),
             batch=batch_size([preprocessing.input]),
             threads=self.threads,
             holds_images=True,
@@ -102,8 +104,8 @@ def check_split(split: str | None, datasets: Iterable[Dataset | None]) -> None:
         )
 
 
-def _check_some_decode(items: list[Item], root: Path) -> list[Item]:
-    faults = []
+def _check_some_decode(items: list[Item], root: Path, warnings: list[str]) -> list[Item]:
+    faults = [f"\n  {warning}" for warning in warnings]
     for item in items:
         try:
             item.load()

@@ -24,6 +24,15 @@ def read(tmp_path, text, count=3, name="classes.txt"):
         "Name;Index\nzèbre;3\ntench;1\nsea lion, seal;2",
         "tench 0\nsea lion, seal 1\nzèbre\t2",
         "{0: 'tench',\n 1: 'sea lion, seal',\n 2: 'zèbre'}",
+        "['tench', 'sea lion, seal', 'zèbre']",
+        '[\n  "tench",  # a fish\n  "sea lion, seal",\n  "zèbre",\n]',
+        "import os\nMEAN = [1, 2, 3]\nNAMES: tuple = ('tench', 'sea lion, seal', 'zèbre')",
+        "names = {2: 'zèbre', 0: 'tench', 1: 'sea lion, seal'}",
+        "{'tench': 0, 'sea lion, seal': 1, 'zèbre': 2}",
+        "- tench\n- sea lion, seal\n- zèbre\n",
+        "[tench, 'sea lion, seal', zèbre]",
+        "path: ../fish\nnc: 3\nnames: ['tench', 'sea lion, seal', zèbre]",
+        "train: a\nnames:  # all\n  0: tench\n  1: sea lion, seal\n  2: zèbre\n",
         '["tench", "sea lion, seal", "z\\u00e8bre"]',
         '{"3": "zèbre", "1": "tench", "2": "sea lion, seal"}',
         '{"zèbre": 2, "tench": 0, "sea lion, seal": 1}',
@@ -41,6 +50,10 @@ def test_every_form_of_a_class_file_reads_alike(tmp_path, text):
         ("3 stars", "1 star", "2 stars"),
         ("type 2", "type 1", "type 3"),
         ("#", ",", "label"),
+        ("[PAD]", "[UNK]", "a"),
+        ("(", "'", ")"),
+        ("[", ",", "x]y"),
+        ("-", "+", "="),
         ("apple", "1 euro", "2 pounds"),
     ],
 )
@@ -72,6 +85,9 @@ def test_folders_match_the_numbers_or_names_of_the_file(tmp_path, text, folders,
         ("0,a\n1,b\n1,c", "line 3: class 1 is on line 2 too"),
         ("0,a\n1,b\nc", "line 3: it lacks a number"),
         ('["a", "b"', "not valid JSON"),
+        ("['a', 'b'", "not valid Python"),
+        ("names = [open('a').read(), 'b', 'c']", "no list, tuple or dict of plain names"),
+        ("names: [a, b", "not valid YAML"),
         ('["a", "b", null]', "null is not a class name"),
         ('{"0": "a", "1": "b", "3": "c"}', "without a gap"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9", "Git LFS pointer"),
@@ -90,3 +106,8 @@ def test_folders_named_as_whole_lines_take_the_lines_order(tmp_path, lines):
     classes = read(tmp_path, "\n".join(lines), len(lines))
     labels = label_folders(tmp_path, sorted(lines), classes).labels
     assert labels == {line: index for index, line in enumerate(lines)}
+
+
+@pytest.mark.parametrize("text", ["[no, 007, null]", "no: 0\n007: 1\nnull: 2"])
+def test_yaml_keeps_names_as_they_are_spelled(tmp_path, text):
+    assert read(tmp_path, text, name="classes.yaml").names == ("no", "007", "null")

@@ -77,7 +77,7 @@ def test_no_usable_image_is_an_error(tmp_path):
 def test_only_a_few_images_are_decoded_ahead(tmp_path, monkeypatch):
     write_pictures(tmp_path, [f"{index:02}.png" for index in range(40)])
     dataset, decoded = feeder().open(tmp_path), []
-    monkeypatch.setattr(preprocessing, "read_image", lambda p, _: decoded.append(p) or picture())
+    monkeypatch.setattr(preprocessing, "read_image", lambda p, *_: decoded.append(p) or picture())
     for used, _ in enumerate(dataset, 1):
         assert len(decoded) <= used + 4
     assert len(decoded) == 40
