@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from .errors import DataError, UnreadableImageError
-from .sample import Sample
+from .sample import Origin, Sample
 
 _T = TypeVar("_T")
 _Load = Callable[[], dict[str, np.ndarray]]
@@ -24,6 +24,7 @@ class Item:
     load: _Load
     label: int | None = None
     group: Hashable = None  # its class or top folder, which a limit draws from evenly
+    origin: Origin | None = None
 
 
 @dataclass(kw_only=True)
@@ -39,8 +40,8 @@ class Dataset:
     batch: int = 1
     threads: int = 1
     holds_images: bool = False
-    split: str | None = None  # of Flowers-102
-    label_rule: str | None = None  # how labels were derived, in words
+    split: str | None = None  # which was chosen, if the source has several
+    label_rules: dict[str, str] = field(default_factory=dict)  # by task: how they were derived
     class_names: dict[int, str] = field(default_factory=dict)  # by label, unless only a number
     warnings: list[str] = field(default_factory=list)
     loaded: int = 0  # samples read so far, before they are joined into batches
@@ -67,7 +68,7 @@ class Dataset:
                 self.warnings.append(f"skipped {error}")
                 continue
             self.loaded += 1
-            yield Sample(item.name, inputs, item.label)
+            yield Sample(item.name, inputs, item.label, origin=item.origin)
 
 
 @dataclass(kw_only=True)

@@ -1,18 +1,24 @@
 """The images in a folder or a list, with their labels."""
 
+import os
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from .annotations import Annotations
 from .classes import Classes
+from .coco import read_coco
 from .errors import DataError
 from .finder import Finder
 from .flowers import flowers_split, is_flowers
 from .folders import entries, find_images, name_order, subfolders
 from .images import is_image_name
 from .labels import Labelling, label_cells, label_folders, plain
+from .layouts import IMAGES_NAME, Layout, find_layout, without_masks
+from .splits import TO_SCORE, Split
 from .tables import SUFFIXES, Row, Table, read_table
 
 _LABELS_NAME = re.compile(r"label|annotation|truth|(?<![a-z])gt(?![a-z])", re.I)
@@ -33,19 +39,67 @@ class FileList:
     rule: str | None = None
     warnings: list[str] = field(default_factory=list)
     class_names: dict[int, str] = field(default_factory=dict)
+    layout: Layout = field(default_factory=lambda: Layout([]))
+    annotations: Annotations | None = None  # if the source itself holds them
 
 
-def list_images(source: Path, split: str, classes: Classes | None, only_if_sure: bool) -> FileList:
+def list_images(
+    source: Path, split: Split, classes: Classes | None, only_if_sure: bool
+) -> FileList:
     """Without `classes` there are no labels. The order and the groups are the same either way."""
     if is_flowers(source):
-        listed = flowers_split(source, split)
-        images = [Entry(path, label if classes else None, label) for path, label in listed]
-        return FileList(images, f"the '{split}' split of Flowers-102" if classes else None)
-    if source.is_dir():
-        return _folder(source, classes, only_if_sure)
-    if is_image_name(source.name):
+        return _flowers(source, split, classes)
+    if source.is_file() and source.suffix.lower() == ".json":
+        return _coco(source)
+    if not source.is_dir() and is_image_name(source.name):
         return FileList([Entry(source)])
-    return _list(source, classes, only_if_sure)
+    layout = find_layout(source, split)
+    parts = [
+        _folder(part, layout, classes, only_if_sure)
+        if part.is_dir()
+        else _list(part, classes, only_if_sure)
+        for part in layout.parts
+    ]
+    images = {entry.path: entry for part in parts for entry in part.entries}
+    warnings = [warning for part in parts for warning in part.warnings]
+    return replace(parts[0], entries=list(images.values()), warnings=warnings, layout=layout)
+
+
+def _flowers(root: Path, wanted: Split, classes: Classes | None) -> FileList:
+    split = wanted if isinstance(wanted, str) else "test" if wanted == TO_SCORE else wanted[0]
+    listed = flowers_split(root, split)
+    images = [Entry(path, label if classes else None, label) for path, label in listed]
+    rule = f"the '{split}' split of Flowers-102" if classes else None
+    return FileList(images, rule, layout=Layout([root], split=split))
+
+
+def _coco(path: Path) -> FileList:
+    """Its images are under its own folder, or beside that, as they are for annotations/."""
+    listed, warnings = read_coco(path), []
+    if not listed:
+        raise DataError(f"{path} lists no images. Pass another file, or a folder of images.")
+    finder = Finder(path)
+    if not any(map(finder.search, list(listed)[:_MOST_LISTS])):
+        finder = Finder(Path(os.path.normpath(path.parent / "..")) / path.name)
+    objects = {}
+    for name, found in zip(listed, finder.locate(list(listed)), strict=True):
+        if len(found) > 1:
+            raise DataError(
+                f"{path}: '{name}' could be {found[0]} or {found[1]}. Move the file in with its "
+                "images."
+            )
+        if found:
+            objects[found[0]] = listed[name]
+        else:
+            warnings.append(f"skipped '{name}' of {path}: there is no such image")
+    if not objects:
+        raise DataError(
+            f"{path}: there is no image '{next(iter(listed))}' in or beside its folder, nor any "
+            "other that it lists. Move it in with its images."
+        )
+    annotations = Annotations(objects, rules={"detect": f"COCO boxes in {path}"})
+    images = [Entry(image) for image in sorted(objects, key=name_order)]
+    return FileList(images, warnings=warnings, annotations=annotations)
 
 
 def _list(path: Path, classes: Classes | None, only_if_sure: bool) -> FileList:
@@ -72,16 +126,33 @@ def _list(path: Path, classes: Classes | None, only_if_sure: bool) -> FileList:
     return _listing(path, images, labelling, warnings)
 
 
-def _folder(root: Path, classes: Classes | None, only_if_sure: bool) -> FileList:
+def _folder(root: Path, layout: Layout, classes: Classes | None, only_if_sure: bool) -> FileList:
     warnings: list[str] = []
-    tops = {path: path.relative_to(root).parts[:-1][:1] for path in find_images(root, warnings)}
+    paths = without_masks(root, find_images(root, warnings))
+    paths = [path for path in paths if layout.stems is None or path.stem in layout.stems]
+    tops = {path: path.relative_to(root).parts[:-1][:1] for path in paths}
     labelling, keys = Labelling(), {path: "".join(top) for path, top in tops.items()}
     if classes:
-        listed = _list_inside(root, classes, warnings)
-        labelling, keys = listed or (label_folders(root, subfolders(root), classes), keys)
+        lists = (_list_inside(f, classes, warnings) for f in (root, *reversed(layout.above)))
+        listed = next((found for found in lists if found and found[1].keys() & keys.keys()), None)
+        labelling, keys = listed or _folder_labels(root, layout, classes, keys)
     labelling = Labelling() if only_if_sure and not labelling.sure else labelling
     images = [Entry(p, labelling.labels.get(keys.get(p, "")), top) for p, top in tops.items()]
     return _listing(root, images, labelling, warnings)
+
+
+def _folder_labels(
+    root: Path, layout: Layout, classes: Classes, keys: dict[Path, str]
+) -> tuple[Labelling, dict[Path, str]]:
+    """A folder that is alone in its parent wraps the classes, unless it is named as one."""
+    folders = subfolders(root)
+    is_alone = bool(layout.above) and subfolders(root.parent) == [root.name]
+    if is_alone and not IMAGES_NAME.fullmatch(root.name):
+        with suppress(DataError) if folders else nullcontext():
+            own = label_folders(root.parent, [root.name], classes)
+            if own.labels and not (folders and root.name.isdecimal()):
+                return own, dict.fromkeys(keys, root.name)
+    return label_folders(root, folders, classes), keys
 
 
 def _listing(

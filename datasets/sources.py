@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from . import ultralytics
+from .annotations import Annotations, find_annotations
 from .array_files import is_array_name
 from .array_sets import array_files, array_items, file_items, folder_items
 from .arrays import streamed_items
@@ -16,14 +18,20 @@ from .flowers import is_flowers
 from .folders import find_images
 from .images import is_image_name
 from .inputs import InputSpec, batch_size
-from .listing import Entry, list_images
+from .listing import Entry, FileList, list_images
 from .preprocessing import Preprocessing
+from .sample import Origin
+from .splits import TO_SCORE, Split
 from .tables import SUFFIXES
 
 Source = str | os.PathLike[str] | Iterable[Any]
 # Which labels to take. "sure" suits images that need not have any, and drops doubtful ones.
 Labels = Literal["any", "sure", "none"]
-_KINDS = "a folder of images, an image, a .csv, .tsv or .txt list of them, or an .npy or .npz file"
+_KINDS = (
+    "a folder of images, an image, a .csv, .tsv or .txt list of them, a data.yaml, COCO's JSON, "
+    "or an .npy or .npz file"
+)
+_LISTS = (*SUFFIXES, *ultralytics.SUFFIXES, ".json")
 
 
 @dataclass(frozen=True)
@@ -31,15 +39,19 @@ class Feeder:
     """Turns sources into samples for one model.
 
     `preprocessing` is None if it takes no images, and `classes` if it is not a classifier.
+    `task` is what it is for, where that is known without running it. `names` are those of a
+    detector's or a segmenter's classes.
     """
 
     inputs: Sequence[InputSpec]
     preprocessing: Preprocessing | None = None
     classes: Classes | None = None
     threads: int = 1
+    task: str | None = None
+    names: Sequence[str] = ()
 
-    def open(self, source: Source, split: str = "test", labels: Labels = "any") -> Dataset:
-        """Checks what can be checked without reading it all. `split` applies to Flowers-102."""
+    def open(self, source: Source, split: Split = TO_SCORE, labels: Labels = "any") -> Dataset:
+        """Checks what can be checked without reading it all. `split` applies if it has any."""
         batch = batch_size(self.inputs)
         if isinstance(source, Mapping) or hasattr(source, "__array__"):
             items = array_items(source, "the array", self.inputs)
@@ -53,7 +65,7 @@ class Feeder:
             raise DataError(f"there is no file or folder '{source}'. Name {_KINDS}.")
         if path.is_dir() and self._holds_arrays(path):
             return Listed(name=str(path), items=folder_items(path, self.inputs), batch=batch)
-        if path.is_dir() or is_image_name(path.name) or path.suffix.lower() in SUFFIXES:
+        if path.is_dir() or is_image_name(path.name) or path.suffix.lower() in _LISTS:
             return self._images(path, split, labels)
         if not is_array_name(path.name) or not path.is_file():
             raise DataError(f"cannot read samples from {path}. Name {_KINDS}.")
@@ -64,7 +76,7 @@ class Feeder:
         takes_images = self.preprocessing is not None
         return bool(array_files(folder)) and not (takes_images and find_images(folder, []))
 
-    def _images(self, root: Path, split: str, wanted: Labels) -> Dataset:
+    def _images(self, root: Path, split: Split, wanted: Labels) -> Dataset:
         preprocessing, classes = self.preprocessing, None if wanted == "none" else self.classes
         if preprocessing is None:
             is_open = len(self.inputs) == 1 and None in (self.inputs[0].shape or (None,))[1:]
@@ -77,30 +89,48 @@ class Feeder:
 
         def item(entry: Entry) -> Item:
             name, (path, label, group) = preprocessing.input.name, entry
+            origin = Origin(path, found.objects.get(path), found.masks.get(path))
             return Item(
-                str(path), lambda: {name: preprocessing.load(path, listing.warnings)}, label, group
+                str(path),
+                lambda: {name: preprocessing.load(path, listing.warnings)},
+                label,
+                group,
+                origin,
             )
 
         listing = list_images(root, split, classes, only_if_sure=wanted == "sure")
+        found, chosen = self._annotations(listing, wanted), listing.layout.split
         return Listed(
-            name=str(root),
+            name=f"{root} ({chosen})" if chosen and not is_flowers(root) else str(root),
             items=_check_some_decode(list(map(item, listing.entries)), root, listing.warnings),
             batch=batch_size([preprocessing.input]),
             threads=self.threads,
             holds_images=True,
-            split=split if is_flowers(root) else None,
-            label_rule=listing.rule,
+            split=chosen,
+            label_rules={"classify": listing.rule} if listing.rule else found.rules,
             class_names=listing.class_names,
             warnings=listing.warnings,
         )
+
+    def _annotations(self, listing: FileList, wanted: Labels) -> Annotations:
+        may_need_them = self.classes is None and self.task in (None, "detect", "segment")
+        if wanted == "none" or not may_need_them or not listing.entries:
+            return Annotations()
+        images = [entry.path for entry in listing.entries]
+        found = listing.annotations or find_annotations(images, listing.layout)
+        if found.fault and self.task == "detect" and wanted == "any":
+            raise found.fault
+        if found.fault and self.task != "segment":
+            listing.warnings.append(f"the labels were not used: {found.fault}")
+        return found
 
 
 def check_split(split: str | None, datasets: Iterable[Dataset | None]) -> None:
     """Refuses a split that was asked for and picks nothing, since all images would be used."""
     if split is not None and not any(dataset and dataset.split for dataset in datasets):
         raise DataError(
-            "--split needs an original Flowers-102 folder, with jpg/, imagelabels.mat and "
-            f"setid.mat. For other data, name the folder that holds the '{split}' images."
+            "--split needs data with splits: folders such as train/ and val/, a data.yaml, or "
+            f"Pascal VOC or Flowers-102 as downloaded. Name the folder of the '{split}' images."
         )
 
 

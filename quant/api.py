@@ -11,6 +11,7 @@ import onnx_ir as ir
 from ..calib import RANGE_METHODS
 from ..calib.collect import open_workers
 from ..datasets.sources import Source, check_split
+from ..datasets.splits import TO_CALIBRATE, TO_SCORE
 from ..runtime import ModelError
 from ..runtime.graph.qdq import is_quantized
 from .formats import PathLike, output_files
@@ -144,8 +145,8 @@ def quantize(
         pad_value,
     )
     feeder, choice = plan_feeding(source.model, options, threads, task)
-    offered = feeder.open(calib, split or "train", "sure" if eval is None else "none")
-    evaluation = None if eval is None else feeder.open(eval, split or "test")
+    offered = feeder.open(calib, split or TO_CALIBRATE, "sure" if eval is None else "none")
+    evaluation = None if eval is None else feeder.open(eval, split or TO_SCORE)
     check_split(split, [offered, evaluation])
     pools = Pools(offered, evaluation, limit, reread=max_drop is not None)
 

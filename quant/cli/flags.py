@@ -22,7 +22,7 @@ SPLITS = ("train", "val", "test")
 MAX_THREADS = 1024
 SOURCE_HELP = (
     "a folder of images (class folders or a labels.csv give labels), a .csv or .txt list of "
-    "images, or preprocessed arrays in .npy or .npz files"
+    "images, a data.yaml, COCO's JSON, or preprocessed arrays in .npy or .npz files"
 )
 
 
@@ -70,7 +70,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--split",
         choices=SPLITS,
-        help="the part of an original Flowers-102 folder (default: train to calibrate, else test)",
+        help="the part of data that has splits (default: train to calibrate, else val or test)",
     )
 
 

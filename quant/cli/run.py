@@ -49,6 +49,7 @@ def _check_cases(args: argparse.Namespace) -> int:
 
 def _predict(args: argparse.Namespace) -> int:
     from ...datasets.sources import check_split
+    from ...datasets.splits import TO_SCORE
     from ...runtime import Session
     from ...runtime.graph.foreign import runnable
     from ..inputs.feeding import plan_feeding
@@ -58,7 +59,9 @@ def _predict(args: argparse.Namespace) -> int:
 
     model = runnable(load_model(args.model, args.weights))
     feeder, choice = plan_feeding(model, flags.data_options(args), args.threads)
-    datasets = [feeder.open(source, args.split or "test", labels="none") for source in args.inputs]
+    datasets = [
+        feeder.open(source, args.split or TO_SCORE, labels="none") for source in args.inputs
+    ]
     check_split(args.split, datasets)
     if choice and any(dataset.holds_images for dataset in datasets):
         print(table([("Preprocessing", preprocessing_lines(choice))]), file=sys.stderr)

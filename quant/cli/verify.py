@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from ...datasets import Sample
     from ...datasets.sources import check_split
+    from ...datasets.splits import TO_SCORE
     from ..inputs.feeding import plan_feeding
     from ..inputs.models import load_model
     from ..report.text import table
@@ -52,7 +53,7 @@ def main(args: argparse.Namespace) -> int:
     model = load_model(args.model)
     target = choose_target(args.model, model, args.target, args.device)
     feeder, _ = plan_feeding(model, flags.data_options(args), args.threads)
-    dataset = args.data and feeder.open(args.data, args.split or "test", labels="none")
+    dataset = args.data and feeder.open(args.data, args.split or TO_SCORE, labels="none")
     check_split(args.split, [dataset or None])
     noise = (Sample("noise", random_inputs(model, args, seed), None) for seed in range(args.limit))
     samples = dataset.take(args.limit)[0] if dataset else noise

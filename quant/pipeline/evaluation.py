@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ...calib.collect import open_workers
 from ...datasets.inputs import show_shape
 from ...datasets.sources import Source, check_split
+from ...datasets.splits import TO_SCORE
 from ...runtime import ModelError, Session
 from ...runtime.graph.qdq import is_quantized
 from ...runtime.graph.shapes import shape_of
@@ -77,7 +78,7 @@ def evaluate(
         mean, std, resize, bgr, input_shape, classes, (), interpolation, crop_fraction, pad_value
     )
     feeder, choice = plan_feeding(original, options, threads, task)
-    dataset = feeder.open(data, split or "test")
+    dataset = feeder.open(data, split or TO_SCORE)
     check_split(split, [dataset])
     choice = choice if dataset.holds_images else None
 
@@ -89,7 +90,7 @@ def evaluate(
     float_ops, names = float_ops_of(int8_side.session), class_names(feeder, dataset)
     result = assemble(
         Compared(float_side, int8_side, floats.file, [int8.file], float_ops, choice, names),
-        Scoring("eval", dataset.name, comparison.samples, dataset.label_rule),
+        Scoring("eval", dataset.name, comparison.samples, dataset.label_rules.get("classify")),
         comparison,
         fed=(comparison.probes.samples, choice),
         calibration_checks=[_UNKNOWN_CALIBRATION],

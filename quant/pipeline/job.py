@@ -216,7 +216,9 @@ class Job:
         )
         report = assemble(
             subject,
-            Scoring(on, scored.name, comparison.samples, scored.label_rule, reused),
+            Scoring(
+                on, scored.name, comparison.samples, scored.label_rules.get("classify"), reused
+            ),
             comparison,
             fed=(fitted, self.choice if offered.holds_images else None),
             calibration_checks=check_calibration_set(fitted, calibration.loaded),

@@ -55,14 +55,14 @@ FORMS = {
 def test_every_form_of_a_list_reads_alike(folder, form):
     dataset = opened(folder, FORMS[form])
     assert list(labels(dataset).items()) == list(WANTED.items())
-    assert dataset.warnings == [] and "val.csv" in dataset.label_rule
+    assert dataset.warnings == [] and "val.csv" in dataset.label_rules.get("classify")
 
 
 @pytest.mark.parametrize("text", ["\n".join(NAMES), f'path\n{C}\n"{B}"\n{A}', f",file\n0,{A}"])
 def test_paths_alone_have_no_labels(folder, text):
     dataset = opened(folder, text, "val.txt")
     assert labels(dataset) == {name: None for name in NAMES if name in text}
-    assert dataset.warnings == [] and dataset.label_rule is None
+    assert dataset.warnings == [] and dataset.label_rules.get("classify") is None
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_a_faulty_list_names_the_line_and_the_cause(folder, text, message):
 def test_the_rule_is_stated_and_any_doubt_is_a_warning(folder, cells, count, wanted, rule, warning):
     text = "".join(f"{name};{cell}\n" for name, cell in zip(NAMES, cells, strict=True))
     dataset = opened(folder, text, classes=Classes(count))
-    assert list(labels(dataset).values()) == wanted and rule in dataset.label_rule
+    assert list(labels(dataset).values()) == wanted and rule in dataset.label_rules.get("classify")
     assert [warning in found for found in dataset.warnings] == ([True] if warning else [])
 
 
@@ -180,7 +180,7 @@ def test_a_folder_takes_its_labels_from_a_list_in_it(folder, name):
     (folder / "label_names.txt").write_text("ant\nbee\ncow")
     dataset = feeder(ANIMALS).open(folder)
     assert labels(dataset) == WANTED and dataset.warnings == []
-    assert dataset.label_rule == f"numbers in {folder / name}, counting from 0"
+    assert dataset.label_rules.get("classify") == f"numbers in {folder / name}, counting from 0"
 
 
 def test_class_folders_give_way_only_to_a_list_named_for_labels(tmp_path):

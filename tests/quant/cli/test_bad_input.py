@@ -60,7 +60,7 @@ def test_a_damaged_model(cli, refusal, project, name, damage, message):
         (("-o", "a.pb"), "extension '.pb'"),
         (("--report", "missing/a.json"), "cannot write missing/a.json"),
         (("--report", "a.txt"), "ends in .json"),
-        (("--split", "train"), "needs an original Flowers-102 folder"),
+        (("--split", "train"), "needs data with splits"),
         (("--limit", "0"), "whole number"),
         (("--mean", "1,2"), "not one number, or three"),
         (("--std", "0"), "not above 0"),
