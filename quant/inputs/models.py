@@ -41,7 +41,7 @@ def load_model(
     `weights` (an .npz file or a mapping) turns the inputs that it names into constants.
     """
     if not os.path.exists(path):  # noqa: PTH110  # never raises
-        recover(Path(path).parent)  # a killed command may have set it aside
+        recover(Path(os.path.realpath(path)).parent)  # a killed command may have set it aside
     return read_model(Path(path), weights)
 
 

@@ -2,16 +2,17 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import onnx_ir as ir
 
 from ...runtime import ModelError
-from ..formats import output_files
+from ..formats import FORMATS, output_files
 from ..formats.c import is_foreign_header
 from .drafts import scratch_folder, write_together
+from .links import check_links_agree, target_of
 from .saving import save_model
 
 
@@ -21,6 +22,7 @@ def check_destinations(files: Sequence[Path], sources: Iterable[Path]) -> None:
     for source in filter(Path.exists, sources):
         for file in filter(source.samefile, existing):
             raise ModelError(f"writing {file} would overwrite {source}. Choose another name.")
+    targets: dict[Path, Path] = {}
     for file in files:
         if file in existing and not file.is_file():
             raise ModelError(f"cannot write {file}: it is not a file. Choose another name.")
@@ -30,13 +32,19 @@ def check_destinations(files: Sequence[Path], sources: Iterable[Path]) -> None:
                 "Choose another name, or move that header."
             )
         try:
-            with scratch_folder(file.parent) as folder:
-                (folder / file.name).touch()
+            target = target_of(file)
+            with scratch_folder(target.parent) as folder:
+                (folder / target.name).touch()
         except OSError as error:
             raise ModelError(
                 f"cannot write {file}: {error.strerror}. Choose a folder that exists and that "
                 "you may write to."
             ) from error
+        if (twin := targets.setdefault(target, file)).suffix != file.suffix:
+            raise ModelError(f"{twin} and {file} are one file, by a link. Choose another name.")
+    for file in files:
+        if any(file.suffix.lower() in form.extensions for form in FORMATS if form.also_writes):
+            check_links_agree(output_files(file))
 
 
 class Staging:
@@ -62,11 +70,14 @@ class Staging:
 
     def commit(self, others: dict[Path, bytes]) -> None:
         """Writes the models and `others`, all or none."""
-        models = {destination: _pieces(draft) for destination, draft in self._drafts.items()}
-        write_together(models | {path: [data] for path, data in others.items()})
+        with ExitStack() as opened:  # Windows cannot remove a draft that is still being read
+            models = {
+                to: opened.enter_context(closing(_pieces(d))) for to, d in self._drafts.items()
+            }
+            write_together(models | {path: [data] for path, data in others.items()})
 
 
-def _pieces(path: Path) -> Iterator[bytes]:
+def _pieces(path: Path) -> Generator[bytes, None, None]:
     with path.open("rb") as file:
         while piece := file.read(2**20):
             yield piece

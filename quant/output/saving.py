@@ -24,6 +24,7 @@ from ..scheme.profiles import PROFILES
 from ..scheme.requantizing import keep_requantization_below
 from ..scheme.respelling import with_dense_transposes, with_even_widths, with_fusions_blocked
 from .drafts import write_together
+from .links import check_links_agree
 
 
 def save_model(model: ir.Model, path: PathLike) -> None:
@@ -33,7 +34,9 @@ def save_model(model: ir.Model, path: PathLike) -> None:
             f"the model is a {type(model).__name__}. Pass what load_model returns, "
             "or call save on the result of quantize."
         )
-    write_together(contents_for(model, Path(path)))
+    contents = contents_for(model, Path(path))
+    check_links_agree(contents)
+    write_together(contents)
 
 
 def contents_for(model: ir.Model, path: Path) -> Contents:

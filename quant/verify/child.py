@@ -20,6 +20,12 @@ T = TypeVar("T")
 
 SECONDS_ALLOWED = 600.0
 _LINES_QUOTED, _LETTERS_QUOTED = 3, 600
+# Ctrl-C in a notebook is not for an idle worker.
+_APART: dict[str, Any]
+if sys.platform == "win32":
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+else:
+    _APART = {"start_new_session": True}
 
 
 class Failure(Exception):
@@ -46,7 +52,7 @@ class _Worker:
                 stderr=self.log,
                 cwd=Path(sys.prefix).anchor,
                 env=os.environ | {"PYTHONPATH": paths, "OPENBLAS_NUM_THREADS": "1"},
-                start_new_session=True,  # Ctrl-C in a notebook is not for an idle worker
+                **_APART,
             )
         except OSError as error:
             self.log.close()
@@ -85,13 +91,17 @@ class _Worker:
         status, printed = self.process.returncode or 0, self.printed()
         if "Timeout (" in printed:
             return f"gave no answer in {SECONDS_ALLOWED:g} seconds"
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        number = f"0x{status:X}" if status > 255 else status  # as Windows lists them
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {number}"
         return f"crashed ({cause}) {last_words(printed)}".rstrip()
 
     def stop(self) -> None:
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):  # with any compiler that it has started
+        with contextlib.suppress(OSError):  # with any compiler that it has started
+            if sys.platform != "win32":
                 os.killpg(self.process.pid, signal.SIGKILL)
+            elif self.process.poll() is None:
+                tree = ["taskkill", "/F", "/T", "/PID", str(self.process.pid)]
+                subprocess.call(tree, stdout=self.log, stderr=self.log, **_APART)
         self.process.kill()
         with contextlib.suppress(OSError), self.log, self.process:  # closes the pipes, and waits
             pass

@@ -7,12 +7,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 
 import numpy as np
 import pytest
 
 from eightfold.quant import load_model, save_model
 from eightfold.quant.cli import main
+from eightfold.quant.output import locks
 from eightfold.quant.output.destinations import check_destinations
 from eightfold.quant.output.drafts import recover, scratch_folder, write_together
 from eightfold.runtime import ModelError
@@ -124,6 +126,78 @@ def test_the_drafts_of_a_living_process_are_left_alone(tmp_path):
         assert in_process(lambda: recover(tmp_path)) == 0
         assert folder.is_dir()
     assert not state(tmp_path)
+
+
+@pytest.mark.parametrize("step", range(2 * len(NAMES)))
+def test_a_second_writer_waits_for_the_renames_of_the_first(step, tmp_path, monkeypatch):
+    write(tmp_path, b"old")
+    count, replace, is_held_up = itertools.count(), os.replace, threading.Event()
+
+    def write_second():
+        write(tmp_path, b"second")
+        is_held_up.set()
+
+    def replace_slowly(*paths):
+        if threading.current_thread() is not second and next(count) == step:
+            second.start()
+            is_held_up.wait()
+        replace(*paths)
+
+    second = threading.Thread(target=write_second)
+    monkeypatch.setattr(os, "replace", replace_slowly)
+    monkeypatch.setattr(locks.time, "sleep", lambda _: is_held_up.set())
+    write(tmp_path, b"first")
+    second.join()
+    assert state(tmp_path) == dict.fromkeys(NAMES, b"second")
+
+
+def test_a_writer_that_never_finishes_is_named(tmp_path, monkeypatch):
+    write(tmp_path, b"old")
+    monkeypatch.setattr(locks, "_SECONDS_TO_WAIT", 0)
+    with locks.turn_in(tmp_path), pytest.raises(OSError, match="another command is putting"):
+        write(tmp_path, b"new")
+    assert state(tmp_path) == dict.fromkeys(NAMES, b"old")
+
+
+@pytest.mark.parametrize("names", [["m.onnx"], ["m.xml", "m.bin"]])
+def test_links_are_written_through_and_modes_are_kept(names, tmp_path):
+    links, store, plain = folders = [tmp_path / name for name in ("links", "store", "plain")]
+    for folder in folders:
+        folder.mkdir()
+    for name in names:
+        (links / name).symlink_to(f"../store/{name}")
+    save_model(random_graph(0), links / names[0])  # the links lead to nothing yet
+    modes = dict(zip(names, [0o600, 0o464], strict=False))
+    for name, mode in modes.items():
+        (store / name).chmod(mode)
+    check_destinations([links / name for name in names], [])
+    for folder in links, plain:
+        save_model(random_graph(1), folder / names[0])
+    assert state(store) == state(links) == state(plain)
+    assert all(path.is_symlink() for path in links.iterdir())
+    assert {path.name: path.stat().st_mode & 0o777 for path in store.iterdir()} == modes
+
+
+@pytest.mark.parametrize("suffix", [".xml", ".bin"])
+def test_a_link_to_half_of_a_pair_is_refused(suffix, tmp_path):
+    save_model(random_graph(0), tmp_path / "v1.xml")
+    (tmp_path / f"m{suffix}").symlink_to(f"v1{suffix}")
+    before = state(tmp_path)
+    with pytest.raises(ModelError, match="Link both files"):
+        check_destinations([tmp_path / "m.xml", tmp_path / "m.bin"], [])
+    with pytest.raises(ModelError, match="Link both files"):
+        save_model(random_graph(1), tmp_path / "m.xml")
+    assert state(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [("m.onnx", "circle"), ("absent/m.onnx", "No such file"), ("report.json", "are one file")],
+)
+def test_a_link_that_cannot_be_written_through_is_found_early(target, cause, tmp_path):
+    (tmp_path / "m.onnx").symlink_to(target)
+    with pytest.raises(ModelError, match=cause):
+        check_destinations([tmp_path / "m.onnx", tmp_path / "report.json"], [])
 
 
 @pytest.fixture
