@@ -121,10 +121,12 @@ class Cluster(Workers):
             ) from error
 
     def _await_workers(self, otherwise: str) -> None:
-        deadline = time.monotonic() + self._patience
+        deadline, summons = time.monotonic() + self._patience, None
         while not self._check_workers():
             if time.monotonic() > deadline:
                 raise CalibrationError(otherwise)
+            if summons is None:  # an adaptive cluster starts a worker only while a task waits
+                summons = self.submit(int)
             time.sleep(0.1)
 
     def _check_workers(self) -> bool:

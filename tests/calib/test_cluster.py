@@ -12,7 +12,7 @@ import time
 import dask.config
 import onnx_ir as ir
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from eightfold.calib import CalibrationError
 from eightfold.calib.cluster import spread
@@ -162,6 +162,16 @@ def test_a_worker_with_another_version_is_named(processes, start_workers, tmp_pa
 def test_a_scheduler_with_no_worker_is_named(processes):
     with impatient(), pytest.raises(CalibrationError, match="has no worker after 1 s"):
         open_workers(processes.address).__enter__()
+
+
+def test_an_adaptive_cluster_starts_with_no_worker(tmp_path):
+    local = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    with LocalCluster(
+        n_workers=0, threads_per_worker=1, host="127.0.0.1", local_directory=tmp_path, **local
+    ) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="200ms", wait_count=50)
+        with open_workers(cluster.scheduler_address) as workers:
+            assert [result[0] for result in workers.map(stamping_job, range(3))] == [0, 1, 2]
 
 
 def test_an_address_with_no_scheduler_is_named():
