@@ -8,7 +8,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..inputs.defaults import TASKS, usable_cpus
+from ..inputs.cpus import usable_cpus
+from ..inputs.defaults import TASKS
 
 if TYPE_CHECKING:
     from ..inputs.preprocessing import DataOptions

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..formats import PathLike
-from .defaults import TASKS, usable_cpus
+from .cpus import usable_cpus
+from .defaults import TASKS
 
 
 def named_files(*arguments: object) -> list[Path]:
