@@ -17,6 +17,8 @@ from .inputs import InputSpec, batch_size, shape_fits, show_shape
 
 Array = np.ndarray | StoredArray
 MAX_SAMPLES = 2_000_000
+_LABEL_KEYS = ("labels", "label", "target")
+_IMAGE_KEYS = ("pixel_values", "images", "image", "img")
 
 
 def stacked_items(data: Any, name: str, inputs: Sequence[InputSpec]) -> list[Item]:
@@ -56,17 +58,17 @@ def check_sample_count(count: int, name: str) -> None:
 def streamed_items(
     entries: Iterable[Any], inputs: Sequence[InputSpec], needs_classes: bool
 ) -> Iterator[Item]:
-    """Each entry is a sample or a batch: an array or a dict of them, alone or with its labels.
+    """Each entry is a sample or a batch, in a form that `split_entry` takes.
 
     Labels that are not class numbers, such as masks or boxes, are ignored unless `needs_classes`.
     """
     for index, entry in enumerate(entries):
         name = f"sample {index}"
-        wrapped = isinstance(entry, tuple | list) and len(entry) in (1, 2) and _is_data(entry[0])
-        data, *targets = entry if wrapped else [entry]
+        data, targets = split_entry(entry, [spec.name for spec in inputs])
         items = stacked_items(data, name, inputs)
         labels = _class_numbers(targets[0], len(items)) if targets else None
-        if targets and labels is None and (needs_classes or _is_like(targets[0], data)):
+        is_pair = targets and not isinstance(entry, Mapping)
+        if is_pair and labels is None and (needs_classes or _is_like(targets[0], data)):
             raise DataError(
                 f"{name} is a pair, but its second part is not {len(items)} whole class numbers. "
                 "Pass (data, labels), or a dict by input name for several inputs."
@@ -75,9 +77,35 @@ def streamed_items(
             yield item if labels is None else replace(item, label=int(labels[row]))
 
 
+def split_entry(entry: Any, names: Sequence[str]) -> tuple[Any, list[Any]]:
+    """The data for the inputs of these `names`, and the labels if there are any.
+
+    An entry is an array, a dict of them that may have labels too, or a tuple that starts with
+    either, as in (images, labels, paths).
+    """
+    if isinstance(entry, Mapping):
+        keys = [key for key in _LABEL_KEYS if key in entry and key not in names]
+        pictures = [key for key in _IMAGE_KEYS if key in entry]
+        is_renamed = len(names) == 1 and names[0] not in entry and pictures
+        return entry[pictures[0]] if is_renamed else entry, [entry[key] for key in keys[:1]]
+    is_wrapped = isinstance(entry, tuple | list) and entry and _is_data(entry[0])
+    if not is_wrapped or (len(entry) > 2 and _is_like(entry[1], entry[0])):
+        return entry, []
+    data, *others = entry
+    return data, others[:1]
+
+
+def as_array(data: Any) -> np.ndarray:
+    """PyTorch's tensors convert only from the CPU, without gradients, and in numpy's own types."""
+    if hasattr(data, "detach") and hasattr(data, "cpu"):
+        data = data.detach().cpu()
+        data = data.float() if str(data.dtype) == "torch.bfloat16" else data
+    return np.asarray(data, order="C")
+
+
 def _class_numbers(target: Any, count: int) -> np.ndarray | None:
     try:
-        labels = np.ravel(target)
+        labels = as_array(target).ravel()
     except ValueError:  # ragged
         return None
     return labels if labels.dtype.kind in "iu" and len(labels) == count else None
@@ -117,7 +145,7 @@ def _numbers(data: Any, name: str) -> Array:
     if isinstance(data, Image.Image):  # numpy would take it, and it would go in unnormalised
         raise DataError(f"{name} is a Pillow image. Pass its folder, or preprocessed arrays.")
     try:
-        array = np.asarray(data, order="C")
+        array = as_array(data)
     except ValueError as error:
         raise DataError(f"{name} is not one array ({error}). Stack its parts.") from error
     if array.dtype.kind not in "biuf":

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from .errors import DataError
 
 HOLDERS = ("id2label", "names", "classes", "labels", "label_names")  # keys that hold the names
@@ -51,8 +53,6 @@ def read_literal(text: str, path: Path, count: int) -> Any:
 
 def parse_yaml(text: str) -> Any:
     """With every scalar as text, so that a class called `no` or `007` keeps its name."""
-    import yaml
-
     try:
         return yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:

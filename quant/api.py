@@ -20,7 +20,7 @@ from .inputs.arguments import check_task, check_threads, named_files, paths_of
 from .inputs.boundary import InputShapes
 from .inputs.defaults import ACTIVATION_WIDTHS, CALIBRATION_LIMIT, EFFORTS
 from .inputs.feeding import plan_feeding
-from .inputs.models import load_model, open_model
+from .inputs.models import PyTorchModel, load_model, open_with_data
 from .inputs.preprocessing import Choice, DataOptions
 from .inputs.stored_weights import with_float_weights
 from .output.destinations import check_destinations, staging
@@ -66,7 +66,7 @@ class Result:
 
 
 def quantize(
-    model: PathLike | ir.Model,
+    model: PathLike | ir.Model | PyTorchModel,
     calib: Source,
     eval: Source | None = None,
     *,
@@ -101,6 +101,7 @@ def quantize(
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
 
+    `model` is a path, a loaded model, or PyTorch's nn.Module, ExportedProgram or ONNXProgram.
     `calib` and `eval` are each a folder or list of images, .npy or .npz files, or an iterable
     of preprocessed arrays, of dicts of them by input name, or of (data, labels) pairs. The other
     arguments are the command's flags. Files are written only if `output` or `report` names them;
@@ -118,7 +119,8 @@ def quantize(
         )
     outputs, reports = paths_of(output), list(map(check_report_name, paths_of(report)))
     destinations = [file for path in outputs for file in output_files(path)] + reports
-    source = with_float_weights(open_model(model, weights))
+    source, calib = open_with_data(model, weights, calib, input_shape)
+    source = with_float_weights(source)
     if is_quantized(source.model):
         raise ModelError(
             f"{source.name} is already quantized. Pass the float model that it was made from; "

@@ -10,9 +10,11 @@ import onnx_ir as ir
 
 from ...runtime import ModelError
 from ...runtime.graph.foreign import OPENVINO_DOMAIN, TFLITE_DOMAIN
+from ...runtime.graph.walks import input_encoding
 from . import c, openvino
 from .common.bound_weights import bind_weights
 from .common.files import Contents, check_is_model_file, naming
+from .common.model_api import for_writing
 from .common.tidy import tidy
 from .importers import ngraph, operator_tests, recipe
 from .onnx import file as onnx_file
@@ -95,6 +97,8 @@ def file_contents(model: ir.Model, path: Path) -> Contents:
     """`model` must be finished for the format's target."""
     form = format_of(path, "write")
     assert form.write is not None
+    encoding = next(map(input_encoding, model.graph.inputs), None)
+    metadata = for_writing(model.metadata_props, encoding, path.suffix.lower())
     stamped = ir.Model(
         model.graph,
         ir_version=model.ir_version,
@@ -104,7 +108,7 @@ def file_contents(model: ir.Model, path: Path) -> Contents:
         model_version=model.model_version,
         doc_string=model.doc_string,
         functions=list(model.functions.values()),
-        metadata_props={**model.metadata_props, _VERSION_KEY: str(FORMAT_VERSION)},
+        metadata_props={**metadata, _VERSION_KEY: str(FORMAT_VERSION)},
     )
     return form.write(stamped, path)
 

@@ -9,8 +9,10 @@ from ...datasets import DataError
 from ...datasets.classes import Classes, read_classes
 from ...datasets.sources import Feeder
 from ...runtime.graph.foreign import runnable
+from ..formats.common.model_api import model_info
 from .boundary import class_count, input_specs
 from .preprocessing import Choice, DataOptions, choose_preprocessing
+from .ultralytics import ultralytics_names
 
 
 def plan_feeding(
@@ -23,6 +25,12 @@ def plan_feeding(
     return Feeder(inputs, choice and choice.preprocessing, classes, threads), choice
 
 
+def stated_names(model: ir.Model) -> tuple[str, ...]:
+    """Its classes, as far as its metadata names them."""
+    labels = model_info(model.metadata_props).get("labels", "").split()
+    return tuple(labels or ultralytics_names(model.metadata_props))
+
+
 def _classes(model: ir.Model, options: DataOptions, task: str | None) -> Classes | None:
     if task not in (None, "classify"):
         if options.classes is not None:
@@ -30,7 +38,7 @@ def _classes(model: ir.Model, options: DataOptions, task: str | None) -> Classes
         return None
     count = class_count(runnable(model))
     if options.classes is None:
-        names = tuple(model.metadata_props.get("model_info.labels", "").split())
+        names = stated_names(model)
         return None if count is None else Classes(count, names if len(names) == count else ())
     if count is None:
         raise DataError(

@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import onnx_ir as ir
 
+from ...datasets.sources import Source
 from ...runtime import ModelError
 from ..formats import PathLike, read_model, source_files
 from ..output.drafts import recover
 from .arguments import named_files
+from .boundary import InputShapes
+from .configs import metadata_beside
+from .pytorch import export, is_from_pytorch
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,12 @@ class ModelFile:
         return cls(None, sum(tensor.nbytes for tensor in tensors if tensor is not None))
 
 
+class PyTorchModel(Protocol):
+    """An nn.Module, an ExportedProgram or an ONNXProgram, whose types we cannot import."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
 def load_model(
     path: PathLike, weights: PathLike | Mapping[str, np.ndarray] | None = None
 ) -> ir.Model:
@@ -42,7 +52,9 @@ def load_model(
     """
     if not os.path.exists(path):  # noqa: PTH110  # never raises
         recover(Path(os.path.realpath(path)).parent)  # a killed command may have set it aside
-    return read_model(Path(path), weights)
+    model = read_model(Path(path), weights)
+    model.metadata_props.update(metadata_beside(Path(path), model.metadata_props))
+    return model
 
 
 @dataclass(frozen=True)
@@ -57,8 +69,21 @@ class OpenModel:
         return self.file.path or "the model"
 
 
+def open_with_data(
+    model: PathLike | ir.Model | PyTorchModel,
+    weights: PathLike | Mapping[str, np.ndarray] | None,
+    data: Source,
+    shapes: InputShapes | None,
+) -> tuple[OpenModel, Source]:
+    """Takes PyTorch's models too. Returns the data anew, as a module is traced on its start."""
+    if not is_from_pytorch(model):
+        return open_model(model, weights), data
+    exported = export(model, data, shapes)
+    return replace(open_model(exported.model, weights), warnings=exported.warnings), exported.data
+
+
 def open_model(
-    model: PathLike | ir.Model, weights: PathLike | Mapping[str, np.ndarray] | None
+    model: PathLike | ir.Model | PyTorchModel, weights: PathLike | Mapping[str, np.ndarray] | None
 ) -> OpenModel:
     if isinstance(model, ir.Model):
         if weights is not None:

@@ -1,4 +1,4 @@
-"""Chooses preprocessing: from flags, then metadata, then the graph, then convention."""
+"""Chooses preprocessing: from flags, metadata, the graph, the model's family, then convention."""
 
 import math
 import os
@@ -10,15 +10,19 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ...calib.heads import head_of
 from ...datasets import DataError
 from ...datasets.inputs import InputSpec, shape_fits
 from ...datasets.preprocessing import Preprocessing, usual_fraction
 from ...datasets.resizing import INTERPOLATIONS, LEAST_CROP_FRACTION, RESIZE_METHODS
 from ...runtime.graph.encoding import INT8, UINT8, Encoding
 from ...runtime.graph.walks import input_encoding
-from ..formats.common.hints import Hints, metadata_hints
+from ..formats.common.hints import Hints, converter_hints, stored_hints
+from ..formats.common.model_api import model_api_hints
 from .boundary import InputShapes
+from .configs import config_hints
 from .opening import graph_hints
+from .ultralytics import head_hints, ultralytics_hints
 
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 IMAGENET_SIZE = 224
@@ -39,6 +43,7 @@ class DataOptions:
     interpolation: str | None = None
     crop_fraction: float | None = None
     pad_value: int | None = None
+    boxes: str | None = None  # a detector's head, which tells its family
 
     @property
     def sets_preprocessing(self) -> bool:
@@ -55,11 +60,16 @@ class Choice:
 def choose_preprocessing(
     model: ir.Model, inputs: Sequence[InputSpec], options: DataOptions, classifier: bool
 ) -> Choice | None:
-    given = _from_options(options)
-    sources = [given, *options.recorded, *metadata_hints(model.metadata_props)]
+    given, metadata = _from_options(options), model.metadata_props
+    stated, by_default = model_api_hints(metadata)
+    sources = [given, *options.recorded, *stored_hints(metadata), stated, converter_hints(metadata)]
     if len(inputs) != 1:
         return None
-    spec, size_why = _sized(inputs[0], sources, classifier)
+    # A family's habits yield to the graph, since an export may have built them in.
+    family = [ultralytics_hints(metadata)]
+    family += config_hints(metadata, inputs[0].size_of("C") if inputs[0].layout else None)
+    family += [by_default, head_hints(None if classifier else options.boxes or head_of(model))]
+    spec, size_why = _sized(inputs[0], [*sources, *family], classifier)
     if spec.layout is None:
         return None
     if options.input_shape:
@@ -69,7 +79,7 @@ def choose_preprocessing(
     # quantized input, the metadata comes first.
     value, place = model.graph.inputs[0], 1 + len(options.recorded)
     sources.insert(len(sources) if spec.encoding else place, _from_type(spec, value))
-    sources += [graph_hints(value), *_conventions(channels, classifier)]
+    sources += [graph_hints(value), *family, *_conventions(channels, classifier)]
 
     def first(*fields: str) -> Any:
         return next(s for s in sources if any(getattr(s, field) is not None for field in fields))
@@ -101,7 +111,7 @@ def choose_preprocessing(
         next((s.rounding for s in alike if s.rounding), "usual"),
         scaling.window,
     )
-    warnings = _doubts(mean, std) if scaling is given else []
+    warnings = _doubts(mean, std) if scaling is given else list(filter(None, [scaling.warning]))
     return Choice(chosen, why, warnings + _idle_flags(given, chosen.resize))
 
 
@@ -170,10 +180,14 @@ def _sized(spec: InputSpec, sources: Sequence[Hints], classifier: bool) -> tuple
         if hints.shape and (spec.shape is None or shape_fits(hints.shape, spec.shape)):
             return replace(spec, shape=hints.shape), hints.why
     left_open = "the model leaves it open; set it with --input-shape"
-    if classifier and spec.layout and spec.shape and not (spec.size_of("H") or spec.size_of("W")):
-        sizes = zip(spec.layout, spec.shape, strict=True)
-        shape = tuple(IMAGENET_SIZE if axis in "HW" else size for axis, size in sizes)
-        return replace(spec, shape=shape), f"assumed: {left_open}"
+    usual = Hints(
+        f"assumed: {left_open}", size=(IMAGENET_SIZE, IMAGENET_SIZE) if classifier else None
+    )
+    hints = next((hints for hints in (*sources, usual) if hints.size), usual)
+    if hints.size and spec.layout and spec.shape and not (spec.size_of("H") or spec.size_of("W")):
+        sides = dict(zip("HW", hints.size, strict=True))
+        shape = tuple(map(sides.get, spec.layout, spec.shape))
+        return replace(spec, shape=shape), hints.why
     return spec, left_open
 
 

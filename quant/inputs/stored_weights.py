@@ -36,7 +36,7 @@ def with_float_weights(source: OpenModel) -> OpenModel:
         "float model, so the figures leave out what its weights had lost already. If you have the "
         "model that it was made from, pass that."
     )
-    return replace(source, model=model, warnings=[warning])
+    return replace(source, model=model, warnings=[*source.warnings, warning])
 
 
 def _dequantized(model: ir.Model, value: ir.Value) -> np.ndarray:

@@ -15,11 +15,11 @@ from ...runtime import ModelError, Session
 from ...runtime.graph.qdq import is_quantized
 from ...runtime.graph.shapes import shape_of
 from ..formats import PathLike
-from ..formats.common.metadata import PREPROCESSING_KEY, stored_preprocessing
+from ..formats.common.metadata import PREPROCESSING_KEY, channels_last_names, stored_preprocessing
 from ..inputs.arguments import check_task, check_threads, named_files, paths_of
 from ..inputs.boundary import InputShapes, moved_to_channels_last
 from ..inputs.feeding import plan_feeding
-from ..inputs.models import OpenModel, open_model
+from ..inputs.models import OpenModel, PyTorchModel, open_model, open_with_data
 from ..inputs.preprocessing import DataOptions
 from ..inputs.stored_weights import with_float_weights
 from ..output.destinations import check_destinations
@@ -39,7 +39,7 @@ _UNKNOWN_CALIBRATION = Check(
 
 
 def evaluate(
-    float_model: PathLike | ir.Model,
+    float_model: PathLike | ir.Model | PyTorchModel,
     int8_model: PathLike | ir.Model,
     data: Source,
     *,
@@ -65,7 +65,9 @@ def evaluate(
     """Scores `int8_model` on the integer kernels. The arguments mean what they do in `quantize`."""
     check_task(task)
     threads, reports = check_threads(threads), list(map(check_report_name, paths_of(report)))
-    floats, int8 = open_model(float_model, weights), open_model(int8_model, None)
+    int8 = open_model(int8_model, None)
+    traced = input_shape or _image_shape(int8.model)
+    floats, data = open_with_data(float_model, weights, data, traced)
     check_destinations(reports, [*floats.sources, *int8.sources, *named_files(data, classes)])
     if is_quantized(floats.model) and not is_quantized(int8.model):
         raise ModelError(f"{floats.name} is the quantized one. Name the float model first.")
@@ -105,6 +107,15 @@ def evaluate(
     result = replace(result, warnings=[*warnings, *dataset.warnings])
     write_together({path: [result.as_file(path)] for path in reports})
     return result
+
+
+def _image_shape(int8_model: ir.Model) -> list[int] | None:
+    """For a PyTorch module, which has no shape of its own: that which the INT8 model was fed."""
+    shape = stored_preprocessing(int8_model.metadata_props).get("shape")
+    if not shape or None in shape[1:]:
+        return None
+    is_moved = int8_model.graph.inputs[0].name in channels_last_names(int8_model.metadata_props)
+    return [shape[0] or 1, *([shape[-1], *shape[1:-1]] if is_moved else shape[1:])]
 
 
 def _check_same_input(floats: OpenModel, int8: OpenModel) -> None:

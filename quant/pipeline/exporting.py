@@ -9,7 +9,10 @@ import onnx_ir as ir
 
 from ...datasets.inputs import Shape
 from ...runtime import ModelError
-from ..formats.common.metadata import TARGET_KEY
+from ..formats.common.metadata import PREPROCESSING_KEY, TARGET_KEY, stored_form
+from ..formats.common.model_api import states_scaling
+from ..inputs.feeding import plan_feeding
+from ..inputs.preprocessing import DataOptions
 from ..output.saving import contents_for, pin_shapes, stored_normalisation, target_for
 from ..passes import simplify
 from ..scheme.calibration import Settings
@@ -53,6 +56,7 @@ class Export:
             model.metadata_props[TARGET_KEY] = self.target
         if self.io == "float":
             return model, []
+        _store_stated_preprocessing(model)
         return with_integer_io(model, np.dtype(self.io), stored_normalisation(model))
 
     def for_file(self, model: ir.Model, path: Path) -> ir.Model:
@@ -76,6 +80,14 @@ class Export:
             model = simplify(model) if formats else model
         for path in formats.values():
             contents_for(self.for_file(model, path), path)
+
+
+def _store_stated_preprocessing(model: ir.Model) -> None:
+    """Other tools' metadata is made to fit an integer input from what is stored."""
+    metadata = model.metadata_props
+    if PREPROCESSING_KEY not in metadata and states_scaling(metadata):
+        _, choice = plan_feeding(model, DataOptions(), threads=1)
+        metadata.update({PREPROCESSING_KEY: stored_form(choice.preprocessing)} if choice else {})
 
 
 def exports_for(target: str | None, outputs: Sequence[Path], io: str) -> list[Export]:

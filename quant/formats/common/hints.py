@@ -1,4 +1,4 @@
-"""Preprocessing in a model's metadata: what we store there, and what other tools left."""
+"""Preprocessing in a model's metadata: what we store there, and what a converter left."""
 
 import re
 from collections.abc import Mapping
@@ -6,15 +6,7 @@ from dataclasses import dataclass
 
 from ....datasets.inputs import Shape
 from ....datasets.resizing import INTERPOLATIONS, LEAST_CROP_FRACTION, RESIZE_METHODS, ROUNDINGS
-from ....runtime import ModelError
 from .metadata import damaged_preprocessing, stored_preprocessing
-
-_RESIZE_TYPES = {
-    "standard": "stretch",
-    "crop": "crop",
-    "fit_to_window": "letterbox",
-    "fit_to_window_letterbox": "letterbox",
-}
 
 
 @dataclass(frozen=True)
@@ -33,11 +25,8 @@ class Hints:
     crop_fraction: float | None = None
     rounding: str | None = None
     window: tuple[float, float] | None = None
-
-
-def metadata_hints(metadata: Mapping[str, str]) -> list[Hints]:
-    """In order of precedence."""
-    return [*stored_hints(metadata), _model_info(metadata), _converter(metadata)]
+    size: tuple[int, int] | None = None  # height and width, for an input that leaves them open
+    warning: str | None = None  # if the mean and std are taken from here
 
 
 def stored_hints(metadata: Mapping[str, str]) -> list[Hints]:
@@ -69,37 +58,7 @@ def stored_hints(metadata: Mapping[str, str]) -> list[Hints]:
     return [hints]
 
 
-def _model_info(metadata: Mapping[str, str]) -> Hints:
-    """The keys of OpenVINO's Model API, which readers also use for other formats' hints."""
-
-    def numbers(key: str) -> tuple[float, ...] | None:
-        text = metadata.get(f"model_info.{key}", "")
-        try:
-            return tuple(map(float, re.findall(r"[^\s,()\[\]]+", text))) or None
-        except ValueError:
-            if text == "None":
-                return None
-            raise ModelError(
-                f"the model's metadata has {key} = {text!r}, which is not numbers. Mend it."
-            ) from None
-
-    embedded = _is_true(metadata.get("model_info.embedded_processing", ""))
-    reversed_for_it = _is_true(metadata.get("model_info.reverse_input_channels", ""))
-    pad_value = numbers("pad_value")
-    return Hints(
-        "from the model's metadata",
-        mean=(0,) if embedded else numbers("mean_values"),
-        std=(1,) if embedded else numbers("scale_values"),
-        resize=_RESIZE_TYPES.get(metadata.get("model_info.resize_type", "")),
-        # Model API starts from OpenCV's BGR: a model that has it reversed takes RGB, unless the
-        # reversal is in its own graph.
-        bgr=embedded if reversed_for_it else None,
-        pad_value=int(pad_value[0]) if pad_value and 0 <= pad_value[0] <= 255 else None,
-        input_order=True,
-    )
-
-
-def _converter(metadata: Mapping[str, str]) -> Hints:
+def converter_hints(metadata: Mapping[str, str]) -> Hints:
     """What OpenVINO's Model Optimizer was told to build into the graph, where it may be folded."""
     told = {
         key.rpartition(".")[2]: value
@@ -112,9 +71,9 @@ def _converter(metadata: Mapping[str, str]) -> Hints:
         "the model was converted with its preprocessing built in",
         mean=(0,) if normalises else None,
         std=(1,) if normalises else None,
-        bgr=_is_true(told.get("reverse_input_channels", "")) or None,
+        bgr=is_true(told.get("reverse_input_channels", "")) or None,
     )
 
 
-def _is_true(text: str) -> bool:
+def is_true(text: str) -> bool:
     return text.strip().lower() in ("yes", "true", "1")

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ..common.hints import metadata_hints
+from ..common.hints import converter_hints, stored_hints
 from ..common.limits import check_size
+from ..common.model_api import LABELS_KEY, model_api_hints
 from .network import Network
 from .schema import LAYER_NAMES, METADATA_NAME, PROPERTIES_NAME
 from .tables import FlatTable, damaged, pack
 
 _CREDITS = ("name", "description", "version", "author", "license")
-_LABELS_KEY, _LABELS_NAME = "model_info.labels", "labels.txt"
+_LABELS_NAME = "labels.txt"
 _MAX_LABEL_BYTES = 2**24
 _LABEL_FILES = ("TENSOR_AXIS_LABELS", "TENSOR_VALUE_LABELS")
 
@@ -35,7 +36,7 @@ def read_metadata(flatbuffer: bytes, whole_file: bytes) -> dict[str, str]:
             lines = _packed_file(whole_file, name).decode("utf-8-sig", "replace").rstrip()
             # The key holds one word per class, and a blank line still stands for a class.
             labels = ["_".join(line.split()) or "_" for line in lines.splitlines()]
-            found[_LABELS_KEY] = " ".join(labels)
+            found[LABELS_KEY] = " ".join(labels)
     return {key: value for key, value in found.items() if value}
 
 
@@ -68,7 +69,7 @@ def metadata_entries(network: Network) -> dict[str, bytes]:
     outputs: list[dict[str, Any]] = [{"name": tensor.name} for tensor in network.outputs]
     if len(inputs) == 1:
         inputs[0] |= _image_fields(known)
-    if known.get(_LABELS_KEY):
+    if known.get(LABELS_KEY):
         outputs[0]["associated_files"] = [{"name": _LABELS_NAME, "type": "TENSOR_AXIS_LABELS"}]
     notes = {key: known[f"tflite.{key}"] for key in _CREDITS if f"tflite.{key}" in known}
     graph = {"inputs": inputs, "outputs": outputs}
@@ -82,7 +83,8 @@ def metadata_entries(network: Network) -> dict[str, bytes]:
 
 
 def _image_fields(known: Mapping[str, str]) -> dict[str, Any]:
-    hints = next((hints for hints in metadata_hints(known) if hints.mean or hints.std), None)
+    sources = [*stored_hints(known), model_api_hints(known)[0], converter_hints(known)]
+    hints = next((hints for hints in sources if hints.mean or hints.std), None)
     if hints is None:
         return {}
     mean, std = np.broadcast_arrays(hints.mean or 0, hints.std or 1, [0])[:2]
@@ -98,7 +100,7 @@ def _image_fields(known: Mapping[str, str]) -> dict[str, Any]:
 
 def packed_labels(network: Network, model: bytes) -> bytes:
     """`model`, followed by a zip archive of its labels if it has any."""
-    labels = network.metadata.get(_LABELS_KEY, "").split()
+    labels = network.metadata.get(LABELS_KEY, "").split()
     if not labels:
         return model
     file = io.BytesIO(model)

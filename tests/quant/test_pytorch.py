@@ -1,0 +1,121 @@
+"""PyTorch's own objects as the model and the data."""
+
+import copy
+import importlib.util
+
+import numpy as np
+import pytest
+
+from eightfold.datasets import DataError
+from eightfold.quant import evaluate, quantize
+from eightfold.runtime import ModelError, Session
+from support.pictures import write_pictures
+
+torch = pytest.importorskip("torch", reason="needs PyTorch: pip install -e '.[test-torch]'")
+nn, DataLoader, TensorDataset = (
+    torch.nn,
+    torch.utils.data.DataLoader,
+    torch.utils.data.TensorDataset,
+)
+QUICK = {"effort": "fast", "threads": 1, "explain": False}
+
+
+@pytest.fixture
+def module():
+    torch.manual_seed(0)
+    body = [nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(), nn.MaxPool2d(5)]
+    return nn.Sequential(*body, nn.Flatten(), nn.Linear(32, 4))
+
+
+@pytest.fixture
+def images():
+    return torch.randn(20, 3, 12, 12, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.fixture
+def without_onnxscript(monkeypatch):
+    """PyTorch's older exporter then does the work, which is also far quicker."""
+    find = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util, "find_spec", lambda n, *a: n != "onnxscript" and find(n, *a)
+    )
+
+
+def assert_close(result, module, *inputs):
+    session = Session(result.model, threads=1)
+    (got,) = session.run(
+        dict(zip(session.input_names, map(np.asarray, inputs), strict=True))
+    ).values()
+    wanted = copy.deepcopy(module).eval()(*inputs).detach().numpy()
+    assert np.linalg.norm(got - wanted) < 0.05 * np.linalg.norm(wanted)
+
+
+def test_a_module_in_training_and_its_loader(module, images):
+    labels = copy.deepcopy(module).eval()(images).argmax(1)
+    labels[:5] = (labels[:5] + 1) % 4
+    loader = DataLoader(TensorDataset(images, labels), batch_size=8)
+    module[2].eval()
+    modes, state = [part.training for part in module.modules()], copy.deepcopy(module.state_dict())
+    result = quantize(module, loader, loader, **QUICK)
+    assert [part.training for part in module.modules()] == modes
+    torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)
+    assert result.report.calibration.samples == 20
+    assert result.report.to_dict()["accuracy"]["float_top1"] == 75
+    assert_close(result, module, images)
+
+
+@pytest.mark.parametrize("to_onnx", [False, True])
+def test_a_program(module, images, to_onnx):
+    program = torch.export.export(module.eval(), (images[:1],))
+    program = torch.onnx.export(program, verbose=False) if to_onnx else program
+    assert_close(quantize(program, images, **QUICK), module, images[:1])
+
+
+@pytest.mark.usefixtures("without_onnxscript")
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: iter(x.clone().requires_grad_().split(8)),
+        lambda x: TensorDataset(x.bfloat16(), torch.zeros(20, dtype=int)),
+        lambda x: DataLoader([(image, 0, "a.jpg") for image in x], batch_size=3),
+        lambda x: DataLoader([{"image": image, "label": 0} for image in x], batch_size=3),
+    ],
+)
+def test_every_form_of_data_is_read_whole(module, images, form):
+    result = quantize(nn.DataParallel(module), form(images), **QUICK)
+    assert result.report.calibration.samples == 20
+    assert_close(result, module, images)
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 4)
+
+    def forward(self, left, unused=None, right=None, labels=None):
+        assert labels is None
+        return self.layer(left + 2 * right)
+
+
+@pytest.mark.usefixtures("without_onnxscript")
+def test_dicts_go_to_forward_by_name_and_give_their_labels():
+    torch.manual_seed(0)
+    module, (left, right) = Pair(), torch.randn(2, 32, 6)
+    batches = [{"labels": module(left, right=right).argmax(1), "right": right, "left": left}]
+    result = quantize(module, batches, **QUICK)
+    assert evaluate(module, result.model, batches).to_dict()["accuracy"]["float_top1"] == 100
+    with pytest.raises(DataError, match="the module takes left"):
+        quantize(module, [{"rihgt": right}], **QUICK)
+
+
+@pytest.mark.usefixtures("without_onnxscript")
+def test_a_folder_needs_the_size_that_the_module_takes(module, tmp_path):
+    write_pictures(tmp_path, ["a.png", "b.png"])
+    with pytest.raises(ModelError, match=r"2x3x224x224 \(which input_shape sets\)"):
+        quantize(module, tmp_path, **QUICK)
+    result = quantize(module, tmp_path, input_shape=(1, 3, 12, 12), **QUICK)
+    assert evaluate(module, result.model, tmp_path).to_dict()["fidelity"]["sqnr_db"] > 20
+    module.pretrained_cfg = {"input_size": (3, 12, 12), "mean": [0.5], "std": [0.5], "crop_pct": 1}
+    assert (
+        quantize(module, tmp_path, **QUICK).report.preprocessing.preprocessing.std == (127.5,) * 3
+    )
