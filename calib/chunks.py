@@ -4,12 +4,14 @@ Sums are formed per chunk and added in order, so neither threads nor workers cha
 """
 
 import functools
+import threading
 from collections.abc import Callable, Iterable
 
 import numpy as np
 import onnx_ir as ir
 
 from ..datasets import Sample
+from .budget import MemoryBudget
 from .errors import CalibrationError
 from .moments import Covariance, Mixtures
 from .observer import Observer
@@ -25,20 +27,37 @@ class Sampler:
     """`observe` may be called from several threads at once."""
 
     def __init__(self, model: ir.Model, request: Request) -> None:
-        self._observer, fallback = Observer(model, request), request.fallback
-        self._fallback = fallback and functools.cache(lambda: Observer(model, fallback))
+        self._model, self._request = model, request
+        self._lock, self._ready = threading.Lock(), None
+
+    def prepare(
+        self, first: Sample
+    ) -> tuple[MemoryBudget, Observer, Callable[[], Observer] | None]:
+        """The first call sizes everything for samples like this one."""
+        with self._lock:
+            if self._ready is None:
+                budget, fallback = MemoryBudget(self._model, first), self._request.fallback
+                make = functools.partial(Observer, self._model, lean=budget.is_tight)
+                self._ready = (
+                    budget,
+                    make(self._request),
+                    fallback and functools.cache(lambda: make(fallback)),
+                )
+            return self._ready
 
     def observe(self, numbered: tuple[int, Sample]) -> Observation:
         index, sample = numbered
+        budget, observer, fallback = self.prepare(sample)
         # A BLAS rounds differently with each layout, and pickling does not keep all of them.
         inputs = {name: np.require(x, requirements=["C", "A"]) for name, x in sample.inputs.items()}
         sample = Sample(sample.name, inputs)
-        try:
-            return self._observer.observe(index, sample)
-        except CalibrationError:
-            if self._fallback is None:
-                raise
-        statistics, mixtures = self._fallback().observe(index, sample)
+        with budget.room_for(sample):
+            try:
+                return observer.observe(index, sample)
+            except CalibrationError:
+                if fallback is None:
+                    raise
+            statistics, mixtures = fallback().observe(index, sample)
         statistics.is_partial = True
         return statistics, mixtures
 

@@ -15,7 +15,7 @@ from .errors import CalibrationError
 from .statistics import Request, Statistics
 from .workers import Workers, in_order
 
-_MOST_AT_ONCE = 8  # each sample in flight holds all of its tensors
+_MOST_ADDERS = 8  # each holds one layer's mixtures of a whole chunk, several times over
 
 
 def collect(
@@ -27,7 +27,7 @@ def collect(
 ) -> Statistics:
     """Reads `samples` once, on a cluster's `workers` or else on `threads` of this machine."""
     if workers is None:
-        total = _collect_here(model, samples, request, min(threads, _MOST_AT_ONCE))
+        total = _collect_here(model, samples, request, threads)
     else:
         from .cluster.client import Cluster
         from .cluster.spread import collect_on
@@ -43,11 +43,18 @@ def _collect_here(
     model: ir.Model, samples: Iterable[Sample], request: Request, threads: int
 ) -> Statistics:
     total, numbered = Statistics(), enumerate(samples)
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        sampler = pool.submit(Sampler, model, request)  # while the first samples are decoded
-        numbered = itertools.chain(list(itertools.islice(numbered, CHUNK)), numbered)
-        ahead = threads if request.covariances else 2 * threads  # mixtures are large
-        observed = in_order(pool, sampler.result().observe, numbered, ahead)
+    if (first := next(numbered, None)) is None:
+        return total
+    sampler, numbered = Sampler(model, request), itertools.chain([first], numbered)
+    # No more threads than there is room for, since each keeps some of the memory that it has used.
+    at_once = min(threads, sampler.prepare(first[1])[0].at_once)
+    with (
+        threadpool_limits(1),
+        ThreadPoolExecutor(at_once) as observers,
+        ThreadPoolExecutor(min(threads, _MOST_ADDERS)) as pool,
+    ):
+        ahead = at_once if request.covariances else 2 * at_once  # mixtures are large
+        observed = in_order(observers, sampler.observe, numbered, ahead)
         while True:
             statistics, mixtures = summed(itertools.islice(observed, CHUNK))
             if not statistics.samples:

@@ -6,6 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from . import _measure
+from .tensors import dense
+
 BINS = 8192
 _LOWEST_EXPONENT = -100
 _POSITIONS_SUMMED = 64
@@ -86,12 +89,15 @@ class Spread:
     @classmethod
     def of(cls, x: np.ndarray, extremes: Extremes) -> Self:
         """`x` is one sample, as [batch, channel, position]."""
-        first = np.stack([extremes.high, -extremes.low])
-        some = x[:, :, :: (x.shape[2] // _POSITIONS_SUMMED) | 1].astype(np.float64)
-        means = [np.ones(x.shape[1]), some.mean(axis=(0, 2)), np.square(some).mean(axis=(0, 2))]
-        return cls(np.stack([first, np.zeros_like(first)]), np.stack(means) * x.shape[2])
+        peaks = np.zeros((2, 2, x.shape[1]), extremes.high.dtype)
+        peaks[0] = extremes.high, -extremes.low
+        (batch, _, positions), sums = x.shape, np.zeros((3, x.shape[1]))
+        some = x[:, :, :: (positions // _POSITIONS_SUMMED) | 1]
+        _measure.add_powers(dense(some), sums[1:])
+        sums[0] = batch * some.shape[2]
+        return cls(peaks, sums * positions / sums[0])
 
     def merge(self, other: Self) -> None:
         (a, b), (c, d) = self.peaks, other.peaks
-        self.peaks = np.stack([np.maximum(a, c), np.max([np.minimum(a, c), b, d], axis=0)])
+        self.peaks = np.array([np.maximum(a, c), np.maximum(np.minimum(a, c), np.maximum(b, d))])
         self.sums = self.sums + other.sums

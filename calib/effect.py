@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from . import _tails
+from . import _measure
+from .tensors import dense
 
 # Thresholds are the floats with two mantissa bits: 1, 1.25, 1.5, 1.75, 2, 2.5 and so on.
 RUNGS = 56
@@ -39,15 +40,15 @@ class Effect:
         clipped: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> Self:
         """Arrays are [batch, channel, position]. `clipped` stands in for both when clipping."""
-        x, gradient = _dense(x), _dense(gradient)
+        x, gradient = dense(x), dense(gradient)
         top = min((int(np.float32(magnitude).view(np.uint32)) >> _RUNG_SHIFT) + 1, _HIGHEST_RUNG)
         channels = x.shape[1]
         curves = np.zeros((2, channels, RUNGS), np.float32)
         effect = cls(np.zeros(channels), np.zeros(channels), curves, max(top - RUNGS + 1, 4))
-        _tails.add_energies(x, gradient, effect.sensitivity, effect.rounding)
+        _measure.add_energies(x, gradient, effect.sensitivity, effect.rounding)
         if clipped is not None:
-            x, gradient = map(_dense, clipped)
-        _tails.add_clipping_costs(x, gradient, effect.first_rung, effect.clipping)
+            x, gradient = map(dense, clipped)
+        _measure.add_clipping_costs(x, gradient, effect.first_rung, effect.clipping)
         return effect
 
     def merge(self, other: Self) -> None:
@@ -69,7 +70,3 @@ class Effect:
     def thresholds(self) -> np.ndarray:
         rungs = np.arange(self.first_rung, self.first_rung + RUNGS, dtype=np.uint32)
         return (rungs << _RUNG_SHIFT).view(np.float32).astype(np.float64)
-
-
-def _dense(array: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(array, np.float32)

@@ -13,7 +13,9 @@ from ..runtime.graph.norms import NORM_OPSETS, Norm
 from ..runtime.graph.operators import Trait, has_trait, row_of
 from ..runtime.graph.windows import Window
 from ..runtime.ops.cut import DepthToSpace, SpaceToDepth
-from .tensors import Tensors, array_of, gather, scatter
+from . import _measure
+from .patches import conv_gradient, patches_of, runs_of
+from .tensors import Tensors, array_of, dense
 
 
 class Backward(NamedTuple):
@@ -54,15 +56,7 @@ def _conv(s: Backward) -> np.ndarray | None:
         return None
     x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
     taps = Window.of(s.node, w.shape[2:]).over(x.shape[2:], s.g.shape[2:])
-    if groups == len(w) == x.shape[1]:
-        result = np.zeros(x.shape, np.float32)
-        per_tap = w.reshape(groups, -1).T.reshape(-1, groups, *(1,) * (x.ndim - 2))
-        for weight, (written, read) in zip(per_tap, taps.indices(), strict=True):
-            result[read] += weight * s.g[written]
-        return result
-    rows = w.reshape(groups, len(w) // groups, -1)
-    patches = rows.swapaxes(1, 2) @ s.g.reshape(len(x), groups, rows.shape[1], -1)
-    return scatter(taps, patches.reshape(*x.shape[:2], -1, patches.shape[-1]))
+    return conv_gradient(taps, w.reshape(groups, len(w) // groups, -1), s.g)
 
 
 def _conv_transpose(s: Backward) -> np.ndarray | None:
@@ -70,9 +64,12 @@ def _conv_transpose(s: Backward) -> np.ndarray | None:
         return None
     x, w, groups = s.x, s.input(1), int(s.attribute("group", 1))
     taps = Window.of(s.node, w.shape[2:]).over(s.g.shape[2:], x.shape[2:])
-    patches = gather(taps, s.g)
     rows = w.reshape(groups, len(w) // groups, -1)
-    return (rows @ patches.reshape(len(x), groups, rows.shape[2], -1)).reshape(x.shape)
+    result = np.empty((len(x), *rows.shape[:2], math.prod(x.shape[2:])), np.float32)
+    for image, own in zip(s.g, result, strict=True):
+        for places, patches in patches_of(taps, image):
+            own[:, :, places] = rows @ patches.reshape(groups, rows.shape[2], -1)
+    return result.reshape(x.shape)
 
 
 def _product(s: Backward) -> np.ndarray | None:
@@ -90,18 +87,15 @@ def _product(s: Backward) -> np.ndarray | None:
 def _pool(s: Backward) -> np.ndarray:
     x, y = s.x, s.y
     taps = Window.of(s.node, attribute(s.node, "kernel_shape")).over(x.shape[2:], y.shape[2:])
-    result = np.zeros(x.shape, np.float32)
     if s.node.op_type == "AveragePool":
-        share = s.g / np.float32(math.prod(taps.kernel))
-        for written, read in taps.indices():
-            result[read] += share[written]
-        return result
-    unclaimed = s.g.copy()  # of equal values, the first takes it
-    for written, read in taps.indices():
-        claimed = unclaimed[written] * (x[read] == y[written])
-        result[read] += claimed
-        unclaimed[written] -= claimed
-    return result
+        count = math.prod(taps.kernel)
+        return conv_gradient(taps, np.full((x.shape[1], 1, count), 1 / count, np.float32), s.g)
+    maps = [dense(array.reshape(*x.shape[:2], -1)) for array in (x, y, s.g)]
+    result = np.zeros_like(maps[0])
+    _measure.add_max_pool_gradient(
+        maps[0], maps[1], maps[2], runs_of(taps), taps.strides[-1], result
+    )
+    return result.reshape(x.shape)
 
 
 def _global_maximum(s: Backward) -> np.ndarray:
@@ -132,7 +126,7 @@ def _mean(s: Backward) -> np.ndarray:
 def _concat(s: Backward) -> np.ndarray:
     axis = int(s.attribute("axis", 0))
     start = sum(s.input(earlier).shape[axis] for earlier in range(s.position))
-    return s.g.take(range(start, start + s.x.shape[axis]), axis=axis)
+    return np.split(s.g, [start, start + s.x.shape[axis]], axis)[1]
 
 
 def _split(s: Backward) -> np.ndarray | None:
@@ -174,8 +168,20 @@ def _resize(s: Backward) -> np.ndarray:
     result = s.g
     for axis, size in enumerate(s.x.shape):
         if (resized := result.shape[axis]) != size:
-            picks = np.eye(size, dtype=np.float32)[np.arange(resized) * size // resized]
-            result = np.moveaxis(np.moveaxis(result, axis, -1) @ picks, -1, axis)
+            result = _summed_back(result, axis, np.arange(resized) * size // resized, size)
+    return result
+
+
+def _summed_back(g: np.ndarray, axis: int, sources: np.ndarray, size: int) -> np.ndarray:
+    """Adds each entry along `axis` to its place in `sources`, which do not fall."""
+    result = np.zeros((*g.shape[:axis], size, *g.shape[axis + 1 :]), np.float32)
+    before, (times, rest) = (slice(None),) * axis, divmod(len(sources), size)
+    turns = np.arange(len(sources)) - np.searchsorted(sources, sources)
+    for turn in range(turns.max() + 1):
+        if rest:
+            result[*before, sources[turns == turn]] += g[*before, turns == turn]
+        else:
+            result += g[*before, turn::times]
     return result
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ..runtime.graph.windows import Taps
-from .tensors import tap_coverage
+from . import _measure
+from .patches import patches_at, tap_sums, weighted_sums
+from .tensors import dense
 
 _GRADIENTS_PER_IMAGE = 32
 _PATCHES_PER_IMAGE = 16
@@ -26,7 +28,7 @@ class PatchMean:
 
     @classmethod
     def of(cls, x: np.ndarray, taps: Taps) -> Self:
-        sums = x.reshape(*x.shape[:2], -1) @ tap_coverage(taps)
+        sums = tap_sums(taps, x)
         return cls(sums.sum(axis=0, dtype=np.float64), len(x) * math.prod(taps.outputs))
 
     def merge(self, other: Self) -> None:
@@ -46,19 +48,26 @@ class Mixtures(NamedTuple):
 
     @classmethod
     def of(
-        cls, patches: np.ndarray, gradient: np.ndarray | None, random: np.random.Generator
+        cls,
+        taps: Taps,
+        x: np.ndarray,
+        groups: int,
+        gradient: np.ndarray | None,
+        random: np.random.Generator,
     ) -> Self:
-        """From `patches` [group, weight, position] and the layer's [group, output, position].
+        """From one image `x` [channel, *inputs], and the layer's [group, output, position].
 
         A weight error e changes the model's output by e . sum(g * patch). Weighting by g thus
         counts each patch as much as it matters, and sees errors that add up over a region. Some
         single patches are mixed in, for what the gradients happen to miss.
         """
-        groups, size, positions = patches.shape
+        size, positions = len(x) // groups * math.prod(taps.kernel), math.prod(taps.outputs)
         count = min(positions, max(_PATCHES_PER_IMAGE, 1024 // size))
         weight = np.float32(math.sqrt(_PATCH_SHARE / count))
-        singles = patches.take(np.sort(random.choice(positions, count, replace=False)), axis=2)
-        found = cls(singles * weight, np.full((groups, 1, count), weight))
+        singles = patches_at(taps, x, np.sort(random.choice(positions, count, replace=False)))
+        found = cls(
+            singles.reshape(groups, size, count) * weight, np.full((groups, 1, count), weight)
+        )
         if gradient is None or count == positions == 1:
             return found
         if gradient.shape[1] > _GRADIENTS_PER_IMAGE:
@@ -67,8 +76,9 @@ class Mixtures(NamedTuple):
         norm = np.linalg.norm(gradient) / math.sqrt(groups)  # every image counts the same
         if not 0 < norm < math.inf:
             return found
-        gradient = gradient.swapaxes(1, 2) / norm
-        return cls.joined([found, cls(patches @ gradient, gradient.sum(axis=1, keepdims=True))])
+        gradient = gradient / norm
+        sums = weighted_sums(taps, x, gradient)
+        return cls.joined([found, cls(sums, gradient.sum(axis=2)[:, None])])
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -77,11 +87,13 @@ class Mixtures(NamedTuple):
 
 def _sketch(gradient: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Adds up the outputs into `count`. With random signs, the cross terms average out."""
-    outputs = gradient.shape[1]
-    mixing = np.zeros((count, outputs), np.float32)
-    signs = random.choice((-1, 1), outputs)
-    mixing[random.permutation(outputs) % count, np.arange(outputs)] = signs
-    return mixing @ gradient
+    groups, outputs, positions = gradient.shape
+    signs = random.choice(np.float32([-1, 1]), outputs)
+    rows = random.permutation(outputs) % count
+    sketch = np.zeros((groups, count, positions), np.float32)
+    for own, total in zip(gradient, sketch, strict=True):
+        _measure.add_signed_rows(dense(own), rows.astype(np.int64), signs, total)
+    return sketch
 
 
 class Covariance:

@@ -1,5 +1,7 @@
 """Runs the float graph on one sample and measures it."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -18,13 +20,13 @@ from .saturation import saturation_after
 from .statistics import Request, Statistics
 from .summaries import Summaries
 from .tasks import find_objective
-from .tensors import Tensors, array_of, gather
+from .tensors import Tensors, array_of
 
 
 class Observer:
     """`observe` may be called from several threads at once."""
 
-    def __init__(self, model: ir.Model, request: Request) -> None:
+    def __init__(self, model: ir.Model, request: Request, lean: bool = False) -> None:
         self._model, self._request = model, request
         self._values = ir.convenience.create_value_mapping(model.graph)
         self._outputs = list(map(name_of, float_outputs(model)))
@@ -34,6 +36,12 @@ class Observer:
             for name in request.effects
             if (after := saturation_after(self._values[name]))
         }
+        # By result, the earliest tensor that needs its gradient: the last that the way back reaches.
+        felt = [
+            v.name for n in reversed(model.graph) for v in n.outputs if v.name in self._saturations
+        ]
+        felt += [v.name for v in model.graph.inputs if v.name in self._saturations]
+        self._last_felt = {self._saturations[name].result: name for name in felt if name}
         self._summaries = summaries = Summaries(model, request)
         wanted = [n for n in request.channels if request.histograms or n not in summaries.watched]
         wanted += [name_of(value) for value in model.graph.outputs]
@@ -50,7 +58,7 @@ class Observer:
         wanted += [n for n in tensors_for_backward(model) if backward or n not in summaries.watched]
         wanted = [name for name in wanted if not self._values[name].is_graph_input()]
         outputs = list(dict.fromkeys([*wanted, *summaries.outputs]))
-        self._executor = FloatExecutor(summaries.model, outputs=outputs)
+        self._executor = FloatExecutor(summaries.model, outputs=outputs, lean=lean)
 
     def observe(self, index: int, sample: Sample) -> tuple[Statistics, dict[str, Mixtures]]:
         """The sample's statistics, and what it adds to each layer's covariance."""
@@ -68,26 +76,25 @@ class Observer:
         }
         if request.histograms:
             statistics.histograms = {n: Histogram.of(tensors[n], m) for n, m in magnitudes.items()}
-        inputs = {
-            name: layer_input(layer, array_of(layer.inputs[0], tensors))
-            for name, layer in self._layers.items()
-        }
+
+        def read_by(name: str) -> tuple[np.ndarray, Taps]:
+            return layer_input(self._layers[name], array_of(self._layers[name].inputs[0], tensors))
+
         for name in request.layers:
             summarised = name in summaries.layers
-            mean = summaries.mean(name, tensors) if summarised else PatchMean.of(*inputs[name])
+            mean = summaries.mean(name, tensors) if summarised else PatchMean.of(*read_by(name))
             statistics.means[name] = mean
         if not (request.effects or request.covariances):
             return statistics, {}
 
         def mix(name: str, gradient: np.ndarray | None) -> Mixtures:
-            return _mixtures(self._layers[name], *inputs[name], gradient, random)
+            return _mixtures(self._layers[name], *read_by(name), gradient, random)
 
         mixtures: dict[str, Mixtures] = {}
-        results = {after.result for after in self._saturations.values()}
         behind: Tensors = {}
         with np.errstate(all="ignore"):
             for name, gradient in backpropagate(self._model, self._objective, tensors, random):
-                if name in results:
+                if name in self._last_felt:
                     behind[name] = gradient
                 if name in request.covariances:
                     mixtures[name] = mix(name, gradient)
@@ -104,6 +111,8 @@ class Observer:
         x, after, felt = tensors[name], self._saturations.get(name), ()
         if after is not None and after.result in behind:
             felt = after.felt(x, behind[after.result], tensors)
+            if name == self._last_felt[after.result]:
+                del behind[after.result]
         x, gradient, *felt = (self._request.by_channel(name, a) for a in (x, gradient, *felt))
         return Effect.of(x, gradient, magnitude, (felt[0], felt[1]) if felt else None)
 
@@ -127,13 +136,14 @@ def _mixtures(
     gradient: np.ndarray | None,
     random: np.random.Generator,
 ) -> Mixtures:
-    groups, patches = attribute(layer, "group", 1), gather(taps, x)
+    groups, parts = attribute(layer, "group", 1), []
     if gradient is not None and layer.op_type != "Conv":
         gradient = _features_first(gradient)
-    shape, parts = (groups, -1, patches.shape[-1]), []
-    for at, image in enumerate(patches):
-        own = None if gradient is None else gradient[at].reshape(shape)
-        parts.append(Mixtures.of(image.reshape(shape), own, random))
+    for at, image in enumerate(x):
+        own = (
+            None if gradient is None else gradient[at].reshape(groups, -1, math.prod(taps.outputs))
+        )
+        parts.append(Mixtures.of(taps, image, groups, own, random))
     return Mixtures.joined(parts)
 
 

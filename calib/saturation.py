@@ -11,7 +11,8 @@ import onnx_ir as ir
 
 from ..runtime.graph.chains import chain_from
 from ..runtime.graph.nodes import is_op, name_of, sole_consumer
-from .tensors import Tensors
+from . import _measure
+from .tensors import Tensors, dense
 
 _PER_UNIT, _REACH = 8, 16
 _GRID = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 1) / _PER_UNIT
@@ -27,9 +28,9 @@ class Levelling(NamedTuple):
     slopes: np.ndarray
 
     def felt(self, x: np.ndarray, gradient: np.ndarray, _: Tensors) -> tuple[np.ndarray, ...]:
-        x = x.clip(self.low, self.high)
-        places = (x * _PER_UNIT + (len(_GRID) / 2)).astype(np.int32)
-        return x, gradient * self.slopes.take(places, mode="clip")
+        felt, flat = np.empty((2, x.size), np.float32), (dense(x).ravel(), dense(gradient).ravel())
+        _measure.felt_in_levelling(*flat, self.low, self.high, self.slopes, _PER_UNIT, felt)
+        return tuple(felt.reshape(2, *x.shape))
 
 
 class RectifiedSum(NamedTuple):
@@ -41,7 +42,9 @@ class RectifiedSum(NamedTuple):
     def felt(self, x: np.ndarray, gradient: np.ndarray, tensors: Tensors) -> tuple[np.ndarray, ...]:
         if (other := tensors[self.other]).shape != x.shape:
             return ()
-        return np.maximum(x, np.minimum(-other, 0)) * ((x < 0) | (x > -other)), gradient
+        felt = np.empty(x.size, np.float32)
+        _measure.felt_in_sum(dense(x).ravel(), dense(other).ravel(), felt)
+        return felt.reshape(x.shape), gradient
 
 
 def saturation_after(value: ir.Value) -> Levelling | RectifiedSum | None:

@@ -33,11 +33,16 @@ if hasattr(os, "register_at_fork"):
 class FloatExecutor:
     """A float model, ready to run. `run` may be called from several threads at once.
 
-    `outputs` names any tensors of the graph, in place of the model's own outputs.
+    `outputs` names any tensors of the graph, in place of the model's own outputs. A `lean` one
+    keeps no memory between runs.
     """
 
     def __init__(
-        self, model: ir.Model, threads: int = 1, outputs: Sequence[str] | None = None
+        self,
+        model: ir.Model,
+        threads: int = 1,
+        outputs: Sequence[str] | None = None,
+        lean: bool = False,
     ) -> None:
         import onnxruntime  # here, since a model that is all integers never needs it
 
@@ -54,6 +59,7 @@ class FloatExecutor:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = not lean
         # Idle workers would otherwise spin on the cores that our own kernels need next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Without VNNI, its integer kernels would otherwise saturate on other tools' weights.
@@ -78,6 +84,8 @@ class FloatExecutor:
         try:
             arrays = self._session.run(self.output_names, dict(inputs))
         except Exception as error:
+            if "bad_alloc" in str(error) or "Failed to allocate memory" in str(error):
+                raise MemoryError from error
             advice = "Check the input's shape and type against `eightfold inspect`."
             if "indices element out of data bounds" in str(error):
                 advice = "An index lies outside its table. Check the tokenizer, and the length."

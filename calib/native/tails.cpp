@@ -1,17 +1,13 @@
 // What rounding a tensor, and clipping it at each of a ladder of thresholds, costs the output.
 // calib/effect.py explains the quantities; its test holds their plain definition.
 
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <stdexcept>
 #include <vector>
 
-namespace nb = nanobind;
+#include "arrays.h"
 
 namespace {
 
@@ -19,11 +15,9 @@ namespace {
 constexpr int kRungShift = 21;
 // No range is worth having that clips a map this far below its top, so smaller values are skipped.
 constexpr float kDepth = 4;
-constexpr size_t kLanes = 16;
 
-using Maps = nb::ndarray<const float, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
-using Curves = nb::ndarray<float, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
-using Sums = nb::ndarray<double, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Curves = Array<float, 3>;
+using Sums = Array<double, 1>;
 
 uint32_t bits_of(float value) {
   uint32_t bits;
@@ -39,50 +33,36 @@ float float_of(uint32_t bits) {
 
 float threshold_of(int rung) { return float_of(static_cast<uint32_t>(rung) << kRungShift); }
 
-// Sums over some elements, with d their distance above a threshold.
+using Float4 = float __attribute__((vector_size(16)));
+
+// Sums over some elements, with g their gradient and d their distance above a threshold.
 struct Tail {
-  float g = 0, gd = 0, gg = 0, ggd = 0, ggdd = 0;
+  Float4 sums{};  // of g, g d, g g and g g d
+  float ggdd = 0;
 
   void add(float gradient, float distance) {
     const float error = gradient * distance;
-    g += gradient;
-    gd += error;
-    gg += gradient * gradient;
-    ggd += gradient * error;
+    sums += Float4{gradient, error, gradient * gradient, gradient * error};
     ggdd += error * error;
   }
 
   // Lowers the threshold by `drop`, which takes in the elements of `passed`.
   void descend(float drop, const Tail& passed) {
-    ggdd += drop * (2 * ggd + drop * gg) + passed.ggdd;
-    ggd += drop * gg + passed.ggd;
-    gd += drop * g + passed.gd;
-    gg += passed.gg;
-    g += passed.g;
+    ggdd += drop * (2 * sums[3] + drop * sums[2]) + passed.ggdd;
+    sums += Float4{0, drop * sums[0], 0, drop * sums[2]} + passed.sums;
   }
 
-  float cost() const { return (gd * gd + ggdd) / 2; }
+  // At a threshold that is lower by `drop`, with no element in between.
+  float cost(float drop) const {
+    const float gd = sums[1] + drop * sums[0];
+    return (gd * gd + ggdd + drop * (2 * sums[3] + drop * sums[2])) / 2;
+  }
 };
-
-// Separate partial sums let the compiler vectorise without reordering anything.
-template <typename Term>
-float sum_of(size_t count, Term term) {
-  float lanes[kLanes] = {}, sum = 0;
-  size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    for (size_t lane = 0; lane < kLanes; ++lane) lanes[lane] += term(i + lane);
-  }
-  for (; i < count; ++i) sum += term(i);
-  for (float lane : lanes) sum += lane;
-  return sum;
-}
 
 // Adds each channel's sum of squared gradients to `all`, and that where x is not zero to `live`.
 void add_energies(Maps x, Maps gradient, Sums all, Sums live) {
   const size_t channels = x.shape(1), positions = x.shape(2);
-  if (gradient.size() != x.size() || all.size() != channels || live.size() != channels) {
-    throw std::invalid_argument("the arrays' shapes do not match");
-  }
+  require_shapes(gradient.size() == x.size() && all.size() == channels && live.size() == channels);
   for (size_t map = 0; map < x.shape(0) * channels; ++map) {
     const float* values = x.data() + map * positions;
     const float* g = gradient.data() + map * positions;
@@ -95,23 +75,53 @@ void add_energies(Maps x, Maps gradient, Sums all, Sums live) {
 
 // The largest size that the smaller side reaches where the gradient is not zero.
 float largest_felt(const float* x, const float* gradient, size_t count) {
-  int32_t high = 0, low = 0;  // floats of one sign order as integers, which vectorise
-  for (size_t i = 0; i < count; ++i) {
-    const int32_t bits = static_cast<int32_t>(bits_of(x[i])) & -int32_t{gradient[i] != 0};
-    high = std::max(high, bits);
-    low = std::max(low, bits ^ INT32_MIN);
+  Float4 highs{}, lows{};
+  const auto take = [&](Float4 values, Float4 gradients) {
+    const Float4 felt = gradients != 0 ? values : Float4{};
+    highs = felt > highs ? felt : highs;
+    lows = felt < lows ? felt : lows;
+  };
+  size_t i = 0;
+  for (Float4 values, gradients; i + 4 <= count; i += 4) {
+    std::memcpy(&values, x + i, sizeof values);
+    std::memcpy(&gradients, gradient + i, sizeof gradients);
+    take(values, gradients);
   }
-  return float_of(static_cast<uint32_t>(high && low ? std::min(high, low) : high | low));
+  for (; i < count; ++i) take(Float4{x[i]}, Float4{gradient[i]});
+  const float high = std::max({highs[0], highs[1], highs[2], highs[3]});
+  const float low = -std::min({lows[0], lows[1], lows[2], lows[3]});
+  return high > 0 && low > 0 ? std::min(high, low) : std::max(high, low);
+}
+
+// Lists the places whose value reaches `least` and has a gradient. Few do, so a vectorised pass
+// marks them, and eight marks are skipped at a time.
+size_t find_live(const float* x, const float* gradient, size_t positions, float least,
+                 uint32_t* live) {
+  constexpr size_t kBlock = 256;
+  size_t count = 0;
+  for (size_t start = 0; start < positions; start += kBlock) {
+    const size_t size = std::min(kBlock, positions - start);
+    uint8_t marks[kBlock + 8];
+    for (size_t i = 0; i < size; ++i) {
+      marks[i] = (std::fabs(x[start + i]) >= least) & (gradient[start + i] != 0);
+    }
+    std::memset(marks + size, 0, 8);
+    for (size_t i = 0; i < size; i += 8) {
+      uint64_t word;  // every CPU that we build for is little-endian
+      for (std::memcpy(&word, marks + i, 8); word; word &= word - 1) {
+        live[count++] = static_cast<uint32_t>(start + i + __builtin_ctzll(word) / 8);
+      }
+    }
+  }
+  return count;
 }
 
 // curves[side][channel][k] += the cost of clipping at rung first_rung + k. Side 1 is negative.
 void add_clipping_costs(Maps x, Maps gradient, int first_rung, Curves curves) {
   const size_t channels = x.shape(1), positions = x.shape(2);
   const int rungs = static_cast<int>(curves.shape(2));
-  if (gradient.size() != x.size() || curves.shape(0) != 2 || curves.shape(1) != channels ||
-      first_rung < 1 || rungs < 1) {
-    throw std::invalid_argument("the arrays' shapes do not match");
-  }
+  require_shapes(gradient.size() == x.size() && curves.shape(0) == 2 &&
+                 curves.shape(1) == channels && first_rung >= 1 && rungs >= 1 && rungs <= 64);
   std::vector<float> thresholds(rungs + 1);
   for (int k = 0; k <= rungs; ++k) thresholds[k] = threshold_of(first_rung + k);
   std::vector<Tail> tails(2 * rungs);
@@ -122,35 +132,39 @@ void add_clipping_costs(Maps x, Maps gradient, int first_rung, Curves curves) {
     const float* gradients = gradient.data() + map * positions;
     const float least =
         std::max(thresholds[0], largest_felt(values, gradients, positions) / kDepth);
-    size_t count = 0;
-    for (size_t i = 0; i < positions; ++i) {  // no branch: it could not be predicted
-      live[count] = static_cast<uint32_t>(i);
-      count += (std::fabs(values[i]) >= least) & (gradients[i] != 0);
-    }
-    int highest[2] = {-1, -1};
+    const size_t count = find_live(values, gradients, positions, least, live.data());
+    const auto rung_of = [&](float size) {
+      return std::min(static_cast<int>(bits_of(size) >> kRungShift) - first_rung, rungs - 1);
+    };
+    uint64_t occupied[2] = {};
     for (size_t i = 0; i < count; ++i) {
       const float value = values[live[i]], size = std::fabs(value);
-      const int side = static_cast<int>(bits_of(value) >> 31);
-      const int k = std::min(static_cast<int>(bits_of(size) >> kRungShift) - first_rung, rungs - 1);
+      const int side = static_cast<int>(bits_of(value) >> 31), k = rung_of(size);
       tails[side * rungs + k].add(gradients[live[i]], size - thresholds[k]);
-      highest[side] = std::max(highest[side], k);
+      const uint64_t bit = uint64_t{1} << k, negative = -static_cast<uint64_t>(side);
+      occupied[0] |= bit & ~negative;
+      occupied[1] |= bit & negative;
     }
     for (int side = 0; side < 2; ++side) {
-      float* curve = curves.data() + (side * channels + map % channels) * rungs;
+      if (!occupied[side]) continue;
+      float* __restrict curve = curves.data() + (side * channels + map % channels) * rungs;
+      const int lowest = __builtin_ctzll(occupied[side]);
       Tail above;
-      for (int k = highest[side]; k >= 0; --k) {
+      for (int k = 63 - __builtin_clzll(occupied[side]); k >= lowest; --k) {
         above.descend(thresholds[k + 1] - thresholds[k], tails[side * rungs + k]);
         tails[side * rungs + k] = Tail{};
-        curve[k] += above.cost();
+        curve[k] += above.cost(0);
       }
+      const float* below = thresholds.data();
+      const float last = below[lowest];
+      for (int k = 0; k < lowest; ++k) curve[k] += above.cost(last - below[k]);
     }
   }
 }
 
 }  // namespace
 
-NB_MODULE(_tails, module) {
-  const nb::call_guard<nb::gil_scoped_release> without_gil;
-  module.def("add_energies", &add_energies, without_gil);
-  module.def("add_clipping_costs", &add_clipping_costs, without_gil);
+void define_tails(nanobind::module_& module) {
+  module.def("add_energies", &add_energies, WithoutGil());
+  module.def("add_clipping_costs", &add_clipping_costs, WithoutGil());
 }

@@ -103,7 +103,7 @@ def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops:
 
 def _message(error: Exception) -> str:
     if isinstance(error, MemoryError):
-        return "out of memory. Use a smaller --input-shape or model."
+        return "out of memory. Try a smaller --input-shape, --effort fast, or fewer --threads."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -19,7 +19,7 @@ def operand(node: ir.Node, index: int) -> ir.Value | None:
 
 def name_of(item: ir.Value | ir.Node | None) -> str:
     """A value's name; a node's name, or failing that its first output's."""
-    if isinstance(item, ir.Node):
+    if type(item) is not ir.Value and isinstance(item, ir.Node):  # `isinstance` is slow on these
         return item.name or name_of(item.outputs[0])
     return "" if item is None else item.name or ""
 

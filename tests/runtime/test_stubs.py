@@ -31,7 +31,7 @@ def compare(stub, actual):
         assert call_form(item) == call_form(found), item.name
 
 
-@pytest.mark.parametrize("stub", ["runtime/_native.pyi", "calib/_tails.pyi"])
+@pytest.mark.parametrize("stub", ["runtime/_native.pyi", "calib/_measure.pyi"])
 def test_a_stub_has_the_names_and_arguments_of_its_module(stub):
     module = importlib.import_module("eightfold." + stub.removesuffix(".pyi").replace("/", "."))
     compare(ast.parse((ROOT / stub).read_text()), module)
