@@ -16,10 +16,6 @@ _WORKING_COPIES = 2  # gradients, and onnxruntime's own layout
 _USUAL_GROWTH = 100  # from the inputs to all tensors, where shapes cannot be inferred
 
 
-def input_bytes(sample: Sample) -> int:
-    return sum(array.nbytes for array in sample.inputs.values())
-
-
 class MemoryBudget:
     """For passes that hold all of a sample's tensors. One sample is always let in."""
 
@@ -27,7 +23,7 @@ class MemoryBudget:
         shapes = {name: array.shape for name, array in first.inputs.items()}
         values = [v for node in with_fresh_shapes(model, shapes).graph for v in node.outputs]
         sizes = [math.prod(s) for v in values if (s := shape_of(v)) is not None and None not in s]
-        own = max(input_bytes(first), 1)
+        own = max(first.input_bytes, 1)
         is_known = 2 * len(sizes) > len(values)
         growth = 4 * sum(sizes) * len(values) / len(sizes) / own if is_known else _USUAL_GROWTH
         self._growth, self._held, self._changed = _WORKING_COPIES * growth, 0, threading.Condition()
@@ -40,7 +36,7 @@ class MemoryBudget:
 
     @contextmanager
     def room_for(self, sample: Sample) -> Iterator[None]:
-        needed = int(self._growth * input_bytes(sample))
+        needed = int(self._growth * sample.input_bytes)
         with self._changed:
             self._changed.wait_for(lambda: not self._held or self._held + needed <= BYTES_AT_ONCE)
             self._held += needed

@@ -36,7 +36,7 @@ class Observer:
             for name in request.effects
             if (after := saturation_after(self._values[name]))
         }
-        # By result, the earliest tensor that needs its gradient: the last that the way back reaches.
+        # By result, the last tensor on the way back that needs its gradient.
         felt = [
             v.name for n in reversed(model.graph) for v in n.outputs if v.name in self._saturations
         ]

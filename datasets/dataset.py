@@ -12,6 +12,8 @@ import numpy as np
 from .errors import DataError, UnreadableImageError
 from .sample import Origin, Sample
 
+_BYTES_AHEAD = 2**25
+
 _T = TypeVar("_T")
 _Load = Callable[[], dict[str, np.ndarray]]
 
@@ -103,10 +105,19 @@ def _ahead(items: Iterable[Item], threads: int) -> Iterator[tuple[Item, _Load]]:
         yield from ((item, item.load) for item in items)
         return
     pending: deque[tuple[Item, _Load]] = deque()
+    ahead = 1  # until the size of a sample is known
+
+    def load(item: Item) -> dict[str, np.ndarray]:
+        nonlocal ahead
+        inputs = item.load()
+        size = sum(array.nbytes for array in inputs.values())
+        ahead = max(min(2 * threads, _BYTES_AHEAD // max(size, 1)), 1)
+        return inputs
+
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append((item, pool.submit(item.load).result))
-            if len(pending) > 2 * threads:
+            pending.append((item, pool.submit(load, item).result))
+            while len(pending) > ahead:
                 yield pending.popleft()
         yield from pending
 

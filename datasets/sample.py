@@ -50,3 +50,7 @@ class Sample:
         if output.shape[:1] != (batch,):
             return [(self, output)]
         return [(member, output[row : row + 1]) for row, member in enumerate(self.members)]
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(array.nbytes for array in self.inputs.values())

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ...datasets import DataError, Sample
 from ...datasets.dataset import Dataset, Listed
+from ...datasets.shelf import shelved
 from ..inputs.defaults import SPARE_LIMIT
 from ..report.probes import Probes, fingerprints
 from ..report.scorer import Pool
@@ -35,7 +36,7 @@ class Pools:
             self.probes.add(sample)
             self.fingerprints.update(fingerprints(sample))
             if self._reread and self.evaluation is None and self.calibration.count is None:
-                self._streamed.append(sample)
+                self._streamed.append(shelved(sample))
             yield sample
         if not self.probes.samples:
             raise DataError(
@@ -48,7 +49,7 @@ class Pools:
         if dataset := self.evaluation or self._spare:
             pool = Pool.of(dataset)
             if self._reread and pool.count is None:
-                samples = list(dataset)
+                samples = list(map(shelved, dataset))
                 pool = Pool(samples, len(samples), pool.are_images)
             yield "eval" if self.evaluation else "beyond limit", pool
         on = "held back" if held_back else "nothing"

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 
 from ...datasets import Sample
+from ...datasets.shelf import shelved
 
 
 class Probes:
@@ -20,7 +21,7 @@ class Probes:
         if place < self._size:
             if len(self.samples) == self._size:
                 del self.samples[place]
-            self.samples.append(sample)
+            self.samples.append(shelved(sample))
 
 
 def fingerprints(sample: Sample) -> Iterator[bytes]:

@@ -16,6 +16,7 @@ from ...calib.statistics import Request, Statistics
 from ...calib.tasks import SAMPLES_TO_LOOK_AT, objective_of
 from ...calib.workers import Workers
 from ...datasets import Sample
+from ...datasets.shelf import shelved
 from ...runtime import ModelError
 from ...runtime.graph.foreign import runnable
 from ...runtime.graph.nodes import is_op, name_of
@@ -163,7 +164,7 @@ def calibrate(
     checked_partition(simplified, settings)
     recipe = with_every_step(steps_for(settings.effort, settings.chooses_ranges))
     stream = iter(samples)
-    head = list(itertools.islice(stream, SAMPLES_TO_LOOK_AT))
+    head = list(map(shelved, itertools.islice(stream, SAMPLES_TO_LOOK_AT)))
     samples = itertools.chain(head, stream)
     objective = objective_of(runnable(simplified), head, settings.task)
     simplified = prepared_graph(centred(simplified, head), settings)

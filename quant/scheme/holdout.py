@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from ...datasets import Sample
+from ...datasets.shelf import shelved
 
 EVERY = 6
 MOST_HELD_BACK = 32
@@ -31,8 +32,8 @@ class Holdout:
             if note is not None:
                 note(sample, place in self._held_places)
             if place in self._held_places:
-                self.held_back.append(sample)
+                self.held_back.append(shelved(sample))
                 continue
             if place - len(self.held_back) in self._rerun_places:
-                self.rerun.append(sample)
+                self.rerun.append(shelved(sample))
             yield sample

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from ...calib.budget import BYTES_KEPT, MemoryBudget, input_bytes
+from ...calib.budget import BYTES_KEPT, MemoryBudget
 from ...calib.losses import Objective
 from ...calib.observer import not_finite
 from ...calib.outputs import float_outputs
@@ -28,7 +28,7 @@ class Judge:
         self, model: ir.Model, objective: Objective, samples: Sequence[Sample], threads: int
     ) -> None:
         self._model, self._objective, self._samples = runnable(model), objective, samples
-        budget = MemoryBudget(self._model, max(samples, key=input_bytes))
+        budget = MemoryBudget(self._model, max(samples, key=lambda sample: sample.input_bytes))
         self._threads = min(threads, budget.at_once)
         self._floats: FloatExecutor | None = FloatExecutor(self._model, lean=budget.is_tight)
         self._kept = [self._float_outputs(samples[0])]

@@ -1,0 +1,107 @@
+"""Large pictures are worked on in bands, one at a time, and kept on disk."""
+
+import pickle
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from eightfold.calib import budget, patches
+from eightfold.calib.observer import Observer
+from eightfold.datasets import Sample, shelf
+from eightfold.quant import quantize
+from eightfold.quant.scheme import judge
+from eightfold.runtime.graph.windows import Window
+from support import float_networks as networks
+from support.float_networks import FloatBuilder
+
+f32 = np.float32
+
+
+def plain_patches(taps, x):
+    """[channel and tap, output]."""
+    found = np.zeros((len(x), np.prod(taps.kernel), *taps.outputs), f32)
+    for tap, (written, read) in enumerate(taps.indices()):
+        found[:, tap][written] = x[read]
+    return found.reshape(-1, np.prod(taps.outputs))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_bands_give_what_all_patches_at_once_would(seed, monkeypatch):
+    monkeypatch.setattr(patches, "_BAND_VALUES", 1)
+    monkeypatch.setattr(patches, "_FEWEST_POSITIONS", 5)
+    random = np.random.default_rng(seed)
+    rank, (groups, inputs, outputs) = 1 + seed % 3, random.integers(1, 3, 3)
+    sizes = (tuple(random.integers(low, 4, rank).tolist()) for low in (1, 1, 1, 0, 0))
+    taps = Window(*sizes).over(random.integers(7, 12, rank).tolist())
+    x = random.normal(size=(groups * inputs, *taps.inputs)).astype(f32)
+    wanted = plain_patches(taps, x)
+    np.testing.assert_array_equal(np.hstack([p for _, p in patches.patches_of(taps, x)]), wanted)
+    some = random.integers(wanted.shape[1], size=3)
+    np.testing.assert_array_equal(patches.patches_at(taps, x, some), wanted[:, some])
+    np.testing.assert_allclose(patches.tap_sums(taps, x[None]).ravel(), wanted.sum(1), atol=1e-3)
+    wanted = wanted.reshape(groups, -1, wanted.shape[1])
+    g = random.normal(size=(groups, outputs, wanted.shape[2])).astype(f32)
+    np.testing.assert_allclose(patches.weighted_sums(taps, x, g), wanted @ g.mT, atol=1e-3)
+    rows = random.normal(size=(groups, outputs, wanted.shape[1])).astype(f32)
+    gradient = patches.conv_gradient(taps, rows, g[None])
+    assert np.vdot(gradient, x) == pytest.approx(np.vdot(rows @ wanted, g), rel=1e-3, abs=1e-2)
+
+
+def test_the_patches_of_a_large_picture_take_less_memory_than_it_does():
+    taps = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1)).over((512, 512))
+    x, g = np.ones((16, 512, 512), f32), np.ones((1, 4, 512 * 512), f32)
+    tracemalloc.start()
+    patches.weighted_sums(taps, x, g)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+
+
+def test_a_tight_budget_lets_in_one_sample_and_changes_no_byte(tmp_path, monkeypatch):
+    b = FloatBuilder()
+    model, samples = b.model(*networks.u_net(b)), b.samples(24)
+    quantize(model, samples, output=tmp_path / "roomy.onnx", threads=1, explain=False)
+    monkeypatch.setattr(budget, "BYTES_AT_ONCE", 1)
+    monkeypatch.setattr(judge, "BYTES_KEPT", 1)
+    monkeypatch.setattr(shelf, "_MOST_BYTES_IN_MEMORY", 1)
+    observe, threads = Observer.observe, set()
+
+    def noted(self, *arguments):
+        threads.add(threading.get_ident())
+        return observe(self, *arguments)
+
+    monkeypatch.setattr(Observer, "observe", noted)
+    quantize(model, samples, output=tmp_path / "tight.onnx", threads=8)
+    assert len(threads) == 1
+    assert (tmp_path / "tight.onnx").read_bytes() == (tmp_path / "roomy.onnx").read_bytes()
+
+
+def test_a_larger_sample_waits_for_room(monkeypatch):
+    b = FloatBuilder()
+    model = b.model(b.layer(b.image(), 3, 4))
+    small, large = (Sample("", {"x0": np.zeros((1, 3, n, n), f32)}) for n in (16, 160))
+    monkeypatch.setattr(budget, "BYTES_AT_ONCE", 20 * small.input_bytes)
+    room, order = budget.MemoryBudget(model, small), []
+
+    def work():
+        with room.room_for(large):
+            order.append("large")
+
+    with room.room_for(small), room.room_for(small):
+        (waiting := threading.Thread(target=work)).start()
+        waiting.join(0.05)
+        order.append("small")
+    waiting.join()
+    assert order == ["small", "large"]
+
+
+def test_a_shelved_sample_is_the_same_also_after_pickling():
+    x = np.arange(2**21, dtype=f32).reshape(2, -1)
+    members = tuple(Sample(str(at), {"x": x[at : at + 1]}, at) for at in range(2))
+    kept = shelf.shelved(Sample("both", {"x": x}, members=members))
+    assert not isinstance(kept.inputs, dict)
+    for sample in kept, pickle.loads(pickle.dumps(kept)):
+        np.testing.assert_array_equal(sample.inputs["x"], x)
+        np.testing.assert_array_equal(sample.members[1].inputs["x"], x[1:])
