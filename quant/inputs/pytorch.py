@@ -32,6 +32,10 @@ from .preprocessing import IMAGENET_SIZE
 
 _TRACED_BATCH = 2  # torch.export takes a size of 1 for a fixed one
 _TORCHSCRIPT_OPSET = 17
+_IN_TRAINING = (
+    "the program was exported in training mode, so its BatchNorm or dropout is not that of "
+    "inference. Call eval() on the module before torch.export, or pass the module itself."
+)
 
 
 @dataclass(frozen=True)
@@ -59,10 +63,13 @@ def export(model: Any, data: Source, shapes: InputShapes | None) -> Exported:
         elif isinstance(model, torch.export.ExportedProgram):
             with _exporting("the program"):
                 torch.onnx.export(copy.deepcopy(model), (), dynamo=True, verbose=False).save(path)
+            notes = [_IN_TRAINING] if any(map(_is_training, model.graph.nodes)) else []
         else:
             module = _copy_for_inference(model)
             example, data, notes = _example(module, data, shapes)
-            _export_module(module, example, path, is_batch_open=not shapes)
+            if shapes or not _export_with_open_batch(module, example, path):
+                fixed = example if shapes else {name: x[:1] for name, x in example.items()}
+                _export_module(module, fixed, path, is_batch_open=False)
             metadata = config_metadata(_config(module))
         exported = read_model(path, None)
     exported.metadata_props.update(metadata)
@@ -71,6 +78,12 @@ def export(model: Any, data: Source, shapes: InputShapes | None) -> Exported:
 
 def _is_onnx(model: object) -> bool:
     return isinstance(model, getattr(sys.modules.get("torch.onnx"), "ONNXProgram", ()))
+
+
+def _is_training(node: Any) -> bool:
+    parameters = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    given = dict(zip((p.name for p in parameters), node.args, strict=False))
+    return given.get("training") is True or (given.get("train") is True and given.get("p") != 0)
 
 
 def _copy_for_inference(module: Any) -> Any:
@@ -187,6 +200,15 @@ def _image_shape(module: Any) -> tuple[tuple[int, ...], list[str]]:
     return shape, [f"the module is assumed to take {show_shape(shape)}. Set it with input_shape."]
 
 
+def _export_with_open_batch(module: Any, example: dict[str, np.ndarray], path: Path) -> bool:
+    """Some modules are written for one sample at a time."""
+    try:
+        _export_module(module, example, path, is_batch_open=True)
+    except ModelError:
+        return False
+    return True
+
+
 def _export_module(
     module: Any, example: dict[str, np.ndarray], path: Path, is_batch_open: bool
 ) -> None:
@@ -196,10 +218,10 @@ def _export_module(
     count = next((at for at, name in enumerate(names) if name not in tensors), len(names))
     args, kwargs = tuple(tensors.values())[:count], dict(list(tensors.items())[count:])
     if importlib.util.find_spec("onnxscript") and not isinstance(module, torch.jit.ScriptModule):
-        batches = torch.export.ShapesCollection()
-        for tensor in tensors.values():
-            batches[tensor] = {0: torch.export.Dim.AUTO}
-        sizes = batches.dynamic_shapes(module, args, kwargs) if is_batch_open else None
+        batch = {0: "batch"}
+        has_names = set(tensors) <= set(inspect.signature(module.forward).parameters)
+        sizes = dict.fromkeys(tensors, batch) if has_names else ((batch,),)
+        sizes = sizes if is_batch_open else None
         options = {"dynamo": True, "dynamic_shapes": sizes}
     else:
         axes = {name: {0: "batch"} for name in tensors} if is_batch_open else None
@@ -217,6 +239,7 @@ def _exporting(what: str) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
             warnings.simplefilter("ignore", FutureWarning)
+            warnings.filterwarnings("ignore", "# The axis name")  # of one batch in several inputs
             yield
     except Exception as error:  # the user's own code runs, and may raise anything
         cause = error.__cause__ or error

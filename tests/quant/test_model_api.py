@@ -106,7 +106,7 @@ def test_the_package_feeds_a_written_file_as_it_was_calibrated(
         tmp_path / "float.onnx", tmp_path, output=path, effort="fast", explain=False, **options
     )
     wanted = Session(load_model(path)).run({"x": ours(path, photo)})["y"].astype(float)
-    assert np.abs(theirs(path, photo) - wanted).mean() < 0.04 * wanted.std()
+    assert np.abs(theirs(path, photo) - wanted).mean() < 0.02 * wanted.std()
 
 
 def test_a_scaling_that_is_not_followed_is_named(tmp_path):

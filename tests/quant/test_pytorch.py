@@ -68,7 +68,14 @@ def test_a_module_in_training_and_its_loader(module, images):
 def test_a_program(module, images, to_onnx):
     program = torch.export.export(module.eval(), (images[:1],))
     program = torch.onnx.export(program, verbose=False) if to_onnx else program
-    assert_close(quantize(program, images, **QUICK), module, images[:1])
+    result = quantize(program, images, **QUICK)
+    assert_close(result, module, images[:1])
+    assert "training mode" not in str(result.report)
+
+
+def test_a_program_in_training_mode_is_named(module, images):
+    program = torch.export.export(module, (images[:1],))
+    assert any("training mode" in w for w in quantize(program, images, **QUICK).report.warnings)
 
 
 @pytest.mark.usefixtures("without_onnxscript")
@@ -85,6 +92,17 @@ def test_every_form_of_data_is_read_whole(module, images, form):
     result = quantize(nn.DataParallel(module), form(images), **QUICK)
     assert result.report.calibration.samples == 20
     assert_close(result, module, images)
+
+
+class OneAtATime(nn.Linear):
+    def forward(self, x):
+        return super().forward(x.view(1, -1))
+
+
+@pytest.mark.usefixtures("without_onnxscript")
+def test_a_module_that_takes_no_batches(images):
+    module = OneAtATime(432, 16)
+    assert_close(quantize(module, images, **QUICK), module, images[:1])
 
 
 class Pair(nn.Module):
@@ -111,7 +129,7 @@ def test_dicts_go_to_forward_by_name_and_give_their_labels():
 @pytest.mark.usefixtures("without_onnxscript")
 def test_a_folder_needs_the_size_that_the_module_takes(module, tmp_path):
     write_pictures(tmp_path, ["a.png", "b.png"])
-    with pytest.raises(ModelError, match=r"2x3x224x224 \(which input_shape sets\)"):
+    with pytest.raises(ModelError, match=r"1x3x224x224 \(which input_shape sets\)"):
         quantize(module, tmp_path, **QUICK)
     result = quantize(module, tmp_path, input_shape=(1, 3, 12, 12), **QUICK)
     assert evaluate(module, result.model, tmp_path).to_dict()["fidelity"]["sqnr_db"] > 20

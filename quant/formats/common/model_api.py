@@ -12,7 +12,7 @@ import numpy as np
 
 from ....datasets.preprocessing import WHITE
 from ....runtime import ModelError
-from ....runtime.graph.encoding import Encoding
+from ....runtime.graph.encoding import UINT8, Encoding
 from .hints import Hints, is_true, stored_hints
 
 LABELS_KEY = "model_info.labels"
@@ -188,16 +188,21 @@ def _scaling(said: Hints, used: Hints, encoding: Encoding | None) -> dict[str, s
     if encoding:
         std = std * float(encoding.scale)
         mean = mean - int(encoding.zero_point) * std
+        if encoding.dtype == UINT8 and not _is_plain(mean, std):
+            mean -= std / 2  # its cast to the input's type cuts the fraction off
     if _agree(mean, said.mean) and _agree(std, said.std) and said.window == used.window:
         return {}
     if used.window:
         black, white = used.window
         mean, std = (mean - black) / (white - black), std / (white - black)
-    is_plain = _agree(mean, (0,)) and _agree(std, (1,))
     return {
-        key: "" if is_plain else " ".join(f"{value:.9g}" for value in values)
+        key: "" if _is_plain(mean, std) else " ".join(f"{value:.9g}" for value in values)
         for key, values in (("mean_values", mean), ("scale_values", std))
     }
+
+
+def _is_plain(mean: np.ndarray, std: np.ndarray) -> bool:
+    return _agree(mean, (0,)) and _agree(std, (1,))
 
 
 def _agree(values: np.ndarray, others: tuple[float, ...] | None) -> bool:
