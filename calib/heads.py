@@ -39,7 +39,7 @@ def head_of(model: ir.Model, shapes: Shapes | None = None) -> str | None:
     if not shapes:
         return None
     first = next(iter(shapes.values()))
-    if len(first) == 4 and first[:2] == (1, 1) and first[3] == 7 and first[2] != 7:
+    if len(first) == 4 and first[:2] == (1, 1) and first[3] == 7 and (first[2] or 8) > 7:
         return "ssd"
     if _selects_rows(model) and any(_may_be_list(shape) for shape in shapes.values()):
         return "rows"
@@ -92,7 +92,7 @@ def _of_table(model: ir.Model, output: ir.Value, shape: Shape) -> str | None:
     widths = {_filters(node) for node in _last_nodes([output]) if is_op(node, "Conv")}
     is_stated = model.metadata_props.get("task") in _ULTRALYTICS_TASKS
     for rows, columns, is_last in ((shape[1], shape[2], True), (shape[2], shape[1], False)):
-        if columns is None or columns < 5:
+        if columns is None or columns < 5 or (rows or _FEWEST_ROWS) < _FEWEST_ROWS:
             continue
         if size and rows:
             has_cells = strides_for(rows, size) is not None

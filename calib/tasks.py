@@ -1,7 +1,9 @@
-"""Finds what a model is for, from its graph and from the values of its outputs."""
+"""Finds what a model is for, from its graph, the values of its outputs and the data's labels."""
 
 import math
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -12,15 +14,24 @@ from ..runtime import FloatExecutor
 from ..runtime.graph.nodes import attribute, is_op, name_of
 from ..runtime.graph.operators import Trait
 from ..runtime.graph.shapes import shape_of, size_of
-from ..runtime.graph.walks import producer_before, sized_by_a_selection
+from ..runtime.graph.walks import final_operator, producer_before, sized_by_a_selection
+from .heads import head_of
 from .losses import Branch, ClassScores, Detections, Loss, Objective, SquaredError
-from .outputs import float_outputs, joined_tensors
+from .outputs import as_planes, float_outputs, joined_tensors
 from .tensors import Tensors
 
 SAMPLES_TO_LOOK_AT = 4
 _DOUBT = 0.5
 _WIDEST_LOGITS = 60  # odds of e^60 are no classifier's
 _FEWEST_ROWS, _SHORTEST_EMBEDDING = 16, 64
+_EMBEDDING_NAME = re.compile(r"embed|hidden_state|pooler|descriptor", re.I)
+_NORMS = ("LayerNormalization", "RMSNormalization", "LpNormalization")
+_MOST_CLASSES, _SAME_AS_NEIGHBOUR = 256, 0.9  # in a segmenter's map
+
+
+def stated_task(model: ir.Model, task: str | None, boxes: str | None) -> str | None:
+    """What the flags say, or else the model before it has run."""
+    return task or ("detect" if boxes or head_of(model) else None)
 
 
 def objective_of(model: ir.Model, samples: Sequence[Sample], task: str | None = None) -> Objective:
@@ -35,6 +46,7 @@ def find_objective(model: ir.Model, seen: Sequence[Tensors], task: str | None = 
     outputs, lists = float_outputs(model), sized_by_a_selection(model.graph)
     seen = [y for y in seen if all(np.isfinite(y[name_of(value)]).all() for value in outputs)]
     tables = [value for value in outputs if value not in lists]
+    task = task or ("detect" if seen and _listed_head(model, seen) else None)
     detections = _detections(tables, seen) if seen and task in (None, "detect") else None
     found: list[tuple[str, bool, Loss]] = [("detect", True, detections)] if detections else []
     for value in outputs:
@@ -43,7 +55,58 @@ def find_objective(model: ir.Model, seen: Sequence[Tensors], task: str | None = 
             own_task = None if found and task == "classify" else task  # only the first has classes
             found.append(_of_output(value, arrays, own_task, value in lists))
     guess, is_sure, _ = found[0] if found else ("regress", False, None)
+    first = model.graph.outputs[0]
+    if seen and first not in outputs and as_planes(seen[0][name_of(first)][:1]) is not None:
+        guess, is_sure = "segment", final_operator(first) == "ArgMax"
     return Objective(task or guess, bool(task) or is_sure, tuple(loss for _, _, loss in found))
+
+
+def find_head(model: ir.Model, seen: Sequence[Tensors]) -> str | None:
+    """As `head_of`, but where the shapes do not tell, the values in `seen` may."""
+    if head := _listed_head(model, seen):
+        return head
+    if found := _detections(list(model.graph.outputs), seen):
+        return "ssd" if len(found.names) > 1 else "yolov5" if found.has_objectness else "yolov8"
+    return None
+
+
+def with_labels(
+    objective: Objective, samples: Sequence[Sample], outputs: Sequence[np.ndarray], has_names: bool
+) -> Objective:
+    """For a model whose first output is a score for each class, or may be. `outputs` are that.
+
+    Labels show a classifier, unless it looks like an embedding and gets none of them right: the
+    images for such a model are often in folders too.
+    """
+    pairs = (pair for sample, y in zip(samples, outputs, strict=True) for pair in sample.rows_of(y))
+    hits = [member.label == row.argmax() for member, row in pairs if member.label is not None]
+    if has_names or (any(hits) if objective.task == "embed" else hits):
+        return replace(objective, task="classify", is_sure=True)
+    return objective
+
+
+def with_masks(objective: Objective, samples: Sequence[Sample], output: np.ndarray) -> Objective:
+    """Masks show that a map is a segmenter's, unless it is a single plane with no negative values,
+    as depth is."""
+    members = (member for sample in samples for member in sample.members or [sample])
+    has_masks = any(member.origin and member.origin.mask for member in members)
+    planes = as_planes(output[:1])
+    if objective.is_sure or not has_masks or planes is None:
+        return objective
+    is_class_map = objective.task == "segment" or len(planes) > 1 or planes.min() < 0
+    return replace(objective, task="segment", is_sure=True) if is_class_map else objective
+
+
+def _listed_head(model: ir.Model, seen: Sequence[Tensors]) -> str | None:
+    """The head that the shapes show, or rows of two corners, a score and a whole number."""
+    if head := head_of(model, {name: array.shape for name, array in seen[0].items()}):
+        return head
+    tables = [y[name_of(model.graph.outputs[0])] for y in seen]
+    if any(table.ndim not in (2, 3) or table.shape[-1] != 6 for table in tables):
+        return None
+    left, top, right, bottom, score, kind = np.concatenate([t.reshape(-1, 6) for t in tables]).T
+    is_box = (right >= left) & (bottom >= top) & (score >= 0) & (score <= 1) & (kind % 1 == 0)
+    return "rows" if is_box.all() and (score % 1).any() else None
 
 
 def _of_output(
@@ -54,12 +117,18 @@ def _of_output(
     shape = arrays[0].shape if arrays else tuple(size or 1 for size in shape_of(value) or ())
     long_axes = sum(size > 1 for size in shape[1:])
     if long_axes != 1 or is_list or is_op(last, "Sigmoid") or task not in (None, "classify"):
-        is_mask = long_axes > 1 and len(shape) == 4 and is_op(last, "Sigmoid", "Softmax")
-        return "segment" if is_mask else "regress", is_mask, _values(value)
+        if long_axes > 1 and len(shape) == 4 and is_op(last, "Sigmoid", "Softmax"):
+            return "segment", True, _values(value)
+        if len(shape) == 3 and shape[-1] >= _SHORTEST_EMBEDDING and _EMBEDDING_NAME.search(name):
+            return "embed", True, _values(value)
+        is_class_map = len(shape) == 4 and bool(arrays) and _is_class_map(arrays)
+        return "segment" if is_class_map else "regress", False, _values(value)
     if last is not None and is_op(last, "Softmax"):
         return "classify", True, ClassScores(name, name_of(last.inputs[0]))
     rows = [row for y in arrays for row in y.reshape(len(y), -1).astype(np.float64)]
     guess, is_sure = ("classify", True) if task or is_op(last, "LogSoftmax") else _of_vectors(rows)
+    if rows and not task and len(rows[0]) >= _SHORTEST_EMBEDDING and not is_op(last, "LogSoftmax"):
+        guess, is_sure = _of_long_vectors(value, rows) or (guess, is_sure)
     if guess != "classify" or (joined_tensors(value) and not is_sure):
         return "regress" if guess == "classify" else guess, is_sure, _values(value)
     return guess, is_sure, ClassScores(name, name, 0 if is_sure else _DOUBT)
@@ -80,6 +149,32 @@ def _of_vectors(rows: list[np.ndarray]) -> tuple[str, bool]:
     if not (is_signed or stands_out or all(abs(row.sum() - 1) < 0.01 for row in rows)):
         return "embed" if length >= _SHORTEST_EMBEDDING else "regress", False
     return "classify", stands_out and bool(is_signed)
+
+
+def _of_long_vectors(value: ir.Value, rows: list[np.ndarray]) -> tuple[str, bool] | None:
+    """Embeddings are named so, or come from a norm. Their lengths are round, as few counts of
+    classes are."""
+    last = producer_before(value, Trait.KEEPING_VALUES)
+    while last is not None and is_op(last, "Gather", "Slice", "ReduceMean") and last.inputs[0]:
+        last = producer_before(last.inputs[0], Trait.KEEPING_VALUES)  # one token, or their mean
+    if _EMBEDDING_NAME.search(name_of(value)) or is_op(last, *_NORMS):
+        return "embed", True
+    if len(rows[0]) % _SHORTEST_EMBEDDING or re.search("logit|class|prob", name_of(value), re.I):
+        return None
+    guess, is_sure = _of_vectors(rows)
+    has_one_answer = len({row.argmax() for row in rows}) == 1 < len(rows)
+    return ("embed", False) if guess == "classify" and (has_one_answer or not is_sure) else None
+
+
+def _is_class_map(arrays: list[np.ndarray]) -> bool:
+    """A trained segmenter's logits have a clear winner, which holds over whole regions."""
+    planes = as_planes(arrays[0][:1])
+    if planes is None or len(planes) > _MOST_CLASSES or planes.min() >= 0:
+        return False
+    planes = planes if len(planes) > 1 else np.concatenate([np.zeros_like(planes), planes])
+    winners, (second, best) = planes.argmax(axis=0), np.sort(planes, axis=0)[-2:]
+    is_smooth = (winners[:, 1:] == winners[:, :-1]).mean() > _SAME_AS_NEIGHBOUR
+    return bool(is_smooth and 1 < np.median(best - second) < _WIDEST_LOGITS)
 
 
 def _values(value: ir.Value) -> SquaredError:

@@ -40,15 +40,16 @@ class Classes:
     lines: tuple[str, ...] = ()
 
 
-def read_classes(path: Path, count: int) -> Classes:
+def read_classes(path: Path, count: int | None) -> Classes:
     """Names in the order of the model's outputs, or each with its number, as lines of text or as
-    a list or a map in JSON, Python or YAML."""
+    a list or a map in JSON, Python or YAML. Without a `count`, any number will do."""
     text = read_text(path, MAX_FILE_BYTES)
-    if (data := read_literal(text, path, count)) is not None:
+    likely = count or max(len(re.findall(r"^ *[^#\s]", text, re.MULTILINE)), 2)
+    if (data := read_literal(text, path, likely)) is not None:
         classes = _from_literal(data, path)
     else:
-        classes = _from_lines(split_lines(text, path), path, count)
-    if classes.count != count:
+        classes = _from_lines(split_lines(text, path), path, likely)
+    if count not in (None, classes.count):
         ends = f" ('{classes.names[0]:.60}' to '{classes.names[-1]:.60}')" if classes.names else ""
         raise DataError(
             f"{path} lists {classes.count} classes{ends}, and the model has {count}. {_ADVICE}"

@@ -39,8 +39,7 @@ class Feeder:
     """Turns sources into samples for one model.
 
     `preprocessing` is None if it takes no images, and `classes` if it is not a classifier.
-    `task` is what it is for, where that is known without running it. `names` are those of a
-    detector's or a segmenter's classes.
+    `task` is what it is for, where that is known without running it. `names` are those of its classes.
     """
 
     inputs: Sequence[InputSpec]

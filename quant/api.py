@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from ..calib import RANGE_METHODS
 from ..calib.collect import open_workers
+from ..calib.tasks import stated_task
 from ..datasets.sources import Source, check_split
 from ..datasets.splits import TO_CALIBRATE, TO_SCORE
 from ..runtime import ModelError
@@ -98,6 +99,7 @@ def quantize(
     target: str | None = None,
     activations: str | int = "auto",
     task: str | None = None,
+    boxes: str | None = None,
 ) -> Result:
     """Quantizes `model` to INT8 and scores it against the original, which is not changed.
 
@@ -111,7 +113,7 @@ def quantize(
     `max_drop` bounds. `result.report.budget.met` says whether that budget was met.
     """
     threads = check_threads(threads)
-    check_task(task)
+    check_task(task, boxes)
     _check_settings(effort, ranges, limit, max_drop, metric)
     if str(activations) not in ACTIVATION_WIDTHS:
         raise ValueError(
@@ -146,7 +148,9 @@ def quantize(
         crop_fraction,
         pad_value,
     )
-    feeder, choice = plan_feeding(source.model, options, threads, task)
+    feeder, choice = plan_feeding(
+        source.model, options, threads, stated_task(source.model, task, boxes)
+    )
     offered = feeder.open(calib, split or TO_CALIBRATE, "sure" if eval is None else "none")
     evaluation = None if eval is None else feeder.open(eval, split or TO_SCORE)
     check_split(split, [offered, evaluation])
@@ -158,8 +162,8 @@ def quantize(
         metadata[PREPROCESSING_KEY] = stored_form(choice.preprocessing)
     if saved:
         saved.use_preprocessing(metadata.get(PREPROCESSING_KEY, "") if offered.holds_images else "")
-    if classes and feeder.classes:
-        names = ("_".join(name.split()) for name in feeder.classes.names)
+    if classes:
+        names = ("_".join(name.split()) for name in feeder.names)
         metadata["model_info.labels"] = " ".join(names)
     specs = [choice.preprocessing.input] if choice and offered.holds_images else feeder.inputs
     sizes = {spec.name: spec.shape for spec in specs}
@@ -179,13 +183,15 @@ def quantize(
             workers,
             saved,
             str(activations),
-            task,
+            feeder.task,
             tuple(export.profile for export in exports[1:]),
         )
         for export in exports:
             export.check(source.model, settings, Path(source.file.path or "").suffix)
         floats = FloatSide(source.model, threads)
         scorer = Scorer(floats, feeder, metric, workers, progress, memory, pools.fingerprints)
+        scorer.boxes, scorer.is_task_given = boxes, bool(task or boxes)
+        scorer.check_boxes(offered)
         job = Job(source, choice, pools, settings, exports, outputs, scorer, saved)
         finished, result, checker = job.run(stage, max_drop, explain)
         stage.commit({path: result.as_file(path) for path in reports})

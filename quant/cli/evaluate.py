@@ -10,7 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("float_model", type=Path, metavar="FLOAT", help="the float model")
     parser.add_argument("int8_model", type=Path, metavar="INT8", help="its quantized form")
     parser.add_argument("--data", required=True, metavar="SOURCE", help=flags.SOURCE_HELP)
-    flags.add(parser, "--report", "--task", "--weights", "--threads", "--scheduler")
+    flags.add(parser, "--report", "--task", "--boxes", "--weights", "--threads", "--scheduler")
     flags.add_data_flags(parser)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..inputs.cpus import usable_cpus
-from ..inputs.defaults import TASKS
+from ..inputs.defaults import BOX_HEADS, TASKS
 
 if TYPE_CHECKING:
     from ..inputs.preprocessing import DataOptions
@@ -161,6 +161,11 @@ _SHARED: dict[str, dict[str, Any]] = {
     "--task": {
         "choices": TASKS,
         "help": "what the model is for, which decides what counts as an error "
+        "(default: found from the model and its outputs)",
+    },
+    "--boxes": {
+        "choices": BOX_HEADS,
+        "help": "how a detector's outputs hold its boxes; rows is x1 y1 x2 y2 score class "
         "(default: found from the model and its outputs)",
     },
     "--report": {

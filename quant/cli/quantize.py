@@ -37,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=flags.points,
         metavar="POINTS",
         help="widen tensors and return layers to float until the loss is within this many points "
-        "of top-1 (without labels: of changed answers, IoU or relative error); exit 1 if it is not",
+        "of top-1, mAP or mIoU (without labels or --task: of changed answers, IoU or relative "
+        "error); exit 1 if it is not",
     )
     parser.add_argument(
         "--limit",
@@ -75,7 +76,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="their bits; auto is 8, with 16 for a transformer's stream and the few that need it",
     )
-    flags.add(parser, "--task", "--io", "--weights", "--threads", "--scheduler")
+    flags.add(parser, "--task", "--boxes", "--io", "--weights", "--threads", "--scheduler")
     flags.add_data_flags(parser)
 
 

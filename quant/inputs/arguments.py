@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...datasets import DataError
 from ..formats import PathLike
 from .cpus import usable_cpus
-from .defaults import TASKS
+from .defaults import BOX_HEADS, TASKS
 
 
 def named_files(*arguments: object) -> list[Path]:
@@ -25,6 +26,10 @@ def check_threads(threads: int | None) -> int:
     return threads or usable_cpus()
 
 
-def check_task(task: str | None) -> None:
+def check_task(task: str | None, boxes: str | None) -> None:
     if task not in (None, *TASKS):
         raise ValueError(f"task is {task!r}. Use one of {', '.join(TASKS)}.")
+    if boxes not in (None, *BOX_HEADS):
+        raise ValueError(f"boxes is {boxes!r}. Use one of {', '.join(BOX_HEADS)}.")
+    if boxes and task not in (None, "detect"):
+        raise DataError(f"--boxes is for a detector, and --task is {task}. Leave one out.")

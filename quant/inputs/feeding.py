@@ -20,9 +20,13 @@ def plan_feeding(
 ) -> tuple[Feeder, Choice | None]:
     """The choice is None for a model that cannot take images."""
     inputs = input_specs(model, options.input_shape)
-    classes = _classes(model, options, task)
+    has_own_classes = task in ("detect", "segment")
+    classes = None if has_own_classes else _classes(model, options, task)
+    names = _listed(options, None).names if has_own_classes and options.classes else ()
     choice = choose_preprocessing(model, inputs, options, classifier=classes is not None)
-    return Feeder(inputs, choice and choice.preprocessing, classes, threads), choice
+    preprocessing = choice and choice.preprocessing
+    names = classes.names if classes else names or stated_names(model)
+    return Feeder(inputs, preprocessing, classes, threads, task, names), choice
 
 
 def stated_names(model: ir.Model) -> tuple[str, ...]:
@@ -43,8 +47,12 @@ def _classes(model: ir.Model, options: DataOptions, task: str | None) -> Classes
     if count is None:
         raise DataError(
             "--classes needs a classifier, and this model's output is not one score per class. "
-            "Leave it out."
+            "Leave it out, or pass --task detect or --task segment."
         )
+    return _listed(options, count)
+
+
+def _listed(options: DataOptions, count: int | None) -> Classes:
     if not isinstance(options.classes, str | os.PathLike):
         raise TypeError("classes is not a path. Save the names in a file, one to a line.")
     return read_classes(Path(options.classes), count)

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...calib.collect import open_workers
+from ...calib.tasks import stated_task
 from ...datasets.inputs import show_shape
 from ...datasets.sources import Source, check_split
 from ...datasets.splits import TO_SCORE
@@ -61,9 +62,10 @@ def evaluate(
     progress: bool = False,
     explain: bool = True,
     task: str | None = None,
+    boxes: str | None = None,
 ) -> Report:
     """Scores `int8_model` on the integer kernels. The arguments mean what they do in `quantize`."""
-    check_task(task)
+    check_task(task, boxes)
     threads, reports = check_threads(threads), list(map(check_report_name, paths_of(report)))
     int8 = open_model(int8_model, None)
     traced = input_shape or _image_shape(int8.model)
@@ -79,7 +81,7 @@ def evaluate(
     options = DataOptions(
         mean, std, resize, bgr, input_shape, classes, (), interpolation, crop_fraction, pad_value
     )
-    feeder, choice = plan_feeding(original, options, threads, task)
+    feeder, choice = plan_feeding(original, options, threads, stated_task(original, task, boxes))
     dataset = feeder.open(data, split or TO_SCORE)
     check_split(split, [dataset])
     choice = choice if dataset.holds_images else None
@@ -87,12 +89,12 @@ def evaluate(
     float_side = FloatSide(original, threads)
     int8_side = Int8Side(float_side, int8.model)
     with open_workers(scheduler) as workers:
-        scorer = Scorer(float_side, feeder, metric, workers, progress, task=task)
+        scorer = Scorer(float_side, feeder, metric, workers, progress, boxes=boxes)
         comparison = scorer.compare(int8_side, Pool.of(dataset))
     float_ops, names = float_ops_of(int8_side.session), class_names(feeder, dataset)
     result = assemble(
         Compared(float_side, int8_side, floats.file, [int8.file], float_ops, choice, names),
-        Scoring("eval", dataset.name, comparison.samples, dataset.label_rules.get("classify")),
+        Scoring("eval", dataset.name, comparison.samples, comparison.label_rule(dataset)),
         comparison,
         fed=(comparison.probes.samples, choice),
         calibration_checks=[_UNKNOWN_CALIBRATION],

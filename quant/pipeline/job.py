@@ -216,9 +216,7 @@ class Job:
         )
         report = assemble(
             subject,
-            Scoring(
-                on, scored.name, comparison.samples, scored.label_rules.get("classify"), reused
-            ),
+            Scoring(on, scored.name, comparison.samples, comparison.label_rule(scored), reused),
             comparison,
             fed=(fitted, self.choice if offered.holds_images else None),
             calibration_checks=check_calibration_set(fitted, calibration.loaded),

@@ -1,29 +1,22 @@
 """What a budget counts, for each kind of model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ..report.comparison import Comparison
 from ..report.scores import Fidelity
+from ..report.tasks.score import Drop
 
 _ONE_ANSWER = 0.9  # with this share of samples in one class, the output may not be class scores
 
 
-@dataclass(frozen=True)
-class Drop:
-    """`measure` names the unit of `points`. `step` is the least by which they can change."""
-
-    points: float
-    measure: str
-    step: float = 0
-
-
 def drop_of(comparison: Comparison) -> Drop:
-    """The user's metric, else top-1, else the loss of the worst output or branch."""
+    """The user's metric, else top-1 or the task's points, else the loss of the worst output or branch."""
     if comparison.metric and (metric := comparison.metric.result):
         return Drop(metric.drop, f"loss of {metric.name}")
     if accuracy := comparison.accuracy.result():
         return Drop(accuracy.drop, "points of top-1", 100 / accuracy.labelled)
+    if drop := comparison.task_drop():
+        return drop
     outputs, each = comparison.judged(), 100 / max(comparison.samples, 1)
     if comparison.classes:
         drops = [_of_output(output, each) for output in outputs[:1]]
@@ -35,17 +28,16 @@ def drop_of(comparison: Comparison) -> Drop:
 
 
 def blind_spots(comparison: Comparison, max_drop: float) -> Iterator[str]:
-    """Warnings of what a budget on a classifier's answers does not see."""
-    if comparison.metric or not comparison.classes:
+    """Warnings of what a budget on a classifier's answers, or in a task's points, does not see."""
+    if comparison.metric:
         return
     samples, step = comparison.samples, drop_of(comparison).step
-    advice = "Bound it with `quantize(metric=...)`, or use --keep-float."
-    for output in comparison.fidelity()[1:]:
-        if (drop := _of_output(output, step)).points > max_drop:
-            yield (
-                f"--max-drop counts only the class scores, and '{output.name}' is off by "
-                f"{drop.points:.3g} ({drop.measure}). {advice}"
-            )
+    if comparison.task_tally and (drop := comparison.task_drop()):
+        others = comparison.judged(comparison.task_tally.covers)
+        yield from _unbounded(others, drop.measure, max_drop, step)
+    if not comparison.classes:
+        return
+    yield from _unbounded(comparison.fidelity()[1:], "the class scores", max_drop, step)
     is_constant = comparison.answers.commonest_share > _ONE_ANSWER
     if not comparison.accuracy.result() and (is_constant or not comparison.objective.is_sure):
         why = "nearly every sample gets the same" if is_constant else "the task is only a guess"
@@ -58,6 +50,18 @@ def blind_spots(comparison: Comparison, max_drop: float) -> Iterator[str]:
             f"one answer in {samples} is {step:.3g} points, more than --max-drop allows, so the "
             "budget was checked only roughly. Pass more samples with --eval."
         )
+
+
+def _unbounded(
+    outputs: list[Fidelity], counted: str, max_drop: float, step: float
+) -> Iterator[str]:
+    for output in outputs:
+        if (drop := _of_output(output, step)).points > max_drop:
+            yield (
+                f"--max-drop counts only {counted}, and '{output.name}' is off by "
+                f"{drop.points:.3g} ({drop.measure}). Bound it with `quantize(metric=...)`, or use "
+                "--keep-float."
+            )
 
 
 def _of_output(output: Fidelity, each: float) -> Drop:

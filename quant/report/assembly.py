@@ -74,6 +74,7 @@ def assemble(
         checks.check_speed(latency),
         check_saturation(int8.model),
     ]
+    scores = comparison.task_tally.results(subject.class_names) if comparison.task_tally else []
     raised = [f"{check.finding} {check.next_step}" for check in made if check.status == "warning"]
     guessed = subject.preprocessing.warnings if subject.preprocessing else ()
     return Report(
@@ -96,6 +97,7 @@ def assemble(
         dense=comparison.dense.views,
         task=task,
         task_is_sure=is_sure,
-        judged=judged,
+        task_scores=scores,
+        judged=comparison.judged([name for score in scores for name in score.covers]),
         wide_activations=wide_activations(int8.model),
     )

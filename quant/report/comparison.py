@@ -1,25 +1,27 @@
 """Adds up how a quantized model's outputs differ from the float model's, sample by sample."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 
 import numpy as np
 import onnx_ir as ir
 
 from ...calib.losses import Detections, Objective
 from ...datasets import DataError, Sample
+from ...datasets.dataset import Dataset
 from ...runtime import ModelError
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.walks import final_operator
-from .accuracy import AccuracyTally
-from .answers import Answers
 from .branches import Branches
 from .dense import DenseViews
-from .detections import DetectionTallies
 from .metric import MetricFunction, MetricTally
 from .pictures import Camera
 from .probes import Probes, fingerprints
 from .scores import Fidelity, output_tallies
 from .sides import Arrays
+from .tasks.answers import Answers
+from .tasks.classification import AccuracyTally
+from .tasks.raw_detections import DetectionTallies
+from .tasks.score import Drop, TaskTally
 
 _PROBES = 12  # each costs about five runs of the float model when layers are examined
 
@@ -48,6 +50,16 @@ class Comparison:
         self._tallies = output_tallies(float_model, classes)
         layouts = (loss for loss in objective.losses if isinstance(loss, Detections))
         self._detections = next(map(DetectionTallies, layouts), None)
+        self.task_tally: TaskTally | None = None
+        self._is_task_given, self._faults = False, list[str]()
+
+    def use(self, tally: TaskTally | str | None, is_task_given: bool) -> None:
+        """Takes the task's own tally, or a warning of why there is none."""
+        self._is_task_given = is_task_given
+        if isinstance(tally, str):
+            self._faults.append(tally)
+        else:
+            self.task_tally = tally
 
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None:
         self.samples += len(sample.members) or 1
@@ -60,6 +72,9 @@ class Comparison:
             self.metric.add(sample, {name: wanted[name] for name in got}, got)
         if self._detections:
             self._detections.add(sample, wanted, got)
+        if self.task_tally:
+            self.task_tally.add(sample, wanted, got)
+        drawn = self.task_tally.draws if self.task_tally else ()
         for tally in self._tallies:
             self._branches[tally.name].add(wanted, got[tally.name], sample)
             rows = (sample.rows_of(side[tally.name]) for side in (wanted, got))
@@ -69,21 +84,31 @@ class Comparison:
                     self._check_label(member)
                     self.accuracy.add(member.label, wanted_row, got_row)
                     self.answers.add(member, wanted_row, got_row)
-                else:
+                elif tally.name not in drawn or member.origin is None:
                     self.dense.add(member, tally.name, wanted_row, got_row)
 
     def fidelity(self) -> list[Fidelity]:
         """Each output, followed by its branches, and then a detector's scores and boxes."""
-        return self._results(())
+        return self._results((), has_parts=True)
 
-    def judged(self) -> list[Fidelity]:
-        """Those that tell the loss. A detector's scores and boxes stand in for their outputs."""
-        return self._results(self._detections.layout.names if self._detections else ())
+    def judged(self, covered: Collection[str] = ()) -> list[Fidelity]:
+        """Those that tell the loss, of the outputs that are not `covered` by the task's own score.
+        A detector's scores and boxes stand in for their outputs."""
+        split = self._detections.layout.names if self._detections else ()
+        return self._results({*split, *covered}, has_parts=not set(split) <= set(covered))
 
-    def _results(self, left_out: Container[str]) -> list[Fidelity]:
+    def task_drop(self) -> Drop | None:
+        """In the task's own points, if the user named the task or the samples have its labels."""
+        tally = self.task_tally
+        return tally.drop() if tally and (self._is_task_given or tally.has_labels) else None
+
+    def label_rule(self, dataset: Dataset) -> str | None:
+        return dataset.label_rules.get(self.objective.task)
+
+    def _results(self, left_out: Container[str], has_parts: bool) -> list[Fidelity]:
         wholes = (whole for whole in self._tallies if whole.name not in left_out)
         groups = [[whole, *self._branches[whole.name].tallies] for whole in wholes]
-        if self._detections:
+        if self._detections and has_parts:
             groups.append([self._detections.scores, self._detections.boxes])
         return [tally.result() for group in groups for tally in group] if self.samples else []
 
@@ -92,6 +117,8 @@ class Comparison:
         return max(tally.unlike_shapes for tally in self._tallies)
 
     def warnings(self) -> Iterator[str]:
+        yield from self._faults
+        yield from self.task_tally.warnings() if self.task_tally else ()
         for tally in self._tallies:
             if tally.unlike_shapes:
                 yield (

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...calib.outputs import as_planes
 from ...datasets import Sample
 from .pictures import Camera, data_url
-from .scores import as_planes
 
 _VIEWS_SHOWN, _OUTPUTS_SHOWN, _SIDE = 3, 4, 256
 _GOLDEN = 0.618034  # hues this far apart never repeat
 _HUES = [colorsys.hsv_to_rgb(n * _GOLDEN % 1, 0.6, 0.9) for n in range(256)]
-_COLOURS = (255 * np.array(_HUES)).astype(np.uint8)
+COLOURS = (255 * np.array(_HUES)).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ def _painted(ours: np.ndarray, theirs: np.ndarray) -> tuple[str, np.ndarray, np.
     """Both on the float model's scale, so that equal values look alike."""
     pair = (ours, theirs)
     if len(ours) == 1 and ours.dtype.kind in "biu":
-        shows, painted = "a colour for each value", [_COLOURS[x[0].astype(np.uint8)] for x in pair]
+        shows, painted = "a colour for each value", [COLOURS[x[0].astype(np.uint8)] for x in pair]
     elif len(ours) in (1, 3):
         low, high = min(float(ours.min()), 0), float(ours.max())
         high = 1 if low == 0 and high <= 1 else high  # an empty mask stays black
         shows, painted = f"values from {low:.3g} to {high:.3g}", [_grey(x, low, high) for x in pair]
     else:
         shows = f"a colour for the highest of {len(ours)} channels"
-        painted = [_COLOURS[x.argmax(axis=0) % len(_COLOURS)] for x in pair]
+        painted = [COLOURS[x.argmax(axis=0) % len(COLOURS)] for x in pair]
     return shows, painted[0], painted[1]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ...datasets import DataError, Sample
@@ -29,7 +29,7 @@ class MetricTally:
 
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None:
         members = sample.members or (sample,)
-        self._samples += (Sample(member.name, {}, member.label) for member in members)
+        self._samples += (replace(member, inputs={}) for member in members)
         for side, outputs in zip(self._sides, (wanted, got), strict=True):
             rows = {name: sample.rows_of(array) for name, array in outputs.items()}
             side.extend(

@@ -7,6 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from . import plots, text, words
 from .runtimes import runtime_lines
+from .tasks.score import PairedScore
 from .verdict import next_step, verdict
 
 if TYPE_CHECKING:
@@ -48,19 +49,25 @@ def page(report: "Report") -> str:
         budget=list(text.budget_lines(report.budget)),
         runtimes=[(result, list(runtime_lines(result))) for result in report.runtimes],
         set_up=text.set_up_rows(report),
+        paired=_paired(report),
         plots=plots,
     )
 
 
+def _paired(report: "Report") -> PairedScore | None:
+    return report.detection or report.segmentation
+
+
 def _tone(report: "Report") -> str:
-    """The verdict's colour. Without a budget, only ruin or a significant drop in top-1 is bad."""
+    """The verdict's colour. Without a budget, only ruin or a significant drop is bad."""
     if report.ruined:
         return "bad"
     if report.budget:
         is_faster = report.latency.int8_ms <= report.latency.float_ms
         return "bad" if not report.budget.met else "good" if is_faster else "plain"
-    accuracy = report.accuracy
-    if accuracy and accuracy.distinguishable and accuracy.drop > 0:
+    paired = _paired(report)
+    accuracy = paired if paired and paired.labels_fit else report.accuracy
+    if accuracy and accuracy.distinguishable and (accuracy.drop or 0) > 0:
         return "bad"
     is_warned = any(check.status == "warning" for check in report.checks)
     return "good" if accuracy and not is_warned else "plain"

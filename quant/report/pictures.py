@@ -1,4 +1,4 @@
-"""Small pictures for the report, as data URLs."""
+"""A sample's picture: where it lies in the input, and small copies for the report."""
 
 import base64
 import io
@@ -7,8 +7,26 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from ...calib.heads import image_size
 from ...datasets import Sample
+from ...datasets.images import read_image
 from ...datasets.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A picture of `size` in an input of `canvas`: input = picture * scale + offset, in x and y."""
+
+    canvas: tuple[int, int]
+    size: tuple[int, int]
+    scale: tuple[float, float] = (1, 1)
+    offset: tuple[float, float] = (0, 0)
+    picture: Image.Image | None = None
+
+
+def canvas_of(sample: Sample) -> tuple[int, int]:
+    """The width and height of its image input. Without one, boxes stay in the model's units."""
+    return image_size([array.shape for array in sample.inputs.values()]) or (1, 1)
 
 
 @dataclass(frozen=True)
@@ -16,6 +34,14 @@ class Camera:
     """Shows a sample as the model saw it. Without `preprocessing`, samples are not images."""
 
     preprocessing: Preprocessing | None = None
+
+    def frame(self, sample: Sample) -> Frame:
+        """Of the image file that it was made from. An array is its own picture."""
+        if self.preprocessing is None or sample.origin is None:
+            return Frame(canvas_of(sample), canvas_of(sample))
+        picture = read_image(sample.origin.path, 3)
+        placed = self.preprocessing.placement(*picture.size)
+        return Frame(placed.canvas, picture.size, placed.scale, placed.offset, picture)
 
     def picture(self, sample: Sample, side: int) -> str | None:
         if self.preprocessing is None:

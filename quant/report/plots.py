@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .accuracy import Accuracy
 from .layers import ActivationRow, LayerRow
+from .tasks.classification import Accuracy
 
 
 class Interval(NamedTuple):

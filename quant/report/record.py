@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from html import escape
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, TypeVar
 
 from ...datasets import DataError
 from ..formats import PathLike
@@ -15,19 +15,26 @@ from ..output.destinations import check_destinations
 from ..output.drafts import write_together
 from ..scheme.partition import FloatOp
 from ..scheme.search import Step
-from .accuracy import Accuracy
-from .answers import Change, ClassLoss
 from .causes import Check
 from .dense import DenseView
 from .layers import LayerRow
 from .metric import Metric
 from .runtimes import RuntimeResult
 from .scores import Fidelity
+from .tasks.answers import Change, ClassLoss
+from .tasks.classification import Accuracy
+from .tasks.detection import DetectionScore
+from .tasks.embedding import EmbeddingScore
+from .tasks.regression import RegressionScore
+from .tasks.score import TaskScore
+from .tasks.segmentation import SegmentationScore
 from .text import summary, warning_lines
 from .timing import Latency
 from .verdict import next_step, ruin, verdict
 
 FORMAT_VERSION = 1
+
+_Score = TypeVar("_Score", bound=TaskScore)
 
 
 @dataclass(frozen=True)
@@ -94,10 +101,30 @@ class Report:
     dense: Sequence[DenseView] = ()
     task: str | None = None
     task_is_sure: bool = False
-    judged: Sequence[Fidelity] = ()  # those of `outputs` that the verdict goes by
+    judged: Sequence[Fidelity] = ()  # those of `outputs` that no task's score stands for
     wide_activations: Sequence[str] = ()  # those that have 16 bits
     remedies: Sequence[str] = ()  # the flags against a loss that this run and its formats allow
     runtimes: Sequence[RuntimeResult] = ()  # one for each file that `quantize` wrote
+    task_scores: Sequence[TaskScore] = ()  # that of the task first
+
+    @property
+    def detection(self) -> DetectionScore | None:
+        return self._score(DetectionScore)
+
+    @property
+    def segmentation(self) -> SegmentationScore | None:
+        return self._score(SegmentationScore)
+
+    @property
+    def embedding(self) -> EmbeddingScore | None:
+        return self._score(EmbeddingScore)
+
+    @property
+    def regression(self) -> RegressionScore | None:
+        return self._score(RegressionScore)
+
+    def _score(self, kind: type[_Score]) -> _Score | None:
+        return next((score for score in self.task_scores if isinstance(score, kind)), None)
 
     @property
     def ruined(self) -> bool:
@@ -136,6 +163,10 @@ class Report:
             "calibration": self.calibration,
             "scoring": self.scoring,
             "accuracy": self.accuracy or no_labels,
+            "detection": DetectionScore.as_json(self.detection),
+            "segmentation": SegmentationScore.as_json(self.segmentation),
+            "embedding": EmbeddingScore.as_json(self.embedding),
+            "regression": RegressionScore.as_json(self.regression),
             "fidelity": {
                 "kl": worst(max, "kl"),
                 "agreement": worst(min, "agreement"),

@@ -13,16 +13,19 @@ from typing import Self
 from tqdm import tqdm
 
 from ...calib.losses import Objective
-from ...calib.tasks import SAMPLES_TO_LOOK_AT, find_objective
+from ...calib.tasks import SAMPLES_TO_LOOK_AT, find_objective, with_labels, with_masks
 from ...calib.workers import Portable, Workers
 from ...datasets import Sample
 from ...datasets.dataset import Dataset
 from ...datasets.sources import Feeder
 from ...runtime import available_isas
+from ...runtime.graph.nodes import name_of
 from .comparison import Comparison
 from .metric import MetricFunction
 from .pictures import Camera
 from .sides import Arrays, FloatSide, Int8Side
+from .tasks.choice import tally_for
+from .tasks.decoding import find_decoder
 
 _MOST_AHEAD, _BYTES_AHEAD = 32, 2**26
 
@@ -43,8 +46,7 @@ class Pool:
 
 def class_names(feeder: Feeder, dataset: Dataset) -> dict[int, str]:
     """Those of the model or of --classes, or else the data's own words for its labels."""
-    listed = feeder.classes.names if feeder.classes else ()
-    return dict(enumerate(listed)) or dataset.class_names
+    return dict(enumerate(feeder.names)) or dataset.class_names
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Scorer:
     """Without a `cluster`, samples run here, one at a time on all of `floats.threads`.
 
     Float outputs of up to `memory` bytes in all are kept, for the next model's turn.
-    Without an `objective`, it is found from `task` and the first samples that are scored.
+    Without an `objective`, it is found from the first samples that are scored.
     """
 
     floats: FloatSide
@@ -62,9 +64,16 @@ class Scorer:
     progress: bool = False
     memory: int = 0
     calibrated_on: Container[bytes] | None = None  # fingerprints, where they are known
-    task: str | None = None
+    boxes: str | None = None
+    is_task_given: bool = False
     objective: Objective | None = None
     _known: dict[str, Arrays] = field(default_factory=dict)
+
+    def check_boxes(self, dataset: Dataset) -> None:
+        """Refuses a head that does not fit now, and not after calibration."""
+        if self.boxes and dataset.count:
+            for sample in itertools.islice(replace(dataset, warnings=[]), 1):
+                find_decoder(self.floats.whole, sample, [self.floats.run(sample)], self.boxes)
 
     def compare(self, int8: Int8Side, pool: Pool) -> Comparison:
         waiting: deque[Sample] = deque()
@@ -85,16 +94,22 @@ class Scorer:
         return comparison
 
     def _comparison(self, pool: Pool, first: Sequence[tuple[Sample, Arrays, Arrays]]) -> Comparison:
-        """Labels or class names show that a model is a classifier, whatever its outputs suggest."""
         model, classes = self.floats.model, self.feeder.classes
-        seen = [dict(wanted) for _, wanted, _ in first]
-        objective = self.objective or find_objective(model, seen, self.task)
-        members = (member for sample, _, _ in first for member in sample.members or [sample])
-        if classes and (classes.names or any(member.label is not None for member in members)):
-            objective = replace(objective, task="classify", is_sure=True)
+        samples, seen = [run[0] for run in first], [dict(run[1]) for run in first]
+        objective = self.objective or find_objective(model, seen, self.feeder.task)
+        firsts = [outputs[name_of(model.graph.outputs[0])] for outputs in seen]
+        if classes:
+            objective = with_labels(objective, samples, firsts, bool(classes.names))
+        elif first:
+            objective = with_masks(objective, samples, firsts[0])
         count = classes.count if classes and objective.task == "classify" else None
         camera = Camera(self.feeder.preprocessing if pool.are_images else None)
-        return Comparison(model, objective, count, camera, self.metric, self.calibrated_on)
+        comparison = Comparison(model, objective, count, camera, self.metric, self.calibrated_on)
+        if first:
+            names, whole = dict(enumerate(self.feeder.names)), self.floats.whole
+            tally = tally_for(objective.task, whole, (samples[0], seen), camera, names, self.boxes)
+            comparison.use(tally, self.is_task_given)
+        return comparison
 
     @contextmanager
     def working_ahead(self, pool: Pool) -> Iterator[None]:

@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 from scipy.special import log_softmax, softmax
 
+from ...calib.outputs import as_planes
 from ...runtime.graph.nodes import name_of
 from ...runtime.graph.walks import final_operator
 
 PROBABILITY_FLOOR = 1 / 512  # half a step of an 8-bit probability, which may have rounded to 0
-_SMALLEST_MAP = 4  # pixels a side
 _TINY = 1e-30
-_HIGHEST_RATIO = 1e15  # 150 dB, about that of float32 itself, which equal outputs get
+LIMIT_DB = 150.0  # about float32's own. Equal outputs get it, and an error on zeros its negative
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,14 @@ class FidelityTally:
 
     def result(self) -> Fidelity:
         kind, answers = self._kind or "values", self._answers
-        ratio = min((self._signal + _TINY) / (self._noise + _TINY), _HIGHEST_RATIO)
+        ratio = (self._signal + _TINY) / (self._noise + _TINY)
+        decibels = max(min(10 * math.log10(ratio), LIMIT_DB), -LIMIT_DB)
         return Fidelity(
             self.name,
             kind,
             kl=max(self._kl / answers, 0.0) if answers and kind != "integers" else None,
             agreement=100 * self._agreed / answers if answers else None,
-            sqnr_db=10 * math.log10(ratio) if self._signal or self._noise else None,
+            sqnr_db=decibels if self._signal or self._noise else None,
             iou=self._iou(),
         )
 
@@ -125,21 +126,6 @@ def output_tallies(model: ir.Model, classes: int | None) -> list[FidelityTally]:
     return [
         FidelityTally(name_of(y), final_operator(y), None if n else classes) for n, y in outputs
     ]
-
-
-def as_planes(output: np.ndarray) -> np.ndarray | None:
-    """One sample's output as [channel, height, width], if it is a map. Its layout is a guess."""
-    if output.ndim not in (3, 4) or len(output) != 1:
-        return None
-    planes = output if output.ndim == 3 else output[0]
-    first, middle, last = planes.shape
-    is_square = first == middle != last
-    if output.ndim == 4 and (last < min(first, middle) or (is_square and first >= _SMALLEST_MAP)):
-        planes = np.moveaxis(planes, 2, 0)
-    shorter, longer = sorted(planes.shape[1:])
-    # A detector's [1, boxes, figures] is a list, and much longer than it is wide.
-    is_map = shorter >= _SMALLEST_MAP and (output.ndim == 4 or longer <= 4 * shorter)
-    return planes if is_map and planes.size else None
 
 
 def class_shares(scores: np.ndarray, last_op: str) -> np.ndarray:

@@ -21,7 +21,7 @@ class FloatSide:
     """Gives the model's outputs, and the branches of those that are a Concat."""
 
     def __init__(self, model: ir.Model, threads: int) -> None:
-        self.model, self.threads = runnable(model), threads
+        self.whole, self.model, self.threads = model, runnable(model), threads
 
     @cached_property
     def executor(self) -> FloatExecutor:

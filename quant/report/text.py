@@ -8,9 +8,9 @@ from ...datasets.preprocessing import OPEN_SIZE_STEP
 from ..inputs.models import ModelFile
 from ..inputs.preprocessing import Choice
 from ..scheme.partition import FloatOp
-from .accuracy import Accuracy
 from .runtimes import runtime_lines, trade_lines
 from .scores import Fidelity
+from .tasks.classification import Accuracy
 from .timing import Latency
 from .verdict import next_step, verdict
 from .words import byte_size, counted, listed, per_channel, printable
@@ -36,6 +36,7 @@ def summary(report: "Report") -> str:
         ("Verdict", verdict(report)),
         ("Next step", [] if report.ruined else filter(None, [next_step(report)])),
         *_accuracy_rows(report.accuracy),
+        *_task_rows(report),
         ("Fidelity", map(fidelity_line, report.outputs)),
         ("Scored on", scoring_lines(report.scoring)),
         ("Budget", budget_lines(report.budget)),
@@ -59,6 +60,12 @@ def set_up_rows(report: "Report") -> list[tuple[str, list[str]]]:
         ("Left in float", float_op_lines(report.float_ops)),
         ("16 bits", wide_lines(report.wide_activations)),
     ]
+
+
+def _task_rows(report: "Report") -> Iterator[tuple[str, list[str]]]:
+    for score in report.task_scores:
+        for figure in score.figures():
+            yield figure.title, [f"{figure.value} ({figure.note})"]
 
 
 def _task(report: "Report") -> list[str]:

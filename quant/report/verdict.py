@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from .accuracy import Accuracy, paired_interval
-from .scores import Fidelity
+from .scores import LIMIT_DB, Fidelity
+from .tasks.classification import Accuracy, paired_interval
+from .tasks.score import RUINED_PERCENT, RUINED_POINTS
 from .words import counted, listed
 
 if TYPE_CHECKING:
@@ -14,8 +15,9 @@ if TYPE_CHECKING:
 
 _CLOSE_PERCENT, _CLOSE_DB = 95, 20
 # Beyond any of these a model is ruined. docs/report.md gives models on either side of them.
-_RUINED_POINTS, _RUINED_KL, _RUINED_CHANGES = 5, 0.3, 15
-_RUINED_PERCENT, _RUINED_DB = 50, 10
+_RUINED_KL, _RUINED_CHANGES, _RUINED_DB = 0.3, 15, 10
+_FEW_SAMPLES = 20
+_SWAMPED_DB = -20
 _CAUSES_IN_THE_DATA = ("preprocessing", "calibration")
 
 
@@ -39,9 +41,37 @@ def verdict(report: "Report") -> Iterator[str]:
             ratio = f", an SQNR of {scores.sqnr_db:.1f} dB" if scores.sqnr_db is not None else ""
             yield f"'{scores.name}' may not be class scores. It {_off_by(scores)}{ratio}."
     elif report.scoring.samples:
-        yield _of_outputs(min(report.judged, key=_closeness), len(report.judged) > 1)
+        yield from _of_task(report)
     else:
         yield "The loss was not measured."
+    if 0 < report.scoring.samples < _FEW_SAMPLES:
+        yield _of_few_samples(report)
+
+
+def _of_task(report: "Report") -> Iterator[str]:
+    """The task's own score, and the worst output that it does not stand for."""
+    for score in report.task_scores:
+        yield from score.verdict()
+    if worst := min(report.judged, key=_closeness, default=None):
+        if report.regression and worst.name == report.regression.output and worst.iou is None:
+            yield f"It {_off_by(worst)}." if worst.sqnr_db is not None else "It is zero throughout."
+        elif not any(score.covers for score in report.task_scores) or not _is_close(worst):
+            yield _of_outputs(worst, len(report.judged) > 1)
+
+
+def _of_few_samples(report: "Report") -> str:
+    samples = report.scoring.samples
+    doubt = next(filter(None, (score.doubt() for score in report.task_scores)), None)
+    if report.accuracy:
+        doubt = "the drop may be anywhere from {:.0f} to {:.0f} points"
+        doubt = doubt.format(*report.accuracy.drop_ci95)
+    elif report.changed is not None:
+        doubt = f"up to {paired_interval(report.changed, 0, samples)[1]:.0f}% of answers may change"
+    flag = "--eval" if report.calibration else "--data"
+    return (
+        f"From only {counted(samples, 'sample')} this says little: "
+        f"{doubt or 'others may fare worse'}. Pass a few hundred with {flag}."
+    )
 
 
 def ruin(report: "Report") -> str | None:
@@ -53,10 +83,13 @@ def ruin(report: "Report") -> str | None:
         if evidence := _ruined_answers(report, report.changed):
             return evidence
         outputs = outputs[1:] if report.task_is_sure else outputs
+    if evidence := next(filter(None, (score.ruin() for score in report.task_scores)), None):
+        return evidence
     for output in sorted(outputs, key=_closeness):
-        if _closeness(output) < _RUINED_DB:
+        # An error is large beside an output of zeros, or an empty mask, however small it is.
+        if -LIMIT_DB < _closeness(output) < _RUINED_DB and output.kind != "mask":
             return f"'{output.name}' {_off_by(output)}"
-        if (share := _share(output)) is not None and share < _RUINED_PERCENT:
+        if (share := _share(output)) is not None and share < RUINED_PERCENT:
             figure = "agreement" if output.iou is None else "IoU"
             return f"'{output.name}' has an {figure} of {share:.0f}% with the float model's"
     return None
@@ -65,9 +98,9 @@ def ruin(report: "Report") -> str | None:
 def _ruined_answers(report: "Report", changed: int) -> str | None:
     """Labels decide where there are enough of them. KL varies least on a few samples."""
     if accuracy := report.accuracy:
-        if accuracy.distinguishable and accuracy.drop > _RUINED_POINTS:
+        if accuracy.distinguishable and accuracy.drop > RUINED_POINTS:
             return f"it loses {accuracy.drop:.1f} points of top-1"
-        if accuracy.drop_ci95[1] < _RUINED_POINTS:
+        if accuracy.drop_ci95[1] < RUINED_POINTS:
             return None
     if (kl := report.outputs[0].kl or 0) > _RUINED_KL:
         return f"its class scores are far from the float model's (KL {kl:.2f})"
@@ -113,12 +146,13 @@ def _is_large_loss(report: "Report") -> bool:
     is_in_doubt = report.changed is not None and not report.task_is_sure
     if is_in_doubt and _closeness(report.outputs[0]) < _CLOSE_DB:
         return True
-    return any(
-        _closeness(output) < _CLOSE_DB
-        if (share := _share(output)) is None
-        else share < _CLOSE_PERCENT
-        for output in report.judged
-    )
+    is_task_s_large = any(score.is_large_loss for score in report.task_scores)
+    return is_task_s_large or not all(map(_is_close, report.judged))
+
+
+def _is_close(output: Fidelity) -> bool:
+    share = _share(output)
+    return _closeness(output) >= _CLOSE_DB if share is None else share >= _CLOSE_PERCENT
 
 
 def _share(output: Fidelity) -> float | None:
@@ -164,4 +198,8 @@ def _of_outputs(worst: Fidelity, has_others: bool) -> str:
 
 
 def _off_by(output: Fidelity) -> str:
+    if _closeness(output) <= -LIMIT_DB:
+        return "is zero in float on these samples, and not in INT8"
+    if _closeness(output) < _SWAMPED_DB:
+        return "is off by over 10 times its size (RMS)"
     return f"is off by {10 ** (-_closeness(output) / 20):.2%} of its size (RMS)"

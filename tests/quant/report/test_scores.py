@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from eightfold.quant.report.accuracy import AccuracyTally, paired_interval
 from eightfold.quant.report.scores import FidelityTally
+from eightfold.quant.report.tasks.classification import AccuracyTally, paired_interval
 
 RANDOM = np.random.default_rng(0)
 WANTED = RANDOM.normal(0, 3, (40, 1, 6))

@@ -1,11 +1,11 @@
-"""Scores a detector's scores apart from its boxes, whose large values would hide them."""
+"""Compares a detector's raw scores apart from its boxes, whose large values would hide them."""
 
 import numpy as np
 
-from ...calib.losses import Detections
-from ...datasets import Sample
-from .scores import FidelityTally
-from .sides import Arrays
+from ....calib.losses import Detections
+from ....datasets import Sample
+from ..scores import FidelityTally
+from ..sides import Arrays
 
 
 class DetectionTallies:
@@ -13,8 +13,11 @@ class DetectionTallies:
 
     def __init__(self, layout: Detections) -> None:
         self.layout = layout
-        self.scores = FidelityTally(f"{layout.names[-1]}, scores", "", None)
-        self.boxes = FidelityTally(f"{layout.names[0]}, boxes", "", None)
+        is_split = len(layout.names) > 1  # such outputs are often called "scores" and "boxes"
+        names = (
+            f"object {x}" if is_split else f"{layout.names[0]}, {x}" for x in ("scores", "boxes")
+        )
+        self.scores, self.boxes = (FidelityTally(name, "", None) for name in names)
 
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None:
         if any(wanted[name].shape != got[name].shape for name in self.layout.names):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...datasets import Sample
-from .pictures import Camera
-from .scores import class_shares
+from ....datasets import Sample
+from ..pictures import Camera
+from ..scores import class_shares
 
 _CLASSES_SHOWN, _CHANGES_SHOWN, _THUMBNAIL = 10, 24, 128
 

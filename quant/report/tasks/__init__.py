@@ -1,0 +1,1 @@
+"""The loss in the terms of the model's own task."""
