@@ -39,7 +39,8 @@ class Feeder:
     """Turns sources into samples for one model.
 
     `preprocessing` is None if it takes no images, and `classes` if it is not a classifier.
-    `task` is what it is for, where that is known without running it. `names` are those of its classes.
+    `task` is what it is for, where that is known without running it.
+    `names` are those of its classes.
     """
 
     inputs: Sequence[InputSpec]

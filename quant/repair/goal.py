@@ -10,7 +10,7 @@ _ONE_ANSWER = 0.9  # with this share of samples in one class, the output may not
 
 
 def drop_of(comparison: Comparison) -> Drop:
-    """The user's metric, else top-1 or the task's points, else the loss of the worst output or branch."""
+    """The user's metric, else top-1 or the task's points, else the worst output's loss."""
     if comparison.metric and (metric := comparison.metric.result):
         return Drop(metric.drop, f"loss of {metric.name}")
     if accuracy := comparison.accuracy.result():

@@ -47,7 +47,7 @@ class Comparison:
         self.dense = DenseViews(camera)
         self.metric = metric and MetricTally(metric)
         self._branches = {name_of(output): Branches(output) for output in outputs}
-        self._tallies = output_tallies(float_model, classes)
+        self._tallies = output_tallies(float_model, classes, objective.task != "detect")
         layouts = (loss for loss in objective.losses if isinstance(loss, Detections))
         self._detections = next(map(DetectionTallies, layouts), None)
         self.task_tally: TaskTally | None = None
@@ -103,7 +103,8 @@ class Comparison:
         return tally.drop() if tally and (self._is_task_given or tally.has_labels) else None
 
     def label_rule(self, dataset: Dataset) -> str | None:
-        return dataset.label_rules.get(self.objective.task)
+        is_used = self.task_tally.has_labels if self.task_tally else bool(self.classes)
+        return dataset.label_rules.get(self.objective.task) if is_used else None
 
     def _results(self, left_out: Container[str], has_parts: bool) -> list[Fidelity]:
         wholes = (whole for whole in self._tallies if whole.name not in left_out)

@@ -120,11 +120,14 @@ class FidelityTally:
                 total.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
 
 
-def output_tallies(model: ir.Model, classes: int | None) -> list[FidelityTally]:
-    """One for each output. Only the first can hold a classifier's scores."""
-    outputs = enumerate(model.graph.outputs)
+def output_tallies(
+    model: ir.Model, classes: int | None, has_masks: bool = True
+) -> list[FidelityTally]:
+    """One for each output. Only the first can hold a classifier's scores. Unless a model
+    `has_masks`, what a Sigmoid gives is values, such as a detector's boxes."""
     return [
-        FidelityTally(name_of(y), final_operator(y), None if n else classes) for n, y in outputs
+        FidelityTally(name_of(y), final_operator(y) if has_masks else "", None if n else classes)
+        for n, y in enumerate(model.graph.outputs)
     ]
 
 

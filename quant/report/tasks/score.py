@@ -127,14 +127,13 @@ class ByClass:
         return np.nanmean(scores[~np.isnan(scores).all(axis=1)], axis=1)
 
 
-def interval(
-    centre: float, resampled: np.ndarray, images: int, lowest: float
-) -> tuple[float, float]:
-    """Student's 95% interval, with the bootstrap's standard error."""
+def _margin(resampled: np.ndarray, images: int, whole: float) -> float:
+    """Half of Student's 95% interval, with the bootstrap's standard error. It is at least one
+    image's share of the `whole` score, since the next image may change where none of these did."""
     if images < 2:
-        return lowest, 100
-    margin = float(stdtrit(images - 1, 0.975) * resampled.std() * math.sqrt(images / (images - 1)))
-    return max(centre - margin, lowest), min(centre + margin, 100)
+        return math.inf
+    error = resampled.std() * math.sqrt(images / (images - 1))
+    return max(float(stdtrit(images - 1, 0.975) * error), whole / images)
 
 
 @dataclass(frozen=True)
@@ -160,12 +159,14 @@ class Paired:
         """Those of a `PairedScore`."""
         found: dict[str, Any] = {"labels_fit": self.fitting is not None}
         if agreed := self.agreed:
-            span = interval(agreed.mean, agreed.resampled(), agreed.images, 0)
-            found |= {"agreement": agreed.mean, "agreement_ci95": span}
+            mean, margin = agreed.mean, _margin(agreed.resampled(), agreed.images, 100)
+            span = max(mean - margin, 0), min(mean + margin, 100)
+            found |= {"agreement": mean, "agreement_ci95": span}
         if self.labelled:
             before, after = self.labelled
             drop, drops = before.mean - after.mean, before.resampled() - after.resampled()
-            low, high = interval(drop, drops, before.images, -100)
+            margin = _margin(drops, before.images, before.mean)
+            low, high = max(drop - margin, -100), min(drop + margin, 100)
             found |= {"labelled": before.images, "drop": drop, "drop_ci95": (low, high)}
             found["distinguishable"] = not low <= 0 <= high
         if pair := self.fitting:

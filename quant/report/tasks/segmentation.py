@@ -1,5 +1,6 @@
 """A segmenter's mIoU in float and in INT8, and against the float model's own masks."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,6 +18,7 @@ from .score import ByClass, Drop, Figure, Names, Paired, PairedScore, TaskTally
 
 _OUTSIDE = -1  # the class of a pixel that was cropped away
 _MANY_GREYS = 32  # so many levels in masks of two classes are soft edges, or JPEG's noise
+_SPECK = 0.01  # of an image
 _MOST_STRAYS = 0.05  # the share of pixels whose label may be no class of the model's
 
 
@@ -155,8 +157,8 @@ class SegmentationTally(TaskTally):
         if meanings := self._meanings:
             before, after = (_mean_iou(side, meanings) for side in self._labelled)
             labelled = (before, after) if before and after else None
-        found = {n: n for rows in self._agreed for n in rows[:, 0].tolist()}
-        return Paired(SegmentationScore.measure, labelled, _mean_iou(self._agreed, found))
+        agreed = _mean_iou(self._agreed, {n: n for n in _substantial(self._agreed)})
+        return Paired(SegmentationScore.measure, labelled, agreed)
 
     def _paint(
         self,
@@ -180,6 +182,17 @@ def _pairs(labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
     labels, answers = labels[is_seen].astype(np.int64), answers[is_seen]
     keys, pixels = np.unique(labels << 32 | answers & 0xFFFFFFFF, return_counts=True)
     return np.c_[keys >> 32, keys & 0xFFFFFFFF, pixels]
+
+
+def _substantial(images: Sequence[np.ndarray]) -> set[int]:
+    """The classes that the float model finds, less those of which it has only specks: one that
+    comes or goes would count as much as losing a whole class. The largest two always stay."""
+    largest = Counter[int]()
+    for rows in images:
+        kinds, places = np.unique(rows[:, 0], return_inverse=True)
+        shares = np.bincount(places, rows[:, 2]) / rows[:, 2].sum()
+        largest |= Counter(dict(zip(kinds.tolist(), shares.tolist(), strict=True)))
+    return {n for at, (n, share) in enumerate(largest.most_common()) if at < 2 or share >= _SPECK}
 
 
 def _mean_iou(images: Sequence[np.ndarray], meanings: dict[int, int]) -> ByClass | None:

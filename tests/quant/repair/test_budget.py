@@ -154,8 +154,8 @@ def test_a_vector_that_is_not_class_scores_is_bounded_by_its_error(ending):
     model = b.model(b.activate(b.classify(b.layer(b.image(), 3, 16, 3, then="Relu"), 16), ending))
     data = b.samples(20), b.samples(10, seed=1)
     report = quantize(model, *data, effort="fast", max_drop=10, task="regress").report
-    assert report.budget.measure == "percent of relative RMS error"
-    assert report.budget.drop == pytest.approx(100 * 10 ** (-report.outputs[0].sqnr_db / 20))
+    assert report.budget.measure == "mean error, in the output's units"
+    assert report.budget.drop == report.regression.mean_error > 0
 
 
 def test_answers_counted_on_a_guess_draw_a_warning():

@@ -3,9 +3,7 @@
 import html
 import json
 import re
-from pathlib import Path
 
-import jsonschema
 import pytest
 
 from eightfold.datasets import DataError
@@ -13,9 +11,9 @@ from eightfold.quant import evaluate, quantize
 from support.browser import run_chromium
 from support.commands import write_cnn
 from support.damage import damaged_int8
+from support.detectors import checked_json
 from support.pictures import write_pictures
 
-SCHEMA = json.loads((Path(__file__).parents[3] / "docs" / "report.schema.json").read_text())
 HOSTILE = "<img src=x onerror=alert(1)>&amp;\"'{{7*7}}模型"
 PHONE = 360
 
@@ -86,9 +84,9 @@ def test_names_stay_text(seen):
 
 def test_changed_answers_and_maps_are_shown_as_pictures(reports, seen):
     classifier, mask = seen["classifier"], seen["mask"]
-    assert {"classes", "changes"} <= set(classifier["sections"]) and "maps" in mask["sections"]
+    assert {"classes", "changes"} <= set(classifier["sections"]) and "worst" in mask["sections"]
     assert classifier["pictures"] and classifier["pictures"] == [16] * reports["classifier"].changed
-    assert mask["pictures"] == [16] * 12  # three samples: input, float, INT8 and difference
+    assert mask["pictures"] == [400] * 2 * len(reports["mask"].segmentation.views) != []
 
 
 def test_the_page_prints(reports, tmp_path):
@@ -105,18 +103,12 @@ def test_a_notebook_shows_the_page_in_a_frame(reports):
     )
 
 
-def closed(schema):
-    """Users' copies allow new keys. Here, one that the schema lacks is a fault."""
-    if not isinstance(schema, dict):
-        return schema
-    inner = {key: closed(value) for key, value in schema.items()}
-    return inner | {"additionalProperties": False} if "required" in schema else inner
-
-
-def test_the_json_is_what_its_schema_says(reports, tmp_path):
-    for report in reports.values():
-        report.save(tmp_path / "report.json")
-        jsonschema.validate(json.loads((tmp_path / "report.json").read_text()), closed(SCHEMA))
+def test_the_json_is_what_its_schema_says(reports):
+    assert [checked_json(r)["task"] for r in reports.values()] == [
+        "classify",
+        "segment",
+        "classify",
+    ]
 
 
 def test_the_classes_that_lost_most_are_counted_from_the_answers(reports):

@@ -48,7 +48,7 @@ def test_coordinates_are_not_reported_as_answers():
     model, data = vector(np.linspace(-40, 180, 21))
     report = quantize(model, data, data, effort="fast").report
     assert report.to_dict()["task"] == "regress" and report.changed is None
-    assert "of its size" in first_line(report) and "answer" not in str(report)
+    assert "in its own units" in first_line(report) and "answer" not in str(report)
 
 
 def test_a_guessed_classifier_is_judged_by_its_values_too():
