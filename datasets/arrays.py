@@ -88,11 +88,10 @@ def split_entry(entry: Any, names: Sequence[str]) -> tuple[Any, list[Any]]:
         pictures = [key for key in _IMAGE_KEYS if key in entry]
         is_renamed = len(names) == 1 and names[0] not in entry and pictures
         return entry[pictures[0]] if is_renamed else entry, [entry[key] for key in keys[:1]]
-    is_wrapped = isinstance(entry, tuple | list) and entry and _is_data(entry[0])
-    if not is_wrapped or (len(entry) > 2 and _is_like(entry[1], entry[0])):
+    parts = list(entry) if isinstance(entry, tuple | list) else []
+    if not parts or not _is_data(parts[0]) or (len(parts) > 2 and _is_like(parts[1], parts[0])):
         return entry, []
-    data, *others = entry
-    return data, others[:1]
+    return parts[0], parts[1:2]
 
 
 def as_array(data: Any) -> np.ndarray:

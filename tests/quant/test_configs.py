@@ -57,6 +57,12 @@ def test_ultralytics_metadata_beside_or_behind_the_model(tmp_path, name):
     assert classes.names == tuple(NAMES.values())
 
 
+def test_a_head_that_is_given_tells_the_family_too(tmp_path):
+    write_cnn(tmp_path / "m.onnx", shape=OPEN, classes=None)
+    chosen, _ = fed(tmp_path / "m.onnx", boxes="yolov8")
+    assert (chosen.std, chosen.input.shape[2:]) == ((255,) * 3, (640, 640))
+
+
 def test_a_yolox_is_known_by_its_head(shared):
     chosen, _ = fed(shared / "modern" / "yolox_nano.onnx")
     assert (chosen.mean, chosen.std, chosen.bgr) == ((0,) * 3, (1,) * 3, True)
