@@ -27,10 +27,9 @@ from eightfold.runtime import Session
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 sys.path.insert(0, str(SHARED / "reference"))
 
+import build  # noqa: E402
 import score  # noqa: E402
 import unseen_model  # noqa: E402
-
-import build  # noqa: E402
 
 MODELS = ["resnet50vd-flowers", "resnet18-flowers", "efficientnet-lite0-flowers"]
 # Each peer, and how it thins the 1,020 training images. Percentile needs 6.6 GB for 51.
@@ -169,23 +168,7 @@ def efforts_table() -> Rows:
     }
 
 
-def cost_table() -> Rows:
-    """Whole processes, one after the other. These are measured afresh every time."""
-
-    def cost(bench: Bench, effort: str | None) -> str:
-        target = bench.work / f"{bench.name}.{effort}{IMAGES}.xml"
-        command = (
-            bench.our_command(target, effort, IMAGES) if effort else bench.peer_command("nncf")
-        )
-        return "{:.1f} s, {:.0f} MB".format(*cost_of(command))
-
-    runs = {"NNCF": None, "`fast`": "fast", "`default`": "default"}
-    runs |= {"NNCF again": None, "`fast` again": "fast"}
-    return {name: functools.partial(cost, effort=effort) for name, effort in runs.items()}
-
-
 TABLES = {
-    "cost": cost_table,
     "peers": peers_table,
     "unseen": unseen_table,
     "steps": steps_table,
