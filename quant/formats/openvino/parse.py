@@ -22,6 +22,11 @@ from .rt_info import flatten
 VERSIONS = ("10", "11")
 _ENDINGS = ("NO_ELEMENTS", "UNCLOSED_TOKEN", "PARTIAL_CHAR", "UNCLOSED_CDATA_SECTION")
 _ENDS_EARLY = {errors.codes[getattr(errors, f"XML_ERROR_{name}")] for name in _ENDINGS}
+# XML allows nothing before its declaration. OpenVINO allows blank lines and comments.
+_LATE_DECLARATION = re.compile(
+    rb"(?P<mark>(?:\xef\xbb\xbf)?)(?P<before>(?:\s++|<!--.*?-->)++)(?P<declaration><\?xml\s[^>]*>)",
+    re.DOTALL,
+)
 
 
 def weights_path(path: Path) -> Path:
@@ -51,6 +56,8 @@ def parse(path: Path) -> Net:
 
 def _read_xml(path: Path) -> Element:
     content = read_markup(path)
+    if late := _LATE_DECLARATION.match(content):  # swapped, so that lines keep their numbers
+        content = b"".join([*late.group("mark", "declaration", "before"), content[late.end() :]])
     try:
         return defusedxml.ElementTree.fromstring(content, forbid_dtd=True)
     except defusedxml.DefusedXmlException as error:

@@ -12,6 +12,7 @@ from google.protobuf import text_format
 from eightfold.quant import load_model, quantize, save_model
 from eightfold.runtime import ModelError
 from support.onnx_text import saved, text_model
+from support.oracles import CORE
 
 RECIPE = """operand { name: "x" type: FLOAT32 shape { dim: 2 } }  # é
 operand { name: "y" type: FLOAT32 shape { dim: 2 } }
@@ -60,6 +61,19 @@ def folder(clean, tmp_path):
 
 def graph_of(path):
     return ir.to_proto(load_model(path)).SerializeToString()
+
+
+@pytest.mark.parametrize("start", [b"\n", b"\xef\xbb\xbf\r\n\t ", b"<!-- a\n<licence> -->\n\n"])
+def test_what_openvino_allows_before_the_xml_declaration_changes_nothing(start, folder):
+    path = folder / "m.xml"
+    expected, text = graph_of(path), start + path.read_bytes()
+    assert text[len(start) :].startswith(b"<?xml")
+    path.write_bytes(text)
+    assert CORE.read_model(path).outputs and graph_of(path) == expected
+    path.write_bytes(text.replace(b"<edges>", b"<edges &>"))
+    line = text.partition(b"<edges>")[0].count(b"\n") + 1
+    with pytest.raises(ModelError, match=f"malformed at line {line},"):
+        load_model(path)
 
 
 @pytest.mark.parametrize("name", TEXTS)
