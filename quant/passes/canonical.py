@@ -43,6 +43,9 @@ def _returns_its_input(node: ir.Node, source: ir.Value) -> bool:
         return not has_further_outputs(node)
     if is_op(node, "Pad"):
         return (pads := constant_of(node.inputs[1])) is not None and not pads.any()
+    if is_op(node, "Resize") and attribute(node, "coordinate_transformation_mode") == "asymmetric":
+        scales = constant_of(operand(node, 2))
+        return scales is not None and scales.size > 0 and bool(np.all(scales == 1))
     if is_op(node, "Cast"):
         return source.dtype == attribute(node, "to")
     if is_op(node, "Reshape", "Expand", "Flatten"):

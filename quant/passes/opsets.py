@@ -5,15 +5,19 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
-from ...runtime.graph.nodes import name_of
+from ...runtime.graph.nodes import is_op, name_of
 
 _MOST_CONVERTED = 2**14  # elements; the converter reads only axes, sizes and the like
+_RUN_ONLY_BEFORE_22 = ("GlobalLpPool", "MaxRoiPool", "RoiAlign")
 
 
 def with_opset(model: ir.Model, version: int) -> ir.Model:
     """`model` itself if it has that opset or a later one, and otherwise a converted copy."""
     if (own := model.opset_imports[""]) >= version:
         return model
+    for node in model.graph.all_nodes() if version >= 22 else ():
+        if is_op(node, *_RUN_ONLY_BEFORE_22):
+            raise ModelError(f"onnxruntime has no {node.op_type} of opset {version}.")
     light, weights = _without_weights(model)
     try:
         converted = ir.from_proto(
@@ -30,12 +34,16 @@ def with_opset(model: ir.Model, version: int) -> ir.Model:
         converted.graph.register_initializer(value)
     converted.metadata_props.update(model.metadata_props)
     converted.graph.meta.update(model.graph.meta)
-    least = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", version)])
-    converted.ir_version = max(model.ir_version, least)
+    converted.ir_version = max(model.ir_version, ir_version_for(version))
     for value, declared in zip(converted.graph.outputs, model.graph.outputs, strict=True):
         value.shape = declared.shape
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(converted)
     return converted
+
+
+def ir_version_for(opset: int) -> int:
+    """The oldest that has this opset."""
+    return onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)], True)
 
 
 def _without_weights(model: ir.Model) -> tuple[ir.Model, dict[str | None, ir.TensorProtocol]]:

@@ -7,10 +7,13 @@ import onnx_ir as ir
 from onnx.checker import ValidationError
 
 from ....runtime import ModelError
+from ....runtime.graph.building import empty_model
 from ....runtime.graph.nodes import name_of
 from ...passes.constants import evaluate, known_sizes
+from ...passes.opsets import ir_version_for
 from .inference import check_signature, check_value, infer_outputs, item_bytes
 from .limits import LARGEST_SHAPE_OPERAND, MAX_OPERATORS, check_count, check_made
+from .operator_versions import SETTLED_OPSET, drop_newer_attributes, oldest_opset
 from .requirements import check_operands
 from .shaped_builder import blaming
 
@@ -139,7 +142,12 @@ class _Walk:
             if value.const_value is None and node is not None and node not in nodes:
                 nodes.add(node)
                 pending += filter(None, node.inputs)
-        arrays = evaluate(self.model, sorted(nodes, key=self._positions.__getitem__), wanted)
+        # onnxruntime may not know the model's own opset yet.
+        stamp = empty_model("")
+        opset = oldest_opset(nodes, self.model.opset_imports[""], SETTLED_OPSET)
+        stamp.opset_imports[""], stamp.ir_version = opset, ir_version_for(opset)
+        drop_newer_attributes(nodes, opset)
+        arrays = evaluate(stamp, sorted(nodes, key=self._positions.__getitem__), wanted)
         for value, array in zip(wanted, arrays, strict=True):
             value.const_value, value.shape = ir.Tensor(array), ir.Shape(array.shape)
 

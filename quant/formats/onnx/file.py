@@ -14,6 +14,7 @@ from ..common.files import Contents, naming, parser_message, read_text
 from ..common.limits import MAX_DEPTH, check_count, check_size
 from .external import data_file, external_tensors, load_external_data
 from .graph import from_proto
+from .opset import with_oldest_opset
 
 TEXT_EXTENSIONS = (".expect", ".textproto", ".prototxt", ".pbtxt", ".txtpb", ".onnxtxt")
 
@@ -27,7 +28,7 @@ def read(path: Path) -> ir.Model:
 def write(model: ir.Model, path: Path) -> Contents:
     tensors = (value.const_value for value in model.graph.initializers.values())
     check_size(sum(tensor.nbytes for tensor in tensors if tensor is not None), "its weights")
-    return {path: [ir.to_proto(model).SerializeToString(deterministic=True)]}
+    return {path: [ir.to_proto(with_oldest_opset(model)).SerializeToString(deterministic=True)]}
 
 
 def external_files(path: Path) -> list[Path]:

@@ -1,34 +1,70 @@
 """Brings an ONNX model to an opset that has per-channel quantization and that runtimes know."""
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ....runtime import ModelError
 from ....runtime.graph.building import OPSET, replace_node
-from ....runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of, sole_consumer
+from ....runtime.graph.nodes import (
+    attribute,
+    constant_of,
+    is_op,
+    made_by,
+    name_of,
+    operand,
+    sole_consumer,
+)
 from ....runtime.graph.shapes import infer_shapes, rank_of
-from ...passes.opsets import with_opset
+from ...passes.opsets import ir_version_for, with_opset
+from ..common.operator_versions import (
+    PORTABLE_OPSET,
+    SETTLED_OPSET,
+    drop_newer_attributes,
+    oldest_opset,
+)
 from ..common.validity import check_graph
+from .old_resize import round_as_onnxruntime_does
+from .recent import spell_out_recent, spell_out_unimplemented
 
 WORKING_OPSET = 13
-_SETTLED_OPSET = 21  # the newest that every onnxruntime we work with runs
-_SETTLED_IR_VERSION = 10
+_FREE_WEIGHTS_IR_VERSION = 4  # from then on, weights need not be listed as inputs
 
 
 def settle_opset(model: ir.Model) -> ir.Model:
     version = model.opset_imports.setdefault("", OPSET)
     if version < WORKING_OPSET:
         model = _upgrade(model, version)
-    elif version > _SETTLED_OPSET:
+    elif version > SETTLED_OPSET:
         # Exporters stamp their newest opset, even where the operators in use are all older.
-        nodes = [node for node in model.graph.all_nodes() if not node.domain]
-        needs = [onnx.defs.get_schema(node.op_type, version).since_version for node in nodes]
-        model.opset_imports[""] = max([_SETTLED_OPSET, *needs])
-    opset = onnx.helper.make_opsetid("", model.opset_imports[""])
-    least = onnx.helper.find_min_ir_version_for([opset], ignore_unknown=True)
-    model.ir_version = max(least, min(model.ir_version, _SETTLED_IR_VERSION))
+        check_graph(model)  # inference crashes on some faults
+        if _oldest_opset(model, PORTABLE_OPSET) > PORTABLE_OPSET:
+            spell_out_recent(model)
+        model = with_oldest_opset(model, SETTLED_OPSET)
+    least = ir_version_for(model.opset_imports[""])
+    model.ir_version = max(least, min(model.ir_version, ir_version_for(SETTLED_OPSET)))
     return model
+
+
+def with_oldest_opset(model: ir.Model, floor: int = WORKING_OPSET) -> ir.Model:
+    """A copy with the oldest opset and IR version that say the same."""
+    model = model.clone()
+    if "" in model.opset_imports and not model.functions:
+        model.opset_imports[""] = opset = _oldest_opset(model, floor)
+        drop_newer_attributes(model.graph.all_nodes(), opset)
+        spell_out_unimplemented(model)
+        imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
+        least = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+        model.ir_version = max(least, _FREE_WEIGHTS_IR_VERSION)
+    return model
+
+
+def _oldest_opset(model: ir.Model, floor: int) -> int:
+    if (version := model.opset_imports[""]) <= floor:
+        return version
+    infer_shapes(typed := model.clone())
+    return oldest_opset(typed.graph.all_nodes(), version, floor)
 
 
 def _upgrade(old: ir.Model, version: int) -> ir.Model:
@@ -38,21 +74,31 @@ def _upgrade(old: ir.Model, version: int) -> ir.Model:
                 f"node '{name_of(node)}' is a Scan of opset {version}, which cannot be upgraded. "
                 f"Export the model with opset {WORKING_OPSET} or later."
             )
+        if is_op(node, "MeanVarianceNormalization") and "axes" not in node.attributes:
+            node.attributes.add(ir.AttrInt64s("axes", [0, 2, 3]))  # the converter lacks the default
     check_graph(old)  # the converter crashes on some faults
-    old.ir_version = max(old.ir_version, 4)  # from then on, weights need not be listed as inputs
+    old.ir_version = max(old.ir_version, _FREE_WEIGHTS_IR_VERSION)
     model = with_opset(old, WORKING_OPSET)
+    if version <= 10:
+        _retype_former_attributes(model)
     if version == 10:
-        _shrink_as_onnxruntime_does(model)
+        round_as_onnxruntime_does(model)
     _unwrap_softmaxes(model)
     return model
 
 
-def _shrink_as_onnxruntime_does(model: ir.Model) -> None:
-    """Opset 10 does not say how a nearest Resize rounds. onnxruntime rounds up when it shrinks."""
-    for node in model.graph:
-        scales = constant_of(node.inputs[2]) if is_op(node, "Resize") else None
-        if scales is not None and scales.size and scales.max() <= 1:
-            node.attributes.add(ir.AttrString("nearest_mode", "ceil"))
+def _retype_former_attributes(model: ir.Model) -> None:
+    """The converter makes float32 operands of them, whatever the input's type."""
+    for node in model.graph.all_nodes():
+        first = {"Clip": 1, "Pad": 2}.get(node.op_type) if not node.domain else None
+        x = operand(node, 0)
+        if first is None or x is None or x.dtype in (None, ir.DataType.FLOAT):
+            continue
+        for value in filter(None, node.inputs[first:]):
+            if x.dtype and (array := constant_of(value)) is not None:
+                with np.errstate(over="ignore"):  # the widest bounds become infinite
+                    tensor = ir.Tensor(array.astype(x.dtype.numpy()), name=value.name)
+                value.const_value, value.dtype = tensor, x.dtype
 
 
 def _unwrap_softmaxes(model: ir.Model) -> None:

@@ -1,6 +1,6 @@
 """Replaces operators by a table of rules, each of which spells one out in others."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -12,9 +12,12 @@ from ..common.shaped_builder import blaming
 Rule = Callable[..., ir.Value | None]
 
 
-def rewrite(model: ir.Model, rules: Mapping[tuple[str, str], Rule]) -> bool:
+def rewrite(
+    model: ir.Model, rules: Mapping[tuple[str, str], Rule], among: Iterable[ir.Node] | None = None
+) -> bool:
     """Applies `rules`, keyed by domain and operator. Says whether any did apply."""
-    nodes = [node for node in model.graph if (node.domain, node.op_type) in rules]
+    among = model.graph if among is None else among
+    nodes = [node for node in among if (node.domain, node.op_type) in rules]
     if not nodes:
         return False
     builder, changed = Builder(model.graph), False

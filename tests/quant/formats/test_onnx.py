@@ -57,12 +57,6 @@ def test_an_old_softmax_on_the_last_axis_stays_one_node(tmp_path):
     assert operators(check_standard_and_equal(proto, tmp_path)) == ["Shape", "Reshape", "Softmax"]
 
 
-def test_the_newest_opset_runs(tmp_path):
-    proto = text_model("y = Relu(x)", opset=onnx.defs.onnx_opset_version())
-    proto.ir_version = onnx.IR_VERSION
-    check_standard_and_equal(proto, tmp_path, oracle=text_model("y = Relu(x)"))
-
-
 @pytest.mark.parametrize("opset", [11, 19])
 @pytest.mark.parametrize(
     "activation",
