@@ -1,4 +1,4 @@
-// From reset to main, with no C library. The symbols come from mps2.ld.
+// From reset to main, with no C library. The symbols come from the linker script.
 
 #include "semihosting.h"
 
@@ -6,7 +6,13 @@ extern uint32_t bss_start[], bss_end[];
 int main(void);
 
 void reset(void) {
-  for (uint32_t* word = bss_start; word < bss_end; ++word) *word = 0;
+#if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
+  // The FPU and Helium are off after a reset. CPACR turns both on.
+  *(volatile uint32_t*)0xE000ED88 |= UINT32_C(0xF) << 20;
+  __asm__ volatile("dsb\n isb" ::: "memory");
+#endif
+  // Volatile, so that the loop is not vectorised with instructions that move ahead of that.
+  for (volatile uint32_t* word = bss_start; word < bss_end; ++word) *word = 0;
   host_exit(main());
 }
 

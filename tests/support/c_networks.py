@@ -104,3 +104,48 @@ def detector_head(b):
         b.node("ReduceMax", b.node("PRelu", boxes, normal(5)), np.array([1]), keepdims=0),
         b.node("Resize", b.sums(x, 3), "", np.float32([1, 1, 1.5, 2]), mode="linear"),
     ]
+
+
+def swept_layer(b):
+    """One random window, under each kernel that has code for several instruction sets.
+
+    Counts lie below, at and above the widths of their blocks, and a window may see only padding.
+    """
+    rng, counts = b.rng, [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 31, 32, 35]
+    groups = int(rng.choice([1, 1, 1, 2, 3]))
+    depth, filters = (groups * int(n) for n in rng.choice(counts, 2))
+    kernel, strides, dilations = rng.integers(1, [[5], [4], [4]], (3, 2))
+    pads = rng.integers(0, 4, 4)
+    if rng.random() < 0.35:
+        kernel, strides, pads = np.ones(2, int), rng.choice([1, 1, 1, 2], 2), pads // 3
+    size = np.maximum((kernel - 1) * dilations - pads[:2] - pads[2:], 0) + rng.integers(1, 6, 2)
+    zeros = rng.choice([0, 255, *rng.integers(1, 255, 3)], 2).tolist()
+    x = b.input((int(rng.integers(1, 3)), depth, *size.tolist()), zero=zeros[0])
+    window = {"strides": strides.tolist(), "dilations": dilations.tolist(), "pads": pads.tolist()}
+    kernel = kernel.tolist()
+    sums = b.sums(x, filters, kernel, groups, **window)
+    if rng.random() < 0.2:
+        y = sums
+    elif rng.random() < 0.3:
+        y = b.round(b.node("Clip", sums, np.float32(-0.5), np.float32(0.9)), 0.02)
+    else:
+        y = b.round(sums, 0.02, zeros[1])
+    each = b.conv(x, depth, kernel, group=depth, **window)
+    pooled = b.same("MaxPool", each, kernel_shape=[2, 2], pads=[1, 0, 0, 1])
+    return [y, each, b.add(each, pooled)]
+
+
+def every_shift(b):
+    """Ratios from 2^-35 to 2^31, each with sums of the size that it keeps in range, and ties."""
+    x = b.input((1, 67, 3, 3), scale=1, codes=b.rng.integers(127, 130, (1, 67, 3, 3)), zero=128)
+    exponents = np.arange(-35, 32)
+    ratios = np.ldexp(b.rng.choice([1, 1.5, 1.9999999], 67), exponents)
+    bias = (b.rng.integers(-300, 300, 67) / 2 / ratios).clip(-(2**31) + 99, 2**31 - 99)
+    codes = b.rng.integers(-1, 2, (67, 67, 1, 1)) * (b.rng.random((67, 67, 1, 1)) < 0.1)
+    gentle = np.minimum(ratios, 0.24)
+    return [
+        b.round(b.sums(x, 67, codes=codes, scale=ratios, bias=bias), 1),
+        b.round(b.sums(x, 67, codes=codes, scale=gentle, bias=bias), 1),
+        b.round(b.sums(x, 67, group=67, codes=100, scale=ratios, bias=bias), 1, 0),
+        b.round(b.sums(x, 67, group=67, codes=1, scale=ratios, bias=bias), 1, 255),
+    ]

@@ -16,10 +16,9 @@ from ....runtime.native_graph import TYPES, NativeGraph, NativeNode
 from ..common.files import naming
 from . import wide
 from .calls import NativeCall, pairing_fields, ratio_fields
+from .layers import conv
 from .listing import Buffer, Calls
 from .moves import rearranged
-
-_FEWEST_DEPTHWISE_CHANNELS = 8  # one block of kernels/depthwise.c
 
 
 def add_calls(body: Calls, native: NativeGraph, buffers: dict[int, Buffer]) -> None:
@@ -53,32 +52,6 @@ def _step(
 def _ratios(real: np.ndarray) -> dict[str, np.ndarray]:
     multipliers, shifts = Ratio.of(real)
     return {"multipliers": multipliers.astype(np.int32), "shifts": shifts.astype(np.uint8)}
-
-
-def _conv(step: NativeCall) -> Buffer:
-    fields, count, channels = step.fields, step.extents[3], step.given[0][3]
-    groups, taps = fields["groups"].item(), math.prod(fields["window"][::4].tolist())
-    if fields["weights"].size != count * channels // groups * taps:
-        raise ModelError(
-            "its weights have a zero point that takes them out of int8. Quantize the float model "
-            "with eightfold."
-        )
-    weights = fields["weights"].reshape(count, -1, taps).swapaxes(1, 2).reshape(count, -1)
-    if np.abs(weights, dtype=np.int16).sum(axis=1).max() * 255 >= 2**31:
-        raise ModelError("its sums could overflow 32 bits. Give its filters fewer inputs.")
-    pixels = math.prod(step.extents[:3])
-    step.body.macs += pixels * weights.size
-    filters = {"input_zero": step.zero("input_zero"), "bias": fields["bias"]}
-    filters |= {"rounding": step.rounding}
-    if step.dtype == np.int8:
-        filters |= _ratios(fields["multiplier"])
-        if count == groups == channels >= _FEWEST_DEPTHWISE_CHANNELS:
-            filters["weights"] = weights.T
-            return step.call("depthwise", window=step.window, filters=filters)
-    filters["weights"] = weights = np.pad(weights, [(0, 0), (0, -weights.shape[1] % 4)])
-    scratch = Buffer.of(np.int16, (min(pixels, 2), weights.shape[1]))
-    sizes = {"groups": groups, "filters_per_group": count // groups, "length": weights.shape[1]}
-    return step.call("conv", scratch, window=step.window, **sizes, filters=filters)
 
 
 def _average_pool(step: NativeCall) -> Buffer:
@@ -202,7 +175,7 @@ _KINDS: dict[str, Callable[[NativeCall], Buffer]] = {
     "attention": wide.attention,
     "concat": _move(lambda _, x: x),
     "constant": lambda s: _constant(s, "codes"),
-    "conv": _conv,
+    "conv": conv,
     "depth_to_space": _move(_depth_to_space),
     "gather": _gather,
     "lookup": lambda s: s.call("lookup", size=s.inputs[0].size, table=signed(s.fields["table"])),

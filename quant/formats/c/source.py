@@ -1,6 +1,7 @@
 """Prints a listing as NAME.c and NAME.h."""
 
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,8 @@ _LONGEST_NAME = 80
 class Parameter(NamedTuple):
     name: str
     declaration: str
-    macro: str
+    macro: str  # starts with the function's name, so no other model has it
+    capitals: str
     port: IoTensor
 
 
@@ -31,8 +33,8 @@ def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str,
     if not stem.isprintable() or re.search(r"""["'\\]|\?\?""", stem):
         raise ModelError("C cannot include a header of this name. Leave out quotes, \\ and ??.")
     prefix, printer = identifier(stem), _Printer(listing)
-    floats = _parameters(listing.floats, prefix.upper())
-    integers = _parameters(listing.integers, f"{prefix.upper()}_INT8")
+    floats = _parameters(listing.floats, prefix, "")
+    integers = _parameters(listing.integers, prefix, "_int8")
     used = {buffer for call in listing.calls for buffer in call.buffers}
     fields = {
         "before": printer.statements(listing.before, floats),
@@ -45,7 +47,7 @@ def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str,
         "integers": integers,
         "unused": [parameter.name for parameter in floats if parameter.port.buffer not in used],
         "arguments": [printer.address(parameter.port.buffer, {}) for parameter in integers],
-        "kernels": _kernels([call.kernel for call in listing.calls]),
+        "kernels": _kernels(["cpu", *(call.kernel for call in listing.calls)]),
         "definitions": printer.definitions,
         "arena_bytes": printer.arena.bytes,
         "constant_bytes": listing.constant_bytes,
@@ -56,6 +58,7 @@ def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str,
     )
     environment.filters |= {"comment": comment, "literal": literal, "distinct": np.unique}
     environment.filters["whole_if_possible"] = lambda x: int(x) if x % 1 == 0 else x
+    environment.filters["checksum"] = lambda shape: zlib.crc32(np.array(shape, "<i4")) >> 1
     source, header = (
         environment.from_string(_read(f"templates/net.{kind}.jinja")).render(fields)
         for kind in "ch"
@@ -107,13 +110,14 @@ def _c_type(dtype: np.dtype) -> str:
     return "float" if dtype == np.float32 else f"{dtype.name}_t"
 
 
-def _parameters(entry: EntryPoint, prefix: str) -> list[Parameter]:
+def _parameters(entry: EntryPoint, prefix: str, ending: str) -> list[Parameter]:
     found = []
     for role, ports, const in (("input", entry.inputs, "const "), ("output", entry.outputs, "")):
         for index, port in enumerate(ports):
             name = f"{role}{index}" if len(ports) > 1 else role
             declaration = f"{const}{_c_type(port.buffer.dtype)} *{name}"
-            found.append(Parameter(name, declaration, f"{prefix}_{name.upper()}", port))
+            macros = f"{prefix}_run{ending}_{name.upper()}", f"{prefix}{ending}_{name}".upper()
+            found.append(Parameter(name, declaration, *macros, port))
     return found
 
 
@@ -159,6 +163,8 @@ class _Printer:
         if key not in self._arrays:
             name = self._arrays[key] = self._name(role)
             declaration = f"static const {_c_type(array.dtype)} {name}[{array.size}]"
+            if array.dtype == np.int8:
+                declaration += " WORD_ALIGNED"
             self.definitions.append(f"{declaration} = {{\n{_rows(array)}\n}};")
         return self._arrays[key]
 

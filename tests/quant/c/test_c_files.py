@@ -1,5 +1,6 @@
 """The two files: their names, their contents, and how they are read back."""
 
+import itertools
 import re
 
 import numpy as np
@@ -65,6 +66,22 @@ def test_two_models_link_into_one_program(tmp_path):
     )
     output_of("cc", *STRICT, *tmp_path.glob("*.c"), "-o", tmp_path / "main")
     assert np.float32(output_of(tmp_path / "main").split()).tolist() == sums != sums[::-1]
+
+
+def test_a_macro_on_which_two_headers_disagree_is_undefined_and_has_a_longer_name(tmp_path):
+    save_model(one_layer()[1], tmp_path / "net.c")
+    b = QdqBuilder()
+    save_model(b.model(b.conv(b.input((1, 3, 5, 6)), 2)), tmp_path / "net.int8.c")
+    expansions = {
+        "net_run_int8_OUTPUT_SIZE net_int8_run_OUTPUT_SIZE NET_OUTPUT_SIZE": "48 60 48",
+        "net_run_int8_INPUT_SHAPE net_int8_run_INPUT_SHAPE": "{1, 3, 6, 5} {1, 3, 5, 6}",
+        "NET_INT8_INPUT_SIZE NET_INT8_INT8_OUTPUT_SIZE": "90 60",
+        "NET_INT8_INPUT_SHAPE NET_INT8_OUTPUT_SIZE": "NET_INT8_INPUT_SHAPE NET_INT8_OUTPUT_SIZE",
+    }
+    for headers in itertools.permutations(["--include=net.h", "--include=net.int8.h"]):
+        text = "\n".join(expansions).encode()
+        lines = output_of("cc", *STRICT, *headers, "-E", "-P", "-", input=text, cwd=tmp_path)
+        assert lines.decode().splitlines()[-4:] == list(expansions.values())
 
 
 def test_names_stay_in_their_comments(tmp_path):

@@ -44,7 +44,7 @@ def test_clang_finds_nothing_to_warn_of_and_gives_the_same_bytes(tmp_path):
 
 
 @on_cortex_m
-@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m7"])
+@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m55"])
 def test_every_kernel_on_a_cortex_m(cpu, tmp_path):
     b = QdqBuilder(seed=4)
     outputs = (b.node("DequantizeLinear", y.codes, np.float32(1)) for y in every_kernel(b))
@@ -54,7 +54,8 @@ def test_every_kernel_on_a_cortex_m(cpu, tmp_path):
     pixels = b.feeds["x0"] * np.float32([58, 57, 56]) + np.float32([124, 116, 104])
     got, code = emulate(tmp_path, np.rint(pixels).clip(0, 255), cpu)
     np.testing.assert_array_equal(got, expected.ravel())
-    assert all((name in code) == (cpu != "cortex-m3") for name in ("smlad", "smlabb"))
+    assert all((name in code) == (cpu == "cortex-m4") for name in ("smlad", "sxtab16"))
+    assert ("letp" in code) == (cpu == "cortex-m55")
 
 
 @on_cortex_m
