@@ -11,7 +11,7 @@ void reset(void) {
   *(volatile uint32_t*)0xE000ED88 |= UINT32_C(0xF) << 20;
   __asm__ volatile("dsb\n isb" ::: "memory");
 #endif
-  // Volatile, so that the loop is not vectorised with instructions that move ahead of that.
+  // Volatile, or a vectorised loop could use Helium before it is on.
   for (volatile uint32_t* word = bss_start; word < bss_end; ++word) *word = 0;
   host_exit(main());
 }

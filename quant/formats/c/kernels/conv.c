@@ -14,13 +14,12 @@ static void read_patch(const Conv* restrict layer, const int8_t* x, int32_t pixe
   if (down.count != rows->kernel || across.count != columns->kernel) {
     fill_patch(patches, slot, layer->filters.input_zero);
   }
+  const int32_t corner = (image * rows->size + down.place) * columns->size + across.place;
+  const int32_t from_step = rows->dilation * columns->size * channels;
+  const int32_t at_step = columns->kernel * depth;
   for (int32_t j = 0; j < across.count; j += together) {
-    int32_t from =
-        ((image * rows->size + down.place) * columns->size + across.place + j * columns->dilation) *
-        channels;
-    int32_t at = (down.first * columns->kernel + across.first + j) * depth;
-    const int32_t from_step = rows->dilation * columns->size * channels,
-                  at_step = columns->kernel * depth;
+    int32_t from = (corner + j * columns->dilation) * channels;
+    int32_t at = down.first * at_step + (across.first + j) * depth;
     for (int32_t i = down.count; i; --i, from += from_step, at += at_step) {
       put_codes(patches, slot, at, x + from, together * depth);
     }

@@ -48,27 +48,28 @@ ALWAYS_INLINE const int8_t* dot_2x2(const int16_t* x, const int16_t* end, const 
                                     int32_t apart, int32_t sums[2][2]) {
   int32_t a, b, first, second, two;
   do {
-    __asm__("ldr %[second], [%[w], %[apart]]\n"
-            "ldr %[first], [%[w]], #4\n"
-            LOAD_A_AND_B
-            "sxtb16 %[two], %[first]\n"
-            "smlad %0, %[a], %[two], %0\n"
-            "smlad %1, %[b], %[two], %1\n"
-            "sxtb16 %[two], %[second]\n"
-            "smlad %2, %[a], %[two], %2\n"
-            "smlad %3, %[b], %[two], %3\n"
-            LOAD_A_AND_B
-            "sxtb16 %[two], %[first], ror #8\n"
-            "smlad %0, %[a], %[two], %0\n"
-            "smlad %1, %[b], %[two], %1\n"
-            "sxtb16 %[two], %[second], ror #8\n"
-            "smlad %2, %[a], %[two], %2\n"
-            "smlad %3, %[b], %[two], %3"
-            : "+&r"(sums[0][0]), "+&r"(sums[0][1]), "+&r"(sums[1][0]), "+&r"(sums[1][1]),
-              [x] "+&r"(x), [w] "+&r"(w), [a] "=&r"(a), [b] "=&r"(b), [first] "=&r"(first),
-              [second] "=&r"(second), [two] "=&r"(two)
-            : [apart] "r"(apart)
-            : "memory");
+    __asm__ volatile(
+        "ldr %[second], [%[w], %[apart]]\n"
+        "ldr %[first], [%[w]], #4\n"
+        LOAD_A_AND_B
+        "sxtb16 %[two], %[first]\n"
+        "smlad %0, %[a], %[two], %0\n"
+        "smlad %1, %[b], %[two], %1\n"
+        "sxtb16 %[two], %[second]\n"
+        "smlad %2, %[a], %[two], %2\n"
+        "smlad %3, %[b], %[two], %3\n"
+        LOAD_A_AND_B
+        "sxtb16 %[two], %[first], ror #8\n"
+        "smlad %0, %[a], %[two], %0\n"
+        "smlad %1, %[b], %[two], %1\n"
+        "sxtb16 %[two], %[second], ror #8\n"
+        "smlad %2, %[a], %[two], %2\n"
+        "smlad %3, %[b], %[two], %3"
+        : "+&r"(sums[0][0]), "+&r"(sums[0][1]), "+&r"(sums[1][0]), "+&r"(sums[1][1]),
+          [x] "+&r"(x), [w] "+&r"(w), [a] "=&r"(a), [b] "=&r"(b), [first] "=&r"(first),
+          [second] "=&r"(second), [two] "=&r"(two)
+        : [apart] "r"(apart)
+        : "memory");
   } while (x != end);
   return w;
 }
@@ -77,23 +78,24 @@ ALWAYS_INLINE const int8_t* dot_2x2(const int16_t* x, const int16_t* end, const 
 ALWAYS_INLINE void dot_2x1(const int16_t* x, const int16_t* end, const int8_t* w, int32_t apart,
                            int32_t sums[2][2]) {
   int32_t a, b, first, second, two;
-  __asm__("1: ldr %[second], [%[w], %[apart]]\n"
-          "ldr %[first], [%[w]], #4\n"
-          LOAD_A_AND_B
-          "sxtb16 %[two], %[first]\n"
-          "smlad %0, %[a], %[two], %0\n"
-          "sxtb16 %[two], %[first], ror #8\n"
-          "smlad %0, %[b], %[two], %0\n"
-          "sxtb16 %[two], %[second]\n"
-          "smlad %1, %[a], %[two], %1\n"
-          "sxtb16 %[two], %[second], ror #8\n"
-          "smlad %1, %[b], %[two], %1\n"
-          "cmp %[x], %[end]\n"
-          "bne 1b"
-          : "+&r"(sums[0][0]), "+&r"(sums[1][0]), [x] "+&r"(x), [w] "+&r"(w), [a] "=&r"(a),
-            [b] "=&r"(b), [first] "=&r"(first), [second] "=&r"(second), [two] "=&r"(two)
-          : [apart] "r"(apart), [end] "r"(end)
-          : "cc", "memory");
+  __asm__ volatile(
+      "1: ldr %[second], [%[w], %[apart]]\n"
+      "ldr %[first], [%[w]], #4\n"
+      LOAD_A_AND_B
+      "sxtb16 %[two], %[first]\n"
+      "smlad %0, %[a], %[two], %0\n"
+      "sxtb16 %[two], %[first], ror #8\n"
+      "smlad %0, %[b], %[two], %0\n"
+      "sxtb16 %[two], %[second]\n"
+      "smlad %1, %[a], %[two], %1\n"
+      "sxtb16 %[two], %[second], ror #8\n"
+      "smlad %1, %[b], %[two], %1\n"
+      "cmp %[x], %[end]\n"
+      "bne 1b"
+      : "+&r"(sums[0][0]), "+&r"(sums[1][0]), [x] "+&r"(x), [w] "+&r"(w), [a] "=&r"(a),
+        [b] "=&r"(b), [first] "=&r"(first), [second] "=&r"(second), [two] "=&r"(two)
+      : [apart] "r"(apart), [end] "r"(end)
+      : "cc", "memory");
 }
 // clang-format on
 

@@ -1,13 +1,15 @@
 #include "conv_layer.c"
 
 #ifdef HAS_HELIUM
-// Patches are rows of int8.
 // clang-format off
+// Patches are rows of int8.
 ALWAYS_INLINE void fill_patch(Patches patches, int32_t slot, int32_t code) {
   int8_t* to = (int8_t*)patches.memory + slot * patches.length;
   __asm__ volatile("vdup.8 q0, %[code]\n"
                    FOR_BYTES("vstrb.8 q0, [%[to]], #16\n")
-                   : [to] "+&r"(to) : [code] "r"(code), [count] "r"(patches.length) : LOOP_CLOBBERS);
+                   : [to] "+&r"(to)
+                   : [code] "r"(code), [count] "r"(patches.length)
+                   : LOOP_CLOBBERS);
 }
 
 ALWAYS_INLINE void put_codes(Patches patches, int32_t slot, int32_t at, const int8_t* from,
@@ -18,35 +20,38 @@ ALWAYS_INLINE void put_codes(Patches patches, int32_t slot, int32_t at, const in
                    : [from] "+&r"(from), [to] "+&r"(to) : [count] "r"(count) : LOOP_CLOBBERS);
 }
 
-// sum + the dot product of a patch and a filter. vmladava adds to even registers only, which is "Te".
+// sum + the dot product of a patch and a filter. "Te" is an even register, which vmladava needs.
 ALWAYS_INLINE int32_t dot_1(const int8_t* x, const int8_t* w, int32_t length, int32_t sum) {
-  __asm__(FOR_BYTES("vldrb.8 q0, [%[x]], #16\n"
-                    "vldrb.8 q1, [%[w]], #16\n"
-                    "vmladava.s8 %0, q0, q1\n")
-          : "+&Te"(sum), [x] "+&r"(x), [w] "+&r"(w) : [count] "r"(length) : LOOP_CLOBBERS);
+  __asm__ volatile(
+      FOR_BYTES("vldrb.8 q0, [%[x]], #16\n"
+                "vldrb.8 q1, [%[w]], #16\n"
+                "vmladava.s8 %0, q0, q1\n")
+      : "+&Te"(sum), [x] "+&r"(x), [w] "+&r"(w) : [count] "r"(length) : LOOP_CLOBBERS);
   return sum;
 }
 
 // The same for four filters in a row, starting from their biases.
-ALWAYS_INLINE int32x4_t dot_4(const int8_t* x, const int8_t* w0, int32_t length, const int32_t* bias) {
+ALWAYS_INLINE int32x4_t dot_4(const int8_t* x, const int8_t* w0, int32_t length,
+                              const int32_t* bias) {
   const int8_t *w1 = w0 + length, *w2 = w1 + length, *w3 = w2 + length;
   int32_t s0 = bias[0], s1 = bias[1], s2 = bias[2], s3 = bias[3];
   int32x4_t sums;
-  __asm__(FOR_BYTES("vldrb.8 q0, [%[x]], #16\n"
-                    "vldrb.8 q1, [%[w0]], #16\n"
-                    "vmladava.s8 %0, q0, q1\n"
-                    "vldrb.8 q1, [%[w1]], #16\n"
-                    "vmladava.s8 %1, q0, q1\n"
-                    "vldrb.8 q1, [%[w2]], #16\n"
-                    "vmladava.s8 %2, q0, q1\n"
-                    "vldrb.8 q1, [%[w3]], #16\n"
-                    "vmladava.s8 %3, q0, q1\n")
-          "\nvmov %q[sums][2], %q[sums][0], %0, %2"
-          "\nvmov %q[sums][3], %q[sums][1], %1, %3"
-          : "+&Te"(s0), "+&Te"(s1), "+&Te"(s2), "+&Te"(s3), [x] "+&r"(x), [w0] "+&r"(w0),
-            [w1] "+&r"(w1), [w2] "+&r"(w2), [w3] "+&r"(w3), [sums] "=w"(sums)
-          : [count] "r"(length)
-          : LOOP_CLOBBERS);
+  __asm__ volatile(
+      FOR_BYTES("vldrb.8 q0, [%[x]], #16\n"
+                "vldrb.8 q1, [%[w0]], #16\n"
+                "vmladava.s8 %0, q0, q1\n"
+                "vldrb.8 q1, [%[w1]], #16\n"
+                "vmladava.s8 %1, q0, q1\n"
+                "vldrb.8 q1, [%[w2]], #16\n"
+                "vmladava.s8 %2, q0, q1\n"
+                "vldrb.8 q1, [%[w3]], #16\n"
+                "vmladava.s8 %3, q0, q1\n")
+      "\nvmov %q[sums][2], %q[sums][0], %0, %2"
+      "\nvmov %q[sums][3], %q[sums][1], %1, %3"
+      : "+&Te"(s0), "+&Te"(s1), "+&Te"(s2), "+&Te"(s3), [x] "+&r"(x), [w0] "+&r"(w0),
+        [w1] "+&r"(w1), [w2] "+&r"(w2), [w3] "+&r"(w3), [sums] "=w"(sums)
+      : [count] "r"(length)
+      : LOOP_CLOBBERS);
   return sums;
 }
 // clang-format on

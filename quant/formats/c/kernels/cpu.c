@@ -1,12 +1,14 @@
+// C leaves this to the compiler. The build fails here if it shifts negative numbers another way.
+typedef char ShiftsKeepTheSign[(-3 >> 1) == -2 ? 1 : -1];
+
 // Which kernels the compiler's target can run. All of them give the same bytes.
 #if defined(__GNUC__) && defined(__ARM_FEATURE_SIMD32) && !defined(__ARM_BIG_ENDIAN)
 #define HAS_DSP 1  // Cortex-M4, M7, M33 and later: two 16-bit products at once
 #if defined(__ARM_FEATURE_MVE)
 #define HAS_HELIUM 1  // Cortex-M55 and M85: vectors of 16 bytes
 #include <arm_mve.h>
-// Repeats `body` for each 16 of `count` bytes, with the lanes past the last one masked, so that it
-// touches nothing beyond. Few compilers make such a loop from intrinsics. The body may use q0 and
-// q1.
+// Repeats `body`, which may use q0 and q1, for each 16 of `count` bytes. Lanes past the last byte
+// are masked, so it touches nothing beyond. Few compilers make such a loop from intrinsics.
 #define FOR_BYTES(body) "dlstp.8 lr, %[count]\n1:\n" body "letp lr, 1b"
 #define LOOP_CLOBBERS "lr", "d0", "d1", "d2", "d3", "memory"
 #endif

@@ -15,8 +15,7 @@ typedef struct {
   int32_t rows, row_weights, x_step, x_skip, w_skip;
 } Walk;
 
-// Each `depthwise_block` writes 8 codes. x and w are the first tap's, and `filter` starts the
-// block.
+// Each `depthwise_block` writes the 8 codes from `filter` on. x and w are at the first tap.
 #if defined(HAS_HELIUM)
 ALWAYS_INLINE void depthwise_block(const Filters* filters, const Walk* walk, const int8_t* x,
                                    const int8_t* w, int32_t filter, int8_t* y) {
@@ -62,19 +61,20 @@ NEVER_INLINE void depthwise_half(const Filters* filters, const Walk* walk, const
     do {
       int32_t four_x = load_word(x), four_w, two_x, two_w;
       // clang-format off
-      __asm__("ldr %[four_w], [%[w]], #8\n"
-              "sxtab16 %[two_x], %[minus_zeros], %[four_x]\n"
-              "sxtb16 %[two_w], %[four_w]\n"
-              "smlabb %0, %[two_x], %[two_w], %0\n"
-              "smlatt %2, %[two_x], %[two_w], %2\n"
-              "sxtab16 %[two_x], %[minus_zeros], %[four_x], ror #8\n"
-              "sxtb16 %[two_w], %[four_w], ror #8\n"
-              "smlabb %1, %[two_x], %[two_w], %1\n"
-              "smlatt %3, %[two_x], %[two_w], %3"
-              : "+&r"(sums[0]), "+&r"(sums[1]), "+&r"(sums[2]), "+&r"(sums[3]), [w] "+&r"(w),
-                [four_w] "=&r"(four_w), [two_x] "=&r"(two_x), [two_w] "=&r"(two_w)
-              : [four_x] "r"(four_x), [minus_zeros] "r"(minus_zeros)
-              : "memory");
+      __asm__ volatile(
+          "ldr %[four_w], [%[w]], #8\n"
+          "sxtab16 %[two_x], %[minus_zeros], %[four_x]\n"
+          "sxtb16 %[two_w], %[four_w]\n"
+          "smlabb %0, %[two_x], %[two_w], %0\n"
+          "smlatt %2, %[two_x], %[two_w], %2\n"
+          "sxtab16 %[two_x], %[minus_zeros], %[four_x], ror #8\n"
+          "sxtb16 %[two_w], %[four_w], ror #8\n"
+          "smlabb %1, %[two_x], %[two_w], %1\n"
+          "smlatt %3, %[two_x], %[two_w], %3"
+          : "+&r"(sums[0]), "+&r"(sums[1]), "+&r"(sums[2]), "+&r"(sums[3]), [w] "+&r"(w),
+            [four_w] "=&r"(four_w), [two_x] "=&r"(two_x), [two_w] "=&r"(two_w)
+          : [four_x] "r"(four_x), [minus_zeros] "r"(minus_zeros)
+          : "memory");
       // clang-format on
       x += x_step;
     } while (w != end);
@@ -101,8 +101,9 @@ ALWAYS_INLINE void depthwise_block(const Filters* filters, const Walk* walk, con
       for (int32_t k = 0; k < 8; ++k) sums[k] += (int16_t)((int16_t)(codes[k] - zero) * weights[k]);
     }
   }
-  for (int32_t k = 0; k < 8; ++k)
+  for (int32_t k = 0; k < 8; ++k) {
     sums[k] = wrapping_add(sums[k], filters->bias[filter + k / 2 + k % 2 * 4]);
+  }
   store_4(filters, filter, sums, y);
   store_4(filters, filter + 2, sums + 4, y + 4);
 }

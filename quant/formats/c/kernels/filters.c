@@ -1,5 +1,4 @@
 #include "cpu.c"
-#include "rounding.c"
 
 // `bias` and `ratios` have an entry for each filter. A ratio is multiplier / 2^shift in one word:
 // the multiplier comes from a float32, which leaves its low bits free for the shift.
@@ -36,7 +35,7 @@ ALWAYS_INLINE int32_t requantize_gentle(int32_t sum, int32_t ratio, int32_t zero
 NEVER_INLINE int32_t requantize_steep(int32_t sum, int32_t ratio, int32_t zero) {
   const int32_t shift = ratio & SHIFT_MASK;
   sum = sum < -1024 ? -1024 : sum > 1023 ? 1023 : sum;
-  sum *= (int32_t)1 << (shift > 22 ? 33 - shift : 11);
+  sum *= (int32_t)1 << (33 - (shift < 22 ? 22 : shift));  // 2^11 saturates any sum but 0
   return requantize_gentle(sum, ratio - shift + 33, zero);
 }
 

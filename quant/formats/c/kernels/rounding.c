@@ -3,9 +3,6 @@ typedef struct {
   int32_t zero, low, high;
 } Rounding;
 
-// C leaves this to the compiler. The build fails here if it shifts negative numbers another way.
-typedef char ShiftsKeepTheSign[(-3 >> 1) == -2 ? 1 : -1];
-
 static inline int8_t saturate(int32_t steps, const Rounding* rounding) {
   int32_t code = steps + rounding->zero;
   code = code < rounding->low ? rounding->low : code;
