@@ -58,7 +58,7 @@ def render(listing: Listing, stem: str, preprocessing: str | None) -> tuple[str,
     )
     environment.filters |= {"comment": comment, "literal": literal, "distinct": np.unique}
     environment.filters["whole_if_possible"] = lambda x: int(x) if x % 1 == 0 else x
-    environment.filters["checksum"] = lambda shape: zlib.crc32(np.array(shape, "<i4")) >> 1
+    environment.filters["checksum"] = lambda shape: zlib.crc32(np.array(shape, "<i4").data) >> 1
     source, header = (
         environment.from_string(_read(f"templates/net.{kind}.jinja")).render(fields)
         for kind in "ch"
