@@ -77,7 +77,7 @@ def image_size(shapes: Sequence[Shape | None]) -> tuple[int, int] | None:
     return None
 
 
-def strides_for(rows: int, size: tuple[int, int]) -> tuple[int, ...] | None:
+def strides_for(rows: float, size: tuple[int, int]) -> tuple[int, ...] | None:
     """The strides at which an image has this many cells in all."""
     width, height = size
     return next(
@@ -90,13 +90,18 @@ def _of_table(model: ir.Model, output: ir.Value, shape: Shape) -> str | None:
     """A YOLO has a row for each cell of its feature maps, or three."""
     size = image_size([shape_of(value) for value in model.graph.inputs])
     widths = {_filters(node) for node in _last_nodes([output]) if is_op(node, "Conv")}
-    is_stated = model.metadata_props.get("task") in _ULTRALYTICS_TASKS
+    said = model.metadata_props
+    is_stated = said.get("task") in _ULTRALYTICS_TASKS and "names" in said
+    if is_stated and (said.get("end2end") == "True" or "'nms': True" in said.get("args", "")):
+        return "rows"
+    if is_stated and "detr" in said.get("description", "").lower():
+        return "detr"
     for rows, columns, is_last in ((shape[1], shape[2], True), (shape[2], shape[1], False)):
         if columns is None or columns < 5 or (rows or _FEWEST_ROWS) < _FEWEST_ROWS:
             continue
         if size and rows:
             has_cells = strides_for(rows, size) is not None
-            has_anchors = strides_for(rows // _ANCHORS_PER_CELL, size) is not None
+            has_anchors = strides_for(rows / _ANCHORS_PER_CELL, size) is not None
         else:
             has_cells = (rows is None or rows > columns) and columns - 4 in widths
             has_anchors = widths == {_ANCHORS_PER_CELL * columns}
@@ -106,12 +111,7 @@ def _of_table(model: ir.Model, output: ir.Value, shape: Shape) -> str | None:
             return "yolov5"
         if has_cells:
             return "yolox" if is_last and columns == 85 and 81 not in widths else "yolov8"
-    if not is_stated or "names" not in model.metadata_props:
-        return None
-    said = model.metadata_props
-    if said.get("end2end") == "True" or "'nms': True" in said.get("args", ""):
-        return "rows"
-    return "detr" if "detr" in said.get("description", "").lower() else "yolov8"
+    return "yolov8" if is_stated else None
 
 
 def _may_be_list(shape: Shape) -> bool:
@@ -123,7 +123,7 @@ def _selects_rows(model: ir.Model) -> bool:
     last = list(_last_nodes(model.graph.outputs))
     if any(is_op(node, "NonMaxSuppression") for node in last):
         return True
-    # The best few classes of a classifier are no boxes, nor are a transformer's best queries.
+    # The best few classes of a classifier are no boxes.
     widths = {(shape_of(value) or (None,))[-1] for value in model.graph.outputs}
     has_boxes = 6 in widths or (4 in widths and len(widths) > 1)
     is_stated = model.metadata_props.get("task") in _ULTRALYTICS_TASKS

@@ -98,15 +98,18 @@ def with_masks(objective: Objective, samples: Sequence[Sample], output: np.ndarr
 
 
 def _listed_head(model: ir.Model, seen: Sequence[Tensors]) -> str | None:
-    """The head that the shapes show, or rows of two corners, a score and a whole number."""
-    if head := head_of(model, {name: array.shape for name, array in seen[0].items()}):
-        return head
-    tables = [y[name_of(model.graph.outputs[0])] for y in seen]
+    if _are_finished_rows([y[name_of(model.graph.outputs[0])] for y in seen]):
+        return "rows"
+    return head_of(model, {name: array.shape for name, array in seen[0].items()})
+
+
+def _are_finished_rows(tables: list[np.ndarray]) -> bool:
+    """Two corners, a score and a whole number."""
     if any(table.ndim not in (2, 3) or table.shape[-1] != 6 for table in tables):
-        return None
+        return False
     left, top, right, bottom, score, kind = np.concatenate([t.reshape(-1, 6) for t in tables]).T
     is_box = (right >= left) & (bottom >= top) & (score >= 0) & (score <= 1) & (kind % 1 == 0)
-    return "rows" if is_box.all() and (score % 1).any() else None
+    return bool(is_box.all() and (score % 1).any())
 
 
 def _of_output(

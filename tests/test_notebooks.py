@@ -21,7 +21,8 @@ def run(name, folder, parameters):
     """All that it printed and displayed, by media type."""
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
     first = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    first.source += "".join(f"\n{key} = {str(path)!r}" for key, path in parameters.items())
+    for key, value in parameters.items():
+        first.source += f"\n{key} = {str(value) if isinstance(value, Path) else value!r}"
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": folder}}).execute()
     shown = {"text": [], "text/html": [], "image/png": []}
     for output in (output for cell in notebook.cells for output in cell.get("outputs", ())):
@@ -59,3 +60,19 @@ def test_from_bad_to_deployed(tmp_path):
     assert "is met, with '/Relu_3_output_0' at 16 bits." in text
     assert "The budget of 1 is met. " in text
     assert "times as wide as the median one" in html.unescape(shown["text/html"][0])
+
+
+def test_detector(shared, tmp_path):
+    bear, skier = "000000000285", "000000000785"
+    layout = ("images", "jpg"), ("labels", "txt")
+    names = [f"{kind}/{n}.{end}" for n in (bear, skier) for kind, end in layout]
+    for name in (*names, "data.yaml"):
+        (tmp_path / "coco" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "coco" / name).symlink_to(shared / "coco" / name)
+    model = shared / "modern" / "yolox_nano.onnx"
+    parameters = {"MODEL": model, "CALIB": "coco/images", "EFFORT": "fast", "MAX_DROP": 50}
+    shown = run("detector", tmp_path, parameters)
+    text = "".join(shown["text"])
+    assert "at most 50 (points of mAP50-95)" in text and "class 21  bear" in text
+    assert "Surest: class 21" in text and len(shown["image/png"]) == 1
+    assert "Images that differ most" in shown["text/html"][0]

@@ -92,7 +92,7 @@ def table_decoder(
 
 def _column_axis(shape: tuple[int, ...], canvas: tuple[int, int]) -> int:
     for along, axis in ((1, 2), (2, 1)):
-        if strides_for(shape[along], canvas) or strides_for(shape[along] // 3, canvas):
+        if strides_for(shape[along], canvas) or strides_for(shape[along] / 3, canvas):
             return axis
     return 1 if shape[1] < shape[2] else 2
 

@@ -20,7 +20,8 @@ from .numbering import Numbering, choose_numbering
 from .regression import ErrorTally
 from .score import Drop, Figure, Names, Paired, PairedScore, TaskScore, TaskTally
 
-_ENOUGH_OBJECTS, _FEW_LEFT = 4, 1 / 4
+_ENOUGH_OBJECTS = 4  # to judge by. With fewer, the raw outputs are judged too
+_MOST_LEFT, _FEW_LEFT = 0.8, 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,7 @@ class DetectionScore(PairedScore):
         yield from super().verdict()
         if not self.float_objects:
             yield "The float model finds no object in these samples, so they show little."
-        elif not self.labels_fit or self._has_lost_objects:
+        elif not self.labels_fit or self._finds_under(_MOST_LEFT):
             found = counted(self.int8_objects, "object")
             yield f"It finds {found}, and the float model {self.float_objects:,}."
 
@@ -58,15 +59,18 @@ class DetectionScore(PairedScore):
         yield Figure("Objects", f"{self.int8_objects:,}", note)
 
     def ruin(self) -> str | None:
-        if self._has_lost_objects:
+        if self._finds_under(_FEW_LEFT):
             return f"it finds {'few of the objects' if self.int8_objects else 'no objects at all'}"
         return super().ruin()
 
     @property
-    def _has_lost_objects(self) -> bool:
+    def is_large_loss(self) -> bool:
+        return super().is_large_loss or self._finds_under(_MOST_LEFT)
+
+    def _finds_under(self, share: float) -> bool:
         """mAP goes by the order of the scores alone, and stays high if all of them shrink."""
         is_enough = self.float_objects >= _ENOUGH_OBJECTS
-        return is_enough and self.int8_objects < _FEW_LEFT * self.float_objects
+        return is_enough and self.int8_objects < share * self.float_objects
 
 
 class _Labelled(NamedTuple):
@@ -122,7 +126,7 @@ class DetectionTally(TaskTally):
             maps = {key: ap and ap.mean for key, ap in zip(keys, (*pair, *loose), strict=True)}
         return DetectionScore(
             head=self._decoder.head,
-            covers=self.covers if self._found[0] else (),
+            covers=self.covers if self._found[0] >= _ENOUGH_OBJECTS else (),
             float_objects=self._found[0],
             int8_objects=self._found[1],
             numbering=self._numbering.rule if self._labelled else None,

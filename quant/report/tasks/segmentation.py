@@ -179,7 +179,7 @@ class SegmentationTally(TaskTally):
 
 def _pairs(labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
     is_seen = answers != _OUTSIDE
-    labels, answers = labels[is_seen].astype(np.int64), answers[is_seen]
+    labels, answers = (x[is_seen].astype(np.int64) for x in (labels, answers))
     keys, pixels = np.unique(labels << 32 | answers & 0xFFFFFFFF, return_counts=True)
     return np.c_[keys >> 32, keys & 0xFFFFFFFF, pixels]
 

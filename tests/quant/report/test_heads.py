@@ -22,7 +22,7 @@ from support.pictures import picture
 # Corners in the input, a score and one of three classes. The last is a copy of the first.
 FOUND = np.array([[8, 16, 24, 40, 0.9, 2], [30, 20, 60, 44, 0.6, 1], [9, 16, 24, 40, 0.8, 2]])
 LISTED = np.r_[FOUND[:2], np.zeros((18, 6))]
-NAMES = {"names": "{0: 'ant', 1: 'bee', 2: 'cat'}"}
+NAMES = {"stride": "32", "task": "detect", "names": "{0: 'ant', 1: 'bee', 2: 'cat'}"}
 PLAIN = ["--mean", "0", "--std", "255", "--no-bgr", "--threads", "1"]
 
 
@@ -86,13 +86,13 @@ HEADS = {
     "ssd DetectionOutput": ({"y": ENDED[None, None]}, {}),
     "detr": ({"logits": np.log(with_rest(QUERIES[..., 4:])) + 5, "boxes": QUERIES[..., :4]}, {}),
     "detr with sigmoids": ({"logits": logit(QUERIES[..., 4:]), "boxes": QUERIES[..., :4]}, {}),
-    "detr of Ultralytics": ({"y": QUERIES}, {"task": "detect", "description": "RT-DETR", **NAMES}),
+    "detr of Ultralytics": ({"y": QUERIES}, NAMES | {"description": "RT-DETR"}),
     "rows": ({"y": LISTED[None]}, {}),
     "rows in shares": ({"y": shares(LISTED)}, {}),
     "rows transposed": ({"y": first(LISTED[None])}, {}),
     "rows and more": (
         {"y": np.c_[LISTED, np.ones((20, 9))][None]},
-        {"task": "pose", "end2end": "True", **NAMES},
+        NAMES | {"end2end": "True"},
     ),
     "rows of YOLOv7": ({"y": np.c_[[0, 0], FOUND[:2, [0, 1, 2, 3, 5, 4]]]}, {}),
     "rows of torchvision": ({"a": FOUND[:2, :4], "b": [2, 1], "c": FOUND[:2, 4]}, {}),
@@ -182,7 +182,7 @@ def test_tflite_s_detection_operator_equals_litert_s(is_regular, image, tmp_path
 
     def dense(columns):
         weights = np.float32(random.normal(0, 0.06, (30 * columns, 768)))
-        return net.op("RESHAPE", net.op("FULLY_CONNECTED", x, weights, None), [1, 30, columns])
+        return net.op("RESHAPE", net.op("FULLY_CONNECTED", x, weights, -1), [1, 30, columns])
 
     anchors = np.float32(random.uniform([0.2, 0.2, 0.2, 0.3], [0.8, 0.8, 0.4, 0.6], (30, 4)))
     options = {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 2}

@@ -97,11 +97,11 @@ def test_the_interval_covers_the_drop_of_the_whole_set():
 
 
 BOXES = np.array([[8, 8, 24, 24], [32, 8, 60, 30], [8, 40, 30, 60], [40, 40, 60, 60]], float)
-OPTIONS = {"explain": False, "threads": 1}
+OPTIONS = {"explain": False, "threads": 1, "resize": "stretch"}
 
 
 def detector(path, classes=(0, 1, 2, 2), scores=(0.9, 0.8, 0.7, 0.6), names=None):
-    metadata = names and {"names": str(dict(enumerate(names)))}
+    metadata = names and {"stride": "32", "task": "detect", "names": str(dict(enumerate(names)))}
     return write_fixed(path, {"y": np.c_[BOXES, scores, classes][None]}, metadata)
 
 
@@ -194,19 +194,6 @@ def test_a_budget_is_in_map_with_boxes_or_a_task_and_stays_otherwise(tmp_path):
     assert plain.detection.agreement < 60
 
 
-def test_yolox_on_coco(shared, tmp_path):
-    for kind, suffix in (("images", "jpg"), ("labels", "txt")):
-        (tmp_path / kind).mkdir()
-        for path in sorted((shared / "coco" / "labels").iterdir())[:8]:
-            name = f"{kind}/{path.stem}.{suffix}"
-            (tmp_path / name).symlink_to(shared / "coco" / name)
-    model = shared / "modern" / "yolox_nano.onnx"
-    report = quantize(model, tmp_path, tmp_path, effort="fast", max_drop=50, explain=False).report
-    assert 25 < report.detection.float_map < report.detection.float_map50
-    assert report.budget.measure == "points of mAP50-95"
-    assert report.budget.drop == pytest.approx(report.detection.drop)
-
-
 def masked_folder(root, mask):
     for folder, image in (
         ("images", picture(0, *mask.shape[::-1])),
@@ -230,7 +217,7 @@ def test_miou_is_over_the_picture_s_own_pixels(tmp_path, form, capsys):
         )
         for n, y in enumerate((before, after))
     ]
-    report = evaluate(*models, masked_folder(tmp_path, mask), resize="letterbox", **OPTIONS)
+    report = evaluate(*models, masked_folder(tmp_path, mask), **OPTIONS | {"resize": "letterbox"})
 
     def miou(labels, answers):
         labels, answers = labels[labels != 255], answers[labels != 255]

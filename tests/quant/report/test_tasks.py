@@ -92,7 +92,7 @@ def test_a_task_that_cannot_be_is_refused(int8):
         evaluate(MODEL, int8, TEST, task="regress", classes="names.txt")
 
 
-def test_a_detector_is_judged_on_its_scores():
+def test_a_detector_that_finds_little_is_judged_on_its_scores():
     (model, data), (timid, _) = detector(), detector(score_shift=-1)
     report = evaluate(model, timid, data, explain=False)
     assert report.task == "detect" and report.outputs[0].sqnr_db > 60
