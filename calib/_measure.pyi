@@ -38,3 +38,15 @@ def felt_in_levelling(
 def add_signed_rows(
     x: np.ndarray, rows: np.ndarray, signs: np.ndarray, sketch: np.ndarray, /
 ) -> None: ...
+def tally_rounding(
+    x: np.ndarray,
+    floor: float,
+    centres: np.ndarray,
+    steps: np.ndarray,
+    zero_point: int,
+    codes: int,
+    errors: np.ndarray,
+    ends: np.ndarray,
+    counts: np.ndarray,
+    /,
+) -> tuple[float, float, int]: ...

@@ -1,19 +1,37 @@
 """Bounds the memory of the samples that are worked on at once, however many threads there are."""
 
+import itertools
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from ..datasets import Sample
 from ..runtime.graph.shapes import shape_of, with_fresh_shapes
 
+T = TypeVar("T")
+
 BYTES_AT_ONCE = 768 * 2**20
 BYTES_KEPT = 128 * 2**20  # by each list of inputs or outputs that only saves time or adds evidence
 _WORKING_COPIES = 2  # gradients, and onnxruntime's own layout
 _USUAL_GROWTH = 100  # from the inputs to all tensors, where shapes cannot be inferred
+
+
+def first_few(
+    items: Iterable[T], most: int, arrays: Callable[[T], Iterable[np.ndarray]]
+) -> list[T]:
+    """Up to `most`, but only as many as may be kept, and at least one."""
+    found, held = [], 0
+    for item in itertools.islice(items, most):
+        found.append(item)
+        held += (size := sum(array.nbytes for array in arrays(item)))
+        if held + size > BYTES_KEPT:
+            break
+    return found
 
 
 class MemoryBudget:

@@ -81,15 +81,19 @@ class _Weighted(Loss):
 
     def probe(self, tensors: Tensors, random: np.random.Generator) -> Tensors:
         return {
-            name: random.standard_normal(tensors[name].shape, np.float32) * np.sqrt(weights)
+            name: random.standard_normal(tensors[name].shape, np.float32)
+            * np.sqrt(weights).astype(np.float32)
             for name, weights in self.weights(tensors).items()
         }
 
     def error(self, wanted: Tensors, got: Tensors) -> float:
-        return sum(
-            float((weights * np.square(wanted[name].astype(np.float64) - got[name])).sum())
-            for name, weights in self.weights(wanted).items()
-        )
+        total = 0.0
+        for name, weights in self.weights(wanted).items():
+            gaps = np.asarray(np.subtract(wanted[name], got[name], dtype=np.float64))
+            gaps *= gaps
+            gaps *= weights
+            total += float(gaps.sum())
+        return total
 
 
 class Branch(NamedTuple):

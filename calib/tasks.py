@@ -15,6 +15,7 @@ from ..runtime.graph.nodes import attribute, is_op, name_of
 from ..runtime.graph.operators import Trait
 from ..runtime.graph.shapes import shape_of, size_of
 from ..runtime.graph.walks import final_operator, producer_before, sized_by_a_selection
+from .budget import first_few
 from .heads import head_of
 from .losses import Branch, ClassScores, Detections, Loss, Objective, SquaredError
 from .outputs import as_planes, float_outputs, joined_tensors
@@ -26,7 +27,7 @@ _WIDEST_LOGITS = 60  # odds of e^60 are no classifier's
 _FEWEST_ROWS, _SHORTEST_EMBEDDING = 16, 64
 _EMBEDDING_NAME = re.compile(r"embed|hidden_state|pooler|descriptor", re.I)
 _NORMS = ("LayerNormalization", "RMSNormalization", "LpNormalization")
-_MOST_CLASSES, _SAME_AS_NEIGHBOUR = 256, 0.9  # in a segmenter's map
+_MOST_CLASSES, _MOST_ROWS, _SAME_AS_NEIGHBOUR = 256, 256, 0.9  # in a segmenter's map
 
 
 def stated_task(model: ir.Model, task: str | None, boxes: str | None) -> str | None:
@@ -36,8 +37,9 @@ def stated_task(model: ir.Model, task: str | None, boxes: str | None) -> str | N
 
 def objective_of(model: ir.Model, samples: Sequence[Sample], task: str | None = None) -> Objective:
     """Runs the float `model` on the first few `samples`. `task` overrides what they show."""
-    runner = FloatExecutor(model) if samples else None
-    seen = [runner.run(sample.inputs) for sample in samples[:SAMPLES_TO_LOOK_AT]] if runner else []
+    runner = FloatExecutor(model, lean=True) if samples else None
+    runs = (runner.run(sample.inputs) for sample in samples if runner)
+    seen = first_few(runs, SAMPLES_TO_LOOK_AT, dict.values)
     return find_objective(model, seen, task)
 
 
@@ -175,6 +177,7 @@ def _is_class_map(arrays: list[np.ndarray]) -> bool:
     if planes is None or len(planes) > _MOST_CLASSES or planes.min() >= 0:
         return False
     planes = planes if len(planes) > 1 else np.concatenate([np.zeros_like(planes), planes])
+    planes = planes[:, :: len(planes[0]) // _MOST_ROWS + 1]
     winners, (second, best) = planes.argmax(axis=0), np.sort(planes, axis=0)[-2:]
     is_smooth = (winners[:, 1:] == winners[:, :-1]).mean() > _SAME_AS_NEIGHBOUR
     return bool(is_smooth and 1 < np.median(best - second) < _WIDEST_LOGITS)

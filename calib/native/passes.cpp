@@ -1,7 +1,11 @@
 // One pass over a tensor, for what would take numpy several.
 
+#include <nanobind/stl/tuple.h>
+
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
+#include <vector>
 
 #include "arrays.h"
 
@@ -70,11 +74,70 @@ void add_signed_rows(Array<const float, 2> x, Array<const int64_t, 1> rows,
   }
 }
 
+// Rounds max(x, floor) - centre to one of `codes` steps, by channel. Writes each error in the units
+// of `x`, each channel's lowest and highest value in steps, and a histogram over twice the range.
+// Returns, in steps, the sums of the squared values and errors, and how many values were clipped.
+std::tuple<double, double, int64_t> tally_rounding(Maps x, float floor,
+                                                   Array<const float, 1> centres,
+                                                   Array<const float, 1> steps, int zero_point,
+                                                   int codes, WrittenMaps errors,
+                                                   Array<float, 2> ends, Array<int64_t, 1> counts) {
+  const size_t channels = x.shape(1), positions = x.shape(2), bins = counts.size();
+  require_shapes(centres.size() == channels && steps.size() == channels &&
+                 errors.size() == x.size() && ends.size() == 2 * channels && bins);
+  constexpr size_t kBlock = 256, kCopies = 4;  // copies of the histogram, for runs of one bin
+  constexpr float kWhole = 0x1.8p23f, kFar = 0x1p22f;  // adding the first rounds up to the second
+  const float lowest = -zero_point, highest = codes - 1 - zero_point,
+              shift = zero_point + codes / 2;
+  const float per_code = bins / (2.0f * codes), last = bins - 1.0f;
+  float *lows = ends.data(), *highs = lows + channels;
+  std::fill_n(lows, channels, INFINITY);
+  std::fill_n(highs, channels, -INFINITY);
+  std::vector<int64_t> seen(kCopies * (bins + 1));
+  double signal = 0, noise = 0;
+  int64_t clipped = 0;
+  for (size_t map = 0; map < x.shape(0) * channels; ++map) {
+    const size_t channel = map % channels;
+    const float centre = centres.data()[channel], step = steps.data()[channel];
+    for (size_t start = 0; start < positions; start += kBlock) {
+      const size_t count = std::min(kBlock, positions - start);
+      const float* from = x.data() + map * positions + start;
+      float* __restrict to = errors.data() + map * positions + start;
+      float exact[kBlock], error[kBlock], low = lows[channel], high = highs[channel];
+      int32_t bin[kBlock], beyond = 0;
+      for (size_t i = 0; i < count; ++i) {
+        exact[i] = (std::max(from[i], floor) - centre) / step;
+        const float code = (std::min(kFar, std::max(-kFar, exact[i])) + kWhole) - kWhole;
+        const float kept = std::min(std::max(code, lowest), highest);
+        beyond += kept != code;
+        error[i] = kept - exact[i];
+        to[i] = error[i] * step;
+        // Exact zeros, which are never rounded, would dwarf the other bins after a Relu.
+        const float place = std::min(last, std::max(0.0f, (code + shift) * per_code));
+        bin[i] = static_cast<int32_t>(exact[i] != 0 ? place : last + 1);
+      }
+      for (size_t i = 0; i < count; ++i) {
+        ++seen[bin[i] * kCopies + i % kCopies];
+        low = std::min(low, exact[i]);
+        high = std::max(high, exact[i]);
+      }
+      lows[channel] = low;
+      highs[channel] = high;
+      clipped += beyond;
+      signal += sum_of(count, [&](size_t i) { return exact[i] * exact[i]; });
+      noise += sum_of(count, [&](size_t i) { return error[i] * error[i]; });
+    }
+  }
+  for (size_t at = 0; at < kCopies * bins; ++at) counts.data()[at / kCopies] += seen[at];
+  return {signal, noise, clipped};
+}
+
 }  // namespace
 
 void define_passes(nanobind::module_& module) {
   module.def("add_powers", &add_powers, WithoutGil());
   module.def("felt_in_sum", &felt_in_sum, WithoutGil());
   module.def("felt_in_levelling", &felt_in_levelling, WithoutGil());
+  module.def("tally_rounding", &tally_rounding, WithoutGil());
   module.def("add_signed_rows", &add_signed_rows, WithoutGil());
 }

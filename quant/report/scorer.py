@@ -12,6 +12,7 @@ from typing import Self
 
 from tqdm import tqdm
 
+from ...calib.budget import first_few
 from ...calib.losses import Objective
 from ...calib.tasks import SAMPLES_TO_LOOK_AT, find_objective, with_labels, with_masks
 from ...calib.workers import Portable, Workers
@@ -86,11 +87,12 @@ class Scorer:
         hidden = None if self.progress else True  # None shows the bar on a terminal only
         with tqdm(results, "scoring", pool.count, False, unit="image", disable=hidden) as bar:
             runs = ((waiting.popleft(), *outputs) for outputs in bar)
-            first = list(itertools.islice(runs, SAMPLES_TO_LOOK_AT))
+            first = first_few(runs, SAMPLES_TO_LOOK_AT, lambda run: run[1].values())
             comparison = self._comparison(pool, first)
-            for sample, wanted, got in itertools.chain(first, runs):
-                self._remember(sample, wanted)
-                comparison.add(sample, wanted, got)
+            while run := first.pop(0) if first else next(runs, None):
+                self._remember(*run[:2])
+                comparison.add(*run)
+                del run  # before the next is made
         return comparison
 
     def _comparison(self, pool: Pool, first: Sequence[tuple[Sample, Arrays, Arrays]]) -> Comparison:

@@ -13,6 +13,7 @@ from ...runtime.graph.nodes import name_of
 from ...runtime.graph.walks import final_operator
 
 PROBABILITY_FLOOR = 1 / 512  # half a step of an 8-bit probability, which may have rounded to 0
+_VALUES_AT_ONCE = 2**20  # each is copied several times, in float64
 _TINY = 1e-30
 LIMIT_DB = 150.0  # about float32's own. Equal outputs get it, and an error on zeros its negative
 
@@ -58,6 +59,18 @@ class FidelityTally:
             wanted, got = wanted.reshape(-1, self._classes), got.reshape(-1, self._classes)
         self._kind = self._kind or self._settle_kind(wanted)
         is_map = as_planes(wanted) is not None
+        whole = self._axis % wanted.ndim if self._kind in ("probabilities", "logits") else None
+        axis = max(range(wanted.ndim), key=lambda a: (a != whole) * wanted.shape[a], default=0)
+        if (pieces := wanted.size // _VALUES_AT_ONCE) < 2 or axis == whole:
+            self._add(wanted, got, is_map)
+            return
+        splits = (
+            np.array_split(side, min(pieces, side.shape[axis]), axis) for side in (wanted, got)
+        )
+        for pair in zip(*splits, strict=True):
+            self._add(*pair, is_map)
+
+    def _add(self, wanted: np.ndarray, got: np.ndarray, is_map: bool) -> None:
         if self._kind == "integers":
             self._count(wanted, got, is_map)
             return

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ...calib.budget import first_few
 from ...datasets import Sample
 from ...runtime import ModelError
 from ...runtime.graph.foreign import foreign_nodes
@@ -82,8 +83,13 @@ class Checker:
         floats = FloatSide(self.floats.model, self.floats.threads)
         return Checker(floats, self.simplified, self.samples[:_SAMPLES_TO_CONFIRM], is_timed=False)
 
+    def _few(self, most: int) -> Sequence[Sample]:
+        """Fewer if their outputs are large, since three sets of those are held."""
+        outputs = list(self.floats.run(self.samples[0]).values())
+        return first_few(self.samples, most, lambda _: outputs)
+
     def _on_our_kernels(self, path: Path, int8: Int8Side, latency: Latency | None) -> RuntimeResult:
-        samples = self.samples[:_FIRST_SAMPLES]
+        samples = self._few(_FIRST_SAMPLES)
         latency = latency or measure_latency(self.floats, int8, samples[0].inputs)
         sqnr_db = self._sqnr(list(map(self.floats.run, samples)), list(map(int8.run, samples)))
         result = RuntimeResult(str(path), OUR_KERNELS, "eightfold's kernels", samples=len(samples))
@@ -98,7 +104,7 @@ class Checker:
         int8: Int8Side,
         without: Mapping[str, Path],
     ) -> RuntimeResult:
-        first = self.samples[:_FIRST_SAMPLES]
+        first = self._few(_FIRST_SAMPLES)
         feeds = [_in_order(int8, int8.feed(sample.inputs)) for sample in first]
         trial = Trial(runtime.load, draft, feeds, self.floats.threads, patience=_PATIENCE_SECONDS)
         outcome = self._timed(trial, runtime, int8, list(without.values()))
@@ -112,7 +118,7 @@ class Checker:
         )
         result, fault = self._judged(result, int8, outcome)
         if fault and result.samples < len(self.samples):
-            samples = self.samples[:_SAMPLES_TO_CONFIRM]
+            samples = self._few(_SAMPLES_TO_CONFIRM)
             feeds = [_in_order(int8, int8.feed(sample.inputs)) for sample in samples]
             outcome = call(run_trial, replace(trial, feeds=feeds, patience=20 * _PATIENCE_SECONDS))
             result, fault = self._judged(result, int8, outcome)

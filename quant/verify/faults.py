@@ -51,6 +51,6 @@ def _errors(
     if wanted.dtype.kind in "biu":
         changes = (float(np.sum(got != wanted)) for got in (ours, theirs))
         return next(changes) + _HARMLESS_CHANGES * wanted.size, next(changes), 0
-    wanted = wanted.astype(np.float64)
+    own, signal = (np.square(x, dtype=np.float64).sum() for x in (ours - wanted, wanted))
     beyond = np.maximum(np.abs(theirs - wanted) - step, 0)
-    return np.sum((ours - wanted) ** 2), np.sum(beyond**2), _HARMLESS * np.sum(wanted**2)
+    return own, np.square(beyond, dtype=np.float64).sum(), _HARMLESS * signal

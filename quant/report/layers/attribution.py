@@ -15,6 +15,7 @@ import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
 from ....calib.backward import backpropagate, tensors_for_backward
+from ....calib.budget import MemoryBudget
 from ....calib.losses import Objective
 from ....calib.tasks import objective_of
 from ....datasets import Sample
@@ -25,7 +26,6 @@ from ....runtime.graph.nodes import is_op, name_of
 from .matching import Match, match_layers
 from .rounded import RoundedTensor, RoundingTally, find_rounded
 
-_BYTES_IN_FLIGHT = 400e6  # each sample in flight holds all of its tensors
 _BY_CHANCE = 2.5  # a mean of 12 squared normals is within this factor of 1, 96 times in 100
 
 
@@ -42,8 +42,9 @@ class Cost:
 
     @classmethod
     def of(cls, gradient: np.ndarray, error: np.ndarray) -> Self:
-        product = np.atleast_2d(gradient * error)
-        sums = product.reshape(*product.shape[:2], -1).sum(axis=2, dtype=np.float64)
+        gradient, error = np.atleast_2d(gradient, error)
+        rows = (array.reshape(*error.shape[:2], -1) for array in (gradient, error))
+        sums = np.vecdot(*rows).astype(np.float64)
         both = np.square(sums).sum(), np.square(sums.sum(axis=1)).sum()
         return cls(*np.nan_to_num(both, posinf=1e200).tolist())
 
@@ -96,8 +97,9 @@ def attribute_error(
     matches, unpaired = match_layers(model, int8_model)
     rounded, costs = find_rounded(model, matches), Costs()
     if matches:
-        probe = _Probe(model, objective_of(model, samples, task), matches, rounded)
-        at_once = max(min(threads, int(_BYTES_IN_FLIGHT / probe.bytes_held(samples[0]))), 1)
+        budget = MemoryBudget(model, max(samples, key=lambda sample: sample.input_bytes))
+        probe = _Probe(model, objective_of(model, samples, task), matches, rounded, budget.is_tight)
+        at_once = min(threads, -(-2 * budget.at_once // 3))  # the errors take half as much again
         with threadpool_limits(1), ThreadPoolExecutor(at_once) as pool:
             for found in pool.map(probe.costs, range(len(samples)), samples):
                 costs.merge(found)
@@ -111,6 +113,7 @@ class _Probe:
         objective: Objective,
         matches: Sequence[Match],
         rounded: Sequence[RoundedTensor],
+        lean: bool,
     ) -> None:
         self._model, self._rounded = model, {tensor.name: tensor for tensor in rounded}
         self._matches = {name_of(match.node.outputs[0]): match for match in matches}
@@ -125,10 +128,7 @@ class _Probe:
         inputs = set(map(name_of, model.graph.inputs))
         wanted = [*tensors_for_backward(model), *self._rounded, *self._errors.values()]
         computed = [name for name in dict.fromkeys(wanted) if name not in inputs]
-        self._executor = FloatExecutor(extended, outputs=computed)
-
-    def bytes_held(self, sample: Sample) -> int:
-        return sum(tensor.nbytes for tensor in self._executor.run(sample.inputs).values())
+        self._executor = FloatExecutor(extended, outputs=computed, lean=lean)
 
     def costs(self, index: int, sample: Sample) -> Costs:
         tensors, costs = dict(sample.inputs) | self._executor.run(sample.inputs), Costs()

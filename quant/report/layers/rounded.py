@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 import onnx_ir as ir
 
-from ....calib.tensors import by_channel
+from ....calib import _measure
+from ....calib.tensors import by_channel, dense
 from ....runtime.graph.chains import chain_from
 from ....runtime.graph.channels import channel_axis
 from ....runtime.graph.clamps import clamps_after
@@ -113,31 +114,20 @@ class RoundingTally:
         scale, zero_point = np.float32(tensor.encoding.scale), tensor.encoding.zero_point
         axis = channel_axis(tensor.value)
         channels = x.shape[axis] if x.ndim > 1 else 1
-        factors = tensor.factors
-        step = scale * (factors[:, None] if factors is not None and len(factors) == channels else 1)
-        centres = tensor.centres
-        centres = centres[:, None] if centres is not None and len(centres) == channels else 0
-        exact = by_channel(np.maximum(x, tensor.floor, dtype=np.float32), channels, axis)
-        exact = (exact - centres) / step
-        codes = np.rint(exact)
-        error = codes.clip(-zero_point, step_count(tensor.encoding.dtype) - zero_point)
-        clipped = np.count_nonzero(error != codes)
-        error -= exact
-        # Exact zeros, which are never rounded, would dwarf the other bins after a Relu.
-        shift, bins_per_code = zero_point + tensor.codes // 2, BINS / (2 * tensor.codes)
-        bins = (codes[exact != 0] + shift) * np.float32(bins_per_code)
-        found = cls(
-            signal=float(np.square(exact).sum(dtype=np.float64)),
-            noise=float(np.square(error).sum(dtype=np.float64)),
-            values=exact.size,
-            clipped=int(clipped),
-            low=exact.min(axis=(0, 2)) * scale,
-            high=exact.max(axis=(0, 2)) * scale,
-            counts=np.bincount(bins.clip(0, BINS - 1).astype(np.intp), minlength=BINS),
+        factors, centres = (
+            dense(own if own is not None and len(own) == channels else np.full(channels, neutral))
+            for own, neutral in ((tensor.factors, 1), (tensor.centres, 0))
         )
+        maps = dense(by_channel(x, channels, axis))
+        error, ends = np.empty_like(maps), np.empty((2, channels), np.float32)
+        counts, codes = np.zeros(BINS, np.int64), (int(zero_point), tensor.codes)
+        signal, noise, clipped = _measure.tally_rounding(
+            maps, tensor.floor, centres, scale * factors, *codes, error, ends, counts
+        )
+        found = cls(signal, noise, maps.size, clipped, ends[0] * scale, ends[1] * scale, counts)
         if channels == 1 or not axis:
-            return found, (error * step).reshape(x.shape)
-        return found, np.moveaxis((error * step).reshape(np.moveaxis(x, axis, 1).shape), 1, axis)
+            return found, error.reshape(x.shape)
+        return found, np.moveaxis(error.reshape(np.moveaxis(x, axis, 1).shape), 1, axis)
 
     def merge(self, other: Self) -> None:
         self.signal += other.signal
