@@ -59,7 +59,8 @@ class FloatExecutor:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = _FATAL_ONLY
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = not lean
+        options.enable_cpu_mem_arena = not lean
+        options.enable_mem_pattern = False  # from the second run on, it would double the memory
         # Idle workers would otherwise spin on the cores that our own kernels need next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Without VNNI, its integer kernels would otherwise saturate on other tools' weights.

@@ -54,6 +54,7 @@ def assemble(
     floats, int8, outputs = subject.floats, subject.int8, comparison.fidelity()
     probes, threads = comparison.probes.samples or fed[0], floats.threads
     latency = measure_latency(floats, int8, probes[0].inputs)
+    floats.make_room(probes[0])
     task, is_sure = comparison.objective.task, comparison.objective.is_sure
     found, times, layers = None, [], []
     if explain:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import onnx_ir as ir
 
+from ...calib.budget import MemoryBudget
 from ...calib.observer import not_finite
 from ...calib.outputs import joined_tensors
 from ...datasets import Sample
@@ -28,6 +29,11 @@ class FloatSide:
         outputs = self.model.graph.outputs
         wanted = [*outputs, *(part for output in outputs for part in joined_tensors(output))]
         return FloatExecutor(self.model, self.threads, list(dict.fromkeys(map(name_of, wanted))))
+
+    def make_room(self, sample: Sample) -> None:
+        """Gives back onnxruntime's working memory, if such samples take much."""
+        if "executor" in vars(self) and MemoryBudget(self.model, sample).is_tight:
+            del self.executor
 
     def run(self, sample: Sample) -> Arrays:
         outputs = self.executor.run(sample.inputs)

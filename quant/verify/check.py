@@ -107,6 +107,7 @@ class Checker:
         first = self._few(_FIRST_SAMPLES)
         feeds = [_in_order(int8, int8.feed(sample.inputs)) for sample in first]
         trial = Trial(runtime.load, draft, feeds, self.floats.threads, patience=_PATIENCE_SECONDS)
+        self.floats.make_room(first[0])
         outcome = self._timed(trial, runtime, int8, list(without.values()))
         times = zip(without, outcome.variant_milliseconds, strict=False)
         result = replace(

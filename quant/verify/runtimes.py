@@ -52,6 +52,7 @@ def onnxruntime(path: Path, example: Inputs, threads: int, plain: bool = False) 
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.graph_optimization_level, options.optimized_model_filepath = level, optimized_file
+        options.enable_mem_pattern = False  # from the second run on, it would double the memory
         # Idle workers would otherwise spin on the cores that the next model is timed on.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
