@@ -9,6 +9,6 @@ find_package(nanobind CONFIG REQUIRED)
 
 add_subdirectory(runtime/native)
 nanobind_add_module(_native runtime/native/module.cpp)
-target_link_libraries(_native PRIVATE eightfold_core)
+target_link_libraries(_native PRIVATE eightfold)
 install(TARGETS _native LIBRARY DESTINATION eightfold/runtime)
 add_subdirectory(calib/native)

@@ -59,7 +59,7 @@ class Result:
             raise ModelError(demand)
         with staging() as stage:
             draft = stage.save(self._export.for_file(self.model, path), path)
-            checker.check(path, draft, Int8Side(checker.floats, load_model(draft)))
+            checker.check(path, draft, Int8Side(checker.floats, load_model(draft), path=draft))
             stage.commit({})
 
     def _repr_html_(self) -> str:

@@ -1,4 +1,4 @@
-"""Runs a graph: integer operators on our kernels, float ones in onnxruntime."""
+"""Runs a graph on our kernels, with onnxruntime for the float operators that they lack."""
 
 from .errors import ModelError
 from .float_executor import FloatExecutor

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -21,15 +21,27 @@ class Executable:
         outputs: Sequence[int],
         isa: str,
         pool: ThreadPool,
-        after_packing: Callable[[], None] | None = None,
         shared: SharedWeights | None = None,
     ) -> None:
-        """Takes the parts of an `Encoded`. Raises ValueError if any of them does not fit."""
+        """Takes the parts of a `NativeGraph`. Raises ValueError if any of them does not fit."""
 
     def run(
         self, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray], timed: bool
     ) -> list[float]:
-        """Fills the outputs. If `timed`, returns the seconds that each layer took."""
+        """Fills the outputs. If `timed`, returns the seconds that each layer took.
+
+        Raises IndexError for an index outside its table, or a whole number outside 32 bits.
+        """
 
     def layers(self) -> list[tuple[str, str, int]]:
         """The name, kernel and multiply-adds of each layer."""
+
+class ProgramFile:
+    def __init__(self, path: bytes, /) -> None:
+        """Maps an .e8 file. Raises ValueError if it is damaged, or RuntimeError if unreadable."""
+
+    def notes(self, kind: str, /) -> list[tuple[str, dict[str, bytes]]]:
+        """The name and the fields of each."""
+
+    def load(self, isa: str, pool: ThreadPool, /) -> Executable:
+        """It needs the file no longer."""

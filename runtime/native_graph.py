@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 Shape = tuple[int, ...]
-TYPES = tuple(np.dtype(name) for name in ("uint8", "int8", "int32", "float32"))
+BYTES = np.dtype("V1")  # of an input or output that is not float, as its caller holds it
+TYPES = (*map(np.dtype, ("uint8", "int8", "int32", "float32")), BYTES)
 
 
 class Slot(NamedTuple):
@@ -106,9 +107,9 @@ class NativeBuilder:
         channel_axis: int = 1,
         **fields: Any,
     ) -> Slot:
-        """A node of a kind in runtime/native/ops/registry.cpp. Fields are numbers or arrays."""
+        """Of a kind in runtime/native/ops/registry.cpp. Fields are numbers, arrays or text."""
         output = self.slot(shape, dtype, channel_axis)
-        arrays = {key: _as_field(value) for key, value in fields.items()}
+        arrays = {key: as_field(value) for key, value in fields.items()}
         numbers = [slot.number for slot in inputs]
         self.nodes.append(NativeNode(kind, self.name, numbers, output.number, arrays))
         return output
@@ -241,7 +242,9 @@ def _channel_map(stored: np.ndarray, before: Slot, after: Slot) -> np.ndarray | 
     return own[0] if own.min() >= 0 and own.max() < count and (own == own[0]).all() else None
 
 
-def _as_field(value: Any) -> np.ndarray:
+def as_field(value: Any) -> np.ndarray:
+    if isinstance(value, str):
+        return np.frombuffer(value.encode(errors="replace"), np.uint8)
     array = np.asarray(value)
     if array.dtype.kind == "f":
         return np.require(array, np.float32, ("C", "ALIGNED")).ravel()

@@ -1,19 +1,24 @@
-"""Runs an integer program on the C++ kernels, in one call."""
+"""Runs segments of a graph on the C++ kernels, in one call."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+import contextlib
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from . import _native
 from .errors import MALFORMED, ModelError
-from .native_graph import NativeGraph, Shape, Slot, from_stored, native_type, to_stored
-from .program import Inputs, Program, check_indices
+from .linking import Linker
+from .native_graph import NativeGraph
+from .program import Blank, Program, check_indices
 
 # Each executable packs its own convolutions, so only the most recent few are kept. Texts come in
 # many lengths, and their dense layers and tables are shared.
 _MOST_EXECUTABLES, _MOST_FOR_TEXTS = 4, 64
+# onnxruntime's float layers are several times as fast as ours, which matters beyond this much work.
+_MOST_FLOAT_MACS, _MACS_TO_FETCH_A_FLOAT = 4e8, 32
+
+Arrays = Mapping[str, np.ndarray]
 
 
 class LayerTime(NamedTuple):
@@ -23,80 +28,87 @@ class LayerTime(NamedTuple):
     seconds: float
 
 
-class NativeRunner:
-    def __init__(self, program: Program, isa: str, pool: _native.ThreadPool) -> None:
-        self._program = program
-        self._index_limits = program.index_limits
-        self._isa = isa
-        self._pool = pool
-        self._shared = _native.SharedWeights()
-        self._most = _MOST_FOR_TEXTS if self._index_limits else _MOST_EXECUTABLES
-        # Replaced whole and never changed, so threads need no lock, which a fork could leave held.
-        self._executables: dict[tuple[Shape, ...], tuple[_native.Executable, NativeGraph]] = {}
+class ReadyProgram(NamedTuple):
+    """An executable, for inputs of one size."""
 
-    def run(
-        self, inputs: Mapping[str, np.ndarray], times: list[LayerTime] | None = None
-    ) -> dict[str, np.ndarray]:
-        """Adds each layer's time to `times`, if that is given."""
-        executable, native = self._executable_for(inputs)
-        check_indices(self._index_limits, inputs)
-        given = [as_buffer(inputs[name]) for name in self._program.inputs]
-        made = [np.empty(slot.shape, native_type(slot.dtype)) for slot in native.outputs]
-        seconds = executable.run(given, made, times is not None)
-        if times is not None:
-            timed = zip(executable.layers(), seconds, strict=True)
-            times += (LayerTime(*row, time) for row, time in timed)
-        return {
-            name: array if array.dtype == np.float32 else from_stored(_as_type(array, slot), slot)
-            for name, array, slot in zip(self._program.outputs, made, native.outputs, strict=True)
-        }
+    executable: _native.Executable
+    outputs: Mapping[str, Blank]
 
-    def fix_shapes(self, inputs: Inputs, after_packing: Callable[[], None]) -> None:
-        """Builds for the shapes of `inputs`, and drops the weights, so no others can follow."""
-        self._executable_for(inputs, after_packing)
-        self._program = replace(self._program, ops=())
-
-    def _executable_for(
-        self, inputs: Inputs, after_packing: Callable[[], None] | None = None
-    ) -> tuple[_native.Executable, NativeGraph]:
-        key = tuple(inputs[name].shape for name in self._program.inputs)
-        if found := self._executables.get(key):
-            return found
+    def run(self, inputs: Arrays, times: list[LayerTime] | None = None) -> dict[str, np.ndarray]:
+        """`inputs` are in its own order. Adds each layer's time to `times`, if that is given."""
+        given = [
+            a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in inputs.values()
+        ]
+        made = {name: np.empty(*blank) for name, blank in self.outputs.items()}
         try:
-            native = self._program.build(inputs)
-            given = [slot.number for slot in native.inputs]
-            made = [slot.number for slot in native.outputs]
-            executable = _native.Executable(
-                native.tensors,
-                native.nodes,
-                given,
-                made,
-                self._isa,
-                self._pool,
-                after_packing,
-                self._shared,
-            )
-        except ModelError:
-            raise
+            seconds = self.executable.run(given, list(made.values()), times is not None)
+        except IndexError as error:
+            raise ModelError(str(error)) from error
+        if times is not None:
+            timed = zip(self.executable.layers(), seconds, strict=True)
+            times += (LayerTime(*row, time) for row, time in timed)
+        return made
+
+
+class NativeRunner:
+    def __init__(self, linker: Linker, isa: str, pool: _native.ThreadPool) -> None:
+        self._linker, self._isa, self._pool = linker, isa, pool
+        programs = (segment for segment in linker.segments if isinstance(segment, Program))
+        limits = {name: rows for p in programs for name, rows in p.index_limits.items()}
+        self._index_limits = {name: limits[name] for name in linker.inputs if name in limits}
+        self._shared = _native.SharedWeights()
+        self._most = _MOST_FOR_TEXTS if limits else _MOST_EXECUTABLES
+        # Replaced whole and never changed, so threads need no lock, which a fork could leave held.
+        self._executables: dict[tuple, ReadyProgram | str] = {}
+
+    def run(self, inputs: Arrays, times: list[LayerTime] | None = None) -> dict[str, np.ndarray]:
+        """`inputs` are in the linker's order."""
+        key = tuple((array.shape, array.dtype) for array in inputs.values())
+        if (ready := self._executables.get(key)) is None:
+            ready = self._built(inputs)
+            self._executables = dict([*self._executables.items(), (key, ready)][-self._most :])
+        if isinstance(ready, str):
+            raise ModelError(ready)
+        check_indices(self._index_limits, inputs)
+        return ready.run(inputs, times)
+
+    def attempt(
+        self, inputs: Arrays, times: list[LayerTime] | None = None
+    ) -> dict[str, np.ndarray] | None:
+        """None if these inputs have to be run in another way."""
+        with contextlib.suppress(ModelError):
+            return self.run(inputs, times)
+        return None
+
+    def _built(self, inputs: Arrays) -> ReadyProgram | str:
+        """Or why it cannot be."""
+        try:
+            graph, outputs = self._linker.link(inputs)
+            if _float_work(graph) > _MOST_FLOAT_MACS:
+                return "its float layers are faster in onnxruntime"
+            executable = executable_of(graph, self._isa, self._pool, self._shared)
+        except ModelError as error:
+            return str(error)
         except (*MALFORMED, MemoryError) as error:
-            raise ModelError(
-                f"{error}.\nCheck the model, or use a smaller input or batch."
-            ) from error
-        found = executable, native._replace(nodes=[])
-        self._executables = dict([*self._executables.items(), (key, found)][-self._most :])
-        return found
+            return f"{error}.\nCheck the model, or use a smaller input or batch."
+        return ReadyProgram(executable, dict(zip(self._linker.outputs, outputs, strict=True)))
 
 
-def _as_type(array: np.ndarray, slot: Slot) -> np.ndarray:
-    return array.astype(slot.dtype) if slot.dtype.itemsize == 2 else array.view(slot.dtype)
+def executable_of(
+    graph: NativeGraph,
+    isa: str,
+    pool: _native.ThreadPool,
+    shared: _native.SharedWeights | None = None,
+) -> _native.Executable:
+    given, made = ([slot.number for slot in slots] for slots in (graph.inputs, graph.outputs))
+    return _native.Executable(graph.tensors, graph.nodes, given, made, isa, pool, shared)
 
 
-def as_buffer(array: np.ndarray) -> np.ndarray:
-    """The array as the native code takes it. Usually no copy is needed."""
-    if array.dtype in (np.uint16, np.int16):
-        array = array.view(np.uint16).astype(np.int32)
-    elif array.dtype == np.int64:
-        array = array.astype(np.int32)
-    stored = array if array.dtype == np.float32 else to_stored(array).view(native_type(array.dtype))
-    flags = stored.flags
-    return stored if flags.c_contiguous and flags.aligned else stored.copy()
+def _float_work(graph: NativeGraph) -> float:
+    return sum(
+        graph.tensors[node.output][4]
+        * node.fields["depth"].item()
+        * (1 + _MACS_TO_FETCH_A_FLOAT / node.fields["rows"].item())
+        for node in graph.nodes
+        if node.kind == "float_product"
+    )

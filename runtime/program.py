@@ -9,9 +9,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .errors import MALFORMED, ModelError
-from .gates import with_fused_gates
 from .graph.shapes import require_fit
-from .native_graph import NativeBuilder, NativeGraph, Shape, Slot
+from .native_graph import NativeBuilder, Shape, Slot
 
 _serials = itertools.count()
 
@@ -74,7 +73,7 @@ class Elementwise(Op):
 
 
 class Blank(NamedTuple):
-    """An array's shape and type, which are all that `Program.build` reads."""
+    """An array's shape and type, which are all that a native program is built for."""
 
     shape: Shape
     dtype: np.dtype
@@ -110,16 +109,14 @@ class Program:
                     f"{error}.\nCheck the input's shape against `eightfold inspect`."
                 ) from error
 
-    def build(self, inputs: Inputs) -> NativeGraph:
-        """The program for inputs of these shapes."""
-        self.check(inputs)
-        builder = NativeBuilder()
-        slots = {name: builder.slot(inputs[name].shape, inputs[name].dtype) for name in self.inputs}
+    def add_to(self, builder: NativeBuilder, inputs: Mapping[str, Slot]) -> dict[str, Slot]:
+        """Adds its native nodes, and returns its outputs."""
+        self.check({name: Blank(slot.shape, slot.dtype) for name, slot in inputs.items()})
+        slots = dict(inputs)
         for op in self.ops:
             builder.name = op.name
             slots[op.output] = op.add_to(builder, *(slots[name] for name in op.inputs))
-        outputs = [builder.with_channel_axis(slots[name], 1) for name in self.outputs]
-        return with_fused_gates(builder.finish([slots[name] for name in self.inputs], outputs))
+        return {name: slots[name] for name in self.outputs}
 
 
 def check_indices(limits: Mapping[str, int], inputs: Mapping[str, np.ndarray]) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -19,6 +20,11 @@ class FloatSegment:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[ir.Node, ...]
+
+
+class FloatNode(NamedTuple):
+    name: str
+    op_type: str
 
 
 def split_segments(lowering: Lowering) -> list[Program | FloatSegment]:
@@ -66,6 +72,18 @@ def split_segments(lowering: Lowering) -> list[Program | FloatSegment]:
     if constants:
         segments.append(FloatSegment((), tuple(constants), ()))
     return segments[::-1]
+
+
+def float_nodes_in(segments: Sequence[Program | FloatSegment]) -> list[FloatNode]:
+    """Those that depend on an input. The others are computed once."""
+    nodes = []
+    for segment in segments:
+        varying = set(segment.inputs)
+        for node in segment.nodes if isinstance(segment, FloatSegment) else ():
+            if varying.intersection(reads(node)):
+                varying.update(name_of(value) for value in node.outputs)
+                nodes.append(FloatNode(name_of(node), node.op_type))
+    return nodes
 
 
 def reads(unit: Unit) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,20 +13,24 @@ from .errors import ModelError
 from .fixed_point import in_fixed_point
 from .float_runner import FloatRunner
 from .graph.nodes import name_of
+from .linking import Linker
 from .lowering import lower
-from .native_runner import LayerTime, NativeRunner
-from .onnx_file import OnnxFile
-from .program import Blank, Program, ReferenceRunner
-from .segments import FloatSegment, reads, split_segments
+from .lowering.state import Lowering
+from .native_runner import LayerTime, NativeRunner, ReadyProgram
+from .onnx_file import read_onnx
+from .program import Program, ReferenceRunner
+from .program_file import StoredProgram, is_program_file
+from .segments import FloatNode, FloatSegment, float_nodes_in, split_segments
 
 REFERENCE = "reference"
 FIXED_POINT = "fixed-point"
 DEFAULT_ISA_KEY = "eightfold.isa"  # in `graph.meta`, which no file stores
 
 
-class FloatNode(NamedTuple):
-    name: str
-    op_type: str
+class _Stage(NamedTuple):
+    inputs: Sequence[str]
+    runner: NativeRunner | ReadyProgram | ReferenceRunner | FloatRunner
+    preferred: NativeRunner | None = None  # for the inputs that it can take
 
 
 def available_isas() -> list[str]:
@@ -39,7 +43,7 @@ class Session:
 
     `isa` is one of `available_isas()`, by default the first, or "reference" for the numpy
     specification, or "fixed-point" for that of the C export, which is the default for a model
-    read from a .c file. `float_nodes` lists what runs in onnxruntime and not on our kernels.
+    read from a .c file. `float_nodes` lists what runs in float.
     """
 
     def __init__(
@@ -52,9 +56,37 @@ class Session:
             raise ModelError(f"this CPU cannot run '{self.isa}'. Choose from {', '.join(choices)}.")
         if not 1 <= threads <= 1024:
             raise ModelError(f"threads is {threads}. Ask for 1 to 1024.")
-        file = None
-        if not isinstance(model, ir.Model):
-            model = (file := OnnxFile(model)).model
+        self._stages: list[_Stage] = []
+        self._whole: NativeRunner | None = None  # all stages in one call, where there are several
+        self._pool = _native.ThreadPool(threads)
+        if isinstance(model, ir.Model):
+            self._plan(model, threads)
+        elif is_program_file(model):
+            try:
+                self._load(StoredProgram(model), threads)
+            except ModelError as error:
+                raise ModelError(f"{model}: {error}") from error
+        else:
+            self._plan(read_onnx(model), threads)
+        self.input_names = list(self._inputs)
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The outputs by name, in the model's order."""
+        arrays = self._run(inputs, None)
+        return {name: np.asarray(arrays[name], order="C") for name in self.output_names}
+
+    def _load(self, file: StoredProgram, threads: int) -> None:
+        if self.isa in (REFERENCE, FIXED_POINT):
+            return self._plan(ir.from_proto(file.graph()), threads)
+        self._inputs = {
+            name: (ir.DataType.from_numpy(dtype), ir.Shape(shape))
+            for name, (shape, dtype) in file.ports("input").items()
+        }
+        ready = file.load(self.isa, self._pool)
+        self.output_names, self.float_nodes = list(ready.outputs), file.float_nodes()
+        self._stages.append(_Stage(list(self._inputs), ready))
+
+    def _plan(self, model: ir.Model, threads: int) -> None:
         self._inputs = {
             name_of(value): (value.dtype, value.shape)
             for value in model.graph.inputs
@@ -63,64 +95,64 @@ class Session:
         for name, (dtype, _) in self._inputs.items():
             if dtype == ir.DataType.UNDEFINED:
                 raise ModelError(f"input '{name}' has no type.\nExport the model again.")
-        self.input_names = list(self._inputs)
         self.output_names = [name_of(value) for value in model.graph.outputs]
-        self.float_nodes: list[FloatNode] = []
-        self._stages = []
-        pool = _native.ThreadPool(threads)
-        if file is not None:
-            if self._pack_at_once(file, pool):
-                return
-            file.copy_weights()
         lowering = lower(model)
-        for segment in split_segments(lowering):
+        segments = split_segments(lowering)
+        self.float_nodes: list[FloatNode] = float_nodes_in(segments)
+        is_quantized = any(isinstance(segment, Program) for segment in segments)
+        for segment in segments:
+            native = None
+            if is_quantized:  # a float model is onnxruntime's alone
+                native = self._native_runner(lowering, [segment], segment.inputs, segment.outputs)
             if isinstance(segment, FloatSegment):
-                self.float_nodes += _computed_nodes(segment)
-                runner = FloatRunner(segment, lowering, threads)
-            elif self.isa == REFERENCE:
-                runner = ReferenceRunner(segment)
-            elif self.isa == FIXED_POINT:
-                runner = ReferenceRunner(in_fixed_point(segment))
+                stage = _Stage(segment.inputs, FloatRunner(segment, lowering, threads), native)
+            elif native is None or self.isa in (REFERENCE, FIXED_POINT):
+                program = in_fixed_point(segment) if self.isa == FIXED_POINT else segment
+                stage = _Stage(segment.inputs, ReferenceRunner(program))
             else:
-                runner = NativeRunner(segment, self.isa, pool)
-            self._stages.append((segment.inputs, runner))
+                stage = _Stage(segment.inputs, native)
+            self._stages.append(stage)
+        if is_quantized and len(segments) > 1 and self.isa in available_isas():
+            outputs = list(dict.fromkeys(self.output_names))
+            self._whole = self._native_runner(lowering, segments, list(self._inputs), outputs)
 
-    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The outputs by name, in the model's order."""
-        arrays = self._checked(inputs)
-        for names, runner in self._stages:
-            arrays.update(runner.run({name: arrays[name] for name in names}))
-        return {name: np.asarray(arrays[name], order="C") for name in self.output_names}
-
-    def _pack_at_once(self, file: OnnxFile, pool: _native.ThreadPool) -> bool:
-        """An integer model of fixed sizes needs one executable, and after that no weights."""
-        blanks = {}
-        for name, (dtype, shape) in self._inputs.items():
-            if dtype is None or shape is None or not all(map(_is_fixed, shape)):
-                return False
-            blanks[name] = Blank(tuple(shape.numpy()), dtype.numpy())
-        if self.isa in (REFERENCE, FIXED_POINT):
-            return False
-        segments = split_segments(lower(file.model))
-        if len(segments) != 1 or not isinstance(program := segments[0], Program):
-            return False
-        file.release()
-        runner = NativeRunner(program, self.isa, pool)
-        runner.fix_shapes({name: blanks[name] for name in program.inputs}, file.release)
-        self._stages.append((program.inputs, runner))
-        return True
+    def _native_runner(
+        self,
+        lowering: Lowering,
+        segments: Sequence[Program | FloatSegment],
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+    ) -> NativeRunner | None:
+        """None if a float operator has no native form. Those that have give the same bits on
+        every instruction set, so they serve the reference too."""
+        try:
+            linker = Linker.of(lowering, segments, inputs, outputs)
+        except ModelError:
+            return None
+        isa = available_isas()[0] if self.isa in (REFERENCE, FIXED_POINT) else self.isa
+        return NativeRunner(linker, isa, self._pool)
 
     def _time_layers(self, inputs: Mapping[str, np.ndarray]) -> list[LayerTime]:
-        arrays, times = self._checked(inputs), []
-        for names, runner in self._stages:
-            given, start = {name: arrays[name] for name in names}, time.perf_counter()
-            if isinstance(runner, NativeRunner):
-                arrays.update(runner.run(given, times))
-            else:
-                arrays.update(made := runner.run(given))
-                kernel = "float" if isinstance(runner, FloatRunner) else REFERENCE
-                times.append(LayerTime(", ".join(made), kernel, 0, time.perf_counter() - start))
+        self._run(inputs, times := [])
         return times
+
+    def _run(
+        self, inputs: Mapping[str, np.ndarray], times: list[LayerTime] | None
+    ) -> dict[str, np.ndarray]:
+        arrays = self._checked(inputs)
+        if self._whole and (made := self._whole.attempt(arrays, times)):
+            return made
+        for names, runner, preferred in self._stages:
+            given, start = {name: arrays[name] for name in names}, time.perf_counter()
+            if isinstance(runner, NativeRunner | ReadyProgram):
+                made = runner.run(given, times)
+            elif not (made := preferred and preferred.attempt(given, times)):
+                made = runner.run(given)
+                kernel = "float" if isinstance(runner, FloatRunner) else REFERENCE
+                if times is not None:
+                    times.append(LayerTime(", ".join(made), kernel, 0, time.perf_counter() - start))
+            arrays.update(made)
+        return arrays
 
     def _checked(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         if not hasattr(inputs, "keys"):
@@ -153,13 +185,3 @@ def _fits(sizes: tuple[int, ...], shape: ir.Shape) -> bool:
 
 def _is_fixed(size: object) -> bool:
     return isinstance(size, int) and size >= 0
-
-
-def _computed_nodes(segment: FloatSegment) -> list[FloatNode]:
-    """Those that depend on an input. onnxruntime folds the others when it starts."""
-    varying, nodes = set(segment.inputs), []
-    for node in segment.nodes:
-        if varying.intersection(reads(node)):
-            varying.update(name_of(value) for value in node.outputs)
-            nodes.append(FloatNode(name_of(node), node.op_type))
-    return nodes

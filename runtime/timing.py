@@ -12,7 +12,7 @@ from .session import Session
 
 
 class LayerTimes(NamedTuple):
-    layers: list[LayerTime]  # a float segment counts as one, and is named after its outputs
+    layers: list[LayerTime]  # a segment in onnxruntime counts as one, named after its outputs
     roofline: float  # multiply-adds a second of one core's direct convolution, at its best
 
 

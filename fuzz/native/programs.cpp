@@ -4,16 +4,15 @@
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include <filesystem>
+#include <list>
 #include <set>
 
+#include "damage.h"
 #include "isa/registry.h"
-#include "recording.h"
 
 namespace eightfold {
 namespace {
 
-// Larger programs are planned, which is where sizes are checked, but not run.
-constexpr int64_t kMostElementsToRun = 1 << 18, kMostMacsToRun = 1 << 24;
 constexpr int64_t kLargestField = 1 << 20;
 
 // By the kind of their first node, so that rare kinds are tried as often as convolutions.
@@ -23,13 +22,12 @@ struct Start {
 };
 
 std::vector<std::vector<Start>> read_starts() {
-  static std::list<Recording> recordings;
+  static std::list<ProgramFile> files;
   const std::filesystem::directory_iterator folder(std::getenv("EIGHTFOLD_PROGRAMS"));
   std::map<std::string, std::vector<Start>> by_kind;
   for (const auto& path : std::set<std::filesystem::path>(begin(folder), end(folder))) {
-    Recording& recording = recordings.emplace_back(path.string());
-    recording.file.close();
-    const Program& program = recording.program;
+    if (path.extension() != ".e8") continue;
+    const Program& program = files.emplace_back(path.c_str()).program;
     for (size_t i = 0; i < program.nodes.size(); ++i) {
       by_kind[program.nodes[i].kind].push_back({&program, i});
     }
@@ -82,7 +80,7 @@ class Editor {
       std::vector<int>* lists[] = {&node.inputs, &program.inputs, &program.outputs};
       const size_t kind = below(12);
       if (kind < 2) alter(*pick(sizes));
-      if (kind == 2) tensor.type = Type(below(5));
+      if (kind == 2) tensor.type = Type(below(6));
       if (kind == 3) alter(node.output);
       if (kind == 4) edit_list(*pick(lists));
       if (kind == 5) node.kind = pick(program.nodes).kind;
@@ -159,14 +157,34 @@ class Editor {
   std::list<Bytes> kept_;
 };
 
-bool is_quick(const Executable& executable) {
-  const std::vector<Tensor>& tensors = executable.program().tensors;
-  for (const Layer& layer : executable.layers()) {
-    if (layer.step->macs > kMostMacsToRun / tensors[layer.output].images) return false;
-    if (layer.step->scratch_bytes > kMostMacsToRun) return false;
+// An excerpt may begin and end in pixels, and a program may not.
+void make_ends_dense(Program& program) {
+  static const int32_t kBits = 16, kNo = 0;
+  static std::list<int32_t> counts;
+  counts.clear();
+  const auto is_pixels = [&](int number) {
+    return size_t(number) < program.tensors.size() && !program.tensors[number].is_dense();
+  };
+  auto& outputs = program.outputs;
+  outputs.erase(std::remove_if(outputs.begin(), outputs.end(), is_pixels), outputs.end());
+  for (int& input : program.inputs) {
+    if (!is_pixels(input)) continue;
+    const Tensor t = program.tensors[input];
+    const auto number = [](const int32_t& value) { return Field{Type::kInt32, &value, 1}; };
+    const double count = double(t.images) * t.height * t.width * t.channels;
+    counts.push_back(int32_t(std::clamp<double>(count, 0, INT32_MAX)));
+    const int bytes = int(program.tensors.size());
+    program.tensors.push_back({Type::kBytes, 1, 1, 1, counts.back()});
+    program.nodes.insert(program.nodes.begin(), {"convert",
+                                                 "",
+                                                 {bytes},
+                                                 input,
+                                                 {{"count", number(counts.back())},
+                                                  {"bits", number(kBits)},
+                                                  {"signed", number(kNo)},
+                                                  {"channels_last", number(kNo)}}});
+    input = bytes;
   }
-  return std::all_of(tensors.begin(), tensors.end(),
-                     [](const Tensor& t) { return t.elements() <= kMostElementsToRun; });
 }
 
 }  // namespace
@@ -184,9 +202,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const Start& start = editor.pick(editor.pick(starts));
   Program program = excerpt(start, 1 + editor.below(4));
   editor.edit(program);
+  make_ends_dense(program);
   try {
-    const Executable executable(program, kernels, pool);
-    if (is_quick(executable)) run_on_zeros(executable);
+    run_if_quick(Executable(program, kernels, pool));
   } catch (const std::invalid_argument&) {
   }
   return 0;

@@ -16,7 +16,7 @@ from importlib.metadata import version
 from types import ModuleType
 
 from ..output.interrupts import heeding_stops, stop_if_asked
-from . import bench, convert, evaluate, inspect, quantize, run, verify
+from . import bench, convert, evaluate, inspect, quantize, run, sdk, verify
 
 _COMMANDS = {
     "quantize": quantize,
@@ -26,6 +26,7 @@ _COMMANDS = {
     "inspect": inspect,
     "convert": convert,
     "verify": verify,
+    "sdk": sdk,
 }
 _BAD_INPUT = 2
 _SIGNALLED = 128  # plus the signal's number, as a shell reports it

@@ -29,17 +29,19 @@ def main(args: argparse.Namespace) -> int:
     from ...runtime import Session, available_isas
     from ...runtime.graph.foreign import runnable
     from ...runtime.graph.qdq import is_quantized
+    from ...runtime.program_file import is_program_file
     from ..common.stopwatch import time_in_turns
-    from ..inputs.models import load_model
+    from ..inputs.models import load_model, to_run
     from ..report.text import table
     from ..report.words import counted
 
     model = runnable(load_model(args.model, args.weights))
     inputs = random_inputs(model, args)
-    session = Session(model, args.threads, available_isas()[0])
+    session = Session(to_run(model, args.model), args.threads, available_isas()[0])
     session.run(inputs)  # the first run plans memory and fills caches
     (times,) = time_in_turns([lambda: session.run(inputs)], _SECONDS, least=5, most=2000)
-    engine = f"{session.isa} kernels" if is_quantized(model) else "float, in onnxruntime"
+    is_native = is_quantized(model) or is_program_file(args.model)
+    engine = f"{session.isa} kernels" if is_native else "float, in onnxruntime"
     runs = counted(len(times), "run")
     rows = [
         ("Model", [str(args.model)]),

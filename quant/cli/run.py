@@ -83,7 +83,7 @@ def _predict(args: argparse.Namespace) -> int:
     from ...runtime.graph.foreign import runnable
     from ..inputs.arguments import check_task
     from ..inputs.feeding import plan_feeding
-    from ..inputs.models import load_model
+    from ..inputs.models import load_model, to_run
     from ..report.predictions import Predictor
     from ..report.text import preprocessing_lines, table
 
@@ -100,7 +100,8 @@ def _predict(args: argparse.Namespace) -> int:
         flags.warn(choice.warnings)
     if args.draw and not all(dataset.holds_images for dataset in datasets):
         raise DataError("--draw needs images, and arrays were given. Leave it out.")
-    session, predictor, drawn = Session(model, threads=args.threads), None, set[str]()
+    session = Session(to_run(model, args.model), threads=args.threads)
+    predictor, drawn = None, set[str]()
     for dataset in datasets:
         for sample in dataset:
             outputs = session.run(sample.inputs)

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ...runtime import ModelError
 from ...runtime.graph.foreign import OPENVINO_DOMAIN, TFLITE_DOMAIN
 from ...runtime.graph.walks import input_encoding
-from . import c, openvino
+from . import c, e8, openvino
 from .common.bound_weights import bind_weights
 from .common.files import Contents, check_is_model_file, naming
 from .common.model_api import for_writing
@@ -40,6 +40,7 @@ class Format:
     describe: Callable[[ir.Model], list[str]] | None = None  # lines for the summary
     target: str = "onnxruntime"  # the profile that a model is finished for before it is written
     domain: str = ""  # of the foreign operators that it can carry
+    fixed_shapes: bool = False  # whatever its target allows
 
 
 FORMATS = (
@@ -72,6 +73,7 @@ FORMATS = (
         domain=TFLITE_DOMAIN,
     ),
     Format("C", (".c",), c.read, c.write, c.header_files, (".h",), describe=c.describe, target="c"),
+    Format("eightfold program", (".e8",), e8.read, e8.write, target="eightfold", fixed_shapes=True),
     Format("tflchef recipe", (".recipe",), recipe.read),
     Format("nGraph JSON", (".json",), ngraph.read, check_bound=ngraph.check_bound),
     Format("onnxruntime operator test", (".jsonc",), operator_tests.read),

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from ...datasets.sources import Source
 from ...runtime import ModelError
+from ...runtime.program_file import is_program_file
 from ..formats import PathLike, read_model, source_files
 from ..output.drafts import recover
 from .arguments import named_files
@@ -55,6 +56,12 @@ def load_model(
     model = read_model(Path(path), weights)
     model.metadata_props.update(metadata_beside(Path(path), model.metadata_props))
     return model
+
+
+def to_run(model: ir.Model, path: PathLike | None) -> ir.Model | PathLike:
+    """What a Session is given for a model that was read from `path`. An .e8 file's own program
+    runs, and not one that is made anew from its graph."""
+    return path if path and is_program_file(path) else model
 
 
 @dataclass(frozen=True)

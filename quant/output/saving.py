@@ -102,7 +102,7 @@ def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
         model = round_inner(model)
     if profile.integer_ends:
         model = round_ends(model, profile)
-    if profile.fixed_shapes:
+    if profile.fixed_shapes or format_of(path, "write").fixed_shapes:
         model = pin_shapes(model)
     if profile.even_widths:
         model = with_even_widths(model)

@@ -87,7 +87,7 @@ def evaluate(
     choice = choice if dataset.holds_images else None
 
     float_side = FloatSide(original, threads)
-    int8_side = Int8Side(float_side, int8.model)
+    int8_side = Int8Side(float_side, int8.model, path=int8.file.path)
     with open_workers(scheduler) as workers:
         scorer = Scorer(float_side, feeder, metric, workers, progress, boxes=boxes)
         comparison = scorer.compare(int8_side, Pool.of(dataset))

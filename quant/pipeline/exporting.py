@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ...datasets.inputs import Shape
 from ...runtime import ModelError
+from ..formats import format_of
 from ..formats.common.metadata import PREPROCESSING_KEY, TARGET_KEY, stored_form
 from ..formats.common.model_api import states_scaling
 from ..inputs.feeding import plan_feeding
@@ -61,7 +62,8 @@ class Export:
 
     def for_file(self, model: ir.Model, path: Path) -> ir.Model:
         own = PROFILES[target_for(path, self.target)]
-        return pin_shapes(model, self.sizes) if self.profile.joined(own).fixed_shapes else model
+        is_fixed = self.profile.joined(own).fixed_shapes or format_of(path, "write").fixed_shapes
+        return pin_shapes(model, self.sizes) if is_fixed else model
 
     def check(self, model: ir.Model, settings: Settings, own: str) -> None:
         """Finds what a target cannot hold now, not after calibration. `own` is the extension

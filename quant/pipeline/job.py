@@ -149,8 +149,8 @@ class Job:
             ModelFile.on_disk(path, output_files(draft), describe(forms[path], path))
             for path, draft in drafts.items()
         ]
-        read_back = load_model(drafts[export.paths[0]]) if drafts else model
-        side = Int8Side(self.scorer.floats, read_back)
+        first = next(iter(drafts.values()), None)
+        side = Int8Side(self.scorer.floats, load_model(first) if first else model, path=first)
         return _Written(model, side, files or [ModelFile.in_memory(model)], warnings, drafts)
 
     def _try(self, export: Export, quantized: Quantized) -> Int8Side:
@@ -182,7 +182,7 @@ class Job:
         results = []
         for path, draft in written.drafts.items():
             if results:
-                int8 = Int8Side(checker.floats, load_model(draft))
+                int8 = Int8Side(checker.floats, load_model(draft), path=draft)
                 results.append(checker.check(path, draft, int8))
                 continue
             with staging() as scratch:

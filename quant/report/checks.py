@@ -117,9 +117,11 @@ def check_float_ops(float_ops: Sequence[FloatOp], times: Sequence[LayerTime]) ->
     if not times:
         return Check(name, "not checked", f"{finding}, not timed: {_NOT_EXAMINED}")
     # Float at either end is a model's own preparation and decoding, which no flag changes.
-    between = sum(step.seconds for step in times[1:-1] if step.kernel == "float")
+    in_float = [step.seconds * step.kernel.startswith(("float", "convert")) for step in times]
+    others = [at for at, seconds in enumerate(in_float) if not seconds] or [0]
+    between = sum(in_float[others[0] : others[-1]])
     total = sum(step.seconds for step in times) or 1
-    share = sum(step.seconds for step in times if step.kernel == "float") / total
+    share = sum(in_float) / total
     finding += f", taking {share:.0%} of the time here."
     if between / total < _MUCH_FLOAT_TIME:
         return Check(name, "passed", finding)

@@ -13,7 +13,9 @@ from ...datasets import Sample
 from ...runtime import FloatExecutor, ModelError, Session, available_isas
 from ...runtime.graph.foreign import runnable
 from ...runtime.graph.nodes import name_of
+from ..formats import PathLike
 from ..inputs.boundary import input_specs, moved_to_channels_last, real_outputs
+from ..inputs.models import to_run
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -45,7 +47,13 @@ class FloatSide:
 class Int8Side:
     """Inputs and outputs are matched by name, or by position where a converter renamed them."""
 
-    def __init__(self, floats: FloatSide, model: ir.Model, isa: str | None = None) -> None:
+    def __init__(
+        self,
+        floats: FloatSide,
+        model: ir.Model,
+        isa: str | None = None,
+        path: PathLike | None = None,
+    ) -> None:
         self.whole = model  # with any operators that only its own runtime has
         self.model, self._threads = runnable(model), floats.threads
         ours, theirs = floats.model.graph, self.model.graph
@@ -60,7 +68,7 @@ class Int8Side:
             if names[name_of(own)] == name_of(other)
             and moved_to_channels_last(floats.model, self.model, (own, other))
         }
-        self.session = Session(self.model, self._threads, isa)
+        self.session = Session(to_run(self.model, path), self._threads, isa)
 
     @cached_property
     def native_session(self) -> Session:

@@ -87,5 +87,5 @@ PROFILES = {
     "c": Profile(
         integer_ends=True, fixed_shapes=True, one_integer_part=True, only_8_bits=True, loads=(".c",)
     ),
-    "eightfold": Profile(loads=(".onnx", ".xml")),
+    "eightfold": Profile(loads=(".onnx", ".xml", ".e8")),
 }

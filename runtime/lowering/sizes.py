@@ -54,7 +54,7 @@ def with_operands(
     def for_shapes(*shapes: Shape) -> Op:
         stand_ins = (np.broadcast_to(np.float32(0), shape) for shape in shapes)
         arrays = known | dict(zip(measured, stand_ins, strict=True))
-        arrays |= _evaluate(protos, arrays, opset)
+        arrays |= evaluate_nodes(protos, arrays, opset)
         return make(*(tuple(arrays[name].ravel().tolist()) for name in names))
 
     if not measured:
@@ -77,7 +77,7 @@ def _same_shaped(value: ir.Value | None, lowering: Lowering) -> str | None:
     return name_of(value) if lowering.dtype(value) == ir.DataType.FLOAT else None
 
 
-def _evaluate(
+def evaluate_nodes(
     nodes: list[onnx.NodeProto], arrays: dict[str, np.ndarray], opset: int
 ) -> dict[str, np.ndarray]:
     if not nodes:

@@ -21,6 +21,20 @@ class Fanout(NamedTuple):
     before: int
     outputs: int
 
+    @staticmethod
+    def of(window: Window, axis: int, size: int, extra: int, outputs: int | None) -> "Fanout":
+        """`extra` is ONNX's output_padding, and `outputs` its output_shape, if it has one."""
+        kernel, stride, dilation = window.kernel[axis], window.strides[axis], window.dilations[axis]
+        whole = (size - 1) * stride + (kernel - 1) * dilation + 1 + extra
+        if outputs is None and window.auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            outputs = min(size * stride, whole)
+        elif outputs is None:
+            pads = window.pads[axis :: len(window.kernel)]
+            return Fanout(kernel, stride, dilation, pads[0], whole - sum(pads))
+        total = max(0, whole - outputs)
+        before = total // 2 if window.auto_pad == "SAME_UPPER" else total - total // 2
+        return Fanout(kernel, stride, dilation, before, outputs)
+
 
 class Phases(NamedTuple):
     """A Fanout as `stride` plain convolutions, whose outputs take turns."""
@@ -107,20 +121,7 @@ class ConvTranspose(Linear):
         """Rows and columns. One spatial axis is a single row."""
         if len(shape) != len(self.window.kernel) + 2:
             raise ValueError(f"it needs {len(self.window.kernel) + 2} axes")
-        *rows, columns = (self._fanout(axis, size) for axis, size in enumerate(shape[2:]))
+        wanted = self.output_size or [None] * len(self.output_padding)
+        axes = enumerate(zip(shape[2:], self.output_padding, wanted, strict=True))
+        *rows, columns = (Fanout.of(self.window, axis, *sizes) for axis, sizes in axes)
         return (rows[0] if rows else Fanout(1, 1, 1, 0, 1)), columns
-
-    def _fanout(self, axis: int, size: int) -> Fanout:
-        window = self.window
-        kernel, stride, dilation = window.kernel[axis], window.strides[axis], window.dilations[axis]
-        whole = (size - 1) * stride + (kernel - 1) * dilation + 1 + self.output_padding[axis]
-        if self.output_size:
-            outputs = self.output_size[axis]
-        elif window.auto_pad in ("SAME_UPPER", "SAME_LOWER"):
-            outputs = min(size * stride, whole)
-        else:
-            pads = window.pads[axis :: len(window.kernel)]
-            return Fanout(kernel, stride, dilation, pads[0], whole - sum(pads))
-        total = max(0, whole - outputs)
-        before = total // 2 if window.auto_pad == "SAME_UPPER" else total - total // 2
-        return Fanout(kernel, stride, dilation, before, outputs)

@@ -58,14 +58,14 @@ class Sampling:
     def output_shape(self, shape: Shape) -> Shape:
         return tuple(int(axis.outputs) for axis in self._axes(shape))
 
-    def places(self, shape: Shape) -> list[np.ndarray]:
+    def places(self, shape: Shape, stays_inside: bool = True) -> list[np.ndarray]:
         """For each axis, where in the input each output lies."""
         axes, found = self._axes(shape), []
         is_copy = all(axis.outputs == axis.size for axis in axes)
         for axis in axes:
             x = np.arange(axis.outputs, dtype=np.float32)
             x = x if is_copy or axis.scale == 1 else COORDINATES[self.coordinates](x, axis)
-            found.append(x.clip(0, axis.size - 1))
+            found.append(x.clip(0, axis.size - 1) if stays_inside else x)
         return found
 
     def _axes(self, shape: Shape) -> list[Axis]:

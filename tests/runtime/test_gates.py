@@ -2,15 +2,13 @@
 
 import pytest
 
-from eightfold.runtime.lowering import lower
-from eightfold.runtime.segments import split_segments
 from support.operator_checks import check_against_onnxruntime
 from support.qdq import QdqBuilder
+from support.replay import native_graph
 
 
 def kinds(b, *outputs):
-    (program,) = split_segments(lower(b.model(*outputs)))
-    return [node.kind for node in program.build(b.feeds).nodes]
+    return [node.kind for node in native_graph(b.model(*outputs), b.feeds).nodes]
 
 
 @pytest.mark.parametrize("chain", [(), ("Sigmoid",), ("Softplus", "Tanh")])

@@ -7,27 +7,24 @@ import numpy as np
 import pytest
 
 from eightfold.runtime import _native, available_isas
-from eightfold.runtime.lowering import lower
-from eightfold.runtime.segments import split_segments
+from eightfold.runtime.native_runner import executable_of
 from support.networks import NETWORKS
 from support.qdq import QdqBuilder
+from support.replay import native_graph
 
 
 def make_plan(native):
-    ends = ([slot.number for slot in slots] for slots in (native.inputs, native.outputs))
-    pool = _native.ThreadPool(2)
-    return _native.Executable(native.tensors, native.nodes, *ends, available_isas()[0], pool)
+    return executable_of(native, available_isas()[0], _native.ThreadPool(2))
 
 
 def buffers(native, slots):
     tensors = (native.tensors[slot.number] for slot in slots)
-    return [np.zeros(sizes, ["u1", "i1", "i4", "f4"][kind]) for kind, *sizes in tensors]
+    return [np.zeros(sizes, ["u1", "i1", "i4", "f4", "u1"][kind]) for kind, *sizes in tensors]
 
 
 def encode(network):
     b = QdqBuilder()
-    (program,) = split_segments(lower(b.model(*network(b))))
-    return program.build(b.feeds)
+    return native_graph(b.model(*network(b)), b.feeds)
 
 
 @pytest.mark.parametrize(

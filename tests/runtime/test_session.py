@@ -44,7 +44,7 @@ def test_open_sizes_keep_only_a_few_executables(mixed):
     for shape in [(1, 3, 5 + i, 30 - i) for i in range(6)] + [(3, 3, 1, 1), (1, 3, 5, 30)]:
         feeds = {"x0": b.rng.normal(size=shape).astype(np.float32)}
         assert_same(session.run(feeds), reference.run(feeds))
-    assert len(session._stages[0][1]._executables) == 4
+    assert len(session._whole._executables) == 4
 
 
 def test_any_float_array_gives_the_same_answer(mixed):
@@ -148,7 +148,7 @@ def test_profile_names_the_kernels_and_counts_their_work(mixed):
         ("direct", 40 * 40 * 48 * 27),
         ("direct", 40 * 40 * 48 * 48 * 9),
     ]
-    assert [layer.kernel for layer in layers].count("float") == 1
+    assert "float reduce" in [layer.kernel for layer in layers]
     assert min(roofline, *(layer.seconds for layer in layers)) > 0
 
 

@@ -24,7 +24,7 @@ def record_checks(request):
 
     def record_and_check(self, *outputs, float_ops=()):
         if not float_ops:
-            path = folder / f"{request.path.stem}-{next(numbers)}.program"
+            path = folder / f"{request.path.stem}-{next(numbers)}.e8"
             dump(self.model(*outputs), self.feeds, path)
         return check(self, *outputs, float_ops=float_ops)
 

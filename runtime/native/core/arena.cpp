@@ -41,14 +41,13 @@ void place_tensors(Arena& arena, const Program& program, const std::vector<Layer
   std::vector<int> alive;
   const auto place = [&](int tensor) {
     const Tensor& t = program.tensors[tensor];
-    if (t.type == Type::kFloat) return;
+    if (last_stage[tensor] == stages.size()) return;  // an output
     std::vector<Region> taken;
     for (int other : alive) taken.push_back(arena.tensors[other]);
     arena.tensors[tensor] = first_fit(taken, t.images * t.image_bytes() + kOverRead);
     arena.thread_offset = std::max(arena.thread_offset, end_of(arena.tensors[tensor]));
     alive.push_back(tensor);
   };
-  for (int tensor : program.inputs) place(tensor);
   for (size_t s = 0; s < stages.size(); ++s) {
     const Layer& last = layers[stages[s].layers.end - 1];
     if (overwrites_residual(layers, stages[s]) && last_stage[last.inputs[1]] == s &&

@@ -10,7 +10,7 @@ struct Region {
 };
 
 struct Arena {
-  // Empty for a float tensor, which is the caller's, and for one that lives in strips.
+  // Empty for an input, an output, a float constant, and a tensor that lives in strips.
   std::vector<Region> tensors;
   // Each thread has these to itself, at `thread_offset` plus a multiple of `thread_bytes`.
   Region scratch;

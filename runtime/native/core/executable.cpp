@@ -10,29 +10,20 @@ double now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-void copy_pixels(const Tensor& t, const void* from, int64_t from_pitch, void* to,
-                 int64_t to_pitch) {
-  const int64_t pixels = t.images * t.pixels(), bytes = t.channels * size_of(t.type);
-  const bool dense = from_pitch == to_pitch;
-  for (int64_t i = 0; i < (dense ? 1 : pixels); ++i) {
-    std::memcpy(static_cast<uint8_t*>(to) + i * to_pitch,
-                static_cast<const uint8_t*>(from) + i * from_pitch, dense ? pixels * bytes : bytes);
-  }
-}
-
 }  // namespace
 
 struct Executable::Workspace {
   Block block;
   std::vector<uint8_t*> tensors;
   std::vector<std::vector<View>> inputs;  // room for each thread's views
+  std::atomic<const Step*> failed{nullptr};
 };
 
 Executable::Executable(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
-                       const std::function<void()>& after_packing,
-                       std::shared_ptr<SharedWeights> shared)
+                       std::shared_ptr<SharedWeights> shared, const AfterPacking& after_packing)
     : program_(std::move(program)), shared_(std::move(shared)), pool_(std::move(pool)) {
   program_.validate();
+  values_ = take_values(program_, constants_, after_packing);
   std::unique_lock<std::mutex> lock;
   if (shared_) lock = std::unique_lock(shared_->building, std::try_to_lock);
   layers_ =
@@ -53,8 +44,11 @@ std::unique_ptr<Executable::Workspace> Executable::take_workspace() const {
   const int threads = pool_->threads();
   Block block(arena_.thread_offset + threads * arena_.thread_bytes);
   std::vector<uint8_t*> tensors;
-  for (const Region& region : arena_.tensors)
-    tensors.push_back(block.open(region.offset, region.size));
+  for (const Region& region : arena_.tensors) {
+    const auto* values = reinterpret_cast<const uint8_t*>(values_[tensors.size()]);
+    tensors.push_back(values ? const_cast<uint8_t*>(values)
+                             : block.open(region.offset, region.size));
+  }
   size_t most_inputs = 0;
   for (const Layer& layer : layers_) most_inputs = std::max(most_inputs, layer.inputs.size());
   // The spare views keep two threads' views off one cache line.
@@ -75,9 +69,11 @@ void Executable::run_calls(Workspace& workspace, const Stage& stage, int thread,
     const int64_t start = arena_.thread_offset + thread * arena_.thread_bytes;
     return workspace.block.open(start + region.offset, region.size);
   };
+  const int images = program_.tensors[layers_[stage.layers.end - 1].output].images;
   const auto view = [&](int tensor, bool whole_batch) {
     View found{program_.tensors[tensor], workspace.tensors[tensor]};
-    found.data += image * found.image_bytes();
+    // A float tensor may have been reshaped, so its own count of images means nothing.
+    if (image > 0) found.data += image * (found.images * found.image_bytes() / images);
     if (whole_batch) found.height *= found.images;
     return found;
   };
@@ -103,27 +99,25 @@ void Executable::run_calls(Workspace& workspace, const Stage& stage, int thread,
                      call.kept * output.row_bytes());
       }
     }
-    layer.step->run({inputs, output, call.rows, call.blocks, own(arena_.scratch)});
+    layer.step->run(
+        {inputs, output, call.rows, call.blocks, own(arena_.scratch), &workspace.failed});
     if (seconds) seconds[position] += now() - start;
   }
 }
 
-void Executable::run(const void* const* inputs, void* const* outputs, double* seconds) const {
+void Executable::prepare() const {
+  put_back(take_workspace());
+  ThreadPool::Lease(*pool_).each([](int) {});
+}
+
+const Layer* Executable::run(const void* const* inputs, void* const* outputs,
+                             double* seconds) const {
   std::unique_ptr<Workspace> workspace = take_workspace();
-  std::vector<uint8_t*>& data = workspace->tensors;
   for (size_t i = 0; i < program_.inputs.size(); ++i) {
-    const int number = program_.inputs[i];
-    const Tensor& t = program_.tensors[number];
-    if (t.type == Type::kFloat) {
-      data[number] = static_cast<uint8_t*>(const_cast<void*>(inputs[i]));
-    } else {
-      copy_pixels(t, inputs[i], t.channels * size_of(t.type), data[number], t.pitch);
-    }
+    workspace->tensors[program_.inputs[i]] = static_cast<uint8_t*>(const_cast<void*>(inputs[i]));
   }
   for (size_t i = 0; i < program_.outputs.size(); ++i) {
-    const int number = program_.outputs[i];
-    if (program_.tensors[number].type == Type::kFloat)
-      data[number] = static_cast<uint8_t*>(outputs[i]);
+    workspace->tensors[program_.outputs[i]] = static_cast<uint8_t*>(outputs[i]);
   }
 
   ThreadPool::Lease workers(*pool_);
@@ -138,6 +132,7 @@ void Executable::run(const void* const* inputs, void* const* outputs, double* se
       }
     };
     stage.calls.size() == 1 ? work(0) : workers.each(work);
+    if (workspace->failed) break;
     if (!seconds) continue;
     // The first thread's own times say how to divide the stage's among its layers.
     const double busy = std::accumulate(shares, shares + stage.layers.size(), 1e-12);
@@ -147,14 +142,10 @@ void Executable::run(const void* const* inputs, void* const* outputs, double* se
     }
   }
 
-  for (size_t i = 0; i < program_.outputs.size(); ++i) {
-    const int number = program_.outputs[i];
-    const Tensor& t = program_.tensors[number];
-    if (t.type != Type::kFloat) {
-      copy_pixels(t, data[number], t.pitch, outputs[i], t.channels * size_of(t.type));
-    }
-  }
+  const Step* failed = workspace->failed.exchange(nullptr);
   put_back(std::move(workspace));
+  const auto is_it = [&](const Layer& layer) { return layer.step.get() == failed; };
+  return failed ? &*std::find_if(layers_.begin(), layers_.end(), is_it) : nullptr;
 }
 
 double measure_roofline(const Kernels& kernels) {

@@ -8,18 +8,24 @@
 
 namespace eightfold {
 
+// What went wrong in the layer that `run` returns.
+constexpr char kOutOfRange[] =
+    "an index lies outside its table, or a whole number outside 32 bits. Check the inputs.";
+
 class Executable {
  public:
   // Throws std::invalid_argument, naming the node, if anything in the program does not fit.
-  // `after_packing` lets the caller give back the memory of each layer's weights in turn.
   Executable(Program program, const Kernels& kernels, std::shared_ptr<ThreadPool> pool,
-             const std::function<void()>& after_packing = {},
-             std::shared_ptr<SharedWeights> shared = {});
+             std::shared_ptr<SharedWeights> shared = {}, const AfterPacking& after_packing = {});
   ~Executable();
 
-  // Buffers are dense: integer ones pixel by pixel, float ones plane by plane. Any number of
-  // threads may call this at once. `seconds`, if given, gains the time of each layer.
-  void run(const void* const* inputs, void* const* outputs, double* seconds = nullptr) const;
+  // Reserves the memory of a run and starts the threads, which the first run would otherwise do.
+  void prepare() const;
+
+  // Any number of threads may call this at once. `seconds`, if given, gains the time of each layer.
+  // Returns null, or a layer that met a number out of its range, such as an index past a table.
+  [[nodiscard]] const Layer* run(const void* const* inputs, void* const* outputs,
+                                 double* seconds = nullptr) const;
 
   const Program& program() const { return program_; }  // its nodes are gone
   const std::vector<Layer>& layers() const { return layers_; }
@@ -35,6 +41,7 @@ class Executable {
   Program program_;
   Constants constants_;
   std::shared_ptr<SharedWeights> shared_;
+  std::vector<const float*> values_;  // by tensor
   std::vector<Layer> layers_;
   std::vector<Stage> stages_;
   Arena arena_;

@@ -5,8 +5,7 @@ namespace {
 
 void set_pitches(Program& program) {
   for (Tensor& t : program.tensors) {
-    const int channels =
-        t.type == Type::kFloat ? t.channels : round_up(t.channels, kChannelGranule);
+    const int channels = t.is_dense() ? t.channels : round_up(t.channels, kChannelGranule);
     t.pitch = channels * size_of(t.type);
   }
   // Images stay dense, so that a row of the stem's kernel is one short run of bytes.
@@ -55,8 +54,26 @@ std::vector<int> count_readers(const Program& program) {
   return readers;
 }
 
+std::vector<const float*> take_values(Program& program, Constants& constants,
+                                      const AfterPacking& after_packing) {
+  std::vector<const float*> values(program.tensors.size());
+  std::vector<Node> others;
+  for (Node& node : program.nodes) {
+    if (node.kind != "values") {
+      others.push_back(std::move(node));
+      continue;
+    }
+    const Tensor& t = program.tensors[node.output];
+    node.require(t.type == Type::kFloat, "a float output");
+    values[node.output] = constants.copy(node.floats("values", t.elements()), t.elements());
+    if (after_packing) after_packing(node);
+  }
+  program.nodes = std::move(others);
+  return values;
+}
+
 std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants,
-                               SharedWeights* shared, const std::function<void()>& after_packing) {
+                               SharedWeights* shared, const AfterPacking& after_packing) {
   set_pitches(program);
   const std::vector<const Node*> fused = find_fusions(program);
   std::vector<bool> postponed(program.nodes.size());
@@ -77,7 +94,7 @@ std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constan
     for (int tensor : layer.inputs) setup.inputs.push_back(program.tensors[tensor]);
     last.require(!fused[i] || program.tensors[last.output].type == Type::kUint8, "a uint8 output");
     layer.step = make_step(setup);
-    if (after_packing && layer.step->weight_bytes > 0) after_packing();
+    if (after_packing) after_packing(node);
     layers.push_back(std::move(layer));
   }
   return layers;

@@ -18,8 +18,15 @@ struct Layer {
 // How many times each tensor is read, by a node or as an output.
 std::vector<int> count_readers(const Program& program);
 
-// Also sets the pitch of every tensor. Calls `after_packing`, if given, as weights are packed.
+// Is told of each node whose fields will not be read again.
+using AfterPacking = std::function<void(const Node&)>;
+
+// Takes the "values" nodes out of the program. Returns where each tensor's lie, or null.
+std::vector<const float*> take_values(Program& program, Constants& constants,
+                                      const AfterPacking& after_packing);
+
+// Also sets the pitch of every tensor.
 std::vector<Layer> make_layers(Program& program, const Kernels& kernels, Constants& constants,
-                               SharedWeights* shared, const std::function<void()>& after_packing);
+                               SharedWeights* shared, const AfterPacking& after_packing);
 
 }  // namespace eightfold

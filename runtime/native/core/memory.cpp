@@ -1,13 +1,9 @@
 #include "memory.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <new>
 #include <utility>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "system.h"
 
 #ifdef EIGHTFOLD_ASAN
 #include <sanitizer/asan_interface.h>
@@ -30,16 +26,7 @@ size_t allocated_for(size_t size) {
 
 }  // namespace
 
-Block::Block(size_t size) : size_(size) {
-#ifdef __linux__
-  allocation_ = mmap(nullptr, allocated_for(size), PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (allocation_ == MAP_FAILED) throw std::bad_alloc();
-  madvise(allocation_, allocated_for(size), MADV_HUGEPAGE);  // only advice: it may be refused
-#else
-  allocation_ = std::calloc(allocated_for(size), 1);
-  if (!allocation_) throw std::bad_alloc();
-#endif
+Block::Block(size_t size) : allocation_(reserve_pages(allocated_for(size))), size_(size) {
   const auto address = reinterpret_cast<uintptr_t>(allocation_);
   data_ = static_cast<uint8_t*>(allocation_) + (round_up(address, alignment_for(size)) - address);
   ASAN_POISON_MEMORY_REGION(allocation_, allocated_for(size));
@@ -53,11 +40,7 @@ Block::Block(Block&& other) noexcept
 Block::~Block() {
   if (!allocation_) return;
   ASAN_UNPOISON_MEMORY_REGION(allocation_, allocated_for(size_));
-#ifdef __linux__
-  munmap(allocation_, allocated_for(size_));
-#else
-  std::free(allocation_);
-#endif
+  free_pages(allocation_, allocated_for(size_));
 }
 
 uint8_t* Block::open(size_t offset, [[maybe_unused]] size_t size) const {

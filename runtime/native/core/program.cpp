@@ -44,6 +44,11 @@ const float* Node::floats(const char* key, int64_t size) const {
   return static_cast<const float*>(field(*this, key, Type::kFloat, size));
 }
 
+std::string Node::text(const char* key) const {
+  const uint8_t* letters = bytes(key, size(key));
+  return {letters, letters + size(key)};
+}
+
 int Node::integer(const char* key, int low, int high) const {
   const int value = *integers(key, 1);
   if (value < low || value > high) require(false, (std::string("'") + key + "' in range").c_str());
@@ -68,9 +73,10 @@ Rounding Node::rounding_to(Type type) const {
 
 void Program::validate() const {
   for (const Tensor& t : tensors) {
-    require(t.type >= Type::kUint8 && t.type <= Type::kFloat, "tensors of known types");
+    require(t.type == Type::kUint8 || t.type == Type::kInt32 || t.is_dense(),
+            "tensors of known types");
     require(t.images > 0 && t.height > 0 && t.width > 0 && t.channels > 0, "no empty tensor");
-    const double channels = double(t.channels) + (t.type == Type::kFloat ? 0 : kChannelGranule);
+    const double channels = double(t.channels) + (t.is_dense() ? 0 : kChannelGranule);
     require(channels * t.images * t.height * t.width * size_of(t.type) <= kMostBytes,
             "every tensor to fit in 1 GiB");
   }
@@ -81,25 +87,25 @@ void Program::validate() const {
     return states[tensor];
   };
   for (int tensor : inputs) {
-    require(state(tensor) == kUnwritten, "distinct inputs");
+    require(state(tensor) == kUnwritten && tensors[tensor].is_dense(), "distinct, dense inputs");
     state(tensor) = kGiven;
   }
   for (const Node& node : nodes) {
+    const auto may_touch = [&](int tensor) {
+      return tensors[tensor].type != Type::kBytes || node.kind == "convert";
+    };
     for (int tensor : node.inputs) {
       node.require(state(tensor) != kUnwritten, "its inputs to be computed before it");
+      node.require(may_touch(tensor), "inputs of other types");
     }
-    node.require(state(node.output) == kUnwritten, "an output of its own");
-    state(node.output) = kComputed;
+    node.require(state(node.output) == kUnwritten && may_touch(node.output),
+                 "an output of its own");
+    state(node.output) = node.kind == "values" ? kGiven : kComputed;
   }
   for (int tensor : outputs) {
-    require(state(tensor) != kUnwritten, "every output to be computed");
-    if (tensors[tensor].type != Type::kFloat) continue;
-    require(state(tensor) == kComputed, "each float output to have a node of its own");
+    require(state(tensor) == kComputed && tensors[tensor].is_dense(),
+            "each output to be dense, and to have a node of its own");
     state(tensor) = kReturned;
-  }
-  for (const Node& node : nodes) {
-    node.require(tensors[node.output].type != Type::kFloat || state(node.output) == kReturned,
-                 "its float output to be an output of the program");
   }
 }
 

@@ -1,4 +1,4 @@
-// An integer program at one input size, as runtime/encoding.py writes it. Nothing in it is trusted.
+// A program at one input size, as runtime/native_graph.py makes it. Nothing in it is trusted.
 #pragma once
 
 #include <cstddef>
@@ -14,17 +14,20 @@ namespace eightfold {
 // No tensor, and no working copy of one, may be larger, so that int32 can hold any offset.
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 
-enum class Type { kUint8, kInt8, kInt32, kFloat };
+// kInt8 is for fields alone. A kFloat tensor may hold int32 for the steps that take whole numbers.
+// kBytes is an input or an output of another type than float, which only "convert" touches.
+enum class Type { kUint8, kInt8, kInt32, kFloat, kBytes };
 
 constexpr int size_of(Type type) { return type == Type::kInt32 || type == Type::kFloat ? 4 : 1; }
 constexpr int highest_code(Type type) { return type == Type::kInt32 ? kHighestWideCode : 255; }
 
-// Integer tensors are stored pixel by pixel. Float ones are the caller's, plane by plane.
+// Codes and sums are stored pixel by pixel. Dense tensors keep the model's own order of axes.
 struct Tensor {
   Type type;
   int images, height, width, channels;
   int pitch = 0;  // bytes from one pixel to the next; the executable sets it
 
+  bool is_dense() const { return type == Type::kFloat || type == Type::kBytes; }
   int64_t pixels() const { return int64_t{height} * width; }
   int64_t row_bytes() const { return int64_t{width} * pitch; }
   int64_t image_bytes() const { return pixels() * pitch; }
@@ -55,6 +58,7 @@ struct Node {
   const int8_t* signed_bytes(const char* key, int64_t size) const;
   const int32_t* integers(const char* key, int64_t size) const;
   const float* floats(const char* key, int64_t size) const;
+  std::string text(const char* key) const;
   int integer(const char* key, int low, int high) const;
   float real(const char* key) const { return *floats(key, 1); }
   Rounding rounding(const char* key = "rounding") const;
@@ -66,7 +70,8 @@ struct Program {
   std::vector<Node> nodes;
   std::vector<int> inputs, outputs;
 
-  // Checks the tensors' sizes, and that each is written once, before it is read.
+  // Checks the tensors' sizes, and that each is written once, before it is read. Inputs and outputs
+  // are dense, and lie in the caller's memory.
   void validate() const;
 };
 

@@ -75,11 +75,12 @@ class Scheduler {
   Stage alone(int layer) const {
     const Step& work = step(layer);
     const int images = work.whole_batch ? output(layer).images : 1;
-    const int rows = output(layer).height * images;
+    const int rows = work.pieces ? work.pieces : output(layer).height * images;
     int64_t input_bytes = 0;
     if (!layers_[layer].inputs.empty())
       input_bytes = tensors_[layers_[layer].inputs[0]].image_bytes();
-    const int64_t cost = work.macs + kCostOfAByte * images * output(layer).image_bytes();
+    const int64_t cost =
+        work.macs + work.effort + kCostOfAByte * images * output(layer).image_bytes();
     const int64_t all = cost + kCostOfAByte * (input_bytes + work.weight_bytes);
     const int threads = int(std::clamp<int64_t>(all / kWorthAThread, 1, threads_));
 

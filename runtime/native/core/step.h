@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 
 #include "memory.h"
@@ -23,13 +24,16 @@ struct View : Tensor {
   uint8_t* row(int y) const { return data + (y - first_row) * row_bytes(); }
 };
 
+class Step;
+
 // One thread's share of a step. It must write nothing outside these rows and blocks.
 struct Task {
   const View* inputs;
   View output;
   Range rows;
   Range blocks;
-  uint8_t* scratch;  // the thread's own, aligned to a cache line
+  uint8_t* scratch;                  // the thread's own, aligned to a cache line
+  std::atomic<const Step*>* failed;  // a step notes itself here if a number is out of range
 };
 
 class Step {
@@ -43,9 +47,11 @@ class Step {
 
   std::string kernel;  // the name that profiles show
   int64_t macs = 0;    // for one image
+  int64_t effort = 0;  // its other work, counted in multiply-adds
   int64_t weight_bytes = 0;
   int64_t scratch_bytes = 0;
-  int blocks = 1;            // groups of output channels that threads can compute apart
+  int blocks = 1;  // groups of output channels that threads can compute apart
+  int pieces = 0;  // if not 0, a task's `rows` count these parts of its work. Needs `whole_batch`
   int row_granule = 1;       // it is most efficient on multiples of this many rows
   bool streams = false;      // it can run on a few rows of its first input at a time
   bool whole_batch = false;  // it runs once, and sees the images as one tall one

@@ -9,11 +9,8 @@
 #include <thread>
 #include <vector>
 
-#ifndef _WIN32
-#include <pthread.h>
-#endif
-
 #include "memory.h"
+#include "system.h"
 
 namespace eightfold {
 namespace {
@@ -22,14 +19,6 @@ using Clock = std::chrono::steady_clock;
 
 // Long enough to bridge uneven layers and back-to-back runs; waking a sleeper takes about 50 us.
 constexpr auto kSpinTime = std::chrono::microseconds(300);
-
-std::atomic<int> forks{0};
-
-void count_forks() {
-#ifndef _WIN32
-  [[maybe_unused]] static const int once = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-#endif
-}
 
 // Whether `ready` came true within kSpinTime.
 template <class Ready>
@@ -79,7 +68,7 @@ class ThreadPool::Crew {
     if (!spin_until(finished)) sleep_until(finished);
   }
 
-  const int born_at_fork = forks;
+  const int born_at_fork = fork_count();
   std::atomic<bool> leased{false};
 
  private:
@@ -145,18 +134,17 @@ class ThreadPool::Crew {
 
 ThreadPool::ThreadPool(int threads) : threads_(threads) {
   if (threads < 1 || threads > 1024) throw std::invalid_argument("threads must be from 1 to 1024");
-  count_forks();
 }
 
 // A crew from before a fork has no threads here, and its lock may be held: it is never touched.
 ThreadPool::~ThreadPool() {
-  if (Crew* crew = crew_; crew && crew->born_at_fork == forks) delete crew;
+  if (Crew* crew = crew_; crew && crew->born_at_fork == fork_count()) delete crew;
 }
 
 ThreadPool::Lease::Lease(ThreadPool& pool) : tasks_(pool.threads_) {
   if (tasks_ == 1) return;
   Crew* crew = pool.crew_;
-  if (!crew || crew->born_at_fork != forks) {
+  if (!crew || crew->born_at_fork != fork_count()) {
     auto fresh = std::make_unique<Crew>(tasks_);
     if (pool.crew_.compare_exchange_strong(crew, fresh.get())) crew = fresh.release();
   }

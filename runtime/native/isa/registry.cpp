@@ -15,6 +15,7 @@ namespace eightfold {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels,
     kAvx512VnniKernels, kAvx512ZenKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
+extern const FloatKernels kFloats4, kFloats8, kFloats16;
 
 namespace {
 
@@ -90,6 +91,13 @@ const Kernels& kernels_for(const std::string& name) {
     if (isa.available && isa.name == name) return *isa.kernels;
   }
   throw std::invalid_argument("this CPU cannot run '" + name + "'");
+}
+
+const FloatKernels& floats_beside([[maybe_unused]] const Kernels& kernels) {
+#ifdef __x86_64__
+  if (kernels.lanes > 4) return kernels.lanes == 8 ? kFloats8 : kFloats16;
+#endif
+  return kFloats4;
 }
 
 }  // namespace eightfold

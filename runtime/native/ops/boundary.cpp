@@ -19,8 +19,7 @@ class Quantize : public Step {
     top_ = pads[0], left_ = pads[1];
     height_ = output.height - pads[0] - pads[2], width_ = output.width - pads[1] - pads[3];
     const Tensor unpadded{Type::kFloat, output.images, height_, width_, output.channels};
-    setup.require(height_ > 0 && width_ > 0 && setup.inputs[0].images == output.images &&
-                      setup.inputs[0].elements() == unpadded.elements(),
+    setup.require(height_ > 0 && width_ > 0 && setup.inputs[0].elements() == unpadded.elements(),
                   "an input that its pads bring to its output's size");
 
     const int channels = output.channels;

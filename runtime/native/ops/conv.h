@@ -21,6 +21,11 @@ struct Filters {
   const int8_t* weights;
 };
 
+// Fills to[tap][quad][width][4] with some outputs' weights for some quads of input channels, and
+// with zeros for channels past the last. Needs: one group.
+void gather_words(const Filters& filters, int part, Range outputs, Range quads, int width,
+                  int8_t* to);
+
 // Collects the terms of one panel.
 class PanelBuilder {
  public:
@@ -43,6 +48,7 @@ class PanelBuilder {
   int vectors_ = 0;
   std::vector<int32_t> offsets_;
   std::vector<int8_t> weights_;
+  std::vector<uint8_t> masses_;
 };
 
 class ConvStep : public Step {

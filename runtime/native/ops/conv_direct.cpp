@@ -30,7 +30,7 @@ Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes)
       const int offset = start + channel;
       if (terms.offsets.empty() || offset >= terms.offsets.back() + 4) {
         terms.offsets.push_back(offset);
-        terms.sources.resize(terms.sources.size() + 4, Terms::kUnused);
+        for (int i = 0; i < 4; ++i) terms.sources.push_back(Terms::kUnused);
       }
       terms.sources.end()[offset - terms.offsets.back() - 4] = channel * window.taps() + tap;
     }
@@ -41,34 +41,17 @@ Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes)
 // Fills to[term][width][4]. A filter's weight is zero outside its own group's channels.
 void gather_weights(const Filters& filters, int part, const Terms& terms, Range outputs, int width,
                     int8_t* __restrict to) {
-  constexpr size_t kTermsAtATime = 16;  // so that the strided writes stay in the cache
-  const int32_t* sources = terms.sources.data();
+  if (filters.groups == 1 && filters.depth % 4 == 0) {  // terms are four channels
+    return gather_words(filters, part, outputs, {0, filters.depth / 4}, width, to);
+  }
   const uint32_t size = filters.size;
-  const size_t count = terms.offsets.size();
-  const int taps = filters.window.taps();
-  const bool whole = filters.groups == 1 && filters.depth % 4 == 0;  // terms are four channels
-  for (size_t first = 0; first < count; first += kTermsAtATime) {
-    const size_t last = std::min(count, first + kTermsAtATime);
-    for (int output = outputs.begin; output < outputs.end; ++output) {
-      const int8_t* filter = filters.of(output, part);
-      const uint32_t skipped = whole ? 0 : output / (filters.count / filters.groups) * size;
-      int8_t* word = to + (first * width + output - outputs.begin) * 4;
-      const auto each_term = [&](auto fill) {
-        for (size_t term = first; term < last; ++term, word += width * 4) fill(sources + 4 * term);
-      };
-      if (whole && taps == 1) {
-        each_term([&](const int32_t* source) { std::memcpy(word, filter + *source, 4); });
-      } else if (whole) {
-        each_term([&](const int32_t* source) {
-          const int8_t* from = filter + *source;
-          for (int i = 0; i < 4; ++i) word[i] = from[i * taps];
-        });
-      } else {
-        each_term([&](const int32_t* source) {
-          for (int i = 0; i < 4; ++i) {
-            if (const uint32_t at = source[i] - skipped; at < size) word[i] = filter[at];
-          }
-        });
+  for (int output = outputs.begin; output < outputs.end; ++output) {
+    const int8_t* filter = filters.of(output, part);
+    const uint32_t skipped = output / (filters.count / filters.groups) * size;
+    int8_t* word = to + (output - outputs.begin) * 4;
+    for (size_t first = 0; first < terms.sources.size(); first += 4, word += width * 4) {
+      for (int i = 0; i < 4; ++i) {
+        if (const uint32_t at = terms.sources[first + i] - skipped; at < size) word[i] = filter[at];
       }
     }
   }

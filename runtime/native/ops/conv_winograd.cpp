@@ -2,6 +2,7 @@
 // tile of 16 outputs, in place of 144 int8 ones. See docs/kernels.md.
 #include <numeric>
 
+#include "../kernels/vectors.h"
 #include "conv.h"
 
 namespace eightfold {
@@ -15,25 +16,58 @@ constexpr int kMostFilterMagnitude = ((1 << 25) - 1) / 128;
 constexpr int64_t kCachedWeightBytes = 400 << 10;
 constexpr int64_t kSmallBatchBytes = 256 << 10, kLargeBatchBytes = 768 << 10;
 constexpr int kFewestBatchTiles = 16;
-constexpr int kFilterLanes = 128;
+constexpr int kPackedLanes =
+    512;  // weights are transformed so many at a time, within the first cache
+
+using Shorts = Vectors<16>::Shorts;
 
 // 24 G, but with 6 in place of 24 in the last row, so that results stay within +-18432.
-void transform_weights(const int16_t (*g)[kFilterLanes], int g_step, int16_t (*out)[kFilterLanes],
-                       int out_step) {
-  int16_t rows[6][kFilterLanes];
-  for (int i = 0; i < kFilterLanes; ++i) {
-    const int a = g[0][i], b = g[g_step][i], c = g[2 * g_step][i];
-    rows[0][i] = int16_t(6 * a);
-    rows[1][i] = int16_t(-4 * (a + b + c));
-    rows[2][i] = int16_t(-4 * (a - b + c));
-    rows[3][i] = int16_t(a + 2 * b + 4 * c);
-    rows[4][i] = int16_t(a - 2 * b + 4 * c);
-    rows[5][i] = int16_t(6 * c);
+// Takes three rows of `count` int16 to six. Steps are in bytes.
+void transform_weights(const int8_t* from, int64_t from_step, int8_t* to, int64_t to_step,
+                       int count) {
+  for (const int8_t* end = from + 2 * count; from < end; from += 16, to += 16) {
+    const Shorts a = load<Shorts>(from), b = load<Shorts>(from + from_step),
+                 c = load<Shorts>(from + 2 * from_step);
+    store(to, 6 * a);
+    store(to + to_step, -4 * (a + c + b));
+    store(to + 2 * to_step, -4 * (a + c - b));
+    store(to + 3 * to_step, a + 4 * c + 2 * b);
+    store(to + 4 * to_step, a + 4 * c - 2 * b);
+    store(to + 5 * to_step, 6 * c);
   }
-  for (int row = 0; row < 6; ++row) std::memcpy(out[row * out_step], rows[row], sizeof rows[row]);
+}
+
+// Each word of four int8 becomes two pairs of int16, which go `bytes` apart.
+void widen_words(const int8_t* words, int bytes, int8_t* to) {
+  using Words = Vectors<16>::Int;
+  for (int i = 0; i < bytes; i += 16) {
+    const Words word = load<Words>(words + i);
+    const auto even = (Words)((Shorts)(word << 8) >> 8), odd = (Words)((Shorts)word >> 8);
+    store(to + i, (even & 0xFFFF) | odd << 16);
+    store(to + bytes + i, even >> 16 | (odd & 0xFFFF0000));
+  }
+}
+
+// Takes the products of each two terms' weights off `excess`, which has an int32 for each channel.
+void take_excess(const int8_t* terms, int count, int term_bytes, int8_t* excess) {
+  using Words = Vectors<16>::Int;
+  for (int i = 0; i < term_bytes; i += 16) {
+    Words left = load<Words>(excess + i);
+    for (int term = 0; term < count; term += 2) {
+      const int8_t* at = terms + term * term_bytes + i;
+#ifdef __SSE2__
+      left -= (Words)__builtin_ia32_pmaddwd128(load<Shorts>(at), load<Shorts>(at + term_bytes));
+#else
+      const Shorts a = load<Shorts>(at), b = load<Shorts>(at + term_bytes);
+      for (int c = 0; c < 4; ++c) left[c] -= a[2 * c] * b[2 * c] + a[2 * c + 1] * b[2 * c + 1];
+#endif
+    }
+    store(excess + i, left);
+  }
 }
 
 bool sums_stay_small(const Filters& filters) {
+  if (filters.size <= kMostFilterMagnitude / 128) return true;
   for (int channel = 0; channel < filters.count; ++channel) {
     const int8_t* filter = filters.of(channel);
     int magnitude = 0;
@@ -130,29 +164,28 @@ class WinogradConv : public ConvStep {
     const int64_t panel_bytes = excess_bytes + int64_t{terms_} * term_bytes;
     int8_t* packed = setup.constants.allocate<int8_t>(kPositions * panel_bytes);
     weight_bytes += kPositions * panel_bytes;
-    int16_t taps[9][kFilterLanes] = {}, half[18][kFilterLanes], done[2][kPositions][kFilterLanes];
-    uint32_t excess[kPositions][kFilterLanes / 2] = {};
-    for (int term = 0; term < terms_; ++term) {
-      for (int lane = 0; lane < 2 * channels; ++lane) {
-        const int input = 2 * term + lane % 2;
-        const int8_t* filter =
-            filters.of(first + lane / 2) + 9 * std::min(input, filters.depth - 1);
-        for (int tap = 0; tap < 9; ++tap) taps[tap][lane] = input < filters.depth ? filter[tap] : 0;
-      }
-      for (int y = 0; y < 3; ++y) transform_weights(taps + 3 * y, 1, half + y, 3);
-      for (int x = 0; x < 6; ++x) transform_weights(half + 3 * x, 1, done[term % 2] + 6 * x, 1);
-      for (int position = 0; position < kPositions; ++position) {
-        std::memcpy(packed + position * panel_bytes + excess_bytes + term * term_bytes,
-                    done[term % 2][position], term_bytes);
-        if (term % 2 == 0 || !kernels_.folds_terms) continue;
-        const int16_t *a = done[0][position], *b = done[1][position];
-        for (int c = 0; c < kFilterLanes / 2; ++c) {
-          excess[position][c] -= a[2 * c] * b[2 * c] + a[2 * c + 1] * b[2 * c + 1];
+    constexpr int kRow = 2 * kPackedLanes;
+    alignas(kCacheLine) int8_t words[9 * kRow / 2] = {}, taps[9 * kRow], half[18 * kRow];
+    const int most_quads = kRow / (2 * term_bytes);
+    for (int quad = 0; quad < terms_ / 2; quad += most_quads) {
+      const int quads = std::min(most_quads, terms_ / 2 - quad), count = quads * term_bytes;
+      gather_words(filters, 0, {first, first + channels}, {quad, quad + quads}, term_bytes / 4,
+                   words);
+      for (int tap = 0; tap < 9; ++tap) {
+        for (int at = 0; at < count; at += term_bytes) {
+          widen_words(words + tap * count + at, term_bytes, taps + tap * kRow + 2 * at);
         }
       }
-    }
-    for (int position = 0; position < kPositions; ++position) {
-      std::memcpy(packed + position * panel_bytes, excess[position], excess_bytes);
+      for (int y = 0; y < 3; ++y)
+        transform_weights(taps + 3 * y * kRow, kRow, half + y * kRow, 3 * kRow, count);
+      int8_t* to = packed + excess_bytes + 2 * quad * term_bytes;
+      for (int x = 0; x < 6; ++x) {
+        transform_weights(half + 3 * x * kRow, kRow, to + 6 * x * panel_bytes, panel_bytes, count);
+        for (int position = 6 * x; position < 6 * x + 6 && kernels_.folds_terms; ++position) {
+          const int64_t at = position * panel_bytes;
+          take_excess(to + at, 2 * quads, term_bytes, packed + at);
+        }
+      }
     }
     return packed;
   }

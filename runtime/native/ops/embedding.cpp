@@ -22,13 +22,13 @@ class Embedding : public Step {
     table_ = kept;
   }
 
-  // The caller refuses an index outside the table. Here it is only kept from doing harm.
   void run(const Task& task) const noexcept override {
     const View &indices = task.inputs[0], &output = task.output;
     for (int64_t i = task.rows.begin * output.width; i < task.rows.end * output.width; ++i) {
       const uint8_t* pixel = indices.data + i / indices.channels * indices.pitch;
       const int32_t index = reinterpret_cast<const int32_t*>(pixel)[i % indices.channels];
-      const int64_t row = std::clamp(index < 0 ? index + rows_ : index, 0, rows_ - 1);
+      const int64_t row = index < 0 ? index + rows_ : index;
+      if (row < 0 || row >= rows_) return task.failed->store(this);
       std::memcpy(output.data + i * output.pitch, table_ + row * output.channels, output.channels);
     }
   }

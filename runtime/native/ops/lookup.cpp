@@ -33,8 +33,8 @@ class WideLookup : public Step {
     setup.require(setup.inputs[0].same_size(setup.output), "to keep its shape");
     streams = true;
     const int size = highest_code(setup.inputs[0].type) + 1;
-    const int32_t* table = setup.node.integers("table", size);
-    table_ = setup.constants.copy(std::vector<uint16_t>(table, table + size));
+    const uint8_t* table = setup.node.bytes("table", 2 * size);  // of uint16
+    table_ = reinterpret_cast<const uint16_t*>(setup.constants.copy(table, 2 * size));
   }
 
   void run(const Task& task) const noexcept override {

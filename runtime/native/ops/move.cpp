@@ -47,6 +47,7 @@ class Concat : public Step {
 };
 
 // "source" numbers the inputs' elements in stored order, one input after another; -1 is "fill".
+// It gives only the first of each "run" of channels.
 class Gather : public Step {
  public:
   explicit Gather(const Setup& setup) {
@@ -58,7 +59,10 @@ class Gather : public Step {
       firsts.push_back(firsts.back() + input.elements());
     }
     setup.require(!setup.inputs.empty() && firsts.back() <= INT32_MAX, "inputs that it can number");
-    const int32_t* source = setup.node.integers("source", output.elements());
+    const int unit = setup.node.integer("run", 1, output.channels);
+    setup.require(output.channels % unit == 0, "runs that fill a pixel");
+    const int64_t units = output.elements() / unit;
+    const int32_t* source = setup.node.integers("source", units);
     const auto locate = [&](int32_t number) {
       setup.require(number >= -1 && number < firsts.back(), "sources within its inputs");
       if (number < 0) return Run{-1, 0};
@@ -66,23 +70,25 @@ class Gather : public Step {
           int(std::upper_bound(firsts.begin(), firsts.end(), number) - firsts.begin() - 1);
       const Tensor& input = setup.inputs[i];
       const int own = int(number - firsts[i]);
+      setup.require(own % input.channels + unit <= input.channels, "each run within a pixel");
       return Run{i,
                  own / input.channels * input.pitch + own % input.channels * size_of(input.type)};
     };
 
     // The longest runs, all of one length, that are unbroken in both input and output.
-    int length = output.channels;
+    int length = output.channels / unit;
     Run before{-1, 0};
-    for (int64_t i = 0; i < output.elements() && length > 1; ++i) {
+    for (int64_t i = 0; i < units && length > 1; ++i) {
       const Run run = locate(source[i]);
-      const bool follows = run.input == before.input &&
-                           (run.input < 0 || run.offset == before.offset + size_of(output.type));
+      const bool follows =
+          run.input == before.input &&
+          (run.input < 0 || run.offset == before.offset + unit * size_of(output.type));
       if (!follows) length = int(std::gcd<int64_t>(length, i));
       before = run;
     }
-    for (int64_t i = 0; i < output.elements(); i += length) runs_.push_back(locate(source[i]));
-    run_bytes_ = length * size_of(output.type);
-    runs_per_pixel_ = output.channels / length;
+    for (int64_t i = 0; i < units; i += length) runs_.push_back(locate(source[i]));
+    run_bytes_ = length * unit * size_of(output.type);
+    runs_per_pixel_ = output.channels / (length * unit);
     const int fill = setup.node.integer("fill", 0, highest_code(output.type));
     for (int i = 0; i < run_bytes_; ++i)
       fill_.push_back(uint8_t(fill >> 8 * (i % size_of(output.type))));

@@ -1,84 +1,47 @@
-// A program with its inputs and the reference's outputs, as tests/support/replay.py writes it.
+// An .e8 file, with the inputs and the reference's outputs that tests/support/replay.py put beside
+// it.
 #pragma once
 
+#include <cstring>
 #include <fstream>
-#include <list>
-
-#include "core/executable.h"
-
-namespace eightfold {
+#include <string>
+#include <vector>
 
 // Each buffer is an allocation of its exact size, so a sanitizer sees any access beyond it.
 using Bytes = std::vector<char>;
 
-struct Recording {
-  explicit Recording(const std::string& path) : file(path, std::ios::binary) {
-    file.exceptions(std::ios::failbit);
-    for (int i = number(); i > 0; --i) {
-      program.tensors.push_back({Type(number()), number(), number(), number(), number()});
-    }
-    for (int i = number(); i > 0; --i) {
-      Node& node = program.nodes.emplace_back(Node{text(), text(), {}, 0, {}});
-      for (int j = number(); j > 0; --j) node.inputs.push_back(number());
-      node.output = number();
-      for (int j = number(); j > 0; --j) {
-        const std::string key = text();
-        const Type type = Type(number());
-        const Bytes& data = fields.emplace_back(bytes());
-        node.fields[key] = {type, data.data(), int64_t(data.size()) / size_of(type)};
-      }
-    }
-    for (int i = number(); i > 0; --i)
-      program.inputs.push_back(number()), inputs.push_back(bytes());
-    for (int i = number(); i > 0; --i)
-      program.outputs.push_back(number()), outputs.push_back(bytes());
-  }
-
-  bool is_reproduced_by(const Executable& executable) const {
-    std::vector<Bytes> results;
-    std::vector<const void*> from;
-    std::vector<void*> to;
-    for (const Bytes& input : inputs) from.push_back(input.data());
-    for (const Bytes& output : outputs) to.push_back(results.emplace_back(output.size()).data());
-    executable.run(from.data(), to.data());
-    return results == outputs;
-  }
-
-  int number() {
-    int64_t value;
-    file.read(reinterpret_cast<char*>(&value), sizeof value);
-    return int(value);
-  }
-
-  Bytes bytes() {
-    Bytes data(number());
-    file.read(data.data(), data.size());
-    return data;
-  }
-
-  std::string text() {
-    const Bytes data = bytes();
-    return {data.begin(), data.end()};
-  }
-
-  std::ifstream file;
-  Program program;
-  std::list<Bytes> fields;
-  std::vector<Bytes> inputs, outputs;
-};
-
-inline void run_on_zeros(const Executable& executable) {
-  const Program& program = executable.program();
-  std::list<Bytes> buffers;
-  const auto allocate = [&](const std::vector<int>& tensors) {
-    std::vector<void*> pointers;
-    for (int number : tensors) {
-      const Tensor& tensor = program.tensors[number];
-      pointers.push_back(buffers.emplace_back(tensor.elements() * size_of(tensor.type)).data());
-    }
-    return pointers;
-  };
-  executable.run(allocate(program.inputs).data(), allocate(program.outputs).data());
+inline Bytes read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  file.exceptions(std::ios::failbit);
+  Bytes bytes(file.tellg());
+  file.seekg(0).read(bytes.data(), bytes.size());
+  return bytes;
 }
 
-}  // namespace eightfold
+// The buffers of one run.
+struct Buffers {
+  void add(Bytes bytes) { pointers.push_back(held.emplace_back(std::move(bytes)).data()); }
+
+  std::vector<Bytes> held;
+  std::vector<void*> pointers;
+};
+
+struct Recording {
+  explicit Recording(const std::string& path) : path(path) {
+    for (auto [side, name] : {std::pair(&inputs, ".input"), std::pair(&outputs, ".output")}) {
+      for (std::string file;
+           std::ifstream(file = path + name + std::to_string(side->held.size()));) {
+        side->add(read_file(file));
+      }
+    }
+  }
+
+  Buffers blank_outputs() const {
+    Buffers blank;
+    for (const Bytes& output : outputs.held) blank.add(Bytes(output.size()));
+    return blank;
+  }
+
+  std::string path;
+  Buffers inputs, outputs;
+};

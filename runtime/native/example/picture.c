@@ -1,0 +1,132 @@
+#include "picture.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LONGEST_SIDE = 20000 };
+
+/* The next number of a header, with the blank after it; or 0. */
+static int header_number(FILE* file) {
+  int c, number = 0;
+  while (isspace(c = getc(file)) || c == '#') {
+    if (c == '#') {
+      while ((c = getc(file)) != '\n' && c != EOF) continue;
+    }
+  }
+  for (; isdigit(c) && number <= LONGEST_SIDE; c = getc(file)) number = 10 * number + (c - '0');
+  return number <= LONGEST_SIDE ? number : 0;
+}
+
+const char* read_picture(const char* path, int channels, picture* result) {
+  FILE* file = fopen(path, "rb");
+  if (!file) return "it cannot be opened";
+  const int form = getc(file) == 'P' ? getc(file) : 0, own = form == '6' ? 3 : 1;
+  const int width = header_number(file), height = header_number(file);
+  const size_t count = (size_t)width * height;
+  const char* fault = NULL;
+  uint8_t* pixels = NULL;
+  if ((form != '5' && form != '6') || count == 0 || header_number(file) != 255) {
+    fault = "it is not a binary PPM or PGM of 8 bits. Make one with `convert photo.jpg photo.ppm`";
+  } else if (!(pixels = malloc(count * channels))) {
+    fault = "out of memory";
+  }
+  for (size_t i = 0; !fault && i < count; ++i) {
+    uint8_t p[3] = {0};
+    if (fread(p, own, 1, file) != 1) fault = "it is cut off";
+    if (own > channels) p[0] = (uint8_t)(0.299 * p[0] + 0.587 * p[1] + 0.114 * p[2] + 0.5);
+    for (int c = 0; c < channels; ++c) pixels[i * channels + c] = p[c % own];
+  }
+  fclose(file);
+  *result = (picture){width, height, channels, pixels};
+  return fault;
+}
+
+static double clamp(double x, double low, double high) { return fmin(fmax(x, low), high); }
+
+/* Pixel `at` of a line of `size` pixels, `step` apart, once that is scaled to `scaled` pixels. */
+static uint8_t resampled(const uint8_t* line, size_t step, int size, int scaled, int at,
+                         const char* interpolation) {
+  const double ratio = (double)size / scaled, centre = (at + 0.5) * ratio;
+  if (!strcmp(interpolation, "nearest")) return line[(int)centre * step];
+  /* Pillow widens its filter as it shrinks a picture. OpenCV does not. */
+  const double width = strcmp(interpolation, "opencv") ? fmax(ratio, 1) : 1;
+  const int is_cubic = !strcmp(interpolation, "bicubic");
+  const double reach = is_cubic ? 2 * width : width;
+  double sum = 0, total = 0;
+  for (int i = (int)fmax(centre - reach + 0.5, 0); i < size && i + 0.5 < centre + reach; ++i) {
+    const double d = fabs(i + 0.5 - centre) / width;
+    const double cubic = d < 1 ? (1.5 * d - 2.5) * d * d + 1 : ((2.5 - 0.5 * d) * d - 4) * d + 2;
+    const double weight = is_cubic ? cubic : 1 - d;
+    sum += weight * line[i * step], total += weight;
+  }
+  return (uint8_t)clamp(sum / total + 0.5, 0, 255);
+}
+
+/* The picture is scaled to width x height, and its corner is put at (left, top) of the input. */
+typedef struct placement {
+  int width, height, left, top;
+} placement;
+
+static placement place(const picture* source, const e8_preprocessing* steps) {
+  const double w = source->width, h = source->height;
+  double width, height;
+  if (!strncmp(steps->resize, "letterbox", 9)) {
+    const double scale = fmin(steps->width / w, steps->height / h);
+    if (strcmp(steps->resize, "letterbox")) {
+      return (placement){(int)fmax(w * scale, 1), (int)fmax(h * scale, 1), 0, 0};
+    }
+    width = fmax(rint(w * scale), 1), height = fmax(rint(h * scale), 1);
+    return (placement){(int)width, (int)height, (int)(steps->width - width) / 2,
+                       (int)(steps->height - height) / 2};
+  }
+  /* The small addend makes up for the fraction's rounding to float. */
+  width = floor((double)steps->width / steps->crop_fraction + 1e-3);
+  height = floor((double)steps->height / steps->crop_fraction + 1e-3);
+  if (!strcmp(steps->resize, "crop")) {
+    const double scale = fmax(width / w, height / h);
+    width = floor(w * scale + 1e-6), height = floor(h * scale + 1e-6);
+  }
+  return (placement){(int)width, (int)height, -(int)rint((width - steps->width) / 2),
+                     -(int)rint((height - steps->height) / 2)};
+}
+
+static void put(const e8_tensor* input, void* buffer, size_t index, double value) {
+  const double code = input->scale ? rint(value / input->scale) + input->zero_point : rint(value);
+  if (input->type == E8_FLOAT32) ((float*)buffer)[index] = (float)value;
+  if (input->type == E8_UINT8) ((uint8_t*)buffer)[index] = (uint8_t)clamp(code, 0, 255);
+  if (input->type == E8_INT8) ((int8_t*)buffer)[index] = (int8_t)clamp(code, -128, 127);
+}
+
+const char* fill_input(const picture* source, const e8_preprocessing* steps, const e8_tensor* input,
+                       void* buffer) {
+  if (input->type > E8_INT8) return "this example feeds only float32, uint8 and int8";
+  const placement at = place(source, steps);
+  const int width = steps->width, height = steps->height, channels = steps->channels;
+  const int channels_last = steps->layout[input->rank - 1] == 'C';
+  uint8_t* column = malloc(source->height);
+  if (!column) return "out of memory";
+  for (int c = 0; c < channels; ++c) {
+    const size_t own = steps->bgr ? channels - 1 - c : c;
+    for (int x = 0; x < width; ++x) {
+      const int is_inside = x >= at.left && x < at.left + at.width;
+      for (size_t y = 0; is_inside && y < (size_t)source->height; ++y) {
+        column[y] = resampled(source->pixels + y * source->width * channels + c, channels,
+                              source->width, at.width, x - at.left, steps->interpolation);
+      }
+      for (int y = 0; y < height; ++y) {
+        const int pixel =
+            is_inside && y >= at.top && y < at.top + at.height
+                ? resampled(column, 1, source->height, at.height, y - at.top, steps->interpolation)
+                : steps->pad_value;
+        const size_t spot = (size_t)y * width + x;
+        put(input, buffer, channels_last ? spot * channels + own : own * height * width + spot,
+            (clamp(pixel, steps->low, steps->high) - steps->mean[c]) / steps->std[c]);
+      }
+    }
+  }
+  free(column);
+  return NULL;
+}
