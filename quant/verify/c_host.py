@@ -50,7 +50,7 @@ class HostBuild:
 def compiler_fault() -> str | None:
     """Why the default compiler builds nothing that runs here, as when it is a cross-compiler."""
     with scratch_folder() as folder:
-        (path := folder / "empty.c").write_text("#include <stdint.h>\nint8_t nothing;\n")
+        (path := folder / "empty.c").write_text("#include <stdint.h>\nint8_t nothing;\n", "ascii")
         try:
             _built(path, ())
         except ModelError as error:

@@ -44,7 +44,7 @@ def vela(path: Path, device: str, folder: Path) -> Compiled:
         raise RuntimeError(last_words((done.stderr or done.stdout).strip().rpartition("\n")[2]))
     operators = read_network(next(folder.glob("*.tflite"))).operators
     on_cpu = [(o.kind, o.outputs[0].name) for o in operators if o.kind != "ethos-u"]
-    with next(folder.glob("*.csv")).open() as file:
+    with next(folder.glob("*.csv")).open(encoding="utf-8", errors="replace") as file:
         figures = next(csv.DictReader(file))
     kibibytes = {name: figures.get(f"{key}_memory_used") for key, name in _VELA_MEMORIES.items()}
     partitions = len(operators) - len(on_cpu)
