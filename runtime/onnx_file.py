@@ -8,11 +8,12 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from .errors import ModelError
+from .external_data import embed_external_data
 
 _ADVICE = (
     "Session reads .onnx and .e8 files; give other formats to eightfold.quant.load_model first."
 )
-_UNREADABLE = (DecodeError, ValueError, KeyError, onnx.checker.ValidationError, ir.serde.SerdeError)
+_UNREADABLE = (DecodeError, ValueError, KeyError, ir.serde.SerdeError)
 _LISTS = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data", "string_data")
 
 
@@ -27,8 +28,10 @@ def check_values(tensor: ir.TensorProtocol | None, name: str) -> None:
 def read_onnx(path: str | os.PathLike[str]) -> ir.Model:
     try:
         proto = onnx.ModelProto.FromString(Path(path).read_bytes())
-        onnx.load_external_data_for_model(proto, str(Path(path).parent))
+        embed_external_data(proto, Path(path))
         model = ir.from_proto(proto)
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from error
     except _UNREADABLE as error:
         raise ModelError(f"{path} cannot be read as ONNX: {error}\n{_ADVICE}") from error
     if not model.graph.outputs:

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from ...datasets.inputs import InputSpec
 from ...datasets.preprocessing import WHITE
 from ...runtime import ModelError
+from ...runtime.external_data import external_tensors
 from ...runtime.graph.shapes import shape_of
 from ...runtime.native_graph import NativeNode
 from ...runtime.program_file import StoredProgram, note, program_bytes
 from .common.files import Contents
 from .common.metadata import damaged_preprocessing, stored_preprocessing
-from .onnx.external import external_tensors
 from .onnx.graph import from_proto
 
 

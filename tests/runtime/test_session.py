@@ -132,6 +132,27 @@ def test_file_gives_the_same_as_the_model(tmp_path, external):
     assert_same(Session(tmp_path / "é.onnx").run(b.feeds), expected)
 
 
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_external_data_behind_links_as_in_a_download_cache(tmp_path, link):
+    b, blobs, snapshot = QdqBuilder(), tmp_path / "blobs", tmp_path / "snapshot"
+    outputs = residual_network(b)
+    for folder in blobs, snapshot:
+        folder.mkdir()
+    onnx.save(b.proto(*outputs), blobs / "m.onnx", save_as_external_data=True, location="m.data")
+    for name, blob in {"m.onnx": "0a", "m.data": "1b"}.items():
+        link((blobs / name).rename(blobs / blob), snapshot / name)
+    assert_same(Session(snapshot / "m.onnx").run(b.feeds), Session(b.model(*outputs)).run(b.feeds))
+    os.truncate(blobs / "1b", 100)
+    with pytest.raises(
+        ModelError, match=r"m\.onnx: its weights file m\.data is missing or too short"
+    ):
+        Session(snapshot / "m.onnx")
+    (snapshot / "m.data").unlink()
+    (snapshot / "m.data").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        Session(snapshot / "m.onnx")
+
+
 def test_broken_files_are_named(tmp_path):
     b = QdqBuilder()
     whole = b.proto(*residual_network(b)).SerializeToString()

@@ -10,9 +10,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from ....runtime import ModelError
+from ....runtime.external_data import external_tensors
 from ....runtime.session import DEFAULT_ISA_KEY, FIXED_POINT
 from ..onnx import file as onnx_file
-from ..onnx.external import external_tensors
 from ..onnx.graph import from_proto
 
 _OPENING = b"/* eightfold-model-1"

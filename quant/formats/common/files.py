@@ -34,13 +34,6 @@ def check_is_model_file(path: Path) -> None:
     check_size(path.stat().st_size, "the file")
 
 
-def is_beside(file: Path, model_path: Path) -> bool:
-    """Whether `file` is under the model's folder, once links are followed."""
-    # A download cache may link the model and its data into one other folder.
-    folders = (model_path.parent.resolve(), model_path.resolve().parent)
-    return "\0" not in str(file) and any(map(Path(os.path.realpath(file)).is_relative_to, folders))
-
-
 def read_markup(path: Path) -> bytes:
     """Each opening bracket costs a parser about a hundred bytes, so those have a limit too."""
     check_size(path.stat().st_size, "the text", MAX_TEXT_BYTES)

@@ -10,9 +10,10 @@ import onnx_ir as ir
 from google.protobuf import message, text_format
 
 from ....runtime import ModelError
+from ....runtime.external_data import data_file, external_tensors
 from ..common.files import Contents, naming, parser_message, read_text
 from ..common.limits import MAX_DEPTH, check_count, check_size
-from .external import data_file, external_tensors, load_external_data
+from .external import load_external_data
 from .graph import from_proto
 from .opset import with_oldest_opset
 

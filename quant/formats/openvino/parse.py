@@ -11,7 +11,8 @@ import defusedxml.ElementTree
 import numpy as np
 
 from ....runtime import ModelError
-from ..common.files import is_beside, read_markup, read_weights
+from ....runtime.external_data import is_beside
+from ..common.files import read_markup, read_weights
 from ..common.limits import MAX_OPERATORS, check_count, check_made, check_size
 from ..common.precision import widened
 from ..common.shaped_builder import blaming
