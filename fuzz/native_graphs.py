@@ -19,7 +19,8 @@ import onnx
 import onnxruntime  # noqa: F401  # imported here, so that the workers need not
 import pytest
 
-from eightfold.runtime import Session, available_isas, program
+from eightfold.runtime import Session, available_isas
+from eightfold.runtime.graph import shapes
 from support.qdq import QdqBuilder
 
 _SEEDS = harness.WORK / "graphs" / "seeds"
@@ -76,6 +77,6 @@ if __name__ == "__main__" and sys.argv[1:] == ["--seeds"]:
     _record_seeds()
 elif __name__ == "__main__":
     # Sizes near the real limit are valid, and would only be mistaken for hangs.
-    program.MOST_ELEMENTS = 2**21
+    shapes.MOST_ELEMENTS = 2**21
     mutate = model_mutations.onnx_binary(_seeds)
     sys.exit(harness.main({"graphs": harness.Target("m.onnx", _seeds, _run, mutate, False)}))

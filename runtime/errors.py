@@ -15,3 +15,7 @@ MALFORMED = (
     RuntimeError,
     AssertionError,
 )
+
+
+class TooLargeForKernels(ModelError):
+    """A tensor is within our limit, but over that of the native core."""

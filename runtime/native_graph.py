@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .errors import TooLargeForKernels
+
 Shape = tuple[int, ...]
 BYTES = np.dtype("V1")  # of an input or output that is not float, as its caller holds it
 TYPES = (*map(np.dtype, ("uint8", "int8", "int32", "float32")), BYTES)
+_MOST_BYTES, _CHANNEL_GRANULE = 2**30, 16  # as in native/core/program.cpp
 
 
 class Slot(NamedTuple):
@@ -60,6 +63,20 @@ def native_type(dtype: np.dtype) -> np.dtype:
     return TYPES[0] if dtype == np.int8 else dtype
 
 
+def require_room(name: str, shape: Shape, size: int) -> None:
+    if size > _MOST_BYTES:
+        raise TooLargeForKernels(
+            f"tensor {list(shape)} at '{name}' is over the 1 GiB that the native kernels hold.\n"
+            "Use a smaller --input-shape, or write another format."
+        )
+
+
+def _stored_bytes(slot: Slot) -> int:
+    *pixels, channels = slot.extents
+    padding = 0 if slot.dtype in (np.float32, BYTES) else _CHANNEL_GRANULE
+    return math.prod(pixels) * (channels + padding) * native_type(slot.dtype).itemsize
+
+
 def to_stored(array: np.ndarray, channel_axis: int = 1) -> np.ndarray:
     return np.moveaxis(array, channel_axis, -1) if array.ndim > 2 else array
 
@@ -90,12 +107,22 @@ class NativeBuilder:
         return self.slots[-1]
 
     def finish(self, inputs: list[Slot], outputs: list[Slot]) -> NativeGraph:
-        tensors = [(TYPES.index(native_type(slot.dtype)), *slot.extents) for slot in self.slots]
         needed, nodes = {slot.number for slot in outputs}, []
         for node in reversed(self.nodes):
             if node.output in needed:
                 needed.update(node.inputs)
                 nodes.append(node)
+        for node in reversed(nodes):
+            for slot in (self.slots[number] for number in (*node.inputs, node.output)):
+                require_room(node.name, slot.shape, _stored_bytes(slot))
+        needed.update(slot.number for slot in inputs)
+        tensors = [  # one that nothing reads must not count against the limit
+            (
+                TYPES.index(native_type(slot.dtype)),
+                *(slot.extents if slot.number in needed else [1] * 4),
+            )
+            for slot in self.slots
+        ]
         return NativeGraph(tensors, nodes[::-1], inputs, outputs)
 
     def node(

@@ -1,16 +1,18 @@
 """Runs segments of a graph on the C++ kernels, in one call."""
 
 import contextlib
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from . import _native
-from .errors import MALFORMED, ModelError
+from .errors import MALFORMED, ModelError, TooLargeForKernels
 from .linking import Linker
 from .native_graph import NativeGraph
-from .program import Blank, Program, check_indices
+from .program import Blank, Program, ReferenceRunner, check_indices
 
 # Each executable packs its own convolutions, so only the most recent few are kept. Texts come in
 # many lengths, and their dense layers and tables are shared.
@@ -50,6 +52,33 @@ class ReadyProgram(NamedTuple):
         return made
 
 
+class _InNumpy(NamedTuple):
+    runner: ReferenceRunner
+
+    def run(self, inputs: Arrays, times: list[LayerTime] | None = None) -> dict[str, np.ndarray]:
+        start, made = time.perf_counter(), self.runner.run(inputs)
+        if times is not None:
+            times.append(LayerTime(", ".join(made), "reference", 0, time.perf_counter() - start))
+        return made
+
+
+class _InHalves(NamedTuple):
+    """A program with a tensor that is too large for the kernels. Halving it again and again leaves
+    only the operators at that tensor to numpy, which gives the same bits."""
+
+    halves: list[tuple[Program, "NativeRunner"]]
+    outputs: tuple[str, ...]
+
+    def run(self, inputs: Arrays, times: list[LayerTime] | None = None) -> dict[str, np.ndarray]:
+        arrays = dict(inputs)
+        for half, runner in self.halves:
+            arrays.update(runner.run({name: arrays[name] for name in half.inputs}, times))
+        return {name: arrays[name] for name in self.outputs}
+
+
+_Ready = ReadyProgram | _InHalves | _InNumpy
+
+
 class NativeRunner:
     def __init__(self, linker: Linker, isa: str, pool: _native.ThreadPool) -> None:
         self._linker, self._isa, self._pool = linker, isa, pool
@@ -59,7 +88,7 @@ class NativeRunner:
         self._shared = _native.SharedWeights()
         self._most = _MOST_FOR_TEXTS if limits else _MOST_EXECUTABLES
         # Replaced whole and never changed, so threads need no lock, which a fork could leave held.
-        self._executables: dict[tuple, ReadyProgram | str] = {}
+        self._executables: dict[tuple, _Ready | str] = {}
 
     def run(self, inputs: Arrays, times: list[LayerTime] | None = None) -> dict[str, np.ndarray]:
         """`inputs` are in the linker's order."""
@@ -80,18 +109,34 @@ class NativeRunner:
             return self.run(inputs, times)
         return None
 
-    def _built(self, inputs: Arrays) -> ReadyProgram | str:
+    def _built(self, inputs: Arrays) -> _Ready | str:
         """Or why it cannot be."""
         try:
             graph, outputs = self._linker.link(inputs)
             if _float_work(graph) > _MOST_FLOAT_MACS:
                 return "its float layers are faster in onnxruntime"
             executable = executable_of(graph, self._isa, self._pool, self._shared)
+        except TooLargeForKernels as error:
+            return self._divided() or str(error)
         except ModelError as error:
             return str(error)
         except (*MALFORMED, MemoryError) as error:
             return f"{error}.\nCheck the model, or use a smaller input or batch."
         return ReadyProgram(executable, dict(zip(self._linker.outputs, outputs, strict=True)))
+
+    def _divided(self) -> _Ready | None:
+        program, *others = self._linker.segments
+        if others or not isinstance(program, Program):
+            return None  # the session then runs each segment alone
+        if len(program.ops) == 1:
+            return _InNumpy(ReferenceRunner(program))
+        halves = []
+        for half in program.halves():
+            linker = replace(
+                self._linker, inputs=half.inputs, outputs=half.outputs, segments=[half]
+            )
+            halves.append((half, NativeRunner(linker, self._isa, self._pool)))
+        return _InHalves(halves, program.outputs)
 
 
 def executable_of(

@@ -1,6 +1,7 @@
 """An integer program: plain data that the numpy reference and the C++ kernels both run."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from .errors import MALFORMED, ModelError
-from .graph.shapes import require_fit
-from .native_graph import NativeBuilder, Shape, Slot
+from .graph.shapes import require_within_limit
+from .native_graph import NativeBuilder, Shape, Slot, require_room
 
 _serials = itertools.count()
 
@@ -93,7 +94,8 @@ class Program:
         limits = (item for op in self.ops for item in op.index_limits().items())
         return dict(sorted(limits, reverse=True))  # the lowest of an input's comes last
 
-    def check(self, inputs: Inputs) -> None:
+    def check(self, inputs: Inputs) -> dict[str, Shape]:
+        """Returns the shape of every tensor."""
         shapes = {name: array.shape for name, array in inputs.items()}
         for op in self.ops:
             given = [shapes[name] for name in op.inputs]
@@ -101,22 +103,38 @@ class Program:
                 shapes[op.output] = op.shape(*given)
                 if any(size < 1 for shape in (*given, shapes[op.output]) for size in shape):
                     raise ValueError("a tensor would be empty")
-                for shape in (*given, shapes[op.output]):
-                    require_fit(shape)
+                for name in (*op.inputs, op.output):
+                    require_within_limit(name.rstrip("'"), shapes[name])
             except MALFORMED as error:
                 raise ModelError(
                     f"node '{op.name}' cannot take {' and '.join(str(list(s)) for s in given)}: "
                     f"{error}.\nCheck the input's shape against `eightfold inspect`."
                 ) from error
+        return shapes
+
+    def halves(self) -> tuple["Program", "Program"]:
+        """Two programs that, one after the other, do what this one does."""
+        first, second = self.ops[: len(self.ops) // 2], self.ops[len(self.ops) // 2 :]
+        needed = {*self.outputs, *(name for op in second for name in op.inputs)}
+        return _program_of(first, needed), _program_of(second, set(self.outputs))
 
     def add_to(self, builder: NativeBuilder, inputs: Mapping[str, Slot]) -> dict[str, Slot]:
         """Adds its native nodes, and returns its outputs."""
-        self.check({name: Blank(slot.shape, slot.dtype) for name, slot in inputs.items()})
+        shapes = self.check({name: Blank(slot.shape, slot.dtype) for name, slot in inputs.items()})
+        for op in self.ops:  # before a move numbers their elements
+            for name in (*op.inputs, op.output):
+                require_room(op.name, shapes[name], math.prod(shapes[name]))
         slots = dict(inputs)
         for op in self.ops:
             builder.name = op.name
             slots[op.output] = op.add_to(builder, *(slots[name] for name in op.inputs))
         return {name: slots[name] for name in self.outputs}
+
+
+def _program_of(ops: tuple[Op, ...], needed: set[str]) -> Program:
+    made = dict.fromkeys(op.output for op in ops)
+    read = dict.fromkeys(name for op in ops for name in op.inputs if name not in made)
+    return Program(tuple(read), tuple(name for name in made if name in needed), ops)
 
 
 def check_indices(limits: Mapping[str, int], inputs: Mapping[str, np.ndarray]) -> None:

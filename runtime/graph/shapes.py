@@ -11,7 +11,8 @@ from onnx_ir.passes import common
 
 from .nodes import attribute, name_of
 
-MOST_ELEMENTS = 2**30  # in one tensor, as in the native core
+MOST_ELEMENTS = 2**32  # in one tensor: 16 GiB of float32
+_MOST_COPIED = 2**30  # in what an operator makes for its own work
 
 
 def infer_shapes(model: ir.Model, follow_computed: bool = False) -> None:
@@ -97,6 +98,11 @@ def shape_of(value: ir.Value) -> tuple[int | None, ...] | None:
 
 
 def require_fit(shape: Sequence[int], what: str = "a tensor") -> None:
-    """Raises ValueError for an absurd size, before anything of that size is made."""
-    if math.prod(map(operator.index, shape)) > MOST_ELEMENTS:
+    """Raises ValueError for an absurd working copy, before anything of that size is made."""
+    if math.prod(map(operator.index, shape)) > _MOST_COPIED:
         raise ValueError(f"{what} would not fit in 1 GiB")
+
+
+def require_within_limit(name: str, shape: Sequence[int]) -> None:
+    if math.prod(sizes := list(map(operator.index, shape))) > MOST_ELEMENTS:
+        raise ValueError(f"tensor '{name}' of {sizes} is over the limit of 16 GiB as float32")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..graph.shapes import require_fit
+from ..graph.shapes import require_within_limit
 from ..native_graph import NativeBuilder, Shape, Slot
 from ..program import Op
 
@@ -113,7 +113,9 @@ class Pad(Move):
         widths[list(self.axes or range(x.ndim))] = np.reshape(self.pads, (2, -1)).T
         crops = zip((-widths).clip(min=0), x.shape, strict=True)
         x = x[tuple(slice(start, max(size - end, 0)) for (start, end), size in crops)]
-        require_fit(tuple(map(sum, zip(x.shape, *widths.clip(min=0).T.tolist(), strict=True))))
+        require_within_limit(
+            self.name, tuple(map(sum, zip(x.shape, *widths.clip(min=0).T.tolist(), strict=True)))
+        )
         options = {"constant_values": fill} if self.mode == "constant" else {}
         return np.pad(x, widths.clip(min=0), self.mode, **options)  # type: ignore[call-overload]
 

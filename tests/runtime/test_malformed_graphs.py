@@ -99,8 +99,8 @@ def test_a_name_that_is_not_text(tmp_path, place):
 @pytest.mark.parametrize(
     ("op_type", "operands", "attributes", "message"),
     [
-        ("Pad", [[0, 0, 2**20, 2**20] * 2], {}, "1 GiB"),
-        ("Pad", [[2**62] * 8], {}, "1 GiB"),
+        ("Pad", [[0, 0, 2**20, 2**20] * 2], {}, "16 GiB"),
+        ("Pad", [[2**62] * 8], {}, "16 GiB"),
         (
             "MaxPool",
             [],

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 
 from ....runtime import ModelError
+from ....runtime.graph.shapes import MOST_ELEMENTS
 
 MAX_MODEL_BYTES = 2**31 - 1  # protobuf's and FlatBuffers' limit; holds for all weights together
 MAX_TEXT_BYTES = 2**27
 MAX_BRACKETS = 5_000_000
 MAX_MADE_BYTES = 2**30  # of constants that a file describes without storing them
-MAX_TENSOR_BYTES = 2**34  # of one that is computed at run time
+MAX_TENSOR_BYTES = 4 * MOST_ELEMENTS  # of one that is computed at run time
 MAX_SIZE = 2**31 - 1  # of an axis, a stride or a pad
 MAX_RANK = 16
 MAX_OPERATORS = 100_000

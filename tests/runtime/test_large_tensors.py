@@ -1,0 +1,49 @@
+"""Tensors that the kernels cannot hold. Most tests lower the limit, to stay small."""
+
+import numpy as np
+import pytest
+
+from eightfold.quant import quantize
+from eightfold.runtime import ModelError, Session, native_graph
+from support import networks
+from support.onnx_text import saved, text_model
+from support.qdq import QdqBuilder
+
+
+@pytest.mark.parametrize(
+    "network",
+    [networks.odds_and_ends, networks.mixed_widths, networks.encoder_block],
+)
+def test_any_limit_gives_the_same_bits(network, monkeypatch):
+    b = QdqBuilder()
+    model = b.model(*network(b))
+    expected, shares = Session(model).run(b.feeds), []
+    for limit in 2**14, 2**12:
+        monkeypatch.setattr(native_graph, "_MOST_BYTES", limit)
+        session = Session(model)
+        np.testing.assert_equal(session.run(b.feeds), expected)
+        shares.append(np.mean([t.kernel == "reference" for t in session._time_layers(b.feeds)]))
+    assert any(0 < share < 1 for share in shares)
+
+
+def upsampling(folder, scale):
+    body = 'c = Conv(x, w) y = Resize<mode="linear">(c, , s)'
+    return saved(
+        text_model(body, "float[1,3,8,16]", w=(150, 3, 1, 1), s=[1.0, 1, scale, scale]), folder
+    )
+
+
+@pytest.mark.parametrize(
+    ("scale", "name", "message"),
+    [
+        (512, "m.onnx", r"tensor 'y' takes 20,132,659,200 bytes"),
+        (128, "m.e8", r"at 'y' is over the 1 GiB"),
+    ],
+)
+def test_a_tensor_over_the_limit_is_named_before_the_work(scale, name, message, tmp_path):
+    def samples():
+        yield np.ones((1, 3, 8, 16), np.float32)
+        pytest.fail("calibration has started")
+
+    with pytest.raises(ModelError, match=message):
+        quantize(upsampling(tmp_path, scale), samples(), output=tmp_path / name)
