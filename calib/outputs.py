@@ -20,6 +20,11 @@ def float_outputs(model: ir.Model) -> list[ir.Value]:
     return [v for v in model.graph.outputs if v.dtype is None or v.dtype.is_floating_point()]
 
 
+def first_planes(output: np.ndarray) -> np.ndarray | None:
+    """Those of the first sample of a batch."""
+    return as_planes(output[:1]) if output.ndim else None
+
+
 def as_planes(output: np.ndarray) -> np.ndarray | None:
     """One sample's output as [channel, height, width], if it is a map. Its layout is a guess."""
     if output.ndim not in (3, 4) or len(output) != 1:

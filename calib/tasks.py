@@ -18,7 +18,7 @@ from ..runtime.graph.walks import final_operator, producer_before, sized_by_a_se
 from .budget import first_few
 from .heads import head_of
 from .losses import Branch, ClassScores, Detections, Loss, Objective, SquaredError
-from .outputs import as_planes, float_outputs, joined_tensors
+from .outputs import first_planes, float_outputs, joined_tensors
 from .tensors import Tensors
 
 SAMPLES_TO_LOOK_AT = 4
@@ -58,7 +58,7 @@ def find_objective(model: ir.Model, seen: Sequence[Tensors], task: str | None = 
             found.append(_of_output(value, arrays, own_task, value in lists))
     guess, is_sure, _ = found[0] if found else ("regress", False, None)
     first = model.graph.outputs[0]
-    if seen and first not in outputs and as_planes(seen[0][name_of(first)][:1]) is not None:
+    if seen and first not in outputs and _is_class_map(seen[0][name_of(first)]):
         guess, is_sure = "segment", final_operator(first) == "ArgMax"
     return Objective(task or guess, bool(task) or is_sure, tuple(loss for _, _, loss in found))
 
@@ -67,7 +67,8 @@ def find_head(model: ir.Model, seen: Sequence[Tensors]) -> str | None:
     """As `head_of`, but where the shapes do not tell, the values in `seen` may."""
     if head := _listed_head(model, seen):
         return head
-    if found := _detections(list(model.graph.outputs), seen):
+    floats = [y for y in model.graph.outputs if _is_real(seen[0].get(name_of(y)))]
+    if found := _detections(floats, seen):
         return "ssd" if len(found.names) > 1 else "yolov5" if found.has_objectness else "yolov8"
     return None
 
@@ -92,11 +93,15 @@ def with_masks(objective: Objective, samples: Sequence[Sample], output: np.ndarr
     as depth is."""
     members = (member for sample in samples for member in sample.members or [sample])
     has_masks = any(member.origin and member.origin.mask for member in members)
-    planes = as_planes(output[:1])
+    planes = first_planes(output)
     if objective.is_sure or not has_masks or planes is None:
         return objective
     is_class_map = objective.task == "segment" or len(planes) > 1 or planes.min() < 0
     return replace(objective, task="segment", is_sure=True) if is_class_map else objective
+
+
+def _is_real(array: np.ndarray | None) -> bool:
+    return array is not None and array.dtype.kind == "f" and bool(np.isfinite(array).all())
 
 
 def _listed_head(model: ir.Model, seen: Sequence[Tensors]) -> str | None:
@@ -107,7 +112,7 @@ def _listed_head(model: ir.Model, seen: Sequence[Tensors]) -> str | None:
 
 def _are_finished_rows(tables: list[np.ndarray]) -> bool:
     """Two corners, a score and a whole number."""
-    if any(table.ndim not in (2, 3) or table.shape[-1] != 6 for table in tables):
+    if not all(_is_real(y) and y.ndim in (2, 3) and y.shape[-1] == 6 for y in tables):
         return False
     left, top, right, bottom, score, kind = np.concatenate([t.reshape(-1, 6) for t in tables]).T
     is_box = (right >= left) & (bottom >= top) & (score >= 0) & (score <= 1) & (kind % 1 == 0)
@@ -126,7 +131,7 @@ def _of_output(
             return "segment", True, _values(value)
         if len(shape) == 3 and shape[-1] >= _SHORTEST_EMBEDDING and _EMBEDDING_NAME.search(name):
             return "embed", True, _values(value)
-        is_class_map = len(shape) == 4 and bool(arrays) and _is_class_map(arrays)
+        is_class_map = len(shape) == 4 and bool(arrays) and _is_class_map(arrays[0])
         return "segment" if is_class_map else "regress", False, _values(value)
     if last is not None and is_op(last, "Softmax"):
         return "classify", True, ClassScores(name, name_of(last.inputs[0]))
@@ -171,9 +176,11 @@ def _of_long_vectors(value: ir.Value, rows: list[np.ndarray]) -> tuple[str, bool
     return ("embed", False) if guess == "classify" and (has_one_answer or not is_sure) else None
 
 
-def _is_class_map(arrays: list[np.ndarray]) -> bool:
-    """A trained segmenter's logits have a clear winner, which holds over whole regions."""
-    planes = as_planes(arrays[0][:1])
+def _is_class_map(output: np.ndarray) -> bool:
+    """Class numbers, or logits with a clear winner that holds over whole regions."""
+    planes = first_planes(output)
+    if planes is not None and planes.dtype.kind != "f":
+        return len(planes) == 1
     if planes is None or len(planes) > _MOST_CLASSES or planes.min() >= 0:
         return False
     planes = planes if len(planes) > 1 else np.concatenate([np.zeros_like(planes), planes])

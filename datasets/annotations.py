@@ -116,7 +116,7 @@ class _Surroundings:
         split = next(filter(None, (split_named(folder.name) for folder in folders[:2])), None)
         for folder in folders:
             inner = self._names(folder).get("annotations")
-            for place in filter(None, (folder, inner and folder / inner)):
+            for place in [folder, folder / inner] if inner else [folder]:
                 for name in self._names(place).values():
                     named = split_named(name)
                     is_likely = named or place != folder or _COCO_NAME.search(name)

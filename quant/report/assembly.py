@@ -76,6 +76,7 @@ def assemble(
         check_saturation(int8.model),
     ]
     scores = comparison.task_tally.results(subject.class_names) if comparison.task_tally else []
+    covered = [name for score in scores for name in score.covers]
     raised = [f"{check.finding} {check.next_step}" for check in made if check.status == "warning"]
     guessed = subject.preprocessing.warnings if subject.preprocessing else ()
     return Report(
@@ -99,6 +100,6 @@ def assemble(
         task=task,
         task_is_sure=is_sure,
         task_scores=scores,
-        judged=comparison.judged([name for score in scores for name in score.covers]),
+        judged=comparison.judged(covered if is_sure else ()),
         wide_activations=wide_activations(int8.model),
     )

@@ -45,11 +45,14 @@ class Predictor:
     def __init__(
         self, model: ir.Model, feeder: Feeder, first: tuple[Sample, Arrays], boxes: str | None
     ) -> None:
-        self._model, self._feeder = runnable(model), feeder
+        self._model = runnable(model)
         self._names, self._camera = dict(enumerate(feeder.names)), Camera(feeder.preprocessing)
         seen = [real_outputs(self._model, first[1])]
         task = feeder.task or ("detect" if find_head(self._model, seen) else None)
-        task = task or find_objective(self._model, seen).task
+        objective = find_objective(self._model, seen, task)
+        task, is_named = objective.task, bool(feeder.names)
+        is_embedding = task == "embed" and objective.is_sure and not is_named
+        self._classes = None if is_embedding else feeder.classes
         found = find_decoder(model, first[0], seen, boxes) if task == "detect" else None
         self._decoder = None if isinstance(found, str) else found
         self.warnings = [found] if isinstance(found, str) else []
@@ -88,7 +91,7 @@ class Predictor:
     def _of_outputs(
         self, sample: Sample, outputs: Mapping[str, np.ndarray]
     ) -> Iterator[tuple[Sample, str]]:
-        classes, last = self._feeder.classes, final_operator(self._model.graph.outputs[0])
+        classes, last = self._classes, final_operator(self._model.graph.outputs[0])
         for index, (name, output) in enumerate(outputs.items()):
             is_decoded = self._decoder and name in self._decoder.names
             for member, row in () if is_decoded else sample.rows_of(output):
@@ -106,7 +109,7 @@ class Predictor:
     def _of_map(self, classes: np.ndarray) -> list[str]:
         kinds, pixels = np.unique(classes[classes >= 0], return_counts=True)
         largest = np.argsort(-pixels, kind="stable")[:_BEST_CLASSES]
-        return [self._of_class(pixels[n] / pixels.sum(), int(kinds[n])) for n in largest]
+        return [self._of_class(float(pixels[n] / pixels.sum()), int(kinds[n])) for n in largest]
 
     def _of_class(self, share: float, index: int) -> str:
         name = f"  {self._names[index]}" if index in self._names else ""

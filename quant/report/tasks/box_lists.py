@@ -31,9 +31,7 @@ class ListDecoder(Decoder):
         parts = [part[index] if first.ndim == 3 else part for part in (first, *others)]
         table = np.column_stack([parts[0].T if self.is_transposed else parts[0], *parts[1:]])
         filled = int(outputs[self.count].flat[index]) if self.count else len(table)
-        rows = table[:filled, self.columns].astype(np.float64)
-        rows[:, 5] = np.rint(rows[:, 5])
-        return rows
+        return table[:filled, self.columns]
 
 
 def is_detection_output(outputs: Arrays) -> bool:
@@ -41,11 +39,13 @@ def is_detection_output(outputs: Arrays) -> bool:
     return first.shape[-1:] == (7,) and first.ndim > 1 and _are_whole(first[..., :2])
 
 
-def list_decoder(head: str, seen: Sequence[Arrays]) -> ListDecoder:
+def list_decoder(head: str, is_given: bool, seen: Sequence[Arrays]) -> ListDecoder:
     decoder = _in_several(head, seen) or _in_one(head, seen)
     rows = np.concatenate([decoder.candidates(outputs, 0, (1, 1)) for outputs in seen])
     if (rows[:, 4] > 1.01).any():
         raise UndecodableError("what would be its scores are over 1")
+    if not is_given and not _are_whole(rows[:, 5]):
+        raise UndecodableError("what would be its classes are not whole numbers")
     return decoder
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....runtime import ModelError
 from ..pictures import Frame
 from ..sides import Arrays
 
@@ -14,7 +15,7 @@ _MOST_CANDIDATES = 1000
 _LARGEST_SHARE = 2  # boxes whose numbers stay under this are in shares of the input, not in pixels
 
 
-class UndecodableError(Exception):
+class UndecodableError(ModelError):
     """A model's outputs cannot be read as boxes. The message says why."""
 
 
@@ -48,6 +49,7 @@ class Decoder(ABC):
         rows = self.candidates(outputs, index, frame.canvas).astype(np.float64)
         rows = rows[(rows[:, 4] > max(rule.least_score, LEAST_SCORE)) & np.isfinite(rows).all(1)]
         rows = rows[np.argsort(-rows[:, 4], kind="stable")[:_MOST_CANDIDATES]]
+        rows[:, 5] = np.rint(rows[:, 5])  # a quantized output holds no exact whole numbers
         if len(rows) and np.median(np.abs(rows[:, :4]).max(axis=1)) <= _LARGEST_SHARE:
             rows[:, :4] *= np.tile(frame.canvas, 2)
         rows = _suppressed(rows, rule) if self.suppression else rows[:MOST_BOXES]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ....calib.outputs import as_planes
+from ....calib.heads import head_of
+from ....calib.outputs import first_planes
 from ....datasets import Sample
 from ....runtime.graph.foreign import runnable
 from ....runtime.graph.nodes import name_of
@@ -17,6 +18,8 @@ from .embedding import EmbeddingTally
 from .regression import RegressionTally
 from .score import Names, TaskTally
 from .segmentation import SegmentationTally
+
+_PROTOTYPES = 32  # the planes that a YOLO mixes its masks from
 
 
 def tally_for(
@@ -38,6 +41,9 @@ def tally_for(
         has_masks = any(output.ndim == 4 for output in outputs.values())
         return DetectionTally(decoder, camera, names, keypoints=not has_masks)
     if task == "segment":
+        maps = [y.shape[1::2] for y in outputs.values() if y.ndim == 4]
+        if head_of(model) and any(_PROTOTYPES in sides for sides in maps):
+            return "an instance segmenter is scored by its boxes. Leave out --task segment."
         if found := class_output(model, seen):
             return SegmentationTally(*found, camera)
         return "there is no mIoU, since no output is a map."
@@ -52,7 +58,7 @@ def class_output(model: ir.Model, seen: Sequence[Arrays]) -> tuple[str, bool] | 
     """A segmenter's first map, and whether it holds probabilities."""
     for value in runnable(model).graph.outputs:
         arrays = [outputs[name_of(value)] for outputs in seen]
-        if as_planes(arrays[0][:1]) is not None:
+        if first_planes(arrays[0]) is not None:
             is_bounded = all(y.min() >= 0 and y.max() <= 1 for y in arrays)
             return name_of(value), is_bounded or final_operator(value) == "Sigmoid"
     return None

@@ -44,13 +44,13 @@ def _decoder(model: ir.Model, sample: Sample, seen: Sequence[Arrays], boxes: str
         return anchor_decoder(model, node, sample.inputs, seen[0])
     if model.metadata_props.get("task") == "obb" and not boxes:
         raise UndecodableError("its boxes are rotated")
-    head = boxes or find_head(model, seen)
+    head, is_given = boxes or find_head(model, list(map(dict, seen))), boxes is not None
     has_lists = any(array.ndim < 3 for array in seen[0].values())
     if head == "rows" or (head == "ssd" and is_detection_output(seen[0])):
-        return list_decoder(head, seen)
+        return list_decoder(head, is_given, seen)
     if head in (None, "ssd") and has_lists:
-        return list_decoder("rows", seen)
+        return list_decoder("rows", is_given, seen)
     if head is None:
         raise UndecodableError("its outputs are like those of no known head")
     named = len(ultralytics_names(model.metadata_props))
-    return table_decoder(head, boxes is not None, seen, canvas_of(sample), named)
+    return table_decoder(head, is_given, seen, canvas_of(sample), named)
