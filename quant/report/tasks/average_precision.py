@@ -1,5 +1,5 @@
 """COCO's average precision. pycocotools matches the boxes of each image. The matches are added up
-here, so that images can be weighted for a bootstrap."""
+here, so that images can be left out for an interval."""
 
 import contextlib
 import io

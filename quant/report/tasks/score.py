@@ -15,7 +15,7 @@ from .drawing import SideBySide
 
 Names = Mapping[int, str]
 RUINED_POINTS, RUINED_PERCENT = 5, 50
-_RESAMPLES, _CLASSES_SHOWN = 400, 10
+_MOST_GROUPS, _CLASSES_SHOWN = 200, 10
 _NO_FIT = 1  # a float model that scores less does not answer what the labels ask
 
 
@@ -121,19 +121,20 @@ class ByClass:
         return float(self.each.mean())
 
     def resampled(self) -> np.ndarray:
-        """The mean on sets of images drawn with replacement, which are the same for any model."""
-        chances = np.full(self.images, 1 / self.images)
-        scores = self.of(np.random.default_rng(0).multinomial(self.images, chances, _RESAMPLES))
+        """The mean without each image in turn, or without each group if there are many."""
+        groups = min(self.images, _MOST_GROUPS)
+        scores = self.of(1 * (np.arange(self.images) % groups != np.c_[:groups]))
         return np.nanmean(scores[~np.isnan(scores).all(axis=1)], axis=1)
 
 
 def _margin(resampled: np.ndarray, images: int, whole: float) -> float:
-    """Half of Student's 95% interval, with the bootstrap's standard error. It is at least one
-    image's share of the `whole` score, since the next image may change where none of these did."""
-    if images < 2:
+    """Half of Student's 95% interval, with the jackknife's standard error. A bootstrap's is too
+    small where classes are rare. It is at least one image's share of the `whole` score, since the
+    next image may change where none of these did."""
+    if (freedom := len(resampled) - 1) < 1:
         return math.inf
-    error = resampled.std() * math.sqrt(images / (images - 1))
-    return max(float(stdtrit(images - 1, 0.975) * error), whole / images)
+    error = resampled.std() * math.sqrt(freedom)
+    return max(float(stdtrit(freedom, 0.975) * error), whole / images)
 
 
 @dataclass(frozen=True)
