@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,8 +17,10 @@ from .program import Blank, Program, ReferenceRunner, check_indices
 # Each executable packs its own convolutions, so only the most recent few are kept. Texts come in
 # many lengths, and their dense layers and tables are shared.
 _MOST_EXECUTABLES, _MOST_FOR_TEXTS = 4, 64
-# onnxruntime's float layers are several times as fast as ours, which matters beyond this much work.
-_MOST_FLOAT_MACS, _MACS_TO_FETCH_A_FLOAT = 4e8, 32
+# Beyond these, float layers are left to onnxruntime, which is faster at them and keeps one copy of
+# their weights for all input sizes.
+_MOST_FLOAT_WEIGHTS, _MOST_FLOAT_MACS, _MACS_TO_FETCH_A_FLOAT = 2**20, 4e8, 32
+_TOO_LARGE = "its float layers are left to onnxruntime"
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -34,22 +36,22 @@ class ReadyProgram(NamedTuple):
     """An executable, for inputs of one size."""
 
     executable: _native.Executable
-    outputs: Mapping[str, Blank]
+    outputs: Sequence[tuple[str, Blank]]
 
     def run(self, inputs: Arrays, times: list[LayerTime] | None = None) -> dict[str, np.ndarray]:
         """`inputs` are in its own order. Adds each layer's time to `times`, if that is given."""
         given = [
             a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in inputs.values()
         ]
-        made = {name: np.empty(*blank) for name, blank in self.outputs.items()}
         try:
-            seconds = self.executable.run(given, list(made.values()), times is not None)
-        except IndexError as error:
+            made = [(name, np.empty(*blank)) for name, blank in self.outputs]
+            seconds = self.executable.run(given, [array for _, array in made], times is not None)
+        except (IndexError, ValueError) as error:
             raise ModelError(str(error)) from error
         if times is not None:
             timed = zip(self.executable.layers(), seconds, strict=True)
             times += (LayerTime(*row, time) for row, time in timed)
-        return made
+        return dict(made)
 
 
 class _InNumpy(NamedTuple):
@@ -111,10 +113,13 @@ class NativeRunner:
 
     def _built(self, inputs: Arrays) -> _Ready | str:
         """Or why it cannot be."""
+        weights = (value.const_value for value in self._linker.values.values())
+        if sum(tensor.size for tensor in weights if tensor is not None) > _MOST_FLOAT_WEIGHTS:
+            return _TOO_LARGE
         try:
             graph, outputs = self._linker.link(inputs)
             if _float_work(graph) > _MOST_FLOAT_MACS:
-                return "its float layers are faster in onnxruntime"
+                return _TOO_LARGE
             executable = executable_of(graph, self._isa, self._pool, self._shared)
         except TooLargeForKernels as error:
             return self._divided() or str(error)
@@ -122,7 +127,7 @@ class NativeRunner:
             return str(error)
         except (*MALFORMED, MemoryError) as error:
             return f"{error}.\nCheck the model, or use a smaller input or batch."
-        return ReadyProgram(executable, dict(zip(self._linker.outputs, outputs, strict=True)))
+        return ReadyProgram(executable, list(zip(self._linker.outputs, outputs, strict=True)))
 
     def _divided(self) -> _Ready | None:
         program, *others = self._linker.segments

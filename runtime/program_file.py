@@ -172,16 +172,10 @@ class StoredProgram:
         with _reading():
             self._file = _native.ProgramFile(os.fsencode(path))
 
-    def ports(self, kind: str) -> dict[str, Blank]:
+    def ports(self, kind: str) -> list[tuple[str, Blank]]:
         """Those of the kind "input" or "output"."""
         with _reading():
-            return {
-                name: Blank(
-                    tuple(np.frombuffer(fields["shape"], "<i4").tolist()),
-                    ir.DataType(int.from_bytes(fields["type"], "little")).numpy(),
-                )
-                for name, fields in self._file.notes(kind)
-            }
+            return [(name, _blank_in(fields)) for name, fields in self._file.notes(kind)]
 
     def float_nodes(self) -> list[FloatNode]:
         with _reading():
@@ -203,6 +197,11 @@ class StoredProgram:
                     data = found.get("data") or _transposed(found["transposed"], *tensor.dims[::-1])
                     tensor.raw_data = data
             return proto
+
+
+def _blank_in(port: dict[str, bytes]) -> Blank:
+    shape = tuple(np.frombuffer(port["shape"], "<i4").tolist())
+    return Blank(shape, ir.DataType(int.from_bytes(port["type"], "little")).numpy())
 
 
 @contextlib.contextmanager

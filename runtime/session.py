@@ -80,10 +80,11 @@ class Session:
             return self._plan(ir.from_proto(file.graph()), threads)
         self._inputs = {
             name: (ir.DataType.from_numpy(dtype), ir.Shape(shape))
-            for name, (shape, dtype) in file.ports("input").items()
+            for name, (shape, dtype) in file.ports("input")
         }
         ready = file.load(self.isa, self._pool)
-        self.output_names, self.float_nodes = list(ready.outputs), file.float_nodes()
+        self.output_names = [name for name, _ in ready.outputs]
+        self.float_nodes = file.float_nodes()
         self._stages.append(_Stage(list(self._inputs), ready))
 
     def _plan(self, model: ir.Model, threads: int) -> None:
@@ -113,8 +114,9 @@ class Session:
                 stage = _Stage(segment.inputs, native)
             self._stages.append(stage)
         if is_quantized and len(segments) > 1 and self.isa in available_isas():
-            outputs = list(dict.fromkeys(self.output_names))
-            self._whole = self._native_runner(lowering, segments, list(self._inputs), outputs)
+            self._whole = self._native_runner(
+                lowering, segments, list(self._inputs), self.output_names
+            )
 
     def _native_runner(
         self,

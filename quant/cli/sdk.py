@@ -7,7 +7,7 @@ from pathlib import Path
 
 _SOURCES = Path(__file__).parents[2] / "runtime" / "native"
 _FOR_PYTHON = "module.cpp"
-_HEADER = Path("include", "eightfold.h")
+_SIGNATURE = b"# libeightfold"  # with which its CMakeLists.txt begins
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,8 @@ def main(args: argparse.Namespace) -> int:
     if licence := metadata.distribution("eightfold").read_text("licenses/LICENSE"):
         contents[folder / "LICENSE"] = [licence.encode()]
     taken = [path for path in contents if path.exists()]
-    if taken and not (folder / _HEADER).exists():
+    lists = folder / "CMakeLists.txt"
+    if taken and not (lists in taken and lists.read_bytes().startswith(_SIGNATURE)):
         raise ModelError(
             f"the SDK would replace {taken[0]}, which eightfold did not write. Name a new folder."
         )

@@ -1,11 +1,13 @@
 """Float convolutions and pools. Each reads its padded input through a view of its windows."""
 
-import functools
+import math
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..graph.windows import Window
+from ..graph.windows import Taps, Window
 from ..ops.conv_transpose import Fanout
 from .elementwise import magnitude, power
 from .moves import padded
@@ -13,24 +15,27 @@ from .operands import FloatCall, FloatRule
 from .strided import Strided, product, reduce
 
 
-def _windows(x: Strided, window: Window, fill: float) -> Strided:
-    """As [images, channels, *outputs, *kernel]."""
+def _windows(x: Strided, taps: Taps, axes: Sequence[int], fill: float) -> Strided:
+    """Those of its spatial axes count windows, and each gains a last axis that counts taps."""
+    for at in axes:
+        x = padded(x, at + 2, taps.before[at], taps.after[at], fill)
+    for at in axes:
+        reach, stride = (taps.kernel[at] - 1) * taps.dilations[at] + 1, taps.strides[at]
+        x = x.held().viewed(partial(sliding_window_view, window_shape=reach, axis=at + 2))
+        x = x.cut(at + 2, 0, taps.outputs[at] * stride, stride).cut(-1, 0, None, taps.dilations[at])
+    return x
+
+
+def _taps(x: Strided, window: Window) -> Taps:
     if x.ndim != len(window.kernel) + 2:
         raise ValueError(f"it needs {len(window.kernel) + 2} axes")
-    taps, axes = window.over(x.shape[2:]), tuple(range(2, x.ndim))
-    for axis, before, after in zip(axes, taps.before, taps.after, strict=True):
-        x = padded(x, axis, before, after, fill)
-    starts = (
-        slice(0, n * step, step) for n, step in zip(taps.outputs, window.strides, strict=True)
-    )
-    cuts = (*starts, *(slice(None, None, step) for step in window.dilations))
-    return x.held().viewed(lambda a: sliding_window_view(a, window.reaches, axes)[..., *cuts])
+    return window.over(x.shape[2:])
 
 
 def _convolved(call: FloatCall, x: Strided, weights: Strided, window: Window) -> Strided:
     groups, rank = call.get("group", 1), len(window.kernel)
     call.require(x.shape[1] == groups * weights.shape[1], "weights that do not fit its input")
-    windows = _windows(x, window, 0)
+    windows = _windows(x, _taps(x, window), range(rank), 0)
     outputs, order = windows.shape[2 : 2 + rank], np.roll(range(2, 2 + 2 * rank), rank)
     filters = weights.reshape(groups, len(weights) // groups, -1)
     filters = filters.broadcast_to((len(x), *filters.shape))
@@ -47,7 +52,7 @@ def _conv_transpose(call: FloatCall) -> Strided:
         at = axis - 2
         fanout = Fanout.of(window, at, size, extra[at], wanted[at] if wanted else None)
         spread = padded(
-            x.viewed(functools.partial(np.expand_dims, axis=axis + 1)),
+            x.viewed(partial(np.expand_dims, axis=axis + 1)),
             axis + 1,
             0,
             fanout.stride - 1,
@@ -63,8 +68,12 @@ def _conv_transpose(call: FloatCall) -> Strided:
 
 
 def _pooled(function: str, x: Strided, window: Window, fill: float = 0) -> Strided:
-    y = reduce(function, _windows(x, window, fill), range(-len(window.kernel), 0))
-    return y.reshape(y.shape[: x.ndim])
+    """One axis at a time."""
+    taps = _taps(x, window)
+    for at in range(x.ndim - 2):
+        y = reduce(function, _windows(x, taps, [at], fill), [-1])
+        x = y.reshape(y.shape[:-1])
+    return x
 
 
 def _pool_window(call: FloatCall) -> Window:
@@ -75,7 +84,7 @@ def _average_pool(call: FloatCall) -> Strided:
     window, with_padding = _pool_window(call), bool(call.get("count_include_pad"))
     sizes = enumerate(call.x.shape[2:])
     counts = (window.span(axis, size).taps_inside(size, with_padding) for axis, size in sizes)
-    return _pooled("add", call.x, window) / functools.reduce(np.multiply.outer, counts).clip(min=1)
+    return _pooled("add", call.x, window) / math.prod(np.ix_(*counts)).clip(min=1)
 
 
 def _lp_pool(call: FloatCall) -> Strided:

@@ -20,16 +20,26 @@ if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
 endif()
 option(EIGHTFOLD_AVXVNNI_AS_EVEX "Test the AVX-VNNI kernels on a CPU with AVX-512 VNNI" OFF)
 
+# All but the kernels is one unit at -O2. Apart and at -O3, it would be twice the size.
 file(GLOB shared_sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp)
-add_library(eightfold api.cpp ${shared_sources} isa/registry.cpp)
-target_include_directories(eightfold PUBLIC include)
-# A multiply and an add that the compiler fused would round differently from the reference.
-target_compile_options(eightfold PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra)
-set_target_properties(eightfold PROPERTIES CXX_STANDARD 17 POSITION_INDEPENDENT_CODE ON
-                      CXX_VISIBILITY_PRESET hidden DEFINE_SYMBOL "" PUBLIC_HEADER include/eightfold.h)
-if(BUILD_SHARED_LIBS)
-  set_source_files_properties(api.cpp PROPERTIES COMPILE_DEFINITIONS EIGHTFOLD_SHARED)
-endif()
+add_library(eightfold_core OBJECT api.cpp ${shared_sources} isa/registry.cpp)
+set_target_properties(eightfold_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(eightfold_core PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+set_source_files_properties(api.cpp PROPERTIES COMPILE_DEFINITIONS
+                            EIGHTFOLD_SHARED=$<BOOL:${BUILD_SHARED_LIBS}>)
+
+add_library(eightfold $<TARGET_OBJECTS:eightfold_core>)
+set_target_properties(eightfold PROPERTIES DEFINE_SYMBOL "" PUBLIC_HEADER include/eightfold.h)
+foreach(target eightfold eightfold_core)
+  target_include_directories(${target} PUBLIC include)
+  # A multiply and an add that the compiler fused would round differently from the reference.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 17 POSITION_INDEPENDENT_CODE ON
+                                             CXX_VISIBILITY_PRESET hidden)
+  if(EIGHTFOLD_AVXVNNI_AS_EVEX)
+    target_compile_definitions(${target} PRIVATE EIGHTFOLD_AVXVNNI_AS_EVEX)
+  endif()
+endforeach()
 find_package(Threads REQUIRED)
 target_link_libraries(eightfold PUBLIC Threads::Threads)
 if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
@@ -63,7 +73,6 @@ if(EIGHTFOLD_FOR_X86_64)
   add_isa(avx512zen ${avx512} -mavx512vnni)
   if(EIGHTFOLD_AVXVNNI_AS_EVEX)
     add_isa(avxvnni ${avx512} -mavx512vnni)
-    target_compile_definitions(eightfold PRIVATE EIGHTFOLD_AVXVNNI_AS_EVEX)
   else()
     add_isa(avxvnni ${avx2})
   endif()

@@ -1,5 +1,5 @@
 // The C face of the native core. No exception leaves it.
-#if !defined(EIGHTFOLD_SHARED)
+#if !EIGHTFOLD_SHARED
 #elif defined(_WIN32)
 #define E8_API __declspec(dllexport)
 #else

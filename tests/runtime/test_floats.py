@@ -86,6 +86,21 @@ def test_a_large_float_layer_is_left_to_onnxruntime():
     assert kernels_of(session, {"x0": np.ones((1, 128, 64, 64), "f4")})[-1] == "float"
 
 
+def test_large_float_weights_are_left_to_onnxruntime():
+    b = QdqBuilder()
+    session = Session(b.model(b.node("MatMul", b.input((1, 1024)), np.ones((1024, 1025), "f4"))))
+    assert kernels_of(session, b.feeds)[-1] == "float"
+
+
+def test_outputs_may_repeat_each_other_an_input_or_a_constant(tmp_path):
+    body = "y = Neg(x) z = Identity(y) same = Identity(x) k = Neg(c)"
+    proto = text_model(body, outputs="y, z, same, c, k, y", c=(3,))
+    x = np.ones((1, 4, 6, 7), "f4")
+    found = natively(proto, {"x": x}, tmp_path)
+    assert [found[name].sum() for name in ("y", "z", "same")] == [-168, -168, 168]
+    assert found["c"].all() and np.array_equal(found["c"], -found["k"])
+
+
 @pytest.mark.parametrize("number", [2**40, 2**20])
 def test_whole_numbers_past_32_bits_are_right_in_a_session_and_an_error_in_a_file(number, tmp_path):
     b = QdqBuilder()

@@ -13,7 +13,7 @@ constexpr int kPositions = kWinogradPositions;
 constexpr int kMostFilterMagnitude = ((1 << 25) - 1) / 128;
 // A batch of tiles shares the second-level cache with the weights if they fit. If they do not, they
 // are fetched again for each batch, so it takes most of that cache.
-constexpr int64_t kCachedWeightBytes = 400 << 10;
+constexpr int64_t kCachedTransformBytes = 400 << 10;
 constexpr int64_t kSmallBatchBytes = 256 << 10, kLargeBatchBytes = 768 << 10;
 constexpr int kFewestBatchTiles = 16;
 constexpr int kPackedLanes =
@@ -90,7 +90,8 @@ class WinogradConv : public ConvStep {
 
     tile_bytes_ = 4 * round_up(terms_, kernels_.lanes);
     const int64_t transformed = kPositions * tile_bytes_, products = kPositions * block_bytes(0);
-    const int64_t room = weight_bytes <= kCachedWeightBytes ? kSmallBatchBytes : kLargeBatchBytes;
+    const int64_t room =
+        weight_bytes <= kCachedTransformBytes ? kSmallBatchBytes : kLargeBatchBytes;
     batch_ = std::max(kFewestBatchTiles, int(room / (transformed + products)));
     // A strip of rows is padded at a time, and holds a few batches, so that few tiles are left
     // over.
