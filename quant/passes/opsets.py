@@ -1,11 +1,13 @@
 """Raises a graph's opset, for operators that need a later one."""
 
+import numpy as np
 import onnx.version_converter
 import onnx_ir as ir
 from onnx_ir.passes import common
 
 from ...runtime import ModelError
-from ...runtime.graph.nodes import is_op, name_of
+from ...runtime.graph.building import Builder, replace_node
+from ...runtime.graph.nodes import attribute, is_op, name_of
 
 _MOST_CONVERTED = 2**14  # elements; the converter reads only axes, sizes and the like
 _RUN_ONLY_BEFORE_22 = ("GlobalLpPool", "MaxRoiPool", "RoiAlign")
@@ -38,7 +40,23 @@ def with_opset(model: ir.Model, version: int) -> ir.Model:
     for value, declared in zip(converted.graph.outputs, model.graph.outputs, strict=True):
         value.shape = declared.shape
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(converted)
+    spell_out_lp_norms(converted)
     return converted
+
+
+def spell_out_lp_norms(model: ir.Model) -> None:
+    """Older onnxruntimes have LpNormalization only before opset 22."""
+    nodes = [node for node in model.graph if is_op(node, "LpNormalization")]
+    if not nodes or model.opset_imports[""] < 22:
+        return
+    builder = Builder(model.graph)
+    for node in nodes:
+        builder.before, x = node, node.inputs[0]
+        dtype = ((x and x.dtype) or ir.DataType.FLOAT).numpy()
+        axes = builder.constant([attribute(node, "axis", -1)], "axes", np.int64)
+        norm = builder.op(f"ReduceL{attribute(node, 'p', 2)}", x, axes)
+        norm = builder.op("Max", norm, builder.constant(np.finfo(dtype).tiny, "least", dtype))
+        replace_node(node, builder.op("Div", x, norm))
 
 
 def ir_version_for(opset: int) -> int:

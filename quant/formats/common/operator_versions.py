@@ -15,7 +15,7 @@ from ....runtime.graph.nodes import attribute, operand
 from ....runtime.graph.shapes import rank_of, size_of
 
 SETTLED_OPSET = 21  # a model that is read goes no lower, since 16-bit activations need it
-PORTABLE_OPSET = 23  # the newest that the oldest onnxruntime that we allow runs
+PORTABLE_OPSET = 23  # every onnxruntime that we allow runs it
 _STUDIED_OPSET = 29  # beyond it, a version with a new attribute may have a new default
 
 
@@ -37,6 +37,11 @@ def _has_short_mask(node: ir.Node) -> bool:
     return mask is not None and keys is not None and mask < keys
 
 
+def _counts_an_overhang(node: ir.Node) -> bool:
+    """Older onnxruntimes divide by the whole kernel there, in their kernel for earlier opsets."""
+    return bool(attribute(node, "ceil_mode") and attribute(node, "count_include_pad"))
+
+
 def _drops_a_window(node: ir.Node) -> bool:
     """One that starts in the padding. No runtime has it, but older shape inference does."""
     kernel = attribute(node, "kernel_shape") if attribute(node, "ceil_mode") else ()
@@ -55,6 +60,7 @@ def _drops_a_window(node: ir.Node) -> bool:
 # By operator and version, from 14 on: whether a node means something else in the version before.
 _NEEDS: dict[tuple[str, int], Callable[[ir.Node], bool]] = {
     ("Attention", 24): _has_short_mask,
+    ("AveragePool", 19): _counts_an_overhang,
     ("BatchNormalization", 14): lambda node: len(node.outputs) > 1,
     ("DFT", 20): _always,
     ("Gemm", 29): lambda node: rank_of(node.inputs[0]) != 2,

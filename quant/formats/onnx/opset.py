@@ -17,7 +17,7 @@ from ....runtime.graph.nodes import (
     sole_consumer,
 )
 from ....runtime.graph.shapes import infer_shapes, rank_of
-from ...passes.opsets import ir_version_for, with_opset
+from ...passes.opsets import ir_version_for, spell_out_lp_norms, with_opset
 from ..common.operator_versions import (
     PORTABLE_OPSET,
     SETTLED_OPSET,
@@ -26,7 +26,7 @@ from ..common.operator_versions import (
 )
 from ..common.validity import check_graph
 from .old_resize import round_as_onnxruntime_does
-from .recent import spell_out_recent, spell_out_unimplemented
+from .recent import spell_out_recent
 
 WORKING_OPSET = 13
 _FREE_WEIGHTS_IR_VERSION = 4  # from then on, weights need not be listed as inputs
@@ -53,7 +53,7 @@ def with_oldest_opset(model: ir.Model, floor: int = WORKING_OPSET) -> ir.Model:
     if "" in model.opset_imports and not model.functions:
         model.opset_imports[""] = opset = _oldest_opset(model, floor)
         drop_newer_attributes(model.graph.all_nodes(), opset)
-        spell_out_unimplemented(model)
+        spell_out_lp_norms(model)
         imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
         least = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
         model.ir_version = max(least, _FREE_WEIGHTS_IR_VERSION)

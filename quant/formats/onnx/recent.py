@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
@@ -34,12 +33,6 @@ def spell_out_recent(model: ir.Model) -> None:
         common.InlinePass()(model)
         check_count(len(model.graph), "operators once spelled out", MAX_OPERATORS)
         put_in_order(model)
-
-
-def spell_out_unimplemented(model: ir.Model) -> None:
-    """That onnxruntime runs LpNormalization only before opset 22."""
-    if model.opset_imports[""] >= 22:
-        rewrite(model, {("", "LpNormalization"): _lp_normalization})
 
 
 def _call_definition(model: ir.Model, node: ir.Node, index: int) -> bool:
@@ -93,13 +86,6 @@ def _expm1(builder: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
 
 def _log1p(builder: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
     return builder.op("Log", builder.op("Add", x, _number(builder, 1, x.dtype)))
-
-
-def _lp_normalization(builder: Builder, node: ir.Node, x: ir.Value) -> ir.Value:
-    axes = builder.constant([attribute(node, "axis", -1)], "axes", np.int64)
-    norm = builder.op(f"ReduceL{attribute(node, 'p', 2)}", x, axes)
-    least = _number(builder, float(np.finfo((x.dtype or ir.DataType.FLOAT).numpy()).tiny), x.dtype)
-    return builder.op("Div", x, builder.op("Max", norm, least))
 
 
 def _swish(builder: Builder, node: ir.Node, x: ir.Value) -> ir.Value:

@@ -231,6 +231,7 @@ DENSE = {"w": (3, 7), "b": (3,)}
         (18, "y = ReduceMean(x, a)", {"a": [1]}),
         (18, "y = MeanVarianceNormalization<epsilon=0.5>(x)", {}),
         (18, 'y = ScatterND<reduction="max">(x, i, u)', {"i": [[0, 2]], "u": (1, 6, 7)}),
+        (19, f"y = AveragePool<{POOL}, ceil_mode=1, count_include_pad=1>(x)", {}),
         (19, 'y = Pad<mode="wrap">(x, p)', {"p": [0, 0, 1, 2, 0, 0, 2, 1]}),
         (20, "y = GridSample(x, g)", {"g": (1, 3, 3, 2)}),
         (21, "y = GroupNormalization<num_groups=2>(x, a, b)", STATISTICS),
