@@ -15,7 +15,7 @@ CELLS = np.array(
 )
 
 
-def write_fixed(path, outputs, metadata=None, size=(SIDE, SIDE)):
+def write_fixed(path, outputs, metadata=None, size=(SIDE, SIDE), batch=1):
     """Whatever the image, it gives `outputs`."""
     nodes = [
         helper.make_node("ReduceMax", ["image"], ["highest"], keepdims=0),
@@ -29,7 +29,7 @@ def write_fixed(path, outputs, metadata=None, size=(SIDE, SIDE)):
         nodes.append(helper.make_node("Cast", ["zero"], [f"{name}.zero"], to=kind))
         nodes.append(helper.make_node("Add", [f"{name}.values", f"{name}.zero"], [name]))
         infos.append(helper.make_tensor_value_info(name, kind, array.shape))
-    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, (1, 3, *size))
+    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, (batch, 3, *size))
     graph = helper.make_graph(nodes, "fixed", [image], infos, constants)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
     helper.set_model_props(model, metadata or {})

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
@@ -295,3 +296,34 @@ def test_a_pose_head_s_keypoints_count_where_there_is_an_object(tmp_path):
     report = evaluate(*models, write_pictures(tmp_path / "images", ["a.png"]), **OPTIONS)
     assert (report.regression.mean_error, report.regression.max_error) == (1, 3)
     assert report.detection.agreement == pytest.approx(100)
+
+
+def test_rows_that_the_graph_suppresses_may_be_none_or_in_another_order():
+    def model(sign):
+        return ir.from_onnx_text(f"""<ir_version: 9, opset_import: ["" : 19]>
+            g (float[1, 3, 6] x) => (float[n, 6] y) <
+                int64[1] zero = {{0}}, int64[1] four = {{4}}, int64[1] five = {{5}},
+                int64[1] last = {{2}}, int64[1] most = {{9}}, float[1] half = {{0.5}},
+                int64 two = {{2}}, int64[1] start = {{{0 if sign > 0 else -1}}},
+                int64[1] end = {{{99 * sign}}}, int64[1] step = {{{sign}}}> {{
+                boxes = Slice(x, zero, four, last)
+                column = Slice(x, four, five, last)
+                scores = Transpose<perm = [0, 2, 1]>(column)
+                kept = NonMaxSuppression(boxes, scores, most, half, half)
+                places = Gather<axis = 1>(kept, two)
+                table = Squeeze(x, zero)
+                rows = Gather(table, places)
+                y = Slice(rows, start, end, zero, step) }}""")
+
+    rows = np.float32(np.c_[BOXES[:3], [0.9, 0.8, 0.7], [0, 1, 1]])[None]
+    data = [0 * rows] * 4 + [rows] * 2
+    report = evaluate(model(1), model(-1), data, explain=False)
+    assert (report.detection.head, report.detection.int8_objects) == ("rows", 6)
+    assert report.detection.agreement == pytest.approx(100) and not report.ruined
+
+
+def test_each_image_of_a_fixed_batch_gets_its_own_boxes(tmp_path):
+    first, second = (np.c_[BOXES, scores, [0, 1, 2, 2]] for scores in ([0.9] * 4, [0.9, 0, 0, 0]))
+    model = write_fixed(tmp_path / "a.onnx", {"y": np.stack([first, second])}, batch=2)
+    found = evaluate(model, model, labelled_folder(tmp_path, count=3), **OPTIONS).detection
+    assert (found.labelled, found.float_objects) == (3, 9)
