@@ -98,7 +98,7 @@ class Predictor:
                 if classes and index == 0 and row.size == classes.count and np.isfinite(row).all():
                     shares = class_shares(row, last)
                     best = np.argsort(-shares, kind="stable")[:_BEST_CLASSES]
-                    yield from ((member, self._of_class(shares[n], n)) for n in best)
+                    yield from ((member, self._of_class(float(shares[n]), int(n))) for n in best)
                 else:
                     yield member, f"{name}: {_values(row)}"
 

@@ -67,8 +67,8 @@ class FidelityTally:
         splits = (
             np.array_split(side, min(pieces, side.shape[axis]), axis) for side in (wanted, got)
         )
-        for pair in zip(*splits, strict=True):
-            self._add(*pair, is_map)
+        for exact, rounded in zip(*splits, strict=True):
+            self._add(exact, rounded, is_map)
 
     def _add(self, wanted: np.ndarray, got: np.ndarray, is_map: bool) -> None:
         if self._kind == "integers":
