@@ -1,6 +1,6 @@
 """Names a detector's head from the model's metadata, graph and output shapes, without running it.
 
-docs/tasks.md lists the layout of each head.
+docs/report.md lists the layout of each head.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

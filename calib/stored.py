@@ -1,6 +1,25 @@
 """Statistics as a file: plain numbers, written and read an array at a time.
 
-docs/scale.md describes the layout. A change to it needs a new version, and a reader for the old.
+A change to the layout needs a new version, and a reader for the old. Numbers are little-endian:
+
+    A line       "eightfold-statistics 2"
+    Two uint32   The header's length, and its CRC-32
+    The header   JSON: `origin` (the fingerprints, and the kinds of loss), `samples`, `partial`,
+                 the `kinds` measured, and `entries`
+    The arrays   Those of each entry in turn, in C order
+
+An entry has its `kind`, the `name` of its tensor or of its layer's output, and the `bytes` and
+`crc32` of its arrays. Shapes come from the model. Each kind has these further keys and arrays:
+
+    extremes     Lowest and highest, float32 [channels]
+    spreads      The two largest distances from zero that different samples reached, float32
+                 [rank, side, channels]; the sums of 1, x and x^2, float64 [3, channels]
+    histograms   `exponent`, `zeros`. int64 [8192]
+    effects      `first_rung`. Sensitivity and rounding, float64 [channels]; clipping, float32
+                 [2, channels, 56]
+    means        `count`. The sum of the patches, float64 [channels, taps]
+    covariances  `count`. float32: mean [groups, n], weight [groups], and the lower triangle in
+                 bands of 384 rows, [groups, rows, columns up to the band's end]
 """
 
 import json

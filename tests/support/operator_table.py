@@ -1,6 +1,5 @@
 """The lists of operators in docs/formats.md. Run this file to bring the page up to date."""
 
-import re
 import textwrap
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from eightfold.quant.formats.tflite import operators as tflite
 from eightfold.quant.formats.tflite import writer as tflite_writer
 
 PAGE = Path(__file__).parents[2] / "docs" / "formats.md"
+HEADING = "\n## Operators\n\n"  # the page's last
 
 
 def updated_page():
@@ -31,15 +31,12 @@ def updated_page():
         ],
         "nGraph JSON, read": ngraph_operators.OPERATORS,
     }
-    text = "".join(
-        f"### {title}\n\n{textwrap.fill(', '.join(sorted(names)), 130)}\n\n"
+    sections = [
+        f"### {title}\n\n{textwrap.fill(', '.join(sorted(names)), 130)}\n"
         for title, names in lists.items()
-    )
-    page, count = re.subn(
-        r"(?s)### ONNX, spelled.*?(?=^## )", text, PAGE.read_text("utf-8"), flags=re.M
-    )
-    assert count == 1
-    return page
+    ]
+    prose, _ = PAGE.read_text("utf-8").split(HEADING)
+    return prose + HEADING + "\n".join(sections)
 
 
 if __name__ == "__main__":
