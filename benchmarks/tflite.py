@@ -1,4 +1,4 @@
-"""How close our .tflite files stay to float in LiteRT, as Markdown. See docs/tflite.md.
+"""How close our .tflite files stay to float in LiteRT, as Markdown. See docs/accuracy.md.
 
 Files are kept in WORK; empty it after changing the quantizer.
 """

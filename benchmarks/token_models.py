@@ -1,4 +1,4 @@
-"""Transformers and hybrids beside NNCF and onnxruntime. See docs/transformers.md.
+"""Transformers and hybrids beside NNCF and onnxruntime. See docs/accuracy.md.
 
 A MODEL is the name of one in the reference data, or an ONNX file from export_models.py. Files are
 kept in WORK, so a run can be resumed; empty it after changing the quantizer.

@@ -1,4 +1,8 @@
-"""Fidelity and latency of seven real models, beside onnxruntime. See docs/wild.md."""
+"""Fidelity and latency of seven real models, beside onnxruntime. See docs/accuracy.md.
+
+MODELS holds the seven files, and SCENES photographs in calib/ and test/. Pages, face crops and INT8
+files are made once and kept in CACHE; delete CACHE/*.int8.onnx to quantize again.
+"""
 
 import argparse
 import contextlib

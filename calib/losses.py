@@ -1,7 +1,7 @@
 """What counts as an error in a model's outputs: as a figure, and as a probe for gradients.
 
 A probe is a random direction along which the mean squared error is proportional to the figure.
-docs/method.md explains each loss.
+docs/method.md lists the losses.
 """
 
 import math

@@ -1,7 +1,9 @@
 """The reference's fixed-point mode: the arithmetic of the C export, which has no floats.
 
 Each float32 ratio becomes an integer and a shift. The product is then exact and is rounded once,
-where the float mode rounds it to float32 first. See docs/c.md.
+where the float mode rounds it to float32 first. A ratio is m / 2^s, with 2^30 <= |m| < 2^31, so a
+product with an int32 sum fits 64 bits. Ties go to even, but up in a layer. Tables, max pools and
+moves are the same in both modes. The C assumes that `>>` keeps the sign, or fails to compile.
 """
 
 import dataclasses

@@ -1,4 +1,8 @@
-"""Starts from the fast plan and keeps each further step that brings the model closer to float."""
+"""Starts from the fast plan and keeps each further step that brings the model closer to float.
+
+Which tensors get factors, gates or 16 bits is decided by costs summed over all samples. The few
+that are held back only accept or refuse a whole step, and with very few that choice is noisy.
+"""
 
 import math
 from collections.abc import Callable, Mapping

@@ -1,7 +1,7 @@
 """Finds the stream: the tensors that carry values to a norm or into attention.
 
 A transformer's residual stream adds up many small terms beside a few huge ones, which 8 bits cannot
-hold. No layer multiplies it, so 16 bits cost little there. See docs/transformers.md.
+hold. No layer multiplies it, so 16 bits cost little there. See docs/method.md.
 """
 
 from collections.abc import Iterable, Sequence

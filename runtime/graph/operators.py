@@ -1,4 +1,4 @@
-"""One row of traits for each operator. docs/extending.md says what a row gives."""
+"""One row of traits for each operator. docs/architecture.md says how to add one."""
 
 import enum
 import math

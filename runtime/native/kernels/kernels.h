@@ -219,7 +219,7 @@ struct Kernels {
   bool needs_pair_rule;  // adjacent products are added in int16, and saturate
   bool folds_terms;      // Winograd takes two terms in one multiplication
 
-  // Only for Arm: see docs/arm.md.
+  // Only for Arm: see ops/conv_runs.cpp.
   int weight_run;    // if not 0, a vector's weights take this many bytes from each channel in turn
   bool pairs_terms;  // `convolve` takes terms two at a time, the second four bytes after the first
   // If not null, `convolve` needs int8 codes, made by this, and `interleave` makes them too.

@@ -1,4 +1,5 @@
-// The input and output transforms of exact integer Winograd F(4x4, 3x3). See docs/kernels.md.
+// The input and output transforms of exact integer Winograd F(4x4, 3x3).
+// ops/conv_winograd.cpp says why they are exact.
 #pragma once
 
 #include "epilogue.h"

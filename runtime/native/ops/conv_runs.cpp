@@ -1,4 +1,7 @@
-// Panels in the order that Arm's instructions take. See docs/arm.md.
+// Panels in the order that Arm's instructions take.
+//
+// dotprod and i8mm read eight bytes of a pixel at a time, so shorter runs get zero weights. sdot
+// and smull need int8 on both sides: the input is xored with 128, and the bias makes up for it.
 #include "conv.h"
 
 namespace eightfold {

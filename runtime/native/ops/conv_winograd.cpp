@@ -1,5 +1,10 @@
 // 3x3 convolution at stride 1 as exact integer Winograd F(4x4, 3x3): 36 int16 products for each
-// tile of 16 outputs, in place of 144 int8 ones. See docs/kernels.md.
+// tile of 16 outputs, in place of 144 int8 ones.
+//
+// The weight transform is scaled by 24, but its last row by 6, which the output transform makes up.
+// So both factors fit int16, and the result is 576 times the sum, modulo 2^32. Multiplying by the
+// inverse of 9 and shifting right by 6 recovers a sum below 2^25. That holds if each filter's
+// magnitudes add up to less than 2^18; otherwise the layer runs direct.
 #include <numeric>
 
 #include "../kernels/vectors.h"
