@@ -6,13 +6,13 @@ COCO. The head is a logistic regression fitted on the Flowers-102 training split
 
 from pathlib import Path
 
+import build  # of the reference data
 import numpy as np
 import onnx
 import score
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-import build  # of the reference data
 from eightfold.quant import load_model
 from eightfold.runtime import FloatExecutor
 

@@ -95,9 +95,10 @@ class FloatExecutor:
 
 
 def cannot_run(cause: Exception) -> ModelError:
-    return ModelError(
-        f"the float graph cannot be run: {cause}\nCheck the model, or export it again."
-    )
+    advice = "Check the model, or export it again."
+    if "ValidateOpsetForDomain" in str(cause) or "Unsupported model IR version" in str(cause):
+        advice = "Upgrade onnxruntime, or read the file with eightfold.quant.load_model first."
+    return ModelError(f"the float graph cannot be run: {cause}\n{advice}")
 
 
 def _weights_to_lend(graph: ir.Graph) -> dict[str, np.ndarray]:

@@ -7,8 +7,9 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from .errors import ModelError
+from .errors import MALFORMED, ModelError
 from .external_data import embed_external_data
+from .graph.operator_versions import PORTABLE_OPSET, stamp_oldest_opset
 
 _ADVICE = (
     "Session reads .onnx and .e8 files; give other formats to eightfold.quant.load_model first."
@@ -38,4 +39,10 @@ def read_onnx(path: str | os.PathLike[str]) -> ir.Model:
         raise ModelError(f"{path} holds no ONNX graph.\n{_ADVICE}")
     for name, value in model.graph.initializers.items():
         check_values(value.const_value, name)
+    if model.opset_imports.get("", 0) > PORTABLE_OPSET:  # which onnxruntime may not know yet
+        try:
+            model.graph.sort()
+            stamp_oldest_opset(model, PORTABLE_OPSET)
+        except MALFORMED as error:
+            raise ModelError(f"{path} is malformed: {error}\nExport the model again.") from error
     return model

@@ -258,3 +258,15 @@ def test_shapes_are_inferred_for_nodes_that_are_out_of_order():
     np.testing.assert_allclose(got, np.full((2, 3, 4), np.sin(0.5)), rtol=1e-6)
     assert [node.op_type for node in session.float_nodes] == ["Sin"]
     assert model.graph[0].op_type == "Sin"
+
+
+def test_a_file_of_the_newest_opset_runs(tmp_path):
+    body, x = "c = Conv(x, k) f = Flatten(c) y = Gemm(f, w)", {"x": np.ones((1, 4, 6, 7), "f4")}
+    old, new = (
+        text_model(body, opset=opset, k=(2, 4, 1, 1), w=(84, 3))
+        for opset in (17, onnx.defs.onnx_opset_version())
+    )
+    new.ir_version = onnx.IR_VERSION
+    onnx.save(new, tmp_path / "new.onnx")
+    found = Session(tmp_path / "new.onnx").run(x)["y"]
+    np.testing.assert_allclose(found, run_onnxruntime(old, x)[0], rtol=1e-5)

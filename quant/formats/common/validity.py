@@ -9,11 +9,11 @@ from onnx.checker import ValidationError
 from ....runtime import ModelError
 from ....runtime.graph.building import empty_model
 from ....runtime.graph.nodes import name_of
+from ....runtime.graph.operator_versions import SETTLED_OPSET, drop_newer_attributes, oldest_opset
 from ...passes.constants import evaluate, known_sizes
 from ...passes.opsets import ir_version_for
 from .inference import check_signature, check_value, infer_outputs, item_bytes
 from .limits import LARGEST_SHAPE_OPERAND, MAX_OPERATORS, check_count, check_made
-from .operator_versions import SETTLED_OPSET, drop_newer_attributes, oldest_opset
 from .requirements import check_operands
 from .shaped_builder import blaming
 

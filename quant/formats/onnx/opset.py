@@ -1,7 +1,6 @@
 """Brings an ONNX model to an opset that has per-channel quantization and that runtimes know."""
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
@@ -16,20 +15,20 @@ from ....runtime.graph.nodes import (
     operand,
     sole_consumer,
 )
-from ....runtime.graph.shapes import infer_shapes, rank_of
-from ...passes.opsets import ir_version_for, spell_out_lp_norms, with_opset
-from ..common.operator_versions import (
+from ....runtime.graph.operator_versions import (
+    FREE_WEIGHTS_IR_VERSION,
     PORTABLE_OPSET,
     SETTLED_OPSET,
-    drop_newer_attributes,
-    oldest_opset,
+    oldest_opset_of,
+    stamp_oldest_opset,
 )
+from ....runtime.graph.shapes import infer_shapes, rank_of
+from ...passes.opsets import ir_version_for, spell_out_lp_norms, with_opset
 from ..common.validity import check_graph
 from .old_resize import round_as_onnxruntime_does
 from .recent import spell_out_recent
 
 WORKING_OPSET = 13
-_FREE_WEIGHTS_IR_VERSION = 4  # from then on, weights need not be listed as inputs
 
 
 def settle_opset(model: ir.Model) -> ir.Model:
@@ -39,7 +38,7 @@ def settle_opset(model: ir.Model) -> ir.Model:
     elif version > SETTLED_OPSET:
         # Exporters stamp their newest opset, even where the operators in use are all older.
         check_graph(model)  # inference crashes on some faults
-        if _oldest_opset(model, PORTABLE_OPSET) > PORTABLE_OPSET:
+        if oldest_opset_of(model, PORTABLE_OPSET) > PORTABLE_OPSET:
             spell_out_recent(model)
         model = with_oldest_opset(model, SETTLED_OPSET)
     least = ir_version_for(model.opset_imports[""])
@@ -49,22 +48,9 @@ def settle_opset(model: ir.Model) -> ir.Model:
 
 def with_oldest_opset(model: ir.Model, floor: int = WORKING_OPSET) -> ir.Model:
     """A copy with the oldest opset and IR version that say the same."""
-    model = model.clone()
-    if "" in model.opset_imports and not model.functions:
-        model.opset_imports[""] = opset = _oldest_opset(model, floor)
-        drop_newer_attributes(model.graph.all_nodes(), opset)
-        spell_out_lp_norms(model)
-        imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
-        least = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-        model.ir_version = max(least, _FREE_WEIGHTS_IR_VERSION)
+    stamp_oldest_opset(model := model.clone(), floor)
+    spell_out_lp_norms(model)
     return model
-
-
-def _oldest_opset(model: ir.Model, floor: int) -> int:
-    if (version := model.opset_imports[""]) <= floor:
-        return version
-    infer_shapes(typed := model.clone())
-    return oldest_opset(typed.graph.all_nodes(), version, floor)
 
 
 def _upgrade(old: ir.Model, version: int) -> ir.Model:
@@ -77,7 +63,7 @@ def _upgrade(old: ir.Model, version: int) -> ir.Model:
         if is_op(node, "MeanVarianceNormalization") and "axes" not in node.attributes:
             node.attributes.add(ir.AttrInt64s("axes", [0, 2, 3]))  # the converter lacks the default
     check_graph(old)  # the converter crashes on some faults
-    old.ir_version = max(old.ir_version, _FREE_WEIGHTS_IR_VERSION)
+    old.ir_version = max(old.ir_version, FREE_WEIGHTS_IR_VERSION)
     model = with_opset(old, WORKING_OPSET)
     if version <= 10:
         _retype_former_attributes(model)

@@ -8,9 +8,9 @@ from onnx_ir.passes import common
 
 from ....runtime.graph.building import Builder
 from ....runtime.graph.nodes import attribute, name_of
+from ....runtime.graph.operator_versions import PORTABLE_OPSET, oldest_opset, schema_of
 from ....runtime.graph.shapes import infer_shapes, rank_of
 from ..common.limits import MAX_OPERATORS, check_count
-from ..common.operator_versions import PORTABLE_OPSET, oldest_opset, schema_of
 from ..common.shaped_builder import blaming
 from ..common.tidy import put_in_order
 from .rewriting import Rule, restate, rewrite

@@ -7,9 +7,9 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from eightfold.quant import load_model, quantize, save_model
-from eightfold.quant.formats.common.operator_versions import PORTABLE_OPSET
 from eightfold.quant.passes import simplify
 from eightfold.quant.passes.opsets import with_opset
+from eightfold.runtime.graph.operator_versions import PORTABLE_OPSET
 from support.onnx_text import saved, text_model
 from support.oracles import assert_close, random_inputs, run_float, run_onnxruntime
 

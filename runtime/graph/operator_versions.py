@@ -11,11 +11,12 @@ import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from ....runtime.graph.nodes import attribute, operand
-from ....runtime.graph.shapes import rank_of, size_of
+from .nodes import attribute, operand
+from .shapes import infer_shapes, rank_of, size_of
 
 SETTLED_OPSET = 21  # a model that is read goes no lower, since 16-bit activations need it
 PORTABLE_OPSET = 23  # every onnxruntime that we allow runs it
+FREE_WEIGHTS_IR_VERSION = 4  # from then on, weights need not be listed as inputs
 _STUDIED_OPSET = 29  # beyond it, a version with a new attribute may have a new default
 
 
@@ -76,6 +77,23 @@ _NEEDS: dict[tuple[str, int], Callable[[ir.Node], bool]] = {
     **{(op, 18): _has("reduction", "max", "min") for op in ("ScatterElements", "ScatterND")},
     **{(op, 29): _has("reduction", "mean") for op in ("ScatterElements", "ScatterND")},
 }
+
+
+def stamp_oldest_opset(model: ir.Model, floor: int) -> None:
+    """Gives it the oldest opset and IR version that say the same."""
+    if "" in model.opset_imports and not model.functions:
+        model.opset_imports[""] = opset = oldest_opset_of(model, floor)
+        drop_newer_attributes(model.graph.all_nodes(), opset)
+        imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
+        least = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
+        model.ir_version = max(least, FREE_WEIGHTS_IR_VERSION)
+
+
+def oldest_opset_of(model: ir.Model, floor: int) -> int:
+    if (version := model.opset_imports[""]) <= floor:
+        return version
+    infer_shapes(typed := model.clone())
+    return oldest_opset(typed.graph.all_nodes(), version, floor)
 
 
 def oldest_opset(nodes: Iterable[ir.Node], version: int, floor: int) -> int:
