@@ -185,10 +185,12 @@ def _write(
 def _group_norm_of(node: ir.Node) -> Fusion | None:
     """A norm of rows that a Reshape made of each group's channels, and the way back."""
     norm, inward = Norm.of(node), node
-    while norm and inward is not None and not is_op(inward, "Reshape"):
+    if not (norm and norm.centres):
+        return None
+    while inward is not None and not is_op(inward, "Reshape"):
         inward = made_by(inward.inputs[0], "Reshape", "Transpose")
-    x, rows = inward and inward.inputs[0], node.inputs[0] if norm else None
-    if not (norm and norm.centres and x and rows) or len(sizes := shape_of(x) or ()) < 3:
+    x, rows = inward and inward.inputs[0], node.inputs[0]
+    if not (x and rows) or len(sizes := shape_of(x) or ()) < 3:
         return None
     leading = (shape_of(rows) or (None,))[1 : -norm.gain.ndim]
     groups = norm.groups or math.prod(size or 0 for size in leading)

@@ -131,3 +131,9 @@ def test_attention(body):
     assert not any(
         value.producer() and value.producer().op_type == "Mul" for value in attention.operands
     )
+
+
+def test_a_node_without_inputs_is_passed_over():
+    proto = text_model("n = RandomNormal<shape=[7], seed=1.0>() y = Add(x, n)")
+    model = simplify(ir.from_proto(proto))
+    assert [node.op_type for node in model.graph] == ["RandomNormal", "Add"]
