@@ -12,8 +12,10 @@ from .strided import BOOL, Strided, choose, join, take
 
 
 def padded(x: Strided, axis: int, before: int, after: int, fill: Strided | float) -> Strided:
-    """Negative widths crop."""
-    x = x.cut(axis, max(-before, 0), x.shape[axis] + min(after, 0))
+    """Negative widths crop, into the other side's padding too."""
+    size = x.shape[axis]
+    x = x.cut(axis, max(-before, 0), max(size + min(after, 0), 0))
+    before, after = before + min(size + after, 0), after + min(size + before, 0)
     if max(before, after) <= 0:
         return x
     value = fill.reshape(()) if isinstance(fill, Strided) else x.constant(fill)

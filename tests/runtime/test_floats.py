@@ -117,3 +117,9 @@ def test_an_index_outside_its_table_is_an_error(tmp_path):
     proto = text_model("y = Gather(table, x)", "int64[2]", table=(4, 3))
     with pytest.raises(ModelError, match="at 'y' an index lies outside"):
         natively(proto, {"x": np.array([0, -5])}, tmp_path)
+
+
+@pytest.mark.parametrize("widths", [[-4, 3], [3, -4]])
+def test_a_crop_may_reach_into_the_padding_of_the_other_side(widths, tmp_path):
+    proto = text_model("y = Pad(x, p, v)", "float[3]", p=widths, v=7.0)
+    assert natively(proto, {"x": np.ones(3, "f4")}, tmp_path)["y"].tolist() == [7, 7]
