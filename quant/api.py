@@ -147,6 +147,7 @@ def quantize(
         interpolation,
         crop_fraction,
         pad_value,
+        boxes,
     )
     feeder, choice = plan_feeding(
         source.model, options, threads, stated_task(source.model, task, boxes)

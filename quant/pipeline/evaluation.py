@@ -79,7 +79,17 @@ def evaluate(
     if PREPROCESSING_KEY in int8.model.metadata_props:
         original.metadata_props[PREPROCESSING_KEY] = _preprocessing_for(original, int8.model)
     options = DataOptions(
-        mean, std, resize, bgr, input_shape, classes, (), interpolation, crop_fraction, pad_value
+        mean,
+        std,
+        resize,
+        bgr,
+        input_shape,
+        classes,
+        (),
+        interpolation,
+        crop_fraction,
+        pad_value,
+        boxes,
     )
     feeder, choice = plan_feeding(original, options, threads, stated_task(original, task, boxes))
     dataset = feeder.open(data, split or TO_SCORE)

@@ -16,6 +16,7 @@ from eightfold.quant import evaluate, load_model, quantize
 from eightfold.quant.cli import main
 from eightfold.runtime import ModelError
 from support.detectors import CELLS, SIDE, write_fixed
+from support.float_networks import FloatBuilder
 from support.litert import Net
 from support.pictures import picture
 
@@ -236,3 +237,15 @@ def test_detection_output_equals_openvino_s(form, image, tmp_path, capsys):
     assert_same_boxes(found, rows[:, 3:], rows[:, 2], rows[:, 1])
     report = quantize(tmp_path / "ssd.xml", image, image, mean=0, std=255, effort="fast").report
     assert report.detection.head == "ssd" and report.detection.agreement > 50
+
+
+def test_a_named_head_is_fed_as_its_family_is_by_every_command(image, tmp_path):
+    b = FloatBuilder()
+    planes = b.node("Sigmoid", b.layer(b.image(size=(8, 8)), 3, 8))
+    model = b.model(b.reshape(planes, 1, 8, 64))
+    reports = [
+        evaluate(model, model, image, boxes="yolov5", explain=False),
+        quantize(model, image, boxes="yolov5", effort="fast", explain=False).report,
+    ]
+    for fed in (report.to_dict()["preprocessing"] for report in reports):
+        assert (fed["std"], fed["resize"], fed["pad_value"]) == ([255] * 3, "letterbox", 114)
