@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 RESIZE_METHODS = ("crop", "stretch", "letterbox", "letterbox-corner")
-INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "opencv")
+PILLOW_FILTERS = ("bilinear", "bicubic", "nearest")
+INTERPOLATIONS = (*PILLOW_FILTERS, "opencv", "opencv-cubic", "opencv-nearest")
 # Libraries that mean the same resizing make whole pixels of it differently. "usual" is that of
 # torchvision and timm for `crop`, and of YOLOX for `letterbox-corner`. "nearest" is what a file
 # means that names none.
@@ -16,6 +17,7 @@ CROP_FRACTION = 0.875
 LEAST_CROP_FRACTION = 0.1
 _LONGEST_ASPECT = 32  # past this, `crop` trims the ends first: scaled whole, they could fill memory
 _OPENCV_ONE = 2048  # its weights have 11 bits
+_OPENCV_SLOPE = -0.75  # of its cubic at one pixel's distance, where Pillow's has -0.5
 
 Size = tuple[int, int]  # width and height
 
@@ -45,10 +47,10 @@ class Placement:
 
     def apply(self, image: Image.Image, interpolation: str, pad_value: int) -> Image.Image:
         part = image if self.part == (0, 0, *image.size) else image.crop(self.part)
-        if interpolation == "opencv":
-            scaled = Image.fromarray(opencv_linear(np.asarray(part), self.size))
-        else:
+        if interpolation in PILLOW_FILTERS:
             scaled = part.resize(self.size, Image.Resampling[interpolation.upper()])
+        else:
+            scaled = Image.fromarray(_OPENCV[interpolation](np.asarray(part), self.size))
         canvas = Image.new(image.mode, self.canvas, (pad_value,) * len(image.getbands()))
         canvas.paste(scaled, self.at)
         return canvas
@@ -127,3 +129,28 @@ def _opencv_taps(old: int, new: int, merges_at_edges: bool) -> tuple[np.ndarray,
     first = np.floor(centres)
     weights = np.rint(np.stack([1 - (centres - first), centres - first]) * _OPENCV_ONE)
     return np.stack([first, first + 1]).clip(0, old - 1).astype(np.intp), weights.astype(np.int32)
+
+
+def opencv_cubic(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """cv2.resize with INTER_CUBIC, to within the one level by which its own builds differ."""
+    for axis, new in enumerate(size[::-1]):
+        lines = np.moveaxis(pixels, axis, -1)
+        centres = (np.arange(new) + 0.5) * lines.shape[-1] / new - 0.5
+        taps = np.floor(centres).astype(np.intp) + np.c_[-1:3]
+        far = np.abs(taps - centres)
+        inner = (far - 1) * ((_OPENCV_SLOPE + 2) * far**2 - far - 1)
+        weights = np.where(far < 1, inner, _OPENCV_SLOPE * (far - 1) * (far - 2) ** 2)
+        mixed = (lines.take(taps, axis=-1, mode="clip") * weights.astype(np.float32)).sum(axis=-2)
+        pixels = np.moveaxis(mixed, -1, axis)
+    return np.rint(pixels).clip(0, 255).astype(np.uint8)
+
+
+def opencv_nearest(pixels: np.ndarray, size: Size) -> np.ndarray:
+    """cv2.resize with INTER_NEAREST, which goes by a pixel's corner and not its centre."""
+    for axis, new in enumerate(size[::-1]):
+        places = np.arange(new) * (1 / (new / pixels.shape[axis]))
+        pixels = pixels.take(places.astype(np.intp), axis=axis, mode="clip")
+    return pixels
+
+
+_OPENCV = {"opencv": opencv_linear, "opencv-cubic": opencv_cubic, "opencv-nearest": opencv_nearest}

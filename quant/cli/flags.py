@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 RANGE_METHODS = ("minmax", "percentile", "entropy", "mse")
 RESIZE_METHODS = ("crop", "stretch", "letterbox", "letterbox-corner")
-INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "opencv")
+INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "opencv", "opencv-cubic", "opencv-nearest")
 IO_TYPES = ("float", "int8", "uint8")
 SPLITS = ("train", "val", "test")
 
@@ -47,7 +47,7 @@ def add_data_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--interpolation",
         choices=INTERPOLATIONS,
-        help="Pillow's (default: bilinear), or OpenCV's linear one, which does not antialias",
+        help="Pillow's (default: bilinear), or OpenCV's, which do not antialias; opencv is linear",
     )
     group.add_argument(
         "--crop-fraction",

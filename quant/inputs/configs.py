@@ -18,7 +18,7 @@ from PIL.Image import Resampling
 from ...datasets import DataError
 from ...datasets.classes import MAX_FILE_BYTES
 from ...datasets.preprocessing import WHITE
-from ...datasets.resizing import CROP_FRACTION, INTERPOLATIONS, LEAST_CROP_FRACTION
+from ...datasets.resizing import CROP_FRACTION, LEAST_CROP_FRACTION, PILLOW_FILTERS
 from ...datasets.text_files import read_text
 from ...runtime import ModelError
 from ..formats.common.hints import Hints
@@ -124,7 +124,7 @@ def _timm(config: Mapping[str, Any]) -> Hints:
         pad_value=round(mean.mean().clip(0, WHITE))
         if config.get("crop_mode") == "border"
         else None,
-        interpolation=interpolation if interpolation in INTERPOLATIONS else None,
+        interpolation=interpolation if interpolation in PILLOW_FILTERS else None,
         crop_fraction=float(config["crop_pct"] or CROP_FRACTION),
         size=_sides(config["input_size"][1:]),
     )
@@ -142,7 +142,7 @@ def _transformers(config: Mapping[str, Any]) -> Hints:
     if config.get("include_top"):  # EfficientNet divides twice
         std = std * np.ravel(config["image_std"])
     flips = config.get("do_flip_channel_order") or config.get("do_flip_channels")
-    filters = {Resampling[name.upper()].value: name for name in INTERPOLATIONS if name != "opencv"}
+    filters = {Resampling[name.upper()].value: name for name in PILLOW_FILTERS}
     return replace(
         _transformers_resizing(config),
         mean=_tidy(mean),

@@ -5,7 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from eightfold.datasets.resizing import RESIZE_METHODS, ROUNDINGS, opencv_linear, place
+from eightfold.datasets.resizing import (
+    RESIZE_METHODS,
+    ROUNDINGS,
+    opencv_cubic,
+    opencv_linear,
+    opencv_nearest,
+    place,
+)
 
 SIDES = st.integers(1, 300)
 
@@ -20,6 +27,10 @@ def test_opencv_interpolation_equals_opencv(width, height, new_width, new_height
     np.testing.assert_array_equal(
         opencv_linear(pixels, size), cv2.resize(pixels, size), strict=True
     )
+    nearest = cv2.resize(pixels, size, interpolation=cv2.INTER_NEAREST)
+    np.testing.assert_array_equal(opencv_nearest(pixels, size), nearest, strict=True)
+    cubic = cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC)
+    np.testing.assert_allclose(opencv_cubic(pixels, size), cubic.astype(int), atol=1, rtol=0)
 
 
 @pytest.mark.parametrize(

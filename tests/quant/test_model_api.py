@@ -79,6 +79,13 @@ def test_a_picture_is_fed_as_the_package_feeds_it(tmp_path, photo, info):
     np.testing.assert_allclose(fed, -theirs(tmp_path / "m.xml", photo), atol=level)
 
 
+@pytest.mark.parametrize("mode", ["CUBIC", "NEAREST"])
+def test_its_other_interpolations(tmp_path, photo, mode):
+    path = write_negation(tmp_path / "m.onnx", {"interpolation_mode": mode})
+    wanted = -theirs(path, photo, ONNXRuntimeAdapter(str(path)))
+    np.testing.assert_allclose(ours(path, photo), wanted, atol=1)
+
+
 @pytest.mark.parametrize("shape", [(1, 3, 16, 40), (1, 3, 40, 16)])
 def test_an_oblong_crop(tmp_path, photo, shape):
     path = write_negation(tmp_path / "m.onnx", {"resize_type": "crop", **SCALED}, shape)

@@ -26,7 +26,7 @@ _RESIZE_TYPES = {
     "fit_to_window": "letterbox-corner",
     "fit_to_window_letterbox": "letterbox",
 }
-_INTERPOLATIONS = {"LINEAR": "opencv", "CUBIC": "bicubic", "NEAREST": "nearest"}
+_INTERPOLATIONS = {"LINEAR": "opencv", "CUBIC": "opencv-cubic", "NEAREST": "opencv-nearest"}
 _DEFAULTS = {"mean_values": "", "reverse_input_channels": "False", "pad_value": "0"}
 _DEFAULTS |= {"resize_type": "standard", "interpolation_mode": "LINEAR"}
 _BOXED = {"resize_type": "fit_to_window_letterbox"}
@@ -171,7 +171,7 @@ def _corrections(
     if said.resize not in (None, used.resize):
         changes["resize_type"] = next(k for k, v in _RESIZE_TYPES.items() if v == used.resize)
     if said.interpolation not in (None, used.interpolation):
-        modes = (key for key, name in _INTERPOLATIONS.items() if name == used.interpolation)
+        modes = (key for key in _INTERPOLATIONS if key.lower() in (used.interpolation or ""))
         changes["interpolation_mode"] = next(modes, "LINEAR")
     if said.pad_value not in (None, used.pad_value):
         changes["pad_value"] = str(used.pad_value)

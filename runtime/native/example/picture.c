@@ -50,15 +50,17 @@ static double clamp(double x, double low, double high) { return fmin(fmax(x, low
 static uint8_t resampled(const uint8_t* line, size_t step, int size, int scaled, int at,
                          const char* interpolation) {
   const double ratio = (double)size / scaled, centre = (at + 0.5) * ratio;
-  if (!strcmp(interpolation, "nearest")) return line[(int)centre * step];
+  const int is_opencv = !strncmp(interpolation, "opencv", 6);
+  if (strstr(interpolation, "nearest")) return line[(int)(is_opencv ? at * ratio : centre) * step];
   /* Pillow widens its filter as it shrinks a picture. OpenCV does not. */
-  const double width = strcmp(interpolation, "opencv") ? fmax(ratio, 1) : 1;
-  const int is_cubic = !strcmp(interpolation, "bicubic");
+  const double width = is_opencv ? 1 : fmax(ratio, 1), slope = is_opencv ? -0.75 : -0.5;
+  const int is_cubic = strstr(interpolation, "cubic") != NULL;
   const double reach = is_cubic ? 2 * width : width;
   double sum = 0, total = 0;
   for (int i = (int)fmax(centre - reach + 0.5, 0); i < size && i + 0.5 < centre + reach; ++i) {
     const double d = fabs(i + 0.5 - centre) / width;
-    const double cubic = d < 1 ? (1.5 * d - 2.5) * d * d + 1 : ((2.5 - 0.5 * d) * d - 4) * d + 2;
+    const double cubic =
+        (d - 1) * (d < 1 ? (slope + 2) * d * d - d - 1 : slope * (d - 2) * (d - 2));
     const double weight = is_cubic ? cubic : 1 - d;
     sum += weight * line[i * step], total += weight;
   }

@@ -46,7 +46,7 @@ typedef struct e8_preprocessing {
   float low, high;           /* pixels are first clamped to these */
   int bgr;                   /* whether the input takes blue first */
   const char* resize;        /* "crop", "stretch", "letterbox" or "letterbox-corner" */
-  const char* interpolation; /* "bilinear", "bicubic", "nearest" or "opencv" */
+  const char* interpolation; /* one of the names that --interpolation takes */
   float crop_fraction;       /* the share of a side that "crop" and "stretch" keep */
   int pad_value;             /* of a letterbox's bars */
 } e8_preprocessing;
