@@ -1,10 +1,10 @@
 """Cuts arrays that are already preprocessed into samples, and binds them to inputs by name."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -58,11 +58,13 @@ def check_sample_count(count: int, name: str) -> None:
 def streamed_items(
     entries: Iterable[Any], inputs: Sequence[InputSpec], needs_classes: bool
 ) -> Iterator[Item]:
-    """Each entry is a sample or a batch, in a form that `split_entry` takes.
+    """Each entry is a sample or a batch, in a form that `unlisted` or `split_entry` takes.
 
     Labels that are not class numbers, such as masks or boxes, are ignored unless `needs_classes`.
     """
-    for index, entry in enumerate(entries):
+    takes_images = len(inputs) == 1 and len(inputs[0].shape or ()) == 4
+    singles = chain.from_iterable(unlisted(entry, takes_images) for entry in entries)
+    for index, entry in enumerate(singles):
         name = f"sample {index}"
         data, targets = split_entry(entry, [spec.name for spec in inputs])
         items = stacked_items(data, name, inputs)
@@ -75,6 +77,35 @@ def streamed_items(
             )
         for row, item in enumerate(items):
             yield item if labels is None else replace(item, label=int(labels[row]))
+
+
+def unlisted(entry: Any, takes_images: bool) -> Sequence[Any]:
+    """The samples of a batch that was not stacked, as a detector's is not: a list of images, of
+    (image, target) or of dicts, or (images, targets). Any other entry stands for itself."""
+    if not _is_list(entry):
+        return [entry]
+    first = entry[0]
+    if all(isinstance(part, Mapping) and part.keys() == first.keys() for part in entry):
+        return entry
+    if takes_images and isinstance(entry, list) and _are_images(entry):
+        return entry
+    if not (takes_images and _is_list(first) and _are_images(first[:1])):
+        return [entry]
+    if not _are_images(first):
+        return entry
+    is_batch = all(isinstance(part, Sized) and len(part) == len(first) for part in entry[:2])
+    return list(zip(*entry[:2], strict=True)) if is_batch else [entry]
+
+
+def _are_images(parts: Sequence[Any]) -> bool:
+    """With no batch axis, and of one type and one number of channels, which a mask is not."""
+    if not all(getattr(part, "ndim", None) == 3 for part in parts):
+        return False
+    return len({(str(part.dtype), min(part.shape[::2])) for part in parts}) == 1
+
+
+def _is_list(entry: Any) -> bool:
+    return isinstance(entry, tuple | list) and len(entry) > 0
 
 
 def split_entry(entry: Any, names: Sequence[str]) -> tuple[Any, list[Any]]:

@@ -19,7 +19,7 @@ import onnx_ir as ir
 from ...datasets import DataError
 from ...datasets.array_files import is_array_name, open_lazily
 from ...datasets.array_sets import array_files
-from ...datasets.arrays import as_array, split_entry
+from ...datasets.arrays import as_array, split_entry, unlisted
 from ...datasets.folders import find_images
 from ...datasets.inputs import show_shape
 from ...datasets.sources import Source
@@ -159,7 +159,7 @@ def _first_entry(data: Source, names: list[str]) -> tuple[Any, Source]:
     entries = iter(data)
     if (first := next(entries, None)) is None:
         raise DataError("the iterable holds no samples. Pass at least one.")
-    return split_entry(first, names)[0], chain([first], entries)
+    return split_entry(unlisted(first, len(names) == 1)[0], names)[0], chain([first], entries)
 
 
 def _start(data: Any) -> np.ndarray:

@@ -88,6 +88,25 @@ def test_a_loader_s_other_targets_are_passed_over_unless_classes_are_scored(rest
             Feeder([spec()], classes=Classes(3)).open([[DATA, *rest]])
 
 
+@pytest.mark.parametrize("size", [1, 2, 3])
+@pytest.mark.parametrize(
+    "collate",
+    [
+        list,
+        lambda images: (images, [{"boxes": np.ones((2, 4))}] * len(images)),
+        lambda images: (tuple(images), np.zeros(len(images), int)),
+        lambda images: [(image, np.ones_like(image[:1])) for image in images],
+        lambda images: [{"image": image, "height": 4} for image in images],
+    ],
+)
+def test_batches_that_are_lists_of_images_are_read_whole(collate, size):
+    images = [np.full((3, 4, 4 + n // 2), n, np.float32) for n in range(5)]
+    batches = (collate(images[start : start + size]) for start in range(0, 5, size))
+    samples = Feeder([spec(shape=(1, 3, None, None))]).open(batches)
+    for sample, image in zip(samples, images, strict=True):
+        np.testing.assert_array_equal(sample.inputs["x"], image[None], strict=True)
+
+
 def test_a_large_file_is_read_a_sample_at_a_time(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", x=np.zeros((100, 50_000), np.float32))
     tracemalloc.start()

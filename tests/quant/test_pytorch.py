@@ -86,6 +86,11 @@ def test_a_program_in_training_mode_is_named(module, images):
         lambda x: TensorDataset(x.bfloat16(), torch.zeros(20, dtype=int)),
         lambda x: DataLoader([(image, 0, "a.jpg") for image in x], batch_size=3),
         lambda x: DataLoader([{"image": image, "label": 0} for image in x], batch_size=3),
+        lambda x: DataLoader(
+            [(image, {"boxes": torch.ones(n, 4)}) for n, image in enumerate(x)],
+            batch_size=3,
+            collate_fn=lambda batch: tuple(zip(*batch, strict=True)),
+        ),
     ],
 )
 def test_every_form_of_data_is_read_whole(module, images, form):
