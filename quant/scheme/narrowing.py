@@ -12,7 +12,7 @@ from ...runtime.graph.nodes import constant_of, is_op, name_of
 from ...runtime.graph.operators import Trait, has_trait, is_layer
 from ...runtime.graph.qdq import DQ, Q, activation_encoding_in, encoding_operands, is_wide
 from ...runtime.graph.walks import has_integer_weights, rounded_bias_add
-from .stream import carries
+from .stream import has_wide_kernel
 
 
 def narrowed(model: ir.Model) -> tuple[ir.Model, int]:
@@ -62,10 +62,12 @@ def _takes_wide(node: ir.Node | None) -> bool:
         return any(
             factors is not None and factors.size > 1 for factors in map(constant_of, node.inputs)
         )
-    if node is not None and is_layer(node) and has_integer_weights(node):
-        is_rounded = quantizer_after(node.outputs[0]) or rounded_bias_add(node)
-        return bool(is_rounded) and not is_op(node, "ConvTranspose")
-    return has_trait(node, Trait.NORMALISING | Trait.SIZING) or carries(node) or is_product(node)
+    if node is not None and is_layer(node):
+        if not has_integer_weights(node):
+            return is_product(node)
+        if not (quantizer_after(node.outputs[0]) or rounded_bias_add(node)):
+            return False
+    return has_wide_kernel(node) or has_trait(node, Trait.SIZING)
 
 
 def _carriers(quantizer: ir.Node, encoding: Encoding) -> list[ir.Node]:

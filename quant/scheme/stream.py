@@ -12,7 +12,7 @@ from ...runtime.graph.attention import Attention
 from ...runtime.graph.channels import channel_axis, channel_count
 from ...runtime.graph.layers import is_per_channel, matmul_bias_add
 from ...runtime.graph.nodes import constant_of, is_op
-from ...runtime.graph.operators import Role, Trait, has_trait, row_of
+from ...runtime.graph.operators import Role, Trait, has_trait, is_layer, row_of
 from ...runtime.graph.shapes import rank_of, size_of
 
 
@@ -41,6 +41,12 @@ def carries(node: ir.Node | None) -> bool:
     is_mean = row.role is Role.RESCALE and Trait.BOUNDED_BY_INPUT in row.traits
     is_mean &= Trait.POOLING not in row.traits
     return is_move or is_mean or is_op(node, "Add", "Sub", "Concat")
+
+
+def has_wide_kernel(node: ir.Node | None) -> bool:
+    """Whether every target can run it with 16 bits, if it runs in integers at all."""
+    is_plain_layer = is_layer(node) and not is_op(node, "ConvTranspose")
+    return is_plain_layer or has_trait(node, Trait.NORMALISING) or carries(node)
 
 
 def scaled_operand(node: ir.Node | None) -> ir.Value | None:

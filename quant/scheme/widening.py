@@ -7,13 +7,13 @@ import onnx_ir as ir
 
 from ...runtime.graph.encoding import SMALLEST_SCALE, Encoding, code_range, step_count
 from ...runtime.graph.nodes import is_op
-from ...runtime.graph.operators import Factor, is_layer, row_of
+from ...runtime.graph.operators import Factor, row_of
 from ...runtime.graph.qdq import INT16, UINT16
 from .equalise import Encodings, Ranges
 from .imposed import share_concat_encodings
 from .integer_io import leading_steps
 from .partition import Partition
-from .stream import carries
+from .stream import has_wide_kernel
 from .work import gate_time, model_time, widening_time
 
 _TIME_ALLOWED = 0.1  # of the model's
@@ -41,10 +41,9 @@ def widenable(parts: Partition) -> set[str]:
 
 
 def takes_any_width(node: ir.Node | None, parts: Partition) -> bool:
-    """Whether every target has a kernel for it with 16 bits."""
+    """A scaling has a kernel with 16 bits too, which only the partition can tell."""
     row = parts.integer.get(node) if node else None
-    is_plain_layer = is_layer(node) and not is_op(node, "ConvTranspose")
-    return row is not None and (is_plain_layer or carries(node) or row.factor is Factor.ABSORBED)
+    return row is not None and (has_wide_kernel(node) or row.factor is Factor.ABSORBED)
 
 
 def _reads_any_width(node: ir.Node, parts: Partition) -> bool:
