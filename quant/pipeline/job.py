@@ -1,7 +1,7 @@
 """One run of `quantize`, once its arguments are open: quantize, write, score, repair, check."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -33,12 +33,14 @@ from .stats_file import StatsFile
 
 @dataclass(frozen=True)
 class _Written:
+    quantized: Quantized
     model: ir.Model
     read_back: Int8Side  # from its first file
     files: list[ModelFile]
     warnings: list[str]
     drafts: dict[Path, Path]  # by destination
-    is_over_budget: bool = False
+    budget: Budget | None = None
+    notes: list[str] = field(default_factory=list)  # on the budget
 
 
 @dataclass(frozen=True)
@@ -59,38 +61,36 @@ class Job:
         pools = self.pools
         count = pools.calibration.count
         quantizer = Quantizer(self.source.model, pools.to_calibrate(), count, self.settings)
-        quantized, simplified, budget, notes = quantizer.best, quantizer.simplified, None, []
-        self.scorer.objective = quantized.objective
-        choices = list(pools.to_score(quantized.held_back))
+        best, simplified = quantizer.best, quantizer.simplified
+        self.scorer.objective = best.objective
+        choices = list(pools.to_score(best.held_back))
         export, *others = self.exports
         further = [self._also(quantizer, other, stage, choices, max_drop) for other in others]
         plainer = self._plainer(quantizer, export)
         if max_drop is None:
             quantizer = None  # its statistics are most of the memory in use
         with self.scorer.working_ahead(choices[0][1]):
-            written = self._write(quantized, export, stage)
+            written = self._write(best, export, stage)
         on, pool, comparison = self._score(written, choices)
         if quantizer is not None and max_drop is not None:
-            quantized, budget, notes = self._within(max_drop, quantizer, export, pool, comparison)
-            if budget.float_nodes or budget.wide_tensors:
-                written = self._write(quantized, export, stage)
+            written = self._within(max_drop, quantizer, export, stage, written, pool, comparison)
+            if written.quantized is not best:
                 comparison, plainer = self.scorer.compare(written.read_back, pool), {}
-            notes += blind_spots(comparison, max_drop)
+            written.notes.extend(blind_spots(comparison, max_drop))
         written = self._together(written, further)
-        if budget and any(other.is_over_budget for other in further):
-            budget = replace(budget, met=False)
-        report = self._report(quantized, written, simplified, (on, comparison), explain)
+        report = self._report(written, simplified, (on, comparison), explain)
         samples = [*comparison.probes.samples, *pools.probes.samples]
         checker = Checker(self.scorer.floats, simplified, samples)
         runtimes = self._check(checker, written, report.latency, plainer)
         report = replace(report, remedies=self._remedies(max_drop), runtimes=runtimes)
         scored = pools.evaluation or pools.offered
-        warnings = [*report.warnings, *quantized.warnings, *written.warnings, *notes]
+        warnings = [*report.warnings, *written.quantized.warnings, *written.warnings]
+        warnings += written.notes
         warnings += self.source.warnings
         warnings += self.saved.warnings if self.saved else ()
         warnings += self.scorer.cluster.warnings if self.scorer.cluster else ()
         warnings += [*scored.warnings, *pools.offered.warnings]  # last, as there may be thousands
-        report = replace(report, budget=budget, warnings=list(dict.fromkeys(warnings)))
+        report = replace(report, budget=written.budget, warnings=list(dict.fromkeys(warnings)))
         return written.model, report, checker.for_later()
 
     def _also(
@@ -107,12 +107,7 @@ class Job:
         if max_drop is None:
             return written
         _, pool, comparison = self._score(written, choices)
-        quantized, budget, notes = self._within(max_drop, quantizer, export, pool, comparison)
-        if budget.float_nodes or budget.wide_tensors:
-            written = self._write(quantized, export, stage)
-        missed = [] if budget.met else [f"it loses more than --max-drop {max_drop:g}"]
-        written.warnings.extend(f"{export.paths[0]}: {note}" for note in (*missed, *notes))
-        return replace(written, is_over_budget=not budget.met)
+        return self._within(max_drop, quantizer, export, stage, written, pool, comparison)
 
     def _together(self, first: _Written, others: Sequence[_Written]) -> _Written:
         """With all files, in the order in which they were asked for."""
@@ -122,24 +117,43 @@ class Job:
         files = {path: file for w in every for path, file in zip(w.drafts, w.files, strict=True)}
         drafts = {path: draft for w in every for path, draft in w.drafts.items()}
         order = list(dict.fromkeys(self.outputs))
+        budget, warnings = first.budget, list(first.warnings)
+        for other in others:
+            notes = other.notes
+            if budget and other.budget and not other.budget.met:
+                budget = replace(budget, met=False, drop=max(budget.drop, other.budget.drop))
+                notes = [f"it loses more than --max-drop {budget.max_drop:g}", *notes]
+            warnings += [*other.warnings, *(f"{next(iter(other.drafts))}: {n}" for n in notes)]
         return replace(
             first,
+            budget=budget,
             files=[files[path] for path in order],
-            warnings=[warning for w in every for warning in w.warnings],
+            warnings=warnings,
             drafts={path: drafts[path] for path in order},
         )
 
     def _within(
-        self, max_drop: float, quantizer: Quantizer, export: Export, pool: Pool, found: Comparison
-    ) -> tuple[Quantized, Budget, list[str]]:
+        self,
+        max_drop: float,
+        quantizer: Quantizer,
+        export: Export,
+        stage: Staging,
+        written: _Written,
+        pool: Pool,
+        found: Comparison,
+    ) -> _Written:
+        """With its budget, and written anew if that took a repair."""
         drop = drop_of(found)
         if self.pools.evaluation and drop.points <= max_drop:
             budget = Budget(
                 max_drop, drop.measure, drop.points, True, (), found.samples, drop.points
             )
-            return quantizer.best, budget, []
-        attempt = partial(self._try, export)
-        return meet_budget(quantizer, max_drop, self.scorer, self.pools.to_repair(pool), attempt)
+            return replace(written, budget=budget)
+        attempt, pools = partial(self._try, export), self.pools.to_repair(pool)
+        quantized, budget, notes = meet_budget(quantizer, max_drop, self.scorer, pools, attempt)
+        if budget.float_nodes or budget.wide_tensors:
+            written = self._write(quantized, export, stage)
+        return replace(written, budget=budget, notes=notes)
 
     def _write(self, quantized: Quantized, export: Export, stage: Staging) -> _Written:
         model, warnings = export.finished(quantized.model)
@@ -151,7 +165,8 @@ class Job:
         ]
         first = next(iter(drafts.values()), None)
         side = Int8Side(self.scorer.floats, load_model(first) if first else model, path=first)
-        return _Written(model, side, files or [ModelFile.in_memory(model)], warnings, drafts)
+        files = files or [ModelFile.in_memory(model)]
+        return _Written(quantized, model, side, files, warnings, drafts)
 
     def _try(self, export: Export, quantized: Quantized) -> Int8Side:
         with staging() as scratch:
@@ -193,13 +208,12 @@ class Job:
 
     def _report(
         self,
-        quantized: Quantized,
         written: _Written,
         simplified: ir.Model,
         scores: tuple[str, Comparison],
         explain: bool,
     ) -> Report:
-        (on, comparison), pools = scores, self.pools
+        (on, comparison), pools, quantized = scores, self.pools, written.quantized
         offered, calibration, fitted = pools.offered, pools.calibration, pools.probes.samples
         scored = pools.evaluation or offered
         reused = 0 if on == "held back" else comparison.also_calibrated_on

@@ -1,6 +1,7 @@
 """`max_drop`, from the samples to the file."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,6 +10,8 @@ import pytest
 from eightfold.datasets import DataError
 from eightfold.quant import load_model, quantize, save_model
 from eightfold.quant.cli import main
+from eightfold.quant.pipeline import job
+from eightfold.quant.repair.budget import meet_budget
 from eightfold.runtime import FloatExecutor, Session
 from support import damage
 from support.float_networks import FloatBuilder
@@ -55,6 +58,19 @@ def test_a_damaged_layer_ahead_of_a_sum_does_not_take_the_sum_along():
 def test_c_gets_the_cheaper_end_in_float(tmp_path):
     result = quantize(MODEL, CALIBRATION, TEST, effort="fast", output=tmp_path / "n.c", max_drop=15)
     assert result.report.budget.met and float_layers(result.model) == ["fourth", "head"]
+
+
+def test_a_further_file_that_misses_the_budget_is_named(tmp_path, monkeypatch):
+    def failing_for_tflite(quantizer, *others):
+        quantized, budget, notes = meet_budget(quantizer, *others)
+        is_tflite = quantizer.settings.profile.one_width
+        return quantized, replace(budget, met=False, drop=19) if is_tflite else budget, notes
+
+    monkeypatch.setattr(job, "meet_budget", failing_for_tflite)
+    paths = [tmp_path / "n.onnx", tmp_path / "n.tflite"]
+    report = quantize(MODEL, CALIBRATION, TEST, effort="fast", output=paths, max_drop=15).report
+    assert [float_layers(load_model(path)) for path in paths] == [["fourth"]] * 2
+    assert "missed by 4 " in str(report) and "n.tflite: it loses more than" in str(report)
 
 
 def test_one_sample_beyond_the_limit_does_not_replace_those_held_back():
