@@ -36,7 +36,7 @@ _SIGPIPE = 13
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="eightfold",
-        description="Post-training INT8 quantization for CNNs, with its own integer kernels.",
+        description="Post-training INT8 quantization for CNNs and transformers.",
         allow_abbrev=False,
     )
     _add_version(parser)
