@@ -3,9 +3,9 @@
 
 #include <stdexcept>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
+#include "../core/x86_features.h"
+
+#if defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #elif defined(__aarch64__) && defined(__APPLE__)
 #include <sys/sysctl.h>
@@ -25,14 +25,7 @@ struct Isa {
   bool available;
 };
 
-#ifdef __x86_64__
-// Older compilers' __builtin_cpu_supports does not know this one.
-[[maybe_unused]] bool has_avx_vnni() {
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || eax < 1) return false;
-  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-}
-#elif defined(__aarch64__) && defined(__linux__)
+#if defined(__aarch64__) && defined(__linux__)
 // HWCAP_ASIMDDP and HWCAP2_I8MM, which older systems' headers lack.
 bool has_dotprod() { return getauxval(AT_HWCAP) >> 20 & 1; }
 bool has_i8mm() { return getauxval(AT_HWCAP2) >> 13 & 1; }
@@ -52,21 +45,16 @@ bool has_i8mm() { return false; }
 std::vector<Isa> detect() {
   std::vector<Isa> isas;
 #ifdef __x86_64__
-  // __builtin_cpu_supports also checks that the system saves the wider registers.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
-                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                      __builtin_cpu_supports("avx512vl");
-  const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
-  isas.push_back({"avx512zen", &kAvx512ZenKernels, avx512_vnni && __builtin_cpu_is("amd")});
-  isas.push_back({"avx512vnni", &kAvx512VnniKernels, avx512_vnni});
+  const X86Features& cpu = x86_features();
+  isas.push_back({"avx512zen", &kAvx512ZenKernels, cpu.avx512_vnni && cpu.is_amd});
+  isas.push_back({"avx512vnni", &kAvx512VnniKernels, cpu.avx512_vnni});
 #ifdef EIGHTFOLD_AVXVNNI_AS_EVEX
-  isas.push_back({"avxvnni", &kAvxVnniKernels, avx512_vnni});
+  isas.push_back({"avxvnni", &kAvxVnniKernels, cpu.avx512_vnni});
 #else
-  isas.push_back({"avxvnni", &kAvxVnniKernels, avx2 && has_avx_vnni()});
+  isas.push_back({"avxvnni", &kAvxVnniKernels, cpu.avx_vnni});
 #endif
-  isas.push_back({"avx512", &kAvx512Kernels, avx512});
-  isas.push_back({"avx2", &kAvx2Kernels, avx2});
+  isas.push_back({"avx512", &kAvx512Kernels, cpu.avx512});
+  isas.push_back({"avx2", &kAvx2Kernels, cpu.avx2});
 #elif defined(__aarch64__)
   isas.push_back({"i8mm", &kI8mmKernels, has_dotprod() && has_i8mm()});
   isas.push_back({"dotprod", &kDotprodKernels, has_dotprod()});

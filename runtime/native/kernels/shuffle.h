@@ -7,6 +7,7 @@
 #include <arm_neon.h>
 #endif
 
+#include "../core/x86_features.h"
 #include "operands.h"
 #include "vectors.h"
 
@@ -72,7 +73,7 @@ void lookup(const PixelRun& run, const uint8_t* table) {
   __m512i quarters[4];
   for (int i = 0; i < 4; ++i) quarters[i] = load<__m512i>(table + 64 * i);
 #if defined(__AVX512VNNI__)
-  if (__builtin_cpu_supports("avx512vbmi")) {  // every CPU with VNNI but Cascade and Cooper Lake
+  if (x86_features().avx512_vbmi) {  // every CPU with VNNI but Cascade and Cooper Lake
     return map_bytes<__m512i>(run, [&](__m512i codes) {
       __m512i low = codes, high = codes;
       asm("vpermi2b %2, %1, %0" : "+v"(low) : "v"(quarters[0]), "v"(quarters[1]));
