@@ -22,7 +22,7 @@ OURS, FLOAT = "eightfold", "onnxruntime FP32"
 # Each runtime's INT8 files in the cache, by what follows the model's name: ours, then its own.
 FILES = {
     OURS: [".int8.onnx"],
-    "onnxruntime": [".int8.onnx", ".ort.onnx"],
+    "onnxruntime": [".int8.onnx", ".ort.onnx", ".dynamic.onnx"],
     "openvino": [".int8.xml", ".nncf.xml"],
     "litert": [".int8.tflite"],
 }
@@ -54,6 +54,10 @@ def noise_for(model: Path, seed: int = 0) -> Inputs:
     }
 
 
+def is_transformer(model: Path) -> bool:
+    return any(node.op_type == "LayerNormalization" for node in ir.load(model).graph)
+
+
 def make_peer_file(model: Path, target: Path) -> None:
     """Each peer's documented recipe. Calibrating on noise costs accuracy, but not speed."""
     samples = [noise_for(model, seed) for seed in range(4)]
@@ -62,7 +66,10 @@ def make_peer_file(model: Path, target: Path) -> None:
         import openvino
 
         source = openvino.Core().read_model(model)
-        quantized = nncf.quantize(source, nncf.Dataset(samples), subset_size=len(samples))
+        kind = nncf.ModelType.TRANSFORMER if is_transformer(model) else None
+        quantized = nncf.quantize(
+            source, nncf.Dataset(samples), subset_size=len(samples), model_type=kind
+        )
         openvino.save_model(quantized, target, compress_to_fp16=False)
         return
     from onnxruntime import quantization
@@ -74,6 +81,9 @@ def make_peer_file(model: Path, target: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         folded = Path(folder, "folded.onnx")
         quantization.quant_pre_process(model, folded, skip_symbolic_shape=True)
+        if target.name.endswith(".dynamic.onnx"):
+            quantization.quantize_dynamic(folded, target, ["MatMul"], per_channel=True)
+            return
         uint8 = quantization.QuantType.QUInt8
         quantization.quantize_static(
             folded, target, Reader(), per_channel=True, activation_type=uint8
@@ -86,6 +96,8 @@ def int8_files(model: Path, cache: Path, calib: Path | None) -> list[tuple[str, 
         if runtime == "litert" and not importlib.util.find_spec("ai_edge_litert"):
             continue
         for ending in endings:
+            if ending == ".dynamic.onnx" and not is_transformer(model):
+                continue
             path = cache / (model.stem + ending)
             if not path.exists() and not ending.startswith(".int8"):
                 make_peer_file(model, path)
