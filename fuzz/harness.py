@@ -124,7 +124,7 @@ def _search(target: Target, folder: Path, seconds: int, executions: c_long) -> N
         (folder / "current").write_bytes(data)
         if fault := _fault(target, folder / "scratch", data):
             frames = traceback.extract_tb(fault.__traceback__)
-            last = [frame for frame in frames if frame.filename.startswith(str(ROOT))][-1]
+            last = [f for f in frames if Path(f.filename).resolve().is_relative_to(ROOT)][-1]
             name = f"{type(fault).__name__}-{Path(last.filename).stem}-{last.lineno}"
             _keep(folder, name, data, "".join(traceback.format_exception(fault)))
 

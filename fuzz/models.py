@@ -6,6 +6,7 @@ import io
 import json
 import math
 import re
+import struct
 import sys
 import zipfile
 import zlib
@@ -23,12 +24,15 @@ import onnxruntime  # noqa: F401
 from google.protobuf import text_format
 from harness import Target
 from model_mutations import BIN_MARK, Mutate, Seeds
+from mutations import packed_number
 
-from eightfold.quant import api  # noqa: F401  # the commands import it all later
+from eightfold.quant import api, load_model  # noqa: F401  # the commands import it all later
 from eightfold.quant.cli import convert, inspect
 from eightfold.quant.formats.common import limits
 from eightfold.quant.formats.importers.operator_tests import run_cases
-from eightfold.runtime import ModelError
+from eightfold.quant.output.saving import contents_for
+from eightfold.runtime import ModelError, Session
+from eightfold.runtime.program_file import checksum
 from support.onnx_text import saved, text_model
 
 # A model just within the real limits may need more time and memory than an input gets here.
@@ -43,7 +47,7 @@ def _command(module: ModuleType, *words: object) -> None:
 
 def use(path: Path, *flags: object) -> None:
     """One command, chosen by the input. What is written has the input's name in its own."""
-    endings = ("", "", ".onnx", ".xml", ".tflite", ".c")
+    endings = ("", "", ".onnx", ".xml", ".tflite", ".c", ".e8")
     if ending := endings[zlib.crc32(path.read_bytes()) % len(endings)]:
         _command(convert, path, f"{path}{ending}", *flags)
     else:
@@ -71,6 +75,23 @@ def _use_ngraph(path: Path) -> None:
                 with archive.open(f"{name}.npy", "w") as member:
                     np.save(member, np.ones(shape, "f4"))
         use(path, "--weights", path.with_suffix(".npz"))
+
+
+def _use_program(path: Path) -> None:
+    """With a mended checksum. fuzz/native/ runs the program; this reads what only Python does."""
+    data = path.read_bytes()
+    data += bytes(-len(data) % 4)
+    checked = struct.pack("<Q", len(data)) + data[40:]
+    path.write_bytes(data[:16] + struct.pack("<2Q", *checksum([checked])) + checked)
+    Session(path)
+    use(path)
+
+
+def _programs() -> Iterator[bytes]:
+    for path in model_seeds.built(".onnx")[::8]:
+        with contextlib.suppress(ModelError):
+            (pieces,) = contents_for(load_model(path), Path("seed.e8")).values()
+            yield b"".join(pieces)
 
 
 def _use_cases(path: Path) -> None:
@@ -128,6 +149,7 @@ TARGETS = {
     "ngraph": _target("model.json", _files(".json"), mutate.json_tree, _use_ngraph),
     "jsonc": _target("model.jsonc", model_seeds.operator_tests, mutate.json_tree, _use_cases),
     "c": _target("model.c", _comments, mutate.c_comment),
+    "e8": Target("model.e8", _programs, _use_program, packed_number),
     "weights": Target("weights.npz", _weights, _use_weights, mutate.npz()),
 }
 
