@@ -47,6 +47,7 @@ class Dataset:
     class_names: dict[int, str] = field(default_factory=dict)  # by label, unless only a number
     warnings: list[str] = field(default_factory=list)
     loaded: int = 0  # samples read so far, before they are joined into batches
+    check: Callable[[Sample], None] | None = None
 
     @property
     def count(self) -> int | None:
@@ -60,7 +61,10 @@ class Dataset:
     def __iter__(self) -> Iterator[Sample]:
         samples = self._singles()
         while members := list(islice(samples, self.batch)):
-            yield members[0] if self.batch == 1 else _joined(members, self.batch)
+            sample = members[0] if self.batch == 1 else _joined(members, self.batch)
+            if self.check:
+                self.check(sample)
+            yield sample
 
     def _singles(self) -> Iterator[Sample]:
         for item, load in _ahead(self.items, self.threads if self.holds_images else 0):

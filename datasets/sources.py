@@ -1,8 +1,8 @@
 """Opens whatever a user gives as data."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ from .images import is_image_name
 from .inputs import InputSpec, batch_size
 from .listing import Entry, FileList, list_images
 from .preprocessing import Preprocessing
-from .sample import Origin
+from .sample import Origin, Sample
 from .splits import TO_SCORE, Split
 from .tables import SUFFIXES
 
@@ -40,7 +40,7 @@ class Feeder:
 
     `preprocessing` is None if it takes no images, and `classes` if it is not a classifier.
     `task` is what it is for, where that is known without running it.
-    `names` are those of its classes.
+    `names` are those of its classes. `check` sees each sample before it is used, and may raise.
     """
 
     inputs: Sequence[InputSpec]
@@ -49,9 +49,13 @@ class Feeder:
     threads: int = 1
     task: str | None = None
     names: Sequence[str] = ()
+    check: Callable[[Sample], None] | None = None
 
     def open(self, source: Source, split: Split = TO_SCORE, labels: Labels = "any") -> Dataset:
         """Checks what can be checked without reading it all. `split` applies if it has any."""
+        return replace(self._open(source, split, labels), check=self.check)
+
+    def _open(self, source: Source, split: Split, labels: Labels) -> Dataset:
         batch = batch_size(self.inputs)
         if isinstance(source, Mapping) or hasattr(source, "__array__"):
             items = array_items(source, "the array", self.inputs)

@@ -12,6 +12,7 @@ from ...runtime.graph.foreign import runnable
 from ..formats.common.model_api import model_info
 from .boundary import class_count, input_specs
 from .preprocessing import Choice, DataOptions, choose_preprocessing
+from .sample_sizes import SizeCheck
 from .ultralytics import ultralytics_names
 
 
@@ -26,7 +27,7 @@ def plan_feeding(
     choice = choose_preprocessing(model, inputs, options, classifier=classes is not None)
     preprocessing = choice and choice.preprocessing
     names = classes.names if classes else names or stated_names(model)
-    return Feeder(inputs, preprocessing, classes, threads, task, names), choice
+    return Feeder(inputs, preprocessing, classes, threads, task, names, SizeCheck(model)), choice
 
 
 def stated_names(model: ir.Model) -> tuple[str, ...]:
