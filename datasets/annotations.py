@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from . import ultralytics, voc
-from .coco import NotCocoError, read_coco
+from .coco import NotCocoError, objects_of, read_coco
 from .errors import DataError
 from .folders import entries
 from .layouts import IMAGES_NAME, LABELS_NAME, MASK_ENDINGS, Layout
@@ -68,8 +68,7 @@ def _boxes(
             yield read(files)
     for path in around.coco_files(images[0]):
         with suppress(NotCocoError):
-            listed = {PureWindowsPath(name).name: found for name, found in read_coco(path).items()}
-            if objects := {image: listed[image.name] for image in images if image.name in listed}:
+            if objects := objects_of(images, read_coco(path)):
                 yield objects, f"COCO boxes in {path}"
     for suffix, read in readers.items():
         if files := around.beside(images, [suffix]):

@@ -1,7 +1,8 @@
 """COCO's JSON of images, categories and boxes."""
 
 import json
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,29 @@ def read_coco(path: Path) -> dict[str, Objects]:
         raise DataError(
             f"{path}: an entry {fault}. Pass COCO's instances, each with a 'bbox' of 4 numbers."
         ) from error
+
+
+def objects_of(images: Sequence[Path], listed: Mapping[str, Objects]) -> dict[Path, Objects]:
+    """An image and a listed name belong together if no other shares more of the end of either's
+    path. The folders before that may be another machine's, and frames of videos share names."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for name in listed:
+        for ending in _endings(PureWindowsPath(name)):
+            names.setdefault(ending, []).append(name)
+    names |= {PureWindowsPath(name).parts: [name] for name in listed}  # a whole path has no rival
+    claims, longest = [], dict[str, int]()
+    for image in images:
+        ending = next((ending for ending in _endings(image.absolute()) if ending in names), ())
+        if ending and len(names[ending]) == 1:
+            (name,) = names[ending]
+            claims.append((image, name, len(ending)))
+            longest[name] = max(longest.get(name, 0), len(ending))
+    return {image: listed[name] for image, name, shared in claims if shared == longest[name]}
+
+
+def _endings(path: PurePath) -> list[tuple[str, ...]]:
+    """The longest first."""
+    return [path.parts[start:] for start in range(len(path.parts))]
 
 
 def _without_outline(entry: dict[str, Any]) -> dict[str, Any]:

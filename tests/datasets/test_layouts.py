@@ -207,6 +207,16 @@ def test_coco_s_json_as_a_source_or_beside_its_images(tmp_path, folder, file):
         assert (dog.classes.tolist(), dog.names[18], crowd.is_crowd.tolist()) == ([18], "dog", [1])
 
 
+@pytest.mark.parametrize("home", ["", "C:\\elsewhere\\"])
+def test_frames_of_one_name_keep_their_own_boxes(tmp_path, home):
+    write_pictures(tmp_path, [f"images/{clip}/1.jpg" for clip in "abc"])
+    images = [{"id": n, "file_name": f"{home}{clip}/1.jpg"} for n, clip in enumerate("ab")]
+    boxes = [{"image_id": n, "category_id": n, "bbox": [1, 1, 5, 5]} for n in (0, 1)]
+    write(tmp_path, {"labels.json": json.dumps({"images": images, "annotations": boxes})})
+    found = [objects and objects.classes.tolist() for objects in objects_in(tmp_path)]
+    assert found == [[0], [1], None]
+
+
 @pytest.mark.parametrize(
     ("data", "words"),
     [
