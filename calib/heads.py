@@ -45,9 +45,13 @@ def head_of(model: ir.Model, shapes: Shapes | None = None) -> str | None:
         return "rows"
     if pair := boxes_and_scores(shapes):
         is_few = (max(size or 0 for size in shapes[pair[0]])) <= _MOST_QUERIES
-        return "detr" if is_few and final_operator(outputs[pair[0]]) == "Sigmoid" else "ssd"
+        return "detr" if is_few and _is_from_queries(outputs[pair[0]]) else "ssd"
     tables = (_of_table(model, outputs[n], shape) for n, shape in shapes.items() if len(shape) == 3)
     return next(filter(None, tables), None)
+
+
+def is_ultralytics_detr(metadata: Mapping[str, str]) -> bool:
+    return "detr" in (metadata.get("description", "") + metadata.get("head", "")).lower()
 
 
 def decoding_node(model: ir.Model) -> ir.Node | None:
@@ -94,7 +98,7 @@ def _of_table(model: ir.Model, output: ir.Value, shape: Shape) -> str | None:
     is_stated = said.get("task") in _ULTRALYTICS_TASKS and "names" in said
     if is_stated and (said.get("end2end") == "True" or "'nms': True" in said.get("args", "")):
         return "rows"
-    if is_stated and "detr" in said.get("description", "").lower():
+    if is_stated and is_ultralytics_detr(said):
         return "detr"
     for rows, columns, is_last in ((shape[1], shape[2], True), (shape[2], shape[1], False)):
         if columns is None or columns < 5 or (rows or _FEWEST_ROWS) < _FEWEST_ROWS:
@@ -114,6 +118,12 @@ def _of_table(model: ir.Model, output: ir.Value, shape: Shape) -> str | None:
     return "yolov8" if is_stated else None
 
 
+def _is_from_queries(boxes: ir.Value) -> bool:
+    """DETR's boxes are a Sigmoid of dense layers. Those of anchors come from convolutions."""
+    kinds = {node.op_type for node in _last_nodes([boxes])}
+    return final_operator(boxes) == "Sigmoid" or ("Sigmoid" in kinds and "Conv" not in kinds)
+
+
 def _may_be_list(shape: Shape) -> bool:
     """Rows of a box, alone or with a score, a class and more."""
     return len(shape) in (2, 3) and (shape[-1] or 0) >= 4 and (len(shape) == 3 or shape[0] != 1)
@@ -127,7 +137,20 @@ def _selects_rows(model: ir.Model) -> bool:
     widths = {(shape_of(value) or (None,))[-1] for value in model.graph.outputs}
     has_boxes = 6 in widths or (4 in widths and len(widths) > 1)
     is_stated = model.metadata_props.get("task") in _ULTRALYTICS_TASKS
-    return (has_boxes or is_stated) and any(is_op(node, "TopK") for node in last)
+    choices = (node for node in last if is_op(node, "TopK") and not _feeds_a_layer(node))
+    return (has_boxes or is_stated) and next(choices, None) is not None
+
+
+def _feeds_a_layer(node: ir.Node) -> bool:
+    """As the TopK does that picks RT-DETR's queries, and no finished detections."""
+    pending, seen = [node], set()
+    while pending:
+        readers = set(pending.pop().successors()) - seen
+        if any(map(is_layer, readers)):
+            return True
+        seen |= readers
+        pending += readers
+    return False
 
 
 def _last_nodes(outputs: Sequence[ir.Value]) -> Iterator[ir.Node]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ...calib.heads import is_ultralytics_detr
 from ..formats.common.hints import Hints
 
 _USUAL_SIZE = 640
@@ -41,8 +42,7 @@ def ultralytics_hints(metadata: Mapping[str, str]) -> Hints:
         hints = replace(hints, size=(height, width))
     if metadata.get("task") == "classify":
         return replace(hints, resize="crop", crop_fraction=1.0, interpolation="bilinear")
-    is_detr = "detr" in (metadata.get("description", "") + metadata.get("head", "")).lower()
-    return replace(hints, resize="stretch") if is_detr else hints
+    return replace(hints, resize="stretch") if is_ultralytics_detr(metadata) else hints
 
 
 def ultralytics_names(metadata: Mapping[str, str]) -> list[str]:

@@ -35,6 +35,12 @@ def blind_spots(comparison: Comparison, max_drop: float) -> Iterator[str]:
     if comparison.task_tally and (drop := comparison.task_drop()):
         others = comparison.judged(comparison.task_tally.covers)
         yield from _unbounded(others, drop.measure, max_drop, step)
+    elif comparison.task_tally and not comparison.task_tally.keeps_order:
+        remedy = "--task detect" if comparison.task_tally.drop() else "samples that show objects"
+        yield (
+            "--max-drop compared the detections row by row, so a change in their order counted "
+            f"as a loss. To bound mAP, pass {remedy}."
+        )
     if not comparison.classes:
         return
     yield from _unbounded(comparison.fidelity()[1:], "the class scores", max_drop, step)

@@ -1,12 +1,13 @@
 """Heads that give finished detections, in one output or in several."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from ..sides import Arrays
-from .boxes import Decoder, UndecodableError
+from .boxes import Decoder, UndecodableError, from_centres
 
 _PLAIN = (0, 1, 2, 3, 4, 5)
 _DETECTION_OUTPUT = (3, 4, 5, 6, 2, 1)  # image, class, score and box
@@ -18,8 +19,11 @@ _TENSORFLOW = (1, 0, 3, 2, 4, 5)  # y comes before x
 class ListDecoder(Decoder):
     """The outputs side by side are a table, in which `columns` are those of a plain row."""
 
+    keeps_order: ClassVar[bool] = False
+
     columns: tuple[int, ...] = _PLAIN
     is_transposed: bool = False
+    has_centres: bool = False  # and sizes, in place of corners
     count: str | None = None  # the output that says how many rows are filled
 
     def candidates(self, outputs: Arrays, index: int, canvas: tuple[int, int]) -> np.ndarray:
@@ -31,12 +35,20 @@ class ListDecoder(Decoder):
         parts = [part[index] if first.ndim == 3 else part for part in (first, *others)]
         table = np.column_stack([parts[0].T if self.is_transposed else parts[0], *parts[1:]])
         filled = int(outputs[self.count].flat[index]) if self.count else len(table)
-        return table[:filled, self.columns]
+        rows = table[:filled, self.columns]
+        if self.has_centres:
+            return np.c_[from_centres(rows[:, :2], rows[:, 2:4]), rows[:, 4:]]
+        return rows
 
 
 def is_detection_output(outputs: Arrays) -> bool:
     first = next(iter(outputs.values()))
     return first.shape[-1:] == (7,) and first.ndim > 1 and _are_whole(first[..., :2])
+
+
+def has_class_column(outputs: Arrays) -> bool:
+    first = next(iter(outputs.values()))
+    return first.shape[-1:] == (6,) and _are_whole(first[..., 5])
 
 
 def list_decoder(head: str, is_given: bool, seen: Sequence[Arrays]) -> ListDecoder:
@@ -46,7 +58,15 @@ def list_decoder(head: str, is_given: bool, seen: Sequence[Arrays]) -> ListDecod
         raise UndecodableError("what would be its scores are over 1")
     if not is_given and not _are_whole(rows[:, 5]):
         raise UndecodableError("what would be its classes are not whole numbers")
+    if head == "detr" or (not is_given and _are_centres(rows[:, :4])):
+        return replace(decoder, head="detr", has_centres=True)
     return decoder
+
+
+def _are_centres(boxes: np.ndarray) -> bool:
+    """RT-DETR's are shares of the input. Read as corners, many would be inside out."""
+    is_inside_out = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    return bool(((boxes >= 0) & (boxes <= 1)).all() and 4 * is_inside_out.sum() > len(boxes))
 
 
 def _in_one(head: str, seen: Sequence[Arrays]) -> ListDecoder:

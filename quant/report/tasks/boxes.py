@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Suppression:
 
 @dataclass(frozen=True, kw_only=True)
 class Decoder(ABC):
+    keeps_order: ClassVar[bool] = True  # whether a row is the same box in float and in INT8
+
     head: str  # as --boxes names it
     names: tuple[str, ...]  # of the outputs that it reads
     suppression: Suppression | None = None

@@ -15,7 +15,7 @@ from ...inputs.ultralytics import ultralytics_names
 from ..pictures import canvas_of
 from ..sides import Arrays
 from .box_anchors import anchor_decoder
-from .box_lists import is_detection_output, list_decoder
+from .box_lists import has_class_column, is_detection_output, list_decoder
 from .box_tables import table_decoder
 from .boxes import Decoder, UndecodableError
 
@@ -46,7 +46,8 @@ def _decoder(model: ir.Model, sample: Sample, seen: Sequence[Arrays], boxes: str
         raise UndecodableError("its boxes are rotated")
     head, is_given = boxes or find_head(model, list(map(dict, seen))), boxes is not None
     has_lists = any(array.ndim < 3 for array in seen[0].values())
-    if head == "rows" or (head == "ssd" and is_detection_output(seen[0])):
+    is_list = {"ssd": is_detection_output, "detr": has_class_column}.get(head or "")
+    if head == "rows" or (is_list and is_list(seen[0])):
         return list_decoder(head, is_given, seen)
     if head in (None, "ssd") and has_lists:
         return list_decoder("rows", is_given, seen)

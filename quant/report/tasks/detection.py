@@ -20,7 +20,7 @@ from .numbering import Numbering, choose_numbering
 from .regression import ErrorTally
 from .score import Drop, Figure, Names, Paired, PairedScore, TaskScore, TaskTally
 
-_ENOUGH_OBJECTS = 4  # to judge by. With fewer, the raw outputs are judged too
+_ENOUGH_OBJECTS = 4  # to judge by. With fewer, rows that keep their order are judged too
 _MOST_LEFT, _FEW_LEFT = 0.8, 1 / 3
 
 
@@ -85,6 +85,7 @@ class DetectionTally(TaskTally):
     def __init__(self, decoder: Decoder, camera: Camera, names: Names, keypoints: bool) -> None:
         self._decoder, self._camera, self._names = decoder, camera, names
         self.covers = self.draws = decoder.names
+        self.keeps_order = decoder.keeps_order
         self._keypoints = ErrorTally(f"{decoder.names[0]}, keypoints") if keypoints else None
         self._agreed: list[Matches] = []
         self._labelled: list[_Labelled] = []
@@ -126,7 +127,7 @@ class DetectionTally(TaskTally):
             maps = {key: ap and ap.mean for key, ap in zip(keys, (*pair, *loose), strict=True)}
         return DetectionScore(
             head=self._decoder.head,
-            covers=self.covers if self._found[0] >= _ENOUGH_OBJECTS else (),
+            covers=() if self.keeps_order and self._found[0] < _ENOUGH_OBJECTS else self.covers,
             float_objects=self._found[0],
             int8_objects=self._found[1],
             numbering=self._numbering.rule if self._labelled else None,

@@ -79,6 +79,7 @@ class TaskScore(ABC):
 class TaskTally(ABC):
     covers: Sequence[str] = ()  # the outputs that `drop` bounds
     draws: Sequence[str] = ()  # those that it shows on the pictures
+    keeps_order = True  # whether they can be compared value by value
 
     @abstractmethod
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None: ...

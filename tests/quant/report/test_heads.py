@@ -3,10 +3,12 @@
 import re
 
 import numpy as np
+import onnx
 import openvino as ov
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 from flatbuffers import flexbuffers
+from onnx.numpy_helper import from_array
 from openvino import opset8 as ops
 from PIL import Image
 from scipy.special import logit
@@ -71,6 +73,7 @@ ENDED = np.r_[
     np.c_[[0, 0], FOUND[:2, [5, 4]], FOUND[:2, :4] / SIDE], [[-1] + [0] * 6], np.zeros((9, 7))
 ]
 ENDED[3] = [0, 1, 0.99, 0, 0, 1, 1]  # what follows the end is not cleared
+CENTRED = np.c_[table(20, found=FOUND[:2])[0, np.r_[11, 5, :5, 12:20], :4], LISTED[:15, 4:]]
 HEADS = {
     "yolov8": ({"y": first(table())}, {}),
     "yolov8 transposed": ({"y": table()}, {}),
@@ -88,6 +91,7 @@ HEADS = {
     "detr": ({"logits": np.log(with_rest(QUERIES[..., 4:])) + 5, "boxes": QUERIES[..., :4]}, {}),
     "detr with sigmoids": ({"logits": logit(QUERIES[..., 4:]), "boxes": QUERIES[..., :4]}, {}),
     "detr of Ultralytics": ({"y": QUERIES}, NAMES | {"description": "RT-DETR"}),
+    "detr as a list": ({"y": shares(CENTRED)[None]}, {}),
     "rows": ({"y": LISTED[None]}, {}),
     "rows in shares": ({"y": shares(LISTED)}, {}),
     "rows transposed": ({"y": first(LISTED[None])}, {}),
@@ -110,6 +114,7 @@ HEADS = {
 }
 # Only the graph that makes them would tell these, and here they are constants.
 NEED_THE_FLAG = ("yolox decoded", "detr", "detr with sigmoids", "rows transposed")
+NEED_THE_FLAG += ("detr as a list",)
 NEED_THE_FLAG += ("rows of YOLOv7", "rows of torchvision", "rows and labels", "rows of TensorFlow")
 
 
@@ -138,6 +143,62 @@ def test_a_head_is_found_and_decoded(name, image, tmp_path, capsys):
 def test_real_heads_are_named_without_running(shared):
     files = ("modern/yolox_nano.onnx", "wild/version-RFB-320.onnx", "wild/rapid_orientation.onnx")
     assert [head_of(load_model(shared / file)) for file in files] == ["yolox", "ssd", None]
+
+
+@pytest.mark.parametrize(
+    ("outputs", "ending"),
+    [
+        ("float[1,20,3] logits, float[1,20,4] boxes", ""),
+        ("float[1,20,7] y", "p = Sigmoid(logits) y = Concat<axis=2>(boxes, p)"),
+        (
+            "float[1,20,6] y",
+            """p = Sigmoid(logits) best, kind = TopK(p, one) number = Cast<to=1>(kind)
+            y = Concat<axis=2>(boxes, best, number)""",
+        ),
+    ],
+)
+def test_each_export_of_rt_detr_gives_the_same_boxes(outputs, ending, image, tmp_path, capsys):
+    """Its TopK picks queries, and the layers after that refine their boxes."""
+    queries = np.c_[logit(QUERIES[0, :, :4]), logit(QUERIES[0, :, 4:])]
+    model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        detr (float[1,3,{SIDE},{SIDE}] image) => ({outputs})
+        <int64[1] count = {{20}}, int64[1] one = {{1}}, int64[2] flat = {{1, -1}},
+         float[1] zero = {{0}}> {{
+            pixels = Reshape(image, flat) even = Mul(pixels, zero) top, at = TopK(even, count)
+            picked = Gather(queries, at) logits = MatMul(picked, to_scores)
+            moved = MatMul(picked, to_boxes) refined = Sigmoid(moved)
+            boxes = Concat<axis=0>(refined) {ending}
+        }}""")
+    arrays = {"queries": queries, "to_boxes": np.eye(7)[:, :4], "to_scores": np.eye(7)[:, 4:]}
+    model.graph.initializer.extend(from_array(np.float32(x), name) for name, x in arrays.items())
+    onnx.helper.set_model_props(model, NAMES | {"head": "RTDETRDecoder"})
+    onnx.save(model, path := tmp_path / "m.onnx")
+    wanted = FOUND[:2] * [2, 1.5, 2, 1.5, 1, 1]
+    np.testing.assert_allclose(printed(capsys, path, image), wanted, atol=0.005)
+    assert evaluate(path, path, image, explain=False).detection.head == "detr"
+
+
+def test_detections_in_another_order_are_no_loss(image, tmp_path):
+    rows = np.r_[FOUND[:2], np.tile([1, 1, 9, 9, 0.001, 0], (18, 1))]
+    models = [write_fixed(tmp_path / f"{n}.onnx", {"y": np.roll(rows, n, 0)[None]}) for n in (0, 2)]
+    report = evaluate(*models, image, explain=False)
+    assert report.detection.agreement == 100 and not report.ruined
+
+
+@pytest.mark.parametrize(
+    ("score", "task", "remedies"),
+    [(0.9, None, ["--task detect"]), (0.9, "detect", []), (0.1, "detect", ["samples that show"])],
+)
+def test_a_budget_on_rows_says_that_it_is_not_on_map(score, task, remedies, image):
+    b, rows = FloatBuilder(), np.tile(np.float32([8, 16, 24, 40, score, 2]), (1, 20, 1))
+    nothing = b.node("Mul", b.layer(b.image(size=(4, 5)), 3, 6), np.float32(0))
+    model = b.model(b.node("Add", b.reshape(nothing, 1, 20, 6), rows))
+    model.metadata_props.update(NAMES | {"end2end": "True"})
+    picture(1, 128, 96).save(image.with_stem("b"))
+    data = image.parent
+    report = quantize(model, data, data, task=task, effort="fast", max_drop=1000).report
+    said = re.findall(r"To bound mAP, pass (--task detect|samples that show)", str(report.warnings))
+    assert said == remedies
 
 
 def test_run_names_classes_and_draws(image, tmp_path, capsys):
