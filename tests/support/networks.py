@@ -66,6 +66,19 @@ def odds_and_ends(b):
     return [b.node("MatMul", rows, weights), y, grouped]
 
 
+def large_batch(b):
+    """Too large for the cache, so each image takes several layers alone. Some tensors outlive
+    those, and the layer with many weights takes the whole batch."""
+    first = x = b.conv(b.input((9, 3, 32, 30)), 32, (3, 3), pads=PAD1)
+    for _ in range(2):
+        x = b.add(b.conv(b.conv(x, 32, (3, 3), group=32, pads=PAD1), 32), x)
+    kept = b.conv(x, 32)
+    x = b.add(b.conv(b.add(kept, x), 32), kept)
+    x = b.add(b.conv(x, 32, (9, 9), pads=[4] * 4), first)
+    x = b.add(b.conv(b.add(b.conv(x, 32), x), 32), x)
+    return [b.add(x, kept), kept.codes]
+
+
 def wide_margins(b):
     """A streamed chain in which the first and last of three threads read only padding."""
     x = b.same("Resize", b.input((1, 5, 64, 64)), "", np.float32([1, 1, 2, 1]))
@@ -133,4 +146,4 @@ def random_layer(b):
 NETWORKS = [residual_network, inverted_bottlenecks, odd_chain, odds_and_ends, decoder, wide_margins]
 # With those that are not meant for every file format.
 KERNEL_NETWORKS = [*NETWORKS, gated_blocks, mixed_widths, volumes]
-KERNEL_NETWORKS += [encoder_block, image_norms, masked_text]
+KERNEL_NETWORKS += [encoder_block, image_norms, masked_text, large_batch]

@@ -38,20 +38,40 @@ void place_tensors(Arena& arena, const Program& program, const std::vector<Layer
   }
   for (int tensor : program.outputs) last_stage[tensor] = stages.size();
 
+  // What enters or leaves a pass is in use throughout it.
+  const auto output_of = [&](int s) { return layers[stages[s].layers.end - 1].output; };
+  for (size_t s = 0; s < stages.size(); ++s) {
+    const Tensor& t = program.tensors[output_of(s)];
+    const size_t last = last_stage[output_of(s)] = std::max(last_stage[output_of(s)], s);
+    const size_t end = stages[s].pass.end;
+    arena.holds_one_image[output_of(s)] = last > s && last < end && !t.is_dense();
+  }
+  for (size_t tensor = 0; tensor < last_stage.size(); ++tensor) {
+    size_t& last = last_stage[tensor];
+    if (last < stages.size() && !arena.holds_one_image[tensor]) last = stages[last].pass.end - 1;
+  }
+
   std::vector<int> alive;
   const auto place = [&](int tensor) {
     const Tensor& t = program.tensors[tensor];
     if (last_stage[tensor] == stages.size()) return;  // an output
     std::vector<Region> taken;
     for (int other : alive) taken.push_back(arena.tensors[other]);
-    arena.tensors[tensor] = first_fit(taken, t.images * t.image_bytes() + kOverRead);
+    const int images = arena.holds_one_image[tensor] ? 1 : t.images;
+    arena.tensors[tensor] = first_fit(taken, images * t.image_bytes() + kOverRead);
     arena.thread_offset = std::max(arena.thread_offset, end_of(arena.tensors[tensor]));
     alive.push_back(tensor);
   };
   for (size_t s = 0; s < stages.size(); ++s) {
     const Layer& last = layers[stages[s].layers.end - 1];
-    if (overwrites_residual(layers, stages[s]) && last_stage[last.inputs[1]] == s &&
-        program.tensors[last.inputs[1]].pitch == program.tensors[last.output].pitch) {
+    const Range pass = stages[s].pass;
+    for (int i = pass.begin; pass.size() > 1 && s == size_t(pass.begin) && i < pass.end; ++i) {
+      if (!arena.holds_one_image[output_of(i)]) place(output_of(i));
+    }
+    if (pass.size() > 1 && !arena.holds_one_image[last.output]) {
+      // It has its place already.
+    } else if (overwrites_residual(layers, stages[s]) && last_stage[last.inputs[1]] == s &&
+               program.tensors[last.inputs[1]].pitch == program.tensors[last.output].pitch) {
       arena.tensors[last.output] = arena.tensors[last.inputs[1]];
       alive.push_back(last.output);
     } else {
@@ -68,11 +88,13 @@ Arena plan_arena(const Program& program, const std::vector<Layer>& layers,
                  const std::vector<Stage>& stages) {
   Arena arena;
   arena.tensors.resize(program.tensors.size());
+  arena.holds_one_image.resize(program.tensors.size());
   place_tensors(arena, program, layers, stages);
 
   arena.strips.resize(layers.size());
   for (const Layer& layer : layers) {
     arena.scratch.size = std::max(arena.scratch.size, layer.step->scratch_bytes);
+    arena.spare_bytes = std::max(arena.spare_bytes, layer.step->stray_bytes);
   }
   arena.thread_bytes = end_of(arena.scratch);
   for (const Stage& stage : stages) {

@@ -42,7 +42,7 @@ std::unique_ptr<Executable::Workspace> Executable::take_workspace() const {
     if (Workspace* found = slot.exchange(nullptr)) return std::unique_ptr<Workspace>(found);
   }
   const int threads = pool_->threads();
-  Block block(arena_.thread_offset + threads * arena_.thread_bytes);
+  Block block(arena_.thread_offset + threads * arena_.thread_bytes + arena_.spare_bytes);
   std::vector<uint8_t*> tensors;
   for (const Region& region : arena_.tensors) {
     const auto* values = reinterpret_cast<const uint8_t*>(values_[tensors.size()]);
@@ -69,11 +69,12 @@ void Executable::run_calls(Workspace& workspace, const Stage& stage, int thread,
     const int64_t start = arena_.thread_offset + thread * arena_.thread_bytes;
     return workspace.block.open(start + region.offset, region.size);
   };
-  const int images = program_.tensors[layers_[stage.layers.end - 1].output].images;
   const auto view = [&](int tensor, bool whole_batch) {
     View found{program_.tensors[tensor], workspace.tensors[tensor]};
     // A float tensor may have been reshaped, so its own count of images means nothing.
-    if (image > 0) found.data += image * (found.images * found.image_bytes() / images);
+    if (image > 0 && !arena_.holds_one_image[tensor]) {
+      found.data += image * (found.images * found.image_bytes() / stage.images);
+    }
     if (whole_batch) found.height *= found.images;
     return found;
   };
@@ -105,6 +106,26 @@ void Executable::run_calls(Workspace& workspace, const Stage& stage, int thread,
   }
 }
 
+void Executable::run_stage(Workspace& workspace, ThreadPool::Lease& workers, const Stage& stage,
+                           Range images, double* seconds) const {
+  const double start = seconds ? now() : 0;
+  double shares[kMostStageLayers] = {};
+  const auto work = [&](int thread) {
+    if (size_t(thread) >= stage.calls.size()) return;
+    for (int image = images.begin; image < images.end; ++image) {
+      run_calls(workspace, stage, thread, image, seconds && thread == 0 ? shares : nullptr);
+    }
+  };
+  stage.calls.size() == 1 ? work(0) : workers.each(work);
+  if (!seconds) return;
+  // The first thread's own times say how to divide the stage's among its layers.
+  const double busy = std::accumulate(shares, shares + stage.layers.size(), 1e-12);
+  const double elapsed = now() - start;
+  for (int i = 0; i < stage.layers.size(); ++i) {
+    seconds[stage.layers.begin + i] += elapsed * shares[i] / busy;
+  }
+}
+
 void Executable::prepare() const {
   put_back(take_workspace());
   ThreadPool::Lease(*pool_).each([](int) {});
@@ -121,24 +142,13 @@ const Layer* Executable::run(const void* const* inputs, void* const* outputs,
   }
 
   ThreadPool::Lease workers(*pool_);
-  for (const Stage& stage : stages_) {
-    const double start = seconds ? now() : 0;
-    const Layer& last = layers_[stage.layers.end - 1];
-    const int images = last.step->whole_batch ? 1 : program_.tensors[last.output].images;
-    double shares[kMostStageLayers] = {};
-    const auto work = [&](int thread) {
-      for (int image = 0; image < images && size_t(thread) < stage.calls.size(); ++image) {
-        run_calls(*workspace, stage, thread, image, seconds && thread == 0 ? shares : nullptr);
+  for (size_t first = 0; first < stages_.size(); first = stages_[first].pass.end) {
+    const Stage& head = stages_[first];
+    const int at_once = head.pass.size() > 1 ? 1 : head.images;
+    for (int image = 0; image < head.images; image += at_once) {
+      for (int i = head.pass.begin; i < head.pass.end && !workspace->failed; ++i) {
+        run_stage(*workspace, workers, stages_[i], {image, image + at_once}, seconds);
       }
-    };
-    stage.calls.size() == 1 ? work(0) : workers.each(work);
-    if (workspace->failed) break;
-    if (!seconds) continue;
-    // The first thread's own times say how to divide the stage's among its layers.
-    const double busy = std::accumulate(shares, shares + stage.layers.size(), 1e-12);
-    const double elapsed = now() - start;
-    for (int i = 0; i < stage.layers.size(); ++i) {
-      seconds[stage.layers.begin + i] += elapsed * shares[i] / busy;
     }
   }
 
@@ -150,20 +160,28 @@ const Layer* Executable::run(const void* const* inputs, void* const* outputs,
 
 double measure_roofline(const Kernels& kernels) {
   constexpr int kTerms = 96, kTiles = 256, kAttempts = 40;
+  // A matrix unit needs longer sums to hide their storing. Its operands fit the second cache.
+  const int terms = kernels.convolve_tiles ? 8 * kTerms : kTerms;
   const int channels = kernels.tile_vectors * kernels.lanes, pixels = kTiles * kernels.tile_pixels;
   Constants memory;
-  const Panel panel{memory.allocate<int8_t>(kTerms * channels * 4),
-                    memory.allocate<int32_t>(kTerms), memory.allocate<int32_t>(channels), kTerms,
-                    kernels.tile_vectors};
+  Panel panel{memory.allocate<int8_t>(terms * channels * 4), memory.allocate<int32_t>(terms),
+              memory.allocate<int32_t>(channels), terms, kernels.tile_vectors};
+  panel.couples = kernels.needs_pair_rule ? terms / 2 : 0;
+  const uint8_t* input = memory.allocate<uint8_t>(kOverRead);
   const int32_t* zeros = memory.allocate<int32_t>(pixels);
-  Product product{
-      memory.allocate<uint8_t>(kOverRead), zeros, zeros, pixels, panel, {}, panel.weights, 0};
-  product.output.data = memory.allocate<uint8_t>(channels * 4);
+  const std::vector<PixelTile> tiles(pixels / kTileRows, {0, (1 << kTileRows) - 1});
+  Output output{};
+  output.data = memory.allocate<uint8_t>(channels * 4);
   double best = 0;
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const double start = now();
-    kernels.convolve(product);
-    best = std::max(best, 4.0 * kTerms * channels * pixels / (now() - start));
+    if (kernels.convolve_tiles) {
+      kernels.convolve_tiles(
+          {input, 0, tiles.data(), pixels, &panel, 1, kTileRowBytes / 4, output, false});
+    } else {
+      kernels.convolve({input, zeros, zeros, pixels, panel, output, panel.weights, 0});
+    }
+    best = std::max(best, 4.0 * terms * channels * pixels / (now() - start));
   }
   return best;
 }

@@ -37,6 +37,8 @@ class Executable {
   void put_back(std::unique_ptr<Workspace> workspace) const;
   void run_calls(Workspace& workspace, const Stage& stage, int thread, int image,
                  double* seconds) const noexcept;
+  void run_stage(Workspace& workspace, ThreadPool::Lease& workers, const Stage& stage, Range images,
+                 double* seconds) const;
 
   Program program_;
   Constants constants_;

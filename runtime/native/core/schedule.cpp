@@ -41,7 +41,18 @@ class Scheduler {
            output(last + 1).height >= 4 * threads_) {
       ++last;
     }
-    return last == first ? alone(first) : streamed({first, last + 1});
+    Stage stage = last == first ? alone(first) : streamed({first, last + 1});
+    stage.images = step(last).whole_batch ? 1 : output(last).images;
+    return stage;
+  }
+
+  // Whether a batch's tensors cost more to fetch than its weights do for each image again.
+  bool prefers_single_images(const Stage& stage) const {
+    int64_t bytes = output(stage.layers.end - 1).image_bytes(), weight_bytes = 0;
+    for (int input : layers_[stage.layers.begin].inputs) bytes += tensors_[input].image_bytes();
+    for (int i = stage.layers.begin; i < stage.layers.end; ++i)
+      weight_bytes += step(i).weight_bytes;
+    return stage.images > 1 && bytes * stage.images > kStreamedWeightBytes && bytes > weight_bytes;
   }
 
  private:
@@ -66,7 +77,7 @@ class Scheduler {
     const double excess =
         double(computed) / output(layer).height - double(rows.size()) / output(layer + 1).height;
     return bytes >= kWorthKeepingLocalBytes &&
-           excess * step(layer).macs <= 2 * kCostOfAnExchange * bytes / threads_;
+           excess * step(layer).cost() <= 2 * kCostOfAnExchange * bytes / threads_;
   }
 
   // Threads that share out rows each fetch all the weights; those that share out channels
@@ -79,8 +90,7 @@ class Scheduler {
     int64_t input_bytes = 0;
     if (!layers_[layer].inputs.empty())
       input_bytes = tensors_[layers_[layer].inputs[0]].image_bytes();
-    const int64_t cost =
-        work.macs + work.effort + kCostOfAByte * images * output(layer).image_bytes();
+    const int64_t cost = work.cost() + kCostOfAByte * images * output(layer).image_bytes();
     const int64_t all = cost + kCostOfAByte * (input_bytes + work.weight_bytes);
     const int threads = int(std::clamp<int64_t>(all / kWorthAThread, 1, threads_));
 
@@ -167,6 +177,13 @@ std::vector<Stage> schedule(const Program& program, const std::vector<Layer>& la
   std::vector<Stage> stages;
   for (int first = 0; size_t(first) < layers.size(); first = stages.back().layers.end) {
     stages.push_back(scheduler.stage_from(first));
+  }
+  for (int begin = 0, end = 1; size_t(begin) < stages.size(); begin = end++) {
+    const auto joins = [&](int i) {
+      return stages[i].images == stages[begin].images && scheduler.prefers_single_images(stages[i]);
+    };
+    while (size_t(end) < stages.size() && joins(begin) && joins(end)) ++end;
+    for (int i = begin; i < end; ++i) stages[i].pass = {begin, end};
   }
   return stages;
 }

@@ -22,6 +22,9 @@ struct Stage {
   Range layers;
   std::vector<std::vector<Call>> calls;  // for each thread that takes part
   std::vector<int> strip_rows;           // the height of each strip buffer
+  int images = 1;                        // times that its calls are made
+  // Each image goes through all the stages of a pass before the next starts, to stay in the cache.
+  Range pass{};
 };
 
 std::vector<Stage> schedule(const Program& program, const std::vector<Layer>& layers, int threads);

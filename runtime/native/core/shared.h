@@ -13,7 +13,7 @@ namespace eightfold {
 // They must all use one instruction set.
 struct SharedWeights {
   // A node's field "serial", then every size that the packing depends on.
-  using Key = std::array<int64_t, 5>;
+  using Key = std::array<int64_t, 6>;
 
   std::mutex building;  // only ever tried, since a fork could leave it held
   Constants memory;

@@ -45,10 +45,14 @@ class Step {
   // never for no rows.
   virtual Range rows_read(Range rows) const { return rows; }
 
-  std::string kernel;  // the name that profiles show
-  int64_t macs = 0;    // for one image
-  int64_t effort = 0;  // its other work, counted in multiply-adds
+  int64_t cost() const { return macs / macs_at_once + effort; }
+
+  std::string kernel;    // the name that profiles show
+  int64_t macs = 0;      // for one image
+  int64_t effort = 0;    // its other work, counted in multiply-adds
+  int macs_at_once = 1;  // so many of its own cost as much as one of those
   int64_t weight_bytes = 0;
+  int64_t stray_bytes = 0;  // it may read, and ignore, so far past any buffer, unseen by sanitizers
   int64_t scratch_bytes = 0;
   int blocks = 1;  // groups of output channels that threads can compute apart
   int pieces = 0;  // if not 0, a task's `rows` count these parts of its work. Needs `whole_batch`

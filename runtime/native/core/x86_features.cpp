@@ -2,9 +2,23 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 namespace eightfold {
 namespace {
+
+// Linux makes a process ask for the tile registers, since they enlarge its signal frames.
+bool may_use_tiles() {
+#ifdef __linux__
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
 
 X86Features ask_cpu() {
   struct Leaf {
@@ -16,7 +30,8 @@ X86Features ask_cpu() {
     return found;
   };
   const auto has = [](unsigned word, unsigned bits) { return (word & bits) == bits; };
-  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6, kAvxVnni = 1 << 4;
+  constexpr unsigned kYmmState = 0x06, kZmmState = 0xe6, kTileState = 3 << 17;
+  constexpr unsigned kAvxVnni = 1 << 4, kTilesOfBytes = 3 << 24;
   const Leaf basic = leaf(1), extended = leaf(7);
   unsigned saved = 0;  // the registers that the system keeps for each thread
   if (has(basic.ecx, bit_OSXSAVE)) asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
@@ -29,6 +44,8 @@ X86Features ask_cpu() {
                has(extended.ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL);
   cpu.avx512_vnni = cpu.avx512 && has(extended.ecx, bit_AVX512VNNI);
   cpu.avx512_vbmi = cpu.avx512 && has(extended.ecx, bit_AVX512VBMI);
+  cpu.amx = cpu.avx512_vnni && cpu.avx512_vbmi && has(saved, kTileState) &&
+            has(extended.edx, kTilesOfBytes) && may_use_tiles();
   cpu.is_amd = leaf(0).ebx == signature_AMD_ebx;
   return cpu;
 }

@@ -5,7 +5,7 @@
 namespace eightfold {
 
 struct X86Features {
-  bool avx2, avx_vnni, avx512, avx512_vnni, avx512_vbmi, is_amd;
+  bool avx2, avx_vnni, avx512, avx512_vnni, avx512_vbmi, amx, is_amd;
 };
 
 const X86Features& x86_features();

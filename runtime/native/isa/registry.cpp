@@ -16,6 +16,7 @@ namespace eightfold {
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels,
     kAvx512VnniKernels, kAvx512ZenKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
 extern const FloatKernels kFloats4, kFloats8, kFloats16;
+Kernels with_amx(Kernels kernels);
 
 namespace {
 
@@ -46,6 +47,8 @@ std::vector<Isa> detect() {
   std::vector<Isa> isas;
 #ifdef __x86_64__
   const X86Features& cpu = x86_features();
+  static const Kernels amx = cpu.amx ? with_amx(kAvx512VnniKernels) : Kernels{};
+  isas.push_back({"amx", &amx, cpu.amx});
   isas.push_back({"avx512zen", &kAvx512ZenKernels, cpu.avx512_vnni && cpu.is_amd});
   isas.push_back({"avx512vnni", &kAvx512VnniKernels, cpu.avx512_vnni});
 #ifdef EIGHTFOLD_AVXVNNI_AS_EVEX

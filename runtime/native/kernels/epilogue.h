@@ -9,8 +9,26 @@ namespace {
 // Adding this and taking it away again rounds a small float half to even.
 constexpr float kRounder = 12582912.0f;
 
-template <Epilogue>
-struct Kind {};
+template <Epilogue kKind>
+struct Kind {
+  static constexpr Epilogue value = kKind;
+};
+
+template <class Body>
+EIGHTFOLD_INLINE void with_kind(Epilogue epilogue, Body body) {
+  switch (epilogue) {
+    case Epilogue::kSums:
+      return body(Kind<Epilogue::kSums>());
+    case Epilogue::kCodes:
+      return body(Kind<Epilogue::kCodes>());
+    case Epilogue::kAddAsA:
+      return body(Kind<Epilogue::kAddAsA>());
+    case Epilogue::kAddAsB:
+      return body(Kind<Epilogue::kAddAsB>());
+    case Epilogue::kAddSums:
+      return body(Kind<Epilogue::kAddSums>());
+  }
+}
 
 // An Output with its constants spread over vectors, for a panel of N vectors.
 template <class V, int N>
@@ -60,7 +78,7 @@ struct Writer {
   // Epilogue::kCodes for narrow pixels that adjoin: they are packed together, four vectors at a
   // time.
   template <int P, int kDone = 0>
-  EIGHTFOLD_INLINE void write_run(int place, const Int (&sums)[P][N]) const {
+  EIGHTFOLD_INLINE void write_run(int place, const Int (*sums)[N]) const {
     constexpr int kCount = P * N - kDone < 4 ? P * N - kDone : 4;
     Float steps[kCount];
     EIGHTFOLD_UNROLL
@@ -91,21 +109,9 @@ template <class V, int N>
 __attribute__((noinline)) void finish(const Writer<V, N>& __restrict writer,
                                       const typename V::Int (*sums)[N], const int32_t* places,
                                       int pixels) {
-  const auto write = [&](auto kind) __attribute__((always_inline)) {
+  with_kind(writer.epilogue, [&](auto kind) __attribute__((always_inline)) {
     for (int i = 0; i < pixels; ++i) writer.write(kind, places[i], sums[i]);
-  };
-  switch (writer.epilogue) {
-    case Epilogue::kSums:
-      return write(Kind<Epilogue::kSums>());
-    case Epilogue::kCodes:
-      return write(Kind<Epilogue::kCodes>());
-    case Epilogue::kAddAsA:
-      return write(Kind<Epilogue::kAddAsA>());
-    case Epilogue::kAddAsB:
-      return write(Kind<Epilogue::kAddAsB>());
-    case Epilogue::kAddSums:
-      return write(Kind<Epilogue::kAddSums>());
-  }
+  });
 }
 
 }  // namespace

@@ -10,12 +10,12 @@ namespace {
 // Unlike `lesser` and `greater`, these keep a NaN on either side.
 template <class T>
 EIGHTFOLD_INLINE T lower_or_nan(T a, T b) {
-  return (a < b) | (a != a) ? a : b;
+  return ((a < b) | (a != a)) ? a : b;
 }
 
 template <class T>
 EIGHTFOLD_INLINE T higher_or_nan(T a, T b) {
-  return (a > b) | (a != a) ? a : b;
+  return ((a > b) | (a != a)) ? a : b;
 }
 
 template <int Size>

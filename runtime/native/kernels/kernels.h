@@ -69,6 +69,28 @@ struct Product {
   ptrdiff_t upcoming_bytes;
 };
 
+constexpr int kTileRows = 16, kTileRowBytes = 64;
+
+// Row i of a tile lies i steps from its start. Those with a bit in `rows` are pixels.
+struct PixelTile {
+  int32_t start;
+  uint32_t rows;
+};
+
+// A Product on a matrix unit, for panels whose channels follow one another. The tiles' first
+// `pixels` go to output pixels 0, 1, 2... Needs: terms that adjoin in runs of `run`.
+// Reads all the rows of a tile, whether or not they are pixels.
+struct TileProduct {
+  const uint8_t* input;
+  ptrdiff_t step;
+  const PixelTile* tiles;
+  int pixels;
+  const Panel* panels;
+  int panel_count, run;
+  Output output;
+  bool is_cold;  // the weights are not in the cache yet
+};
+
 // quads[q][channel][j] = row[q * step + j - left][channel], or fill[channel] outside the row.
 struct Interleave {
   const uint8_t* row;
@@ -226,8 +248,9 @@ struct Kernels {
   // Works in place as well, on whole runs of kOverRead bytes.
   void (*to_signed)(const uint8_t* from, ptrdiff_t size, uint8_t* to);
 
-  void (*convolve)(const Product&);   // channels share a term's bytes; places count up
-  void (*depthwise)(const Product&);  // each channel has its own four, from `interleave`
+  void (*convolve)(const Product&);            // channels share a term's bytes; places count up
+  void (*depthwise)(const Product&);           // each channel has its own four, from `interleave`
+  void (*convolve_tiles)(const TileProduct&);  // null without a matrix unit
   void (*interleave)(const Interleave&);
   void (*slide[3])(const Slide&);  // for 1x1, 3x3 and 5x5; any may be null
 

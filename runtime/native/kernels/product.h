@@ -103,7 +103,7 @@ __attribute__((noinline)) void multiply_tiles(const Product& product,
     constexpr bool kIsNarrow =
         kTerm == Term::kSharedBytes && V::kTileVectors == 4 && N <= 2 && P > 2;
     if (kIsNarrow && writer.epilogue == Epilogue::kCodes && writer.pitch == N * V::kLanes) {
-      if constexpr (kIsNarrow) writer.write_run(places[0], sums);
+      if constexpr (kIsNarrow) writer.template write_run<P>(places[0], sums);
     } else if (writer.epilogue == Epilogue::kCodes) {
       write(Kind<Epilogue::kCodes>());
     } else if (writer.epilogue == Epilogue::kSums) {

@@ -40,6 +40,9 @@ class PanelBuilder {
   // `may_join` is for `convolve`, which alone takes couples of terms.
   Panel finish(const int32_t* bias, bool may_join = false);
 
+  // Keeps every term in its place.
+  Panel finish_whole(const int32_t* bias);
+
  private:
   Panel finish_in_runs(const int32_t* bias);
 

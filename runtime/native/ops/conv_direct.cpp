@@ -14,14 +14,18 @@ constexpr int64_t kSmallStripBytes = 64 << 10;
 constexpr int64_t kLargeStripBytes = 512 << 10;
 constexpr int kFewestStripPixels = 48;
 
-// Runs of four input bytes that cover some channels of every tap.
+// Fewer pixels in a call do not repay setting up the matrix unit.
+constexpr int kFewestTilePixels = 8, kLongestTileStep = 64 << 10;
+constexpr int kMacsForTheCostOfOne = 6;
+
+// Terms of four input bytes that cover some channels of every tap, in runs of so many that adjoin.
 struct Terms {
   static constexpr int32_t kUnused = INT32_MIN / 2;
   std::vector<int32_t> offsets;
   std::vector<int32_t> sources;  // for each byte, channel * taps + tap
 };
 
-Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes) {
+Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes, int run) {
   Terms terms;
   for (int tap = 0; tap < window.taps(); ++tap) {
     const int start = tap / window.columns.kernel * window.rows.dilation * row_bytes +
@@ -29,8 +33,8 @@ Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes)
     for (int channel = channels.begin; channel < channels.end; ++channel) {
       const int offset = start + channel;
       if (terms.offsets.empty() || offset >= terms.offsets.back() + 4) {
-        terms.offsets.push_back(offset);
-        for (int i = 0; i < 4; ++i) terms.sources.push_back(Terms::kUnused);
+        for (int i = 0; i < run; ++i) terms.offsets.push_back(offset + 4 * i);
+        terms.sources.resize(4 * terms.offsets.size(), Terms::kUnused);
       }
       terms.sources.end()[offset - terms.offsets.back() - 4] = channel * window.taps() + tap;
     }
@@ -38,10 +42,41 @@ Terms find_terms(const Window& window, Range channels, int pitch, int row_bytes)
   return terms;
 }
 
+// The shortest run that takes no more tiles than the longest, or 1 if vectors would be as fast.
+int choose_run(const std::vector<int32_t>& offsets) {
+  const auto count = [&](int run) {
+    size_t runs = 0;
+    int64_t end = 0;
+    for (int32_t offset : offsets) {
+      if (runs == 0 || offset + 4 > end) ++runs, end = int64_t{offset} + 4 * run;
+    }
+    return runs;
+  };
+  int run = kTileRowBytes / 4;
+  const size_t fewest = count(run);
+  while (run > 1 && count(run - 1) == fewest) --run;
+  return 2 * fewest + 2 < offsets.size() ? run : 1;
+}
+
+// Each tile takes all the pixels that lie on its rows.
+std::vector<PixelTile> find_tiles(const std::vector<int32_t>& starts, int step) {
+  std::vector<PixelTile> tiles;
+  for (int32_t start : starts) {
+    const int apart = tiles.empty() ? -1 : start - tiles.back().start;
+    if (apart > 0 && apart % step == 0 && apart / step < kTileRows) {
+      tiles.back().rows |= 1 << apart / step;
+    } else {
+      tiles.push_back({start, 1});
+    }
+  }
+  return tiles;
+}
+
 // Fills to[term][width][4]. A filter's weight is zero outside its own group's channels.
 void gather_weights(const Filters& filters, int part, const Terms& terms, Range outputs, int width,
                     int8_t* __restrict to) {
-  if (filters.groups == 1 && filters.depth % 4 == 0) {  // terms are four channels
+  const bool has_gaps = filters.window.taps() > 1 && terms.sources.size() != size_t(filters.size);
+  if (filters.groups == 1 && filters.depth % 4 == 0 && !has_gaps) {  // terms are four channels
     return gather_words(filters, part, outputs, {0, filters.depth / 4}, width, to);
   }
   const uint32_t size = filters.size;
@@ -64,14 +99,19 @@ class DirectConv : public ConvStep {
     kernel = window_.taps() == 1 ? "pointwise" : "direct";
     padded_width_ = window_.overhangs ? extent(window_.columns, output.width) : input.width;
     const int row_bytes = padded_width_ * input.pitch;
+    const int64_t step = int64_t{window_.columns.stride} * input.pitch;
+    if (kernels_.convolve_tiles && step <= kLongestTileStep) {
+      run_ = choose_run(find_terms(window_, {0, filters.depth}, input.pitch, row_bytes, 1).offsets);
+    }
     pack(setup, filters, row_bytes);
 
     const int64_t input_bytes = int64_t{row_bytes} * window_.rows.stride;
     const int64_t rows = weight_bytes <= kCachedWeightBytes
                              ? kSmallStripBytes / (input_bytes + output.row_bytes())
                              : kLargeStripBytes / input_bytes;
-    strip_rows_ = int(std::min<int64_t>(
-        output.height, std::max<int64_t>(rows, divide_up(kFewestStripPixels, output.width))));
+    if (run_ > 1) row_granule = std::max(1, 2 * kTileRows / output.width);
+    const int64_t enough = std::max<int64_t>(rows, divide_up(kFewestStripPixels, output.width));
+    strip_rows_ = int(std::min<int64_t>(output.height, round_up(enough, row_granule)));
     for (int y = 0; y < strip_rows_; ++y) {
       for (int x = 0; x < output.width; ++x) {
         starts_.push_back(int(y * input_bytes) + x * window_.columns.stride * input.pitch);
@@ -82,11 +122,17 @@ class DirectConv : public ConvStep {
     if (window_.overhangs || kernels_.to_signed) {
       scratch_bytes = int64_t{extent(window_.rows, strip_rows_)} * row_bytes + kOverRead;
     }
+    if (run_ > 1 && output.pixels() >= kFewestTilePixels) {
+      tiles_ = find_tiles(starts_, int(step));
+      stray_bytes = kTileRows * step;
+      macs_at_once = kMacsForTheCostOfOne;
+    }
   }
 
   void run(const Task& task) const noexcept override {
     const View& input = task.inputs[0];
-    const int strip = divide_up(task.rows.size(), divide_up(task.rows.size(), strip_rows_));
+    const int strips = divide_up(task.rows.size(), strip_rows_);
+    const int strip = round_up(divide_up(task.rows.size(), strips), row_granule);
     for (int y = task.rows.begin; y < task.rows.end; y += strip) {
       const int rows = std::min(strip, task.rows.end - y);
       const int top = y * window_.rows.stride - window_.rows.before;
@@ -100,10 +146,18 @@ class DirectConv : public ConvStep {
                            task.scratch);
         pixels = task.scratch;
       }
+      const bool cold = y == task.rows.begin || weight_bytes > kCachedWeightBytes;
+      const int count = rows * task.output.width;
+      if (run_ > 1 && count >= kFewestTilePixels) {
+        kernels_.convolve_tiles({pixels, window_.columns.stride * ptrdiff_t{input.pitch},
+                                 tiles_.data(), count, panels_.data() + task.blocks.begin,
+                                 task.blocks.size(), run_, output_at(task, y, task.blocks.begin),
+                                 cold});
+        continue;
+      }
       for (int block = task.blocks.begin; block < task.blocks.end; ++block) {
         const Panel& panel = panels_[block];
-        const bool cold = y == task.rows.begin || weight_bytes > kCachedWeightBytes;
-        kernels_.convolve({pixels, starts_.data(), places_.data(), rows * task.output.width, panel,
+        kernels_.convolve({pixels, starts_.data(), places_.data(), count, panel,
                            output_at(task, y, block), panel.weights + bytes_of(panel),
                            cold ? bytes_of(panel) : 0});
       }
@@ -119,7 +173,7 @@ class DirectConv : public ConvStep {
     // With one tap, the panels do not depend on the image's size.
     if (const int serial = window_.taps() == 1 && filters.groups == 1 ? setup.serial() : 0) {
       std::vector<Panel>& kept = setup.shared->panels[{serial, filters.count, filters.depth,
-                                                       filters.parts, setup.inputs[0].pitch}];
+                                                       filters.parts, setup.inputs[0].pitch, run_}];
       Setup lasting{setup.node, setup.addition,       setup.inputs, setup.output,
                     kernels_,   setup.shared->memory, nullptr};
       if (kept.empty()) kept = make_panels(lasting, filters, row_bytes);
@@ -151,7 +205,7 @@ class DirectConv : public ConvStep {
       if (block == 0 || filters.groups > 1) {
         const Range inputs{outputs.begin / per_group * filters.depth,
                            divide_up(outputs.end, per_group) * filters.depth};
-        terms = find_terms(window_, inputs, setup.inputs[0].pitch, row_bytes);
+        terms = find_terms(window_, inputs, setup.inputs[0].pitch, row_bytes, run_);
       }
       std::vector<int32_t> offsets;
       for (int part = 0; part < filters.parts; ++part) {
@@ -162,14 +216,16 @@ class DirectConv : public ConvStep {
         gather_weights(filters, part, terms, outputs, width,
                        weights + part * terms.offsets.size() * width * 4);
       }
-      panels.push_back(builder.finish(zeros, true));
+      panels.push_back(run_ > 1 ? builder.finish_whole(zeros) : builder.finish(zeros, true));
     }
     return panels;
   }
 
   std::vector<Panel> panels_;
   std::vector<int32_t> starts_, places_;
+  std::vector<PixelTile> tiles_;
   int padded_width_, strip_rows_;
+  int run_ = 1;  // terms that the matrix unit takes at once, if it is used
 };
 
 }  // namespace

@@ -87,6 +87,11 @@ int8_t* PanelBuilder::start(int vectors, const std::vector<int32_t>& offsets) {
   return weights_.data();
 }
 
+Panel PanelBuilder::finish_whole(const int32_t* bias) {
+  const int32_t* offsets = setup_.constants.copy(offsets_);
+  return {setup_.constants.copy(weights_), offsets, bias, int(offsets_.size()), vectors_};
+}
+
 Panel PanelBuilder::finish(const int32_t* bias, bool may_join) {
   const Kernels& kernels = setup_.kernels;
   if (kernels.weight_run) return finish_in_runs(bias);
