@@ -1,4 +1,4 @@
-"""Measure a model's latency."""
+"""Measure a model's latency and throughput."""
 
 import argparse
 from pathlib import Path
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _SECONDS = 2.0
 _NAME_WIDTH = 40
+_BATCH = 8
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,11 +49,40 @@ def main(args: argparse.Namespace) -> int:
         ("Inputs", [f"{name}: {show_shape(array.shape)}" for name, array in inputs.items()]),
         ("Runs on", [f"{engine}, {counted(args.threads, 'thread')}"]),
         ("Latency", [f"median {median(times):.3f} ms, best {min(times):.3f} ms, of {runs}"]),
+        ("Throughput", _throughput(session, model, inputs, median(times))),
     ]
     print(table(rows))
     if args.layers:
         print(f"\n{_layer_table(session, inputs, args.threads)}")
     return 0
+
+
+def _throughput(
+    session: "Session", model: "ir.Model", inputs: "dict[str, np.ndarray]", latency: float
+) -> list[str]:
+    """Where the batch is open, one sample and several take turns."""
+    from statistics import median
+
+    import numpy as np
+
+    from ...runtime.errors import ModelError
+    from ..common.stopwatch import time_in_turns
+
+    def rate(size: int, milliseconds: float) -> str:
+        return f"{1000 * size / milliseconds:,.1f} samples a second at batch {size}"
+
+    shapes = [value.shape for value in model.graph.inputs if value.name in inputs]
+    size = next((len(array) for array in inputs.values() if array.ndim), 1)
+    if size > 1 or not all(shape and shape.is_dynamic(0) for shape in shapes):
+        return [rate(size, latency)]
+    batch = {name: np.concatenate([array] * _BATCH) for name, array in inputs.items()}
+    try:
+        session.run(batch)
+    except ModelError as error:  # exporters often open the input's batch and nothing else
+        return [rate(1, latency), f"batch {_BATCH} fails: {str(error).splitlines()[0]}"]
+    runs = [lambda: session.run(inputs), lambda: session.run(batch)]
+    alone, together = time_in_turns(runs, _SECONDS, least=3, most=500)
+    return [rate(1, median(alone)), rate(_BATCH, median(together))]
 
 
 def _layer_table(session: "Session", inputs: "dict[str, np.ndarray]", threads: int) -> str:

@@ -208,6 +208,13 @@ def test_run_takes_flags_between_its_arguments_and_needs_an_input(cli, project):
     assert "nothing to run" in cli("run", "model.onnx", status=2).err
 
 
+def test_bench_gives_the_throughput_of_a_batch_if_the_model_takes_one(cli, project):
+    for batch, sizes in ("n", ["1", "8"]), (1, ["1"]), (3, ["3"]):
+        write_cnn(project / "model.onnx", shape=(batch, 3, 16, 16))
+        printed = cli("bench", "model.onnx").out
+        assert re.findall(r"[\d.,]+ samples a second at batch (\d)", printed) == sizes
+
+
 def test_bench_lists_the_layers(cli, project):
     cli(*QUANTIZE)
     printed = cli("bench", "model.int8.onnx", "--layers").out
