@@ -36,7 +36,7 @@ void felt_in_sum(Array<const float, 1> x, Array<const float, 1> other, Array<flo
   for (size_t i = 0; i < count; ++i) {
     const float value = values[i], zero_at = -others[i];
     const float kept = std::max(value, std::min(zero_at, 0.0f));
-    to[i] = (value < 0) | (value > zero_at) ? kept : 0;
+    to[i] = ((value < 0) | (value > zero_at)) ? kept : 0;
   }
 }
 

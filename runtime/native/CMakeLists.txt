@@ -17,6 +17,8 @@ endif()
 # clang-cl would ignore the flags below, and then round differently.
 if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "eightfold's kernels use vector extensions: build with g++ or clang++.")
+elseif(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  message(FATAL_ERROR "On Windows g++ does not align the stack for AVX: build with clang++.")
 endif()
 option(EIGHTFOLD_AVXVNNI_AS_EVEX "Test the AVX-VNNI kernels on a CPU with AVX-512 VNNI" OFF)
 
@@ -24,6 +26,9 @@ option(EIGHTFOLD_AVXVNNI_AS_EVEX "Test the AVX-VNNI kernels on a CPU with AVX-51
 file(GLOB shared_sources CONFIGURE_DEPENDS core/*.cpp ops/*.cpp)
 add_library(eightfold_core OBJECT api.cpp ${shared_sources} isa/registry.cpp)
 set_target_properties(eightfold_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(WIN32) # windows.h makes macros of ordinary words, such as `near` and `min`
+  set_source_files_properties(core/system.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 target_compile_options(eightfold_core PRIVATE "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
 set_source_files_properties(api.cpp PROPERTIES COMPILE_DEFINITIONS
                             EIGHTFOLD_SHARED=$<BOOL:${BUILD_SHARED_LIBS}>)

@@ -8,9 +8,6 @@
 
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN
-#ifndef NOMINMAX
-#define NOMINMAX
-#endif
 #include <windows.h>
 #else
 #include <fcntl.h>
@@ -25,8 +22,24 @@
 namespace eightfold {
 namespace {
 
+#ifdef _WIN32
+// In UTF-8, as the path beside it is. The standard library's is in the user's code page.
+std::string message_for(int code) {
+  wchar_t wide[256];
+  char text[3 * 256];
+  const DWORD flags =
+      FORMAT_MESSAGE_FROM_SYSTEM | FORMAT_MESSAGE_IGNORE_INSERTS | FORMAT_MESSAGE_MAX_WIDTH_MASK;
+  int length = FormatMessageW(flags, nullptr, code, 0, wide, 256, nullptr);
+  while (length > 0 && (wide[length - 1] == L' ' || wide[length - 1] == L'.')) --length;
+  return std::string(
+      text, WideCharToMultiByte(CP_UTF8, 0, wide, length, text, sizeof text, nullptr, nullptr));
+}
+#else
+std::string message_for(int code) { return std::system_category().message(code); }
+#endif
+
 [[noreturn]] void cannot_open(int code) {
-  throw std::runtime_error("it cannot be opened: " + std::system_category().message(code));
+  throw std::runtime_error("it cannot be opened: " + message_for(code));
 }
 
 }  // namespace

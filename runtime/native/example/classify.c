@@ -6,6 +6,20 @@
 
 #include "picture.h"
 
+#ifdef _WIN32
+#include <windows.h>
+
+/* e8_open takes UTF-8, and Windows gives `main` its arguments in the user's code page. */
+static const char* in_utf8(const char* path) {
+  static wchar_t wide[4096];
+  static char text[3 * 4096];
+  const int length = MultiByteToWideChar(CP_ACP, 0, path, -1, wide, 4096);
+  return WideCharToMultiByte(CP_UTF8, 0, wide, length, text, sizeof text, NULL, NULL) ? text : path;
+}
+#else
+static const char* in_utf8(const char* path) { return path; }
+#endif
+
 static void stop_if(const char* fault, const char* subject) {
   if (!fault) return;
   fprintf(stderr, "classify: %s%s%s\n", subject, *subject ? ": " : "", fault);
@@ -47,7 +61,7 @@ static void print_best(const e8_model* model, const void* values) {
 
 int main(int count, char** arguments) {
   stop_if(count != 3 ? "MODEL.e8 PICTURE.ppm" : NULL, "usage");
-  e8_model* model = e8_open(arguments[1], 1);
+  e8_model* model = e8_open(in_utf8(arguments[1]), 1);
   stop_if(model ? NULL : e8_last_error(), "");
   const e8_preprocessing* steps = e8_stored_preprocessing(model);
   stop_if(steps ? NULL : "it does not say how to prepare a picture. Quantize it on images",

@@ -6,6 +6,20 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 namespace eightfold {
 namespace {
 
+#if defined(__x86_64__) && !defined(__FMA__)
+// The C library would emulate it, and MinGW's does so inexactly. The product is exact in double.
+// Rounding the sum to an odd last bit, if it is inexact, makes the second rounding harmless.
+EIGHTFOLD_INLINE float fused(float a, float b, float c) {
+  const double product = double(a) * b, sum = product + c, of_c = sum - product;
+  const double lost = (product - (sum - of_c)) + (c - of_c);
+  const bool is_inexact = (lost < 0) | (lost > 0), is_beyond = (lost < 0) != (sum < 0);
+  const uint64_t odd = (load<uint64_t>(&sum) - (is_inexact & is_beyond)) | is_inexact;
+  return float(load<double>(&odd));
+}
+#else
+EIGHTFOLD_INLINE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+#endif
+
 struct Portable : Vectors<16> {
   static constexpr int kTilePixels = 4;
   static constexpr int kTileVectors = 2;
@@ -37,7 +51,7 @@ struct Portable : Vectors<16> {
 
   // a * b + c, rounded once.
   static EIGHTFOLD_INLINE Float fma(Float a, Float b, Float c) {
-    for (int i = 0; i < kLanes; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
+    for (int i = 0; i < kLanes; ++i) c[i] = fused(a[i], b[i], c[i]);
     return c;
   }
 

@@ -15,6 +15,14 @@ namespace {
 std::atomic<long> allocations{0};
 std::string subject;
 
+#ifdef _WIN32
+void* allocate_aligned(size_t step, size_t size) { return _aligned_malloc(size, step); }
+void free_aligned(void* memory) { _aligned_free(memory); }
+#else
+void* allocate_aligned(size_t step, size_t size) { return std::aligned_alloc(step, size); }
+void free_aligned(void* memory) { std::free(memory); }
+#endif
+
 void fail(const char* condition, int line) {
   std::printf("%s, line %d: %s does not hold (%s)\n", subject.c_str(), line, condition,
               e8_last_error());
@@ -94,12 +102,12 @@ void check_refusals(const Recording& recording) {
 void* operator new(size_t size) { return ++allocations, std::malloc(size); }
 void* operator new(size_t size, std::align_val_t alignment) {
   const auto step = size_t(alignment);
-  return ++allocations, std::aligned_alloc(step, (size + step - 1) / step * step);
+  return ++allocations, allocate_aligned(step, (size + step - 1) / step * step);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { free_aligned(memory); }
+void operator delete(void* memory, size_t, std::align_val_t) noexcept { free_aligned(memory); }
 
 int main(int count, char** arguments) {
   CHECK(count > 2);
