@@ -40,7 +40,8 @@ class MemoryBudget:
     def __init__(self, model: ir.Model, first: Sample) -> None:
         shapes = {name: array.shape for name, array in first.inputs.items()}
         values = [v for node in with_fresh_shapes(model, shapes).graph for v in node.outputs]
-        sizes = [math.prod(s) for v in values if (s := shape_of(v)) is not None and None not in s]
+        known = [s for s in map(shape_of, values) if s is not None and None not in s]
+        sizes = [math.prod(size or 0 for size in shape) for shape in known]
         own = max(first.input_bytes, 1)
         is_known = 2 * len(sizes) > len(values)
         growth = 4 * sum(sizes) * len(values) / len(sizes) / own if is_known else _USUAL_GROWTH

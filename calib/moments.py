@@ -88,7 +88,7 @@ class Mixtures(NamedTuple):
 def _sketch(gradient: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Adds up the outputs into `count`. With random signs, the cross terms average out."""
     groups, outputs, positions = gradient.shape
-    signs = random.choice(np.float32([-1, 1]), outputs)
+    signs = random.choice(np.array([-1, 1], np.float32), outputs)
     rows = random.permutation(outputs) % count
     sketch = np.zeros((groups, count, positions), np.float32)
     for own, total in zip(gradient, sketch, strict=True):

@@ -40,7 +40,8 @@ def _is_float_dense_conv(node: ir.Node) -> bool:
     weights, encoding = made_by(node.inputs[1], DQ), encoding_of(node.inputs[0])
     if weights is None or constant_of(weights.inputs[0]) is None or not encoding:
         return False
-    shapes = (shape_of(value) for value in (node.inputs[0], weights.inputs[0], node.outputs[0]))
+    values = node.inputs[0], weights.inputs[0], node.outputs[0]
+    shapes = (None if value is None else shape_of(value) for value in values)
     is_one_pixel = all(shape is not None and shape[2:] == (1, 1) for shape in shapes)
     is_rounded = any(is_op(reader, Q) for reader in clamps_after(node.outputs[0])[1].consumers())
     is_padded = any(attribute(node, "pads", ()))

@@ -84,7 +84,7 @@ def _average_pool(call: FloatCall) -> Strided:
     window, with_padding = _pool_window(call), bool(call.get("count_include_pad"))
     sizes = enumerate(call.x.shape[2:])
     counts = (window.span(axis, size).taps_inside(size, with_padding) for axis, size in sizes)
-    return _pooled("add", call.x, window) / math.prod(np.ix_(*counts)).clip(min=1)
+    return _pooled("add", call.x, window) / np.maximum(math.prod(np.ix_(*counts)), 1)
 
 
 def _lp_pool(call: FloatCall) -> Strided:

@@ -47,7 +47,7 @@ def _decoder(model: ir.Model, sample: Sample, seen: Sequence[Arrays], boxes: str
     head, is_given = boxes or find_head(model, list(map(dict, seen))), boxes is not None
     has_lists = any(array.ndim < 3 for array in seen[0].values())
     is_list = {"ssd": is_detection_output, "detr": has_class_column}.get(head or "")
-    if head == "rows" or (is_list and is_list(seen[0])):
+    if head == "rows" or (head and is_list and is_list(seen[0])):
         return list_decoder(head, is_given, seen)
     if head in (None, "ssd") and has_lists:
         return list_decoder("rows", is_given, seen)
