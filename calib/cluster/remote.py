@@ -6,6 +6,7 @@ Samples and results travel as bytes, which Dask neither searches for tasks nor h
 import asyncio
 import pickle
 import platform
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -20,7 +21,9 @@ from ...runtime import available_isas
 
 def describe_machine() -> dict[str, str]:
     """What decides how floats are rounded here."""
-    kernels = {found.get("architecture") for found in threadpool_info()} - {None}
+    # Other packages, such as OpenCV, may have loaded a BLAS of their own.
+    used = [found for found in threadpool_info() if re.search("numpy|scipy", found["filepath"])]
+    kernels = {found.get("architecture") for found in used} - {None}
     cpu = [platform.machine(), *sorted(map(str, kernels)), *available_isas()]
     libraries = (f"{name} {version(name)}" for name in ("numpy", "scipy", "onnxruntime"))
     return {"type of CPU": " ".join(cpu), "set of libraries": ", ".join(libraries)}

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from eightfold.quant.cli import main
 
@@ -27,7 +28,10 @@ def report_of(folder, *arguments):
 def test_the_figures_are_those_of_an_independent_scorer(
     score, shared, reference_models, tmp_path, name
 ):
-    paths, labels = zip(*score.labelled(shared / "flowers102" / "test")[::50], strict=True)
+    sources, labels = zip(*score.labelled(shared / "flowers102" / "test")[::50], strict=True)
+    paths = [tmp_path / f"{number}.png" for number in range(len(sources))]
+    for source, path in zip(sources, paths, strict=True):
+        Image.open(source).resize((300, 300)).save(path)  # its crop rounds other shapes differently
     rows = (f"{path},{label}" for path, label in zip(paths, labels, strict=True))
     (tmp_path / "test.csv").write_text("\n".join(rows))
     model, calibration = reference_models / f"{name}.onnx", shared / "flowers102" / "train"

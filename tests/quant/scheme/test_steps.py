@@ -217,10 +217,10 @@ def test_too_few_samples_to_hold_any_back_are_called_out():
 @pytest.mark.parametrize("known", [True, False])
 def test_what_is_set_aside_is_bounded(known):
     holdout = Holdout(5000 if known else None, 48)
-    fitted = set(holdout.to_fit(range(5000)))
+    fitted = {sample.name for sample in holdout.to_fit(Sample(str(n), {}) for n in range(5000))}
     assert (len(holdout.held_back), len(holdout.rerun), len(fitted)) == (32, 48, 4968)
-    assert fitted.isdisjoint(holdout.held_back)
-    assert fitted.issuperset(holdout.rerun)
+    assert fitted.isdisjoint(sample.name for sample in holdout.held_back)
+    assert fitted.issuperset(sample.name for sample in holdout.rerun)
 
 
 def test_the_bytes_do_not_depend_on_the_threads():
