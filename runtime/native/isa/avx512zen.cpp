@@ -35,6 +35,9 @@ struct Avx512Zen : Avx512Vnni {
 
 }  // namespace
 
-extern const Kernels kAvx512ZenKernels = make_kernels<Avx512Zen>();
+Kernels for_zen(Kernels kernels) {
+  set_winograd<Avx512Zen>(kernels);
+  return kernels;
+}
 
 }  // namespace eightfold

@@ -14,9 +14,11 @@
 namespace eightfold {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvxVnniKernels, kAvx512Kernels,
-    kAvx512VnniKernels, kAvx512ZenKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
+    kAvx512VnniKernels, kNeonKernels, kDotprodKernels, kI8mmKernels;
 extern const FloatKernels kFloats4, kFloats8, kFloats16;
+// Variants of AVX-512 VNNI, which only a CPU that has it may call.
 Kernels with_amx(Kernels kernels);
+Kernels for_zen(Kernels kernels);
 
 namespace {
 
@@ -48,8 +50,9 @@ std::vector<Isa> detect() {
 #ifdef __x86_64__
   const X86Features& cpu = x86_features();
   static const Kernels amx = cpu.amx ? with_amx(kAvx512VnniKernels) : Kernels{};
+  static const Kernels zen = cpu.avx512_vnni ? for_zen(kAvx512VnniKernels) : Kernels{};
   isas.push_back({"amx", &amx, cpu.amx});
-  isas.push_back({"avx512zen", &kAvx512ZenKernels, cpu.avx512_vnni && cpu.is_amd});
+  isas.push_back({"avx512zen", &zen, cpu.avx512_vnni && cpu.is_amd});
   isas.push_back({"avx512vnni", &kAvx512VnniKernels, cpu.avx512_vnni});
 #ifdef EIGHTFOLD_AVXVNNI_AS_EVEX
   isas.push_back({"avxvnni", &kAvxVnniKernels, cpu.avx512_vnni});

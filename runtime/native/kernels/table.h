@@ -20,6 +20,14 @@
 namespace eightfold {
 namespace {
 
+template <class V>
+constexpr void set_winograd(Kernels& kernels) {
+  kernels.winograd_input = winograd_input<V>;
+  kernels.winograd_product = winograd_product<V>;
+  kernels.folds_terms = V::kFoldsTerms;
+  kernels.winograd_output = winograd_output<V>;
+}
+
 // constexpr, so that no code built for a missing instruction set runs while the library loads.
 template <class V>
 constexpr Kernels make_kernels() {
@@ -34,12 +42,7 @@ constexpr Kernels make_kernels() {
   if constexpr (V::kLargestSlide >= 1) kernels.slide[0] = slide<V, 1>;
   if constexpr (V::kLargestSlide >= 3) kernels.slide[1] = slide<V, 3>;
   if constexpr (V::kLargestSlide >= 5) kernels.slide[2] = slide<V, 5>;
-  if constexpr (V::kWinograd) {
-    kernels.winograd_input = winograd_input<V>;
-    kernels.winograd_product = winograd_product<V>;
-    kernels.folds_terms = V::kFoldsTerms;
-    kernels.winograd_output = winograd_output<V>;
-  }
+  if constexpr (V::kWinograd) set_winograd<V>(kernels);
   kernels.max_pool = max_pool<V>;
   kernels.average_pool = average_pool<V>;
   kernels.add = add<V>;
