@@ -82,6 +82,8 @@ class Mixtures(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         return cls(*(np.concatenate(arrays, axis=2) for arrays in zip(*parts, strict=True)))
 
 

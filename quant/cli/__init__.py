@@ -6,12 +6,13 @@ so that `--help` answers at once.
 
 import argparse
 import contextlib
+import gc
 import io
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from types import ModuleType
 
@@ -67,7 +68,7 @@ def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.filterwarnings("ignore", module=r"PIL\.")  # unlike ours, they name no file
-    with heeding_stops() as received:
+    with heeding_stops() as received, _tuned_interpreter():
         try:
             return _guarded(parser, argv, received)
         except BrokenPipeError:
@@ -81,6 +82,20 @@ def _execute(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int
             return _SIGNALLED + (received or [signal.SIGINT])[0]
         finally:
             _drop_unwritable_output()
+
+
+@contextlib.contextmanager
+def _tuned_interpreter() -> Iterator[None]:
+    """Graphs are many long-lived objects, which the collector would keep scanning. And a thread
+    that returns from a short numpy call would wait 5 ms for the interpreter's lock."""
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
+    gc.set_threshold(20_000)
+    sys.setswitchinterval(0.0002)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval)
 
 
 def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops: list[int]) -> int:

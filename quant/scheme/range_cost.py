@@ -4,6 +4,7 @@ Widths of ranges, and factors, are whole numbers of steps on a logarithmic scale
 a channel is a shift along its table of clipping costs.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -96,8 +97,9 @@ class RangeCost:
         """When each channel's own range is `shifts` steps from the tensor's."""
         columns = (shifts[:, None] + np.arange(len(_LEVELS)))[None]
         totals = _at(self._clipping, columns).sum(axis=1, dtype=np.float64)
-        ends = _WIDTHS[:, None] + _ends(self._zero_points)[:, None]
-        clipping = sum(np.interp(ends[side], _LEVELS, totals[side]) for side in (0, 1))
+        below, part = _places_of_ends(int(self._zero_points[0]), len(self._zero_points))
+        rises = np.diff(totals, append=totals[:, -1:])
+        clipping = sum(rises[s].take(below[s]) * part[s] + totals[s].take(below[s]) for s in (0, 1))
         widths = self._origin + _WIDTHS
         rounding = self._rounding @ ratio(2 * shifts) * (self._unit * ratio(widths)) ** 2
         rounding += _at(self._resting, shifts[:, None] + _WIDTHS - _LEVELS[0]).sum(axis=0)
@@ -121,6 +123,14 @@ def _ends(zero_points: np.ndarray) -> np.ndarray:
     """The high and the low end of a range, in steps from its width."""
     shares = np.stack([_STEPS - zero_points, zero_points]) / _STEPS
     return STEPS_PER_OCTAVE * np.log2(np.maximum(shares, 1e-9))
+
+
+@functools.cache
+def _places_of_ends(first_zero: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """[side, width, zero point]: the level below each end, and how far it is towards the next."""
+    ends = _WIDTHS[:, None] + _ends(first_zero + np.arange(count))[:, None]
+    ends = ends.clip(_LEVELS[0], _LEVELS[-1])
+    return (np.floor(ends) - _LEVELS[0]).astype(np.intp), ends - np.floor(ends)
 
 
 def _at(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
