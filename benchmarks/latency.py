@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import runtimes
 from runtimes import Inputs, Run
@@ -80,6 +81,10 @@ def make_peer_file(model: Path, target: Path) -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         folded = Path(folder, "folded.onnx")
+        source = onnx.load(model)
+        if min(entry.version for entry in source.opset_import if not entry.domain) < 13:
+            model = Path(folder, "upgraded.onnx")  # per-channel scales need this opset
+            onnx.save(onnx.version_converter.convert_version(source, 13), model)
         quantization.quant_pre_process(model, folded, skip_symbolic_shape=True)
         if target.name.endswith(".dynamic.onnx"):
             quantization.quantize_dynamic(folded, target, ["MatMul"], per_channel=True)

@@ -68,6 +68,16 @@ def test_square_depthwise_at_stride_one(seed, size, channels, height, width):
     b.check(depthwise(b.rng.integers(0, 7, 4).tolist()), *added)
 
 
+@given(seeds, channel_counts, st.integers(3, 40), st.integers(5, 20), st.integers(1, 2))
+def test_three_by_three_depthwise_at_stride_two(seed, channels, height, width, dilation):
+    b = QdqBuilder(seed)
+    x = b.conv(b.input((1, 2, height, width)), channels)
+    codes = b.rng.integers(-64, 65, (channels, 1, 3, 3))  # which keep the pair rule
+    pads = b.rng.integers(0, 5, 4).tolist()
+    window = {"strides": [2, 2], "dilations": [1, dilation], "pads": pads}
+    b.check(b.conv(x, channels, (3, 3), group=channels, codes=codes, **window))
+
+
 @given(seeds, st.integers(14, 41), st.integers(14, 41), st.integers(30, 140), st.integers(20, 110))
 def test_three_by_three_at_sizes_that_suit_winograd(seed, height, width, filters, depth):
     b = QdqBuilder(seed)

@@ -111,6 +111,10 @@ struct Avx2 : Vectors<32> {
                                 _mm256_broadcastsi128_si256(clamp.low));
   }
 
+  static EIGHTFOLD_INLINE Int join(Granule low, Granule high) {
+    return (Int)_mm256_set_m128i((__m128i)high, (__m128i)low);
+  }
+
   // Whole halves only, since masked stores are slow on some of these CPUs.
   struct Part {
     Part() = default;

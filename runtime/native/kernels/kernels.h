@@ -252,7 +252,8 @@ struct Kernels {
   void (*depthwise)(const Product&);           // each channel has its own four, from `interleave`
   void (*convolve_tiles)(const TileProduct&);  // null without a matrix unit
   void (*interleave)(const Interleave&);
-  void (*slide[3])(const Slide&);  // for 1x1, 3x3 and 5x5; any may be null
+  void (*slide[3])(const Slide&);       // for 1x1, 3x3 and 5x5; any may be null
+  void (*slide_halving)(const Slide&);  // for 3x3 at stride 2, and Epilogue::kCodes; may be null
 
   // All three are null where Winograd does not pay.
   void (*winograd_input)(const WinogradInput&);

@@ -13,6 +13,7 @@
 #include "scale.h"
 #include "shuffle.h"
 #include "slide.h"
+#include "slide_halving.h"
 #include "wide.h"
 #include "winograd.h"
 #include "winograd_product.h"
@@ -41,6 +42,7 @@ constexpr Kernels make_kernels() {
   kernels.interleave = interleave<V>;
   if constexpr (V::kLargestSlide >= 1) kernels.slide[0] = slide<V, 1>;
   if constexpr (V::kLargestSlide >= 3) kernels.slide[1] = slide<V, 3>;
+  if constexpr (V::kLargestSlide >= 3 && V::kLanes == 8) kernels.slide_halving = slide_halving<V>;
   if constexpr (V::kLargestSlide >= 5) kernels.slide[2] = slide<V, 5>;
   if constexpr (V::kWinograd) set_winograd<V>(kernels);
   kernels.max_pool = max_pool<V>;

@@ -1,4 +1,4 @@
-// Square depthwise convolution at stride 1, on the kernel of kernels/slide.h.
+// Square depthwise convolution on the kernels of kernels/slide.h and slide_halving.h.
 #include <numeric>
 
 #include "conv.h"
@@ -9,10 +9,12 @@ namespace {
 // A column passes over this many rows, and its neighbours find them still in the first cache.
 constexpr int kStripRows = 16;
 
+using SlideKernel = void (*)(const Slide&);
+
 class SlidingConv : public ConvStep {
  public:
-  SlidingConv(const Setup& setup, const Filters& filters)
-      : ConvStep(setup, filters), slide_(kernels_.slide[window_.rows.kernel / 2]) {
+  SlidingConv(const Setup& setup, const Filters& filters, SlideKernel slide)
+      : ConvStep(setup, filters), slide_(slide) {
     kernel = "depthwise";
     cut_into_blocks(1, 1);
     const int size = window_.rows.kernel, quads = divide_up(size, 4), pitch = setup.output.pitch;
@@ -42,19 +44,20 @@ class SlidingConv : public ConvStep {
   void run(const Task& task) const noexcept override {
     const View& input = task.inputs[0];
     const Span& columns = window_.columns;
-    const int strip = divide_up(task.rows.size(), divide_up(task.rows.size(), kStripRows));
+    const int strips = divide_up(task.rows.size(), kStripRows / window_.rows.stride);
+    const int strip = divide_up(task.rows.size(), strips);
     for (int y = task.rows.begin; y < task.rows.end; y += strip) {
       const Range rows{y, std::min(y + strip, task.rows.end)}, read = rows_read(rows);
       slide_({read.size() > 0 ? input.row(read.begin) : input.data, input.row_bytes(),
               task.output.row_bytes(), -columns.before * ptrdiff_t{input.pitch},
               columns.dilation * ptrdiff_t{input.pitch}, rows.size(),
-              read.begin - (y - window_.rows.before), read.size(), input_zero_, constants_, period_,
-              output_at(task, y, 0)});
+              read.begin - (y * window_.rows.stride - window_.rows.before), read.size(),
+              input_zero_, constants_, period_, output_at(task, y, 0)});
     }
   }
 
  private:
-  void (*const slide_)(const Slide&);
+  const SlideKernel slide_;
   const uint8_t* constants_;
   int period_;
 };
@@ -72,15 +75,19 @@ bool rows_keep_pair_rule(const Filters& filters) {
 std::unique_ptr<Step> make_sliding_conv(const Setup& setup, const Filters& filters) {
   const Span &rows = filters.window.rows, &columns = filters.window.columns;
   const bool fits = rows.kernel == columns.kernel && rows.kernel % 2 == 1 && rows.kernel <= 5 &&
-                    rows.stride == 1 && columns.stride == 1 && rows.dilation == 1 &&
-                    filters.parts == 1 && setup.output.type == Type::kUint8;
+                    rows.stride == columns.stride && rows.dilation == 1 && filters.parts == 1 &&
+                    setup.output.type == Type::kUint8;
+  if (!fits) return nullptr;
+  SlideKernel slide = rows.stride == 1 ? setup.kernels.slide[rows.kernel / 2] : nullptr;
+  if (rows.stride == 2 && rows.kernel == 3 && setup.inputs.size() == 1) {
+    slide = setup.kernels.slide_halving;
+  }
   const auto has_output_pitch = [&](const Tensor& t) { return t.pitch == setup.output.pitch; };
-  if (!fits || !setup.kernels.slide[rows.kernel / 2] ||
-      !std::all_of(setup.inputs.begin(), setup.inputs.end(), has_output_pitch) ||
+  if (!slide || !std::all_of(setup.inputs.begin(), setup.inputs.end(), has_output_pitch) ||
       (setup.kernels.needs_pair_rule && !rows_keep_pair_rule(filters))) {
     return nullptr;
   }
-  return std::make_unique<SlidingConv>(setup, filters);
+  return std::make_unique<SlidingConv>(setup, filters, slide);
 }
 
 }  // namespace eightfold
