@@ -1,8 +1,9 @@
 """What a whole process costs."""
 
-import os
+import json
+import resource
 import subprocess
-import tempfile
+import sys
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,12 +16,21 @@ class Cost(NamedTuple):
 
 
 def cost_of(command: Sequence[object]) -> Cost:
-    words, start = list(map(str, command)), time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            raise SystemExit(f"failed: {' '.join(words)}\n{log.read()[-2000:]}")
-    megabytes = usage.ru_maxrss * 1024 / 1e6
-    return Cost(time.perf_counter() - start, megabytes, usage.ru_utime + usage.ru_stime)
+    """By way of a small process, since Linux starts a child's peak at its parent's size."""
+    words = list(map(str, command))
+    done = subprocess.run([sys.executable, __file__, *words], capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"failed: {' '.join(words)}\n{done.stderr[-2000:]}")
+    return Cost(*json.loads(done.stdout))
+
+
+def main() -> None:
+    start = time.perf_counter()
+    status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(json.dumps([seconds, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime]))
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -126,7 +126,7 @@ class Scorer:
             for sample in itertools.islice(pool.samples, _MOST_AHEAD):
                 if done.is_set() or held > _BYTES_AHEAD:
                     break
-                outputs = self._known[sample.name] = self.floats.run(sample)
+                outputs = self._known[sample.name] = _to_keep(self.floats.run(sample))
                 held += sum(array.nbytes for array in outputs.values())
 
         with ThreadPoolExecutor(1) as background:
@@ -148,8 +148,13 @@ class Scorer:
     def _remember(self, sample: Sample, wanted: Arrays) -> None:
         size = sum(array.nbytes for array in wanted.values())
         if size < self.memory and sample.name not in self._known:
-            self._known[sample.name] = wanted
+            self._known[sample.name] = _to_keep(wanted)
             self.memory -= size
+
+
+def _to_keep(outputs: Arrays) -> Arrays:
+    """Copies, since one of onnxruntime's own arrays keeps all of its working memory alive."""
+    return {name: array.copy() for name, array in outputs.items()}
 
 
 def _runner(floats: Portable, int8: Portable, isa: str | None) -> Callable[[_Task], _Outputs]:

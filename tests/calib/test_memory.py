@@ -3,6 +3,7 @@
 import pickle
 import threading
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from eightfold.calib import budget, patches
 from eightfold.calib.observer import Observer
 from eightfold.datasets import Sample, shelf
 from eightfold.quant import quantize
+from eightfold.quant.report.scorer import Scorer
+from eightfold.quant.report.sides import FloatSide
 from eightfold.quant.scheme import judge
 from eightfold.runtime.graph.windows import Window
 from support import float_networks as networks
@@ -76,6 +79,28 @@ def test_a_tight_budget_lets_in_one_sample_and_changes_no_byte(tmp_path, monkeyp
     quantize(model, samples, output=tmp_path / "tight.onnx", threads=8)
     assert len(threads) == 1
     assert (tmp_path / "tight.onnx").read_bytes() == (tmp_path / "roomy.onnx").read_bytes()
+
+
+def test_scoring_keeps_none_of_onnxruntimes_arrays(monkeypatch):
+    """Each would keep all of its working memory alive."""
+    run, compare, given, alive = FloatSide.run, Scorer.compare, [], []
+
+    def noted_run(self, sample):
+        outputs = run(self, sample)
+        given.extend(map(weakref.ref, outputs.values()))
+        return outputs
+
+    def noted_compare(self, *arguments):
+        comparison = compare(self, *arguments)
+        alive.extend(array for array in given if array() is not None)
+        return comparison
+
+    monkeypatch.setattr(FloatSide, "run", noted_run)
+    monkeypatch.setattr(Scorer, "compare", noted_compare)
+    b = FloatBuilder()
+    model = b.model(*networks.u_net(b))
+    quantize(model, b.samples(24), threads=2, effort="fast", explain=False, max_drop=50)
+    assert given and not alive
 
 
 def test_a_larger_sample_waits_for_room(monkeypatch):

@@ -18,6 +18,7 @@ from ....calib.backward import backpropagate, tensors_for_backward
 from ....calib.budget import MemoryBudget
 from ....calib.losses import Objective
 from ....calib.tasks import objective_of
+from ....calib.tensors import Tensors
 from ....datasets import Sample
 from ....runtime import FloatExecutor
 from ....runtime.graph.building import Builder
@@ -136,18 +137,21 @@ class _Probe:
             for name, gradient in backpropagate(
                 self._model, self._objective, tensors, np.random.default_rng(index)
             ):
-                if match := self._matches.get(name):
-                    error, layer = tensors.pop(self._errors[name]), name_of(match.node)
-                    costs.macs[layer] = error.size * match.weights.rows.shape[2]
-                    if is_op(match.node, "MatMul"):
-                        costs.weights[layer] = Cost.of(gradient.T[None], error.T[None])
-                    else:
-                        costs.weights[layer] = Cost.of(gradient, error)
-                if name in self._rounded and np.isfinite(tensors[name]).all():
-                    tally, error = RoundingTally.of(self._rounded[name], tensors[name])
-                    costs.roundings[name] = tally
-                    costs.tensors[name] = Cost.of(gradient, error)
+                self._charge(costs, name, gradient, tensors)
         return costs
+
+    def _charge(self, costs: Costs, name: str, gradient: np.ndarray, tensors: Tensors) -> None:
+        """Its errors are as large as the tensor, and are gone before the next gradient is made."""
+        if match := self._matches.get(name):
+            error, layer = tensors.pop(self._errors[name]), name_of(match.node)
+            costs.macs[layer] = error.size * match.weights.rows.shape[2]
+            if is_op(match.node, "MatMul"):
+                costs.weights[layer] = Cost.of(gradient.T[None], error.T[None])
+            else:
+                costs.weights[layer] = Cost.of(gradient, error)
+        if name in self._rounded and np.isfinite(tensors[name]).all():
+            costs.roundings[name], error = RoundingTally.of(self._rounded[name], tensors[name])
+            costs.tensors[name] = Cost.of(gradient, error)
 
 
 def _add_error_layer(builder: Builder, layer: ir.Node, match: Match) -> str:
