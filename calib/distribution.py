@@ -56,10 +56,11 @@ class Extremes:
     high: np.ndarray
 
     @classmethod
-    def of(cls, x: np.ndarray, rectified: bool) -> Self:
-        """`x` is [batch, channel, position]. After a Relu, its lowest value need not be sought."""
-        high = x.max(axis=(0, 2), initial=0)
-        return cls(np.zeros_like(high) if rectified else x.min(axis=(0, 2), initial=0), high)
+    def of(cls, x: np.ndarray) -> Self:
+        """`x` is [batch, channel, position]."""
+        ends = np.zeros((2, x.shape[1]), np.float32)
+        _measure.widen_ends(dense(x), ends)
+        return cls(*ends)
 
     def merge(self, other: Self) -> None:
         np.minimum(self.low, other.low, out=self.low)

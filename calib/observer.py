@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from ..datasets import Sample
 from ..runtime import FloatExecutor
-from ..runtime.graph.clamps import is_rectified
 from ..runtime.graph.nodes import attribute, is_op, name_of
 from ..runtime.graph.windows import Taps, Window
 from .backward import backpropagate, tensors_for_backward
@@ -125,8 +124,7 @@ class Observer:
             )
         if parts:
             return self._summaries.extremes(name, tensors)
-        by_channel = self._request.by_channel(name, tensors[name])
-        return Extremes.of(by_channel, is_rectified(self._values[name]))
+        return Extremes.of(self._request.by_channel(name, tensors[name]))
 
 
 def _mixtures(

@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <cstddef>
+#include <cstring>
 #include <stdexcept>
 
 template <typename T, size_t Rank>
@@ -13,6 +14,14 @@ using Array = nanobind::ndarray<T, nanobind::ndim<Rank>, nanobind::c_contig, nan
 using Maps = Array<const float, 3>;  // [batch, channel, position]
 using WrittenMaps = Array<float, 3>;
 using WithoutGil = nanobind::call_guard<nanobind::gil_scoped_release>;
+
+using Float4 = float __attribute__((vector_size(16)));
+
+inline Float4 four_at(const float* place) {
+  Float4 values;
+  std::memcpy(&values, place, sizeof values);
+  return values;
+}
 
 inline void require_shapes(bool they_match) {
   if (!they_match) throw std::invalid_argument("the arrays' shapes do not match");

@@ -27,6 +27,34 @@ void add_powers(Maps x, Array<double, 2> sums) {
   }
 }
 
+// Widens ends[0][channel] downwards and ends[1][channel] upwards to hold x. A NaN spoils both.
+void widen_ends(Maps x, Array<float, 2> ends) {
+  const size_t channels = x.shape(1), positions = x.shape(2);
+  require_shapes(ends.shape(0) == 2 && ends.shape(1) == channels);
+  for (size_t map = 0; map < x.shape(0) * channels; ++map) {
+    float &low = ends.data()[map % channels], &high = ends.data()[channels + map % channels];
+    const float* from = x.data() + map * positions;
+    Float4 lows[2] = {}, highs[2] = {};  // two of each, for the instructions' latency
+    auto unordered = Float4{} != Float4{};
+    const auto take = [&](int pair, Float4 values) {
+      lows[pair] = values < lows[pair] ? values : lows[pair];
+      highs[pair] = values > highs[pair] ? values : highs[pair];
+      unordered |= values != values;
+    };
+    size_t i = 0;
+    for (; i + 8 <= positions; i += 8) {
+      take(0, four_at(from + i));
+      take(1, four_at(from + i + 4));
+    }
+    for (; i < positions; ++i) take(0, Float4{from[i]});
+    for (int lane = 0; lane < 4; ++lane) {
+      low = std::min({low, lows[0][lane], lows[1][lane]});
+      high = std::max({high, highs[0][lane], highs[1][lane]});
+      if (unordered[lane]) low = high = NAN;
+    }
+  }
+}
+
 // The part of `x` that clipping could change Relu(x + other) by.
 void felt_in_sum(Array<const float, 1> x, Array<const float, 1> other, Array<float, 1> felt) {
   const size_t count = x.size();
@@ -136,6 +164,7 @@ std::tuple<double, double, int64_t> tally_rounding(Maps x, float floor,
 
 void define_passes(nanobind::module_& module) {
   module.def("add_powers", &add_powers, WithoutGil());
+  module.def("widen_ends", &widen_ends, WithoutGil());
   module.def("felt_in_sum", &felt_in_sum, WithoutGil());
   module.def("felt_in_levelling", &felt_in_levelling, WithoutGil());
   module.def("tally_rounding", &tally_rounding, WithoutGil());

@@ -33,8 +33,6 @@ float float_of(uint32_t bits) {
 
 float threshold_of(int rung) { return float_of(static_cast<uint32_t>(rung) << kRungShift); }
 
-using Float4 = float __attribute__((vector_size(16)));
-
 // Sums over some elements, with g their gradient and d their distance above a threshold.
 struct Tail {
   Float4 sums{};  // of g, g d, g g and g g d
@@ -82,38 +80,59 @@ float largest_felt(const float* x, const float* gradient, size_t count) {
     lows = felt < lows ? felt : lows;
   };
   size_t i = 0;
-  for (Float4 values, gradients; i + 4 <= count; i += 4) {
-    std::memcpy(&values, x + i, sizeof values);
-    std::memcpy(&gradients, gradient + i, sizeof gradients);
-    take(values, gradients);
-  }
+  for (; i + 4 <= count; i += 4) take(four_at(x + i), four_at(gradient + i));
   for (; i < count; ++i) take(Float4{x[i]}, Float4{gradient[i]});
   const float high = std::max({highs[0], highs[1], highs[2], highs[3]});
   const float low = -std::min({lows[0], lows[1], lows[2], lows[3]});
   return high > 0 && low > 0 ? std::min(high, low) : std::max(high, low);
 }
 
-// Lists the places whose value reaches `least` and has a gradient. Few do, so a vectorised pass
-// marks them, and eight marks are skipped at a time.
-size_t find_live(const float* x, const float* gradient, size_t positions, float least,
-                 uint32_t* live) {
-  constexpr size_t kBlock = 256;
-  size_t count = 0;
-  for (size_t start = 0; start < positions; start += kBlock) {
-    const size_t size = std::min(kBlock, positions - start);
-    uint8_t marks[kBlock + 8];
-    for (size_t i = 0; i < size; ++i) {
-      marks[i] = (std::fabs(x[start + i]) >= least) & (gradient[start + i] != 0);
-    }
-    std::memset(marks + size, 0, 8);
-    for (size_t i = 0; i < size; i += 8) {
-      uint64_t word;  // every CPU that we build for is little-endian
-      for (std::memcpy(&word, marks + i, 8); word; word &= word - 1) {
-        live[count++] = static_cast<uint32_t>(start + i + __builtin_ctzll(word) / 8);
+// For each byte, the numbers of its set bits, a byte each, and how many there are.
+struct SetBits {
+  uint64_t numbers[256] = {};
+  uint8_t counts[256] = {};
+
+  constexpr SetBits() {
+    for (int byte = 0; byte < 256; ++byte) {
+      for (uint64_t bit = 0; bit < 8; ++bit) {
+        if (byte >> bit & 1) numbers[byte] |= bit << 8 * counts[byte]++;
       }
     }
   }
-  return count;
+};
+constexpr SetBits kSetBits;
+constexpr size_t kBlock = 256;
+
+// Adds a block's values that reach `least` and have a gradient to the tails of their rungs, and
+// marks those in `occupied`. Which values do is random, so no branch depends on it.
+void add_block(const float* x, const float* gradient, size_t size, float least, int first_rung,
+               int rungs, Tail* tails, uint8_t* occupied) {
+  uint8_t marks[kBlock + 8], live[kBlock + 8];
+  int32_t bins[kBlock];
+  float distances[kBlock];
+  const float top = threshold_of(first_rung + rungs - 1);
+  for (size_t i = 0; i < size; ++i) {
+    const float magnitude = std::fabs(x[i]);
+    const uint32_t rung = bits_of(std::min(top, magnitude)) >> kRungShift;
+    marks[i] = (magnitude >= least) & (gradient[i] != 0);
+    bins[i] = 2 * (rung - first_rung) + (bits_of(x[i]) >> 31);
+    distances[i] = magnitude - float_of(rung << kRungShift);
+  }
+  std::memset(marks + size, 0, 8);
+  size_t count = 0;
+  for (size_t i = 0; i < size; i += 8) {
+    uint64_t word;  // every CPU that we build for is little-endian
+    std::memcpy(&word, marks + i, 8);
+    const uint64_t byte = word * 0x0102040810204080 >> 56;  // a bit for each mark
+    word = kSetBits.numbers[byte] + i * 0x0101010101010101;
+    std::memcpy(live + count, &word, 8);
+    count += kSetBits.counts[byte];
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const size_t at = live[i], bin = bins[at];
+    tails[bin].add(gradient[at], distances[at]);
+    occupied[bin] = 1;
+  }
 }
 
 // curves[side][channel][k] += the cost of clipping at rung first_rung + k. Side 1 is negative.
@@ -125,34 +144,28 @@ void add_clipping_costs(Maps x, Maps gradient, int first_rung, Curves curves) {
   std::vector<float> thresholds(rungs + 1);
   for (int k = 0; k <= rungs; ++k) thresholds[k] = threshold_of(first_rung + k);
   std::vector<Tail> tails(2 * rungs);
-  std::vector<uint32_t> live(positions + 1);
 
   for (size_t map = 0; map < x.shape(0) * channels; ++map) {
     const float* values = x.data() + map * positions;
     const float* gradients = gradient.data() + map * positions;
     const float least =
         std::max(thresholds[0], largest_felt(values, gradients, positions) / kDepth);
-    const size_t count = find_live(values, gradients, positions, least, live.data());
-    const auto rung_of = [&](float size) {
-      return std::min(static_cast<int>(bits_of(size) >> kRungShift) - first_rung, rungs - 1);
-    };
-    uint64_t occupied[2] = {};
-    for (size_t i = 0; i < count; ++i) {
-      const float value = values[live[i]], size = std::fabs(value);
-      const int side = static_cast<int>(bits_of(value) >> 31), k = rung_of(size);
-      tails[side * rungs + k].add(gradients[live[i]], size - thresholds[k]);
-      const uint64_t bit = uint64_t{1} << k, negative = -static_cast<uint64_t>(side);
-      occupied[0] |= bit & ~negative;
-      occupied[1] |= bit & negative;
+    uint8_t occupied[128] = {};  // as `tails`, by rung and then by side
+    for (size_t at = 0; at < positions; at += kBlock) {
+      add_block(values + at, gradients + at, std::min(kBlock, positions - at), least, first_rung,
+                rungs, tails.data(), occupied);
     }
+    const int bottom = std::min<int>((bits_of(least) >> kRungShift) - first_rung, rungs - 1);
     for (int side = 0; side < 2; ++side) {
-      if (!occupied[side]) continue;
+      int lowest = bottom, highest = rungs - 1;
+      while (highest >= lowest && !occupied[2 * highest + side]) --highest;
+      if (highest < lowest) continue;
+      while (!occupied[2 * lowest + side]) ++lowest;
       float* __restrict curve = curves.data() + (side * channels + map % channels) * rungs;
-      const int lowest = __builtin_ctzll(occupied[side]);
       Tail above;
-      for (int k = 63 - __builtin_clzll(occupied[side]); k >= lowest; --k) {
-        above.descend(thresholds[k + 1] - thresholds[k], tails[side * rungs + k]);
-        tails[side * rungs + k] = Tail{};
+      for (int k = highest; k >= lowest; --k) {
+        above.descend(thresholds[k + 1] - thresholds[k], tails[2 * k + side]);
+        tails[2 * k + side] = Tail{};
         curve[k] += above.cost(0);
       }
       const float* below = thresholds.data();

@@ -25,6 +25,7 @@ class FloatSide:
 
     def __init__(self, model: ir.Model, threads: int) -> None:
         self.whole, self.model, self.threads = model, runnable(model), threads
+        self._is_tight: bool | None = None
 
     @cached_property
     def executor(self) -> FloatExecutor:
@@ -34,7 +35,9 @@ class FloatSide:
 
     def make_room(self, sample: Sample) -> None:
         """Gives back onnxruntime's working memory, if such samples take much."""
-        if "executor" in vars(self) and MemoryBudget(self.model, sample).is_tight:
+        if self._is_tight is None:
+            self._is_tight = MemoryBudget(self.model, sample).is_tight
+        if self._is_tight and "executor" in vars(self):
             del self.executor
 
     def run(self, sample: Sample) -> Arrays:

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ...calib.distribution import Extremes, Spread
 from ...calib.effect import Effect
@@ -95,14 +96,13 @@ class RangeCost:
 
     def offers(self, shifts: np.ndarray) -> Offers:
         """When each channel's own range is `shifts` steps from the tensor's."""
-        columns = (shifts[:, None] + np.arange(len(_LEVELS)))[None]
-        totals = _at(self._clipping, columns).sum(axis=1, dtype=np.float64)
+        totals = _from(self._clipping, shifts, len(_LEVELS)).sum(axis=1, dtype=np.float64)
         below, part = _places_of_ends(int(self._zero_points[0]), len(self._zero_points))
         rises = np.diff(totals, append=totals[:, -1:])
         clipping = sum(rises[s].take(below[s]) * part[s] + totals[s].take(below[s]) for s in (0, 1))
         widths = self._origin + _WIDTHS
         rounding = self._rounding @ ratio(2 * shifts) * (self._unit * ratio(widths)) ** 2
-        rounding += _at(self._resting, shifts[:, None] + _WIDTHS - _LEVELS[0]).sum(axis=0)
+        rounding += _from(self._resting, shifts + _WIDTHS[0] - _LEVELS[0], len(_WIDTHS)).sum(axis=0)
         best = np.argmin(clipping, axis=1)
         return Offers(widths, self._zero_points[best], np.min(clipping, axis=1), rounding)
 
@@ -133,8 +133,13 @@ def _places_of_ends(first_zero: int, count: int) -> tuple[np.ndarray, np.ndarray
     return (np.floor(ends) - _LEVELS[0]).astype(np.intp), ends - np.floor(ends)
 
 
-def _at(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(table, columns.clip(0, table.shape[-1] - 1), axis=-1)
+def _from(table: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
+    """[..., channel, count]: each channel's columns from its own start. Beyond its ends, `table`
+    repeats them. One with a single channel serves all."""
+    before, after = max(-starts.min(), 0), max(starts.max() + count - table.shape[-1], 0)
+    ends = table[..., :1].repeat(before, -1), table[..., -1:].repeat(after, -1)
+    windows = sliding_window_view(np.concatenate([ends[0], table, ends[1]], -1), count, -1)
+    return windows[*np.indices(table.shape[:-1], sparse=True), starts + before]
 
 
 def _resting(effect: Effect, spread: Spread, steps: np.ndarray, samples: int) -> np.ndarray:
@@ -170,14 +175,16 @@ def _unseen_clipping(
     # sensitive to it, that means as large an effect, not as large a value.
     relative = effect.sensitivity / effect.sensitivity.mean()
     offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(1))).astype(np.intp)
-    aligned = _at(own, (columns - offset[:, None])[None])
+    aligned = _from(own, -offset, len(columns))
     rank = int(_BUSY * (aligned.shape[1] - 1))
     busy = np.partition(aligned, rank, axis=1)[:, rank : rank + 1]
-    surprises = _at(busy, (columns + offset[:, None])[None]) * np.float32(_SURPRISES / samples)
+    surprises = _from(busy, offset, len(columns)) * np.float32(_SURPRISES / samples)
     # Third, a new image may pass a channel's peak as the peaks passed their runners-up. That is
     # common in late layers, where a channel answers to a class that few images show.
-    heights = np.log2(np.maximum(spread.peaks / thresholds[0], 1))[..., None]
+    heights = np.log2(np.maximum(spread.peaks / thresholds[0], 1))
     first, second = np.rint(STEPS_PER_OCTAVE * heights).astype(np.intp)
-    leaps = _at(own, np.maximum(second, first - _LARGEST_LEAP) + columns)
-    typical = (leaps * (first - second >= _SMALLEST_LEAP)).mean(axis=1, keepdims=True) / 2
-    return own + surprises + _at(typical, columns - first)
+    leaps = _from(own, np.maximum(second, first - _LARGEST_LEAP), len(columns))
+    typical = (leaps * (first - second >= _SMALLEST_LEAP)[..., None]).mean(
+        axis=1, keepdims=True
+    ) / 2
+    return own + surprises + _from(typical, -first, len(columns))
