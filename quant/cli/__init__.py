@@ -5,6 +5,7 @@ so that `--help` answers at once.
 """
 
 import argparse
+import atexit
 import contextlib
 import gc
 import io
@@ -91,6 +92,7 @@ def _tuned_interpreter() -> Iterator[None]:
     thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
     gc.set_threshold(20_000)
     sys.setswitchinterval(0.0002)
+    atexit.register(gc.freeze)  # a last collection would take up to half a second
     try:
         yield
     finally:
