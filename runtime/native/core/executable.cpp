@@ -159,16 +159,18 @@ const Layer* Executable::run(const void* const* inputs, void* const* outputs,
 }
 
 double measure_roofline(const Kernels& kernels) {
-  constexpr int kTerms = 96, kTiles = 256, kAttempts = 40;
-  // A matrix unit needs longer sums to hide their storing. Its operands fit the second cache.
-  const int terms = kernels.convolve_tiles ? 8 * kTerms : kTerms;
+  constexpr int kWeightBytes = 24 << 10, kTiles = 256, kAttempts = 40;
   const int channels = kernels.tile_vectors * kernels.lanes, pixels = kTiles * kernels.tile_pixels;
+  // Sums as long as the first cache allows. A matrix unit needs longer ones, from the second.
+  const int terms = kernels.convolve_tiles ? 768 : kWeightBytes / (8 * channels) * 2;
   Constants memory;
-  Panel panel{memory.allocate<int8_t>(terms * channels * 4), memory.allocate<int32_t>(terms),
-              memory.allocate<int32_t>(channels), terms, kernels.tile_vectors};
+  // Written, since untouched pages are all one page, whose lines would evict each other.
+  const auto filled = [&](auto value, int count) { return memory.copy(std::vector(count, value)); };
+  Panel panel{filled(int8_t{1}, terms * channels * 4), filled(int32_t{0}, terms),
+              filled(int32_t{0}, channels), terms, kernels.tile_vectors};
   panel.couples = kernels.needs_pair_rule ? terms / 2 : 0;
-  const uint8_t* input = memory.allocate<uint8_t>(kOverRead);
-  const int32_t* zeros = memory.allocate<int32_t>(pixels);
+  const uint8_t* input = filled(uint8_t{1}, kOverRead);
+  const int32_t* zeros = filled(int32_t{0}, pixels);
   const std::vector<PixelTile> tiles(pixels / kTileRows, {0, (1 << kTileRows) - 1});
   Output output{};
   output.data = memory.allocate<uint8_t>(channels * 4);

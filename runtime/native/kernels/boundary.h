@@ -41,32 +41,44 @@ void quantize_interleaved(const QuantizePixels& in) {
   }
 }
 
-// Four planes at a time become one word for each pixel, lowest channel in the lowest byte.
-template <class V>
-void quantize_planes(const QuantizePixels& in) {
+// Puts a plane's codes below those that are in `words`.
+template <class V, bool kDivides>
+EIGHTFOLD_INLINE void push_plane(const QuantizePixels& in, int channel, int first, int pixels,
+                                 uint32_t* words) {
   using Float = typename V::Float;
   using Int = typename V::Int;
   const Float low = splat<Float>(float(-in.zero)), high = splat<Float>(float(255 - in.zero));
+  const float multiplier = in.multiplier[channel], addend = in.addend[channel];
+  const float* from = in.input + channel * in.plane + first;
+  const uint32_t to_code = uint32_t(in.zero) - __builtin_bit_cast(uint32_t, kRounder);
+  const auto push = [&](int i, Float x) __attribute__((always_inline)) {
+    Float steps = x * multiplier + addend;
+    if constexpr (kDivides) steps /= in.scale;
+    const Int rounded = (Int)(V::min(V::max(steps, low), high) + kRounder);
+    store(words + i, load<Int>(words + i) << 8 | (rounded + to_code));
+  };
+  int i = 0;
+  for (; i + V::kLanes <= pixels; i += V::kLanes) push(i, load<Float>(from + i));
+  if (i < pixels) push(i, load_floats<V>(from + i, pixels - i));
+}
+
+// Four planes at a time become one word for each pixel, lowest channel in the lowest byte.
+template <class V>
+void quantize_planes(const QuantizePixels& in) {
   for (int first = 0; first < in.pixels; first += kTransposedPixels) {
     const int pixels = lesser(kTransposedPixels, in.pixels - first);
     for (int channel = 0; channel < in.channels; channel += 4) {
       const int planes = lesser(4, in.channels - channel);
-      uint32_t words[kTransposedPixels];
-      for (int i = 0; i < pixels; i += V::kLanes) {
-        Int word{};
-        for (int c = channel + planes - 1; c >= channel; --c) {
-          const Float x = load_floats<V>(in.input + c * in.plane + first + i, pixels - i);
-          Float steps = x * in.multiplier[c] + in.addend[c];
-          if (in.scale != 1) steps /= in.scale;
-          const Int rounded = (Int)(V::min(V::max(steps, low), high) + kRounder);
-          word = word << 8 | ((rounded + uint32_t(in.zero)) & 255);
-        }
-        store(words + i, word);
+      uint32_t words[kTransposedPixels] = {};
+      for (int c = channel + planes - 1; c >= channel; --c) {
+        in.scale == 1 ? push_plane<V, false>(in, c, first, pixels, words)
+                      : push_plane<V, true>(in, c, first, pixels, words);
       }
       // In a dense image a word spills into the pixels after it, which are written next.
       const int whole = in.pitch >= 4 ? pixels : lesser(pixels, in.pixels - first - 3);
       uint8_t* to = in.output + first * in.pitch + channel;
       int i = 0;
+#pragma GCC unroll 8
       for (; i < whole; ++i, to += in.pitch) store(to, words[i]);
       for (; i < pixels; ++i, to += in.pitch) __builtin_memcpy(to, words + i, planes);
     }
