@@ -50,7 +50,7 @@ EIGHTFOLD_INLINE void push_plane(const QuantizePixels& in, int channel, int firs
   const Float low = splat<Float>(float(-in.zero)), high = splat<Float>(float(255 - in.zero));
   const float multiplier = in.multiplier[channel], addend = in.addend[channel];
   const float* from = in.input + channel * in.plane + first;
-  const uint32_t to_code = uint32_t(in.zero) - __builtin_bit_cast(uint32_t, kRounder);
+  const Int to_code = uint32_t(in.zero) - (Int)splat<Float>(kRounder);
   const auto push = [&](int i, Float x) __attribute__((always_inline)) {
     Float steps = x * multiplier + addend;
     if constexpr (kDivides) steps /= in.scale;
