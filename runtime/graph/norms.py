@@ -57,7 +57,10 @@ class Norm:
             sizes = tuple(own)
             if not 1 < np.prod(sizes) <= _LONGEST_LINE or max(gain.ndim, shift.ndim) > len(sizes):
                 return None
-        gain, shift = (np.broadcast_to(part, sizes) for part in (gain, shift))
+        try:
+            gain, shift = (np.broadcast_to(part, sizes) for part in (gain, shift))
+        except ValueError:  # whether they fit shows only at run time
+            return None
         epsilon = attribute(node, "epsilon", 1e-5)
         return cls(gain, shift, epsilon, groups, not is_op(node, "RMSNormalization"))
 

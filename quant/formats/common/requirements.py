@@ -160,6 +160,18 @@ def _per_channel(node: ir.Node) -> None:
     _require(all(fits), "it needs one parameter of each kind for each channel")
 
 
+def _layer_norm(node: ir.Node) -> None:
+    _along_axis(-1)(node)
+    fits = (_spreads_over(value, _sizes(node.inputs[0])) for value in node.inputs[1:])
+    _require(all(fits), "its scale or bias does not fit its input")
+
+
+def _group_norm(node: ir.Node) -> None:
+    _at_least(2)(node)
+    scale, bias = (_sizes(operand(node, index)) for index in (1, 2))
+    _require(_agree(scale, bias), "its scale and bias differ in size")
+
+
 def _quantizer(node: ir.Node) -> None:
     x, scale, zero = (_sizes(operand(node, index)) for index in range(3))
     if attribute(node, "block_size") or scale is None:
@@ -259,8 +271,10 @@ _GROUPS: dict[tuple[str, ...], Callable[[ir.Node], None]] = {
     ("DequantizeLinear", "QuantizeLinear"): _quantizer,
     ("Gather",): _gather,
     ("Gemm",): _gemm,
-    ("GlobalAveragePool", "GlobalMaxPool", "GroupNormalization", "LRN"): _at_least(2),
-    ("LayerNormalization", "LogSoftmax", "LpNormalization", "Softmax", "TopK"): _along_axis(-1),
+    ("GlobalAveragePool", "GlobalMaxPool", "LRN"): _at_least(2),
+    ("GroupNormalization",): _group_norm,
+    ("LayerNormalization", "RMSNormalization"): _layer_norm,
+    ("LogSoftmax", "LpNormalization", "Softmax", "TopK"): _along_axis(-1),
     ("Pad",): _pad,
     ("PRelu",): lambda node: _require(
         _spreads_over(node.inputs[1], _sizes(node.inputs[0])), "its slopes do not fit its input"
