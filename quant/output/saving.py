@@ -1,5 +1,6 @@
 """Finishes a model for its format's target, and writes it."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ...datasets.inputs import Shape, shape_fits, show_shape
 from ...runtime import ModelError
 from ...runtime.graph.foreign import refuse_foreign
 from ...runtime.graph.nodes import name_of
+from ...runtime.graph.qdq import activation_encoding_in, is_wide
 from ...runtime.graph.shapes import shape_of
 from ..common.operator_sets import OPERATOR_SET_KEY
 from ..formats import PathLike, file_contents, format_of
@@ -86,9 +88,21 @@ def stored_normalisation(model: ir.Model) -> tuple[list[float], list[float]] | N
     return (stored["mean"], stored["std"]) if stored else None
 
 
+def _refuse_unusable_scales(model: ir.Model) -> None:
+    """Those of 16-bit tensors, from which other encodings are derived."""
+    for node in model.graph:
+        encoding = activation_encoding_in(node)
+        if encoding and is_wide(encoding) and not 0 < encoding.scale < math.inf:
+            raise ModelError(
+                f"node '{name_of(node)}' has a scale of {encoding.scale}. "
+                "Quantize the float model again."
+            )
+
+
 def _finished(model: ir.Model, path: Path) -> tuple[ir.Model, list[str]]:
     """The model for its target, and a line for each change that costs accuracy."""
     refuse_foreign(model, format_of(path, "write").domain)
+    _refuse_unusable_scales(model)
     profile, notes = PROFILES[stored_target(model, path)], []
     if profile.only_8_bits:
         model, count = narrowed(model)

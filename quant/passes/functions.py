@@ -17,7 +17,7 @@ def reduced_axes(node: ir.Node, rank: int) -> tuple[int, ...]:
     if node.op_type == "GlobalAveragePool":
         return tuple(range(2, rank))
     axes = constant_of(node.inputs[1]) if node.inputs[1:] else attribute(node, "axes")
-    return tuple(range(rank) if axes is None else sorted(int(a) % rank for a in np.ravel(axes)))
+    return tuple(range(rank) if axes is None else sorted({int(a) % rank for a in np.ravel(axes)}))
 
 
 def _reduction(reduce: Callable[..., np.ndarray]) -> Formula:

@@ -42,7 +42,8 @@ class Norm:
             return None
         x, gain = node.inputs[0], folded_constant(operand(node, 1))
         shift = folded_constant(node.inputs[2]) if operand(node, 2) else np.zeros((), np.float32)
-        if gain is None or shift is None or gain.dtype != np.float32:
+        epsilon = attribute(node, "epsilon", 1e-5)
+        if gain is None or shift is None or gain.dtype != np.float32 or not 0 <= epsilon < np.inf:
             return None
         sizes, groups = gain.shape, 0
         if is_op(node, "GroupNormalization", "InstanceNormalization"):
@@ -61,7 +62,6 @@ class Norm:
             gain, shift = (np.broadcast_to(part, sizes) for part in (gain, shift))
         except ValueError:  # whether they fit shows only at run time
             return None
-        epsilon = attribute(node, "epsilon", 1e-5)
         return cls(gain, shift, epsilon, groups, not is_op(node, "RMSNormalization"))
 
     def lines(self, x: np.ndarray) -> np.ndarray:

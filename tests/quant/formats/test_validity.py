@@ -197,3 +197,25 @@ def test_a_layer_that_tflite_refuses_is_named_though_its_activation_could_be_fus
     proto = text_model("c = Conv(x, w) y = Relu(c)", x="float[1,2,4,4,4]", w=(2, 2, 1, 1, 1))
     with pytest.raises(ModelError, match="more than two spatial axes"):
         save_model(load_model(saved(proto, tmp_path)), tmp_path / "net.tflite")
+
+
+def test_a_norm_that_lists_an_axis_twice_is_recognised(tmp_path):
+    body = "s = Mul(x, x) m = ReduceMean(s, axes) v = Add(m, e) r = Sqrt(v) y = Div(x, r)"
+    proto = text_model(body, axes=[3, -1], e=1e-5)
+    model = simplify(load_model(saved(proto, tmp_path)))
+    assert [node.op_type for node in model.graph] == ["RMSNormalization"]
+    inputs = random_inputs(model)
+    assert_close(run_float(model, inputs), run_onnxruntime(proto, inputs))
+
+
+@pytest.mark.parametrize("ending", [".c", ".tflite"])
+@pytest.mark.parametrize(
+    ("epsilon", "scale"), [(np.nan, 0.1), (-1, 0.1), (1e-5, np.nan), (1e-5, 0.0)]
+)
+def test_an_impossible_epsilon_or_scale_names_its_node(epsilon, scale, ending, tmp_path):
+    body = f"""[odd] a = QuantizeLinear(x, s, z) b = DequantizeLinear(a, s, z)
+        [odd_norm] n = LayerNormalization<epsilon={epsilon:f}>(b, g)
+        c = QuantizeLinear(n, t, z) y = DequantizeLinear(c, t, z)"""
+    proto = text_model(body, opset=21, s=scale, t=0.1, z=np.int16(0), g=(7,))
+    with pytest.raises(ModelError, match="'odd"):
+        save_model(load_model(saved(proto, tmp_path)), tmp_path / f"m{ending}")
