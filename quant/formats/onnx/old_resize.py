@@ -50,7 +50,7 @@ def _round(builder: Builder, node: ir.Node) -> None:
     growing = [
         (axis, size_of(x, axis) or 0, scale) for axis, scale in enumerate(known) if scale > 1
     ]
-    if all(size and int(size * scale) == size for _, size, scale in growing):
+    if all(size and size * scale < size + 1 for _, size, scale in growing):
         for axis, size, scale in growing:
             picks = builder.constant(np.arange(size, dtype=np.float32) / scale, "picks", np.int64)
             y = builder.op("Gather", y, picks, axis=axis)

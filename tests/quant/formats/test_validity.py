@@ -72,6 +72,7 @@ def case(body, cause, **options):
         case("c = Constant<int=1>() y = Add(x, c)", "not a valid Constant"),
         case(f"y = If<then_branch={BRANCH}, else_branch={BRANCH}>(c)", "output 'a'", c=True),
         case(branches('[inner] a = Min(x, "", x)'), "'inner'.*left out", c=True),
+        case(branches("a = Resize(x, s)"), "resizes by", c=True, s=[1, 1, np.inf, 0.5], opset=10),
         case(branches("a, b = Split<num_outputs=1>(x)"), "has 2 outputs", c=True),
         case(branches("a = Relu(x)", outputs=""), "0 inputs and 1 outputs", c=True),
         case(loop("a = LpPool<kernel_shape=[1,1], strides=[0,0]>(s)"), "strides", n=2, c=True),
