@@ -72,7 +72,6 @@ def case(body, cause, **options):
         case("c = Constant<int=1>() y = Add(x, c)", "not a valid Constant"),
         case(f"y = If<then_branch={BRANCH}, else_branch={BRANCH}>(c)", "output 'a'", c=True),
         case(branches('[inner] a = Min(x, "", x)'), "'inner'.*left out", c=True),
-        case(branches("a = Resize(x, s)"), "resizes by", c=True, s=[1, 1, np.inf, 0.5], opset=10),
         case(branches("a, b = Split<num_outputs=1>(x)"), "has 2 outputs", c=True),
         case(branches("a = Relu(x)", outputs=""), "0 inputs and 1 outputs", c=True),
         case(loop("a = LpPool<kernel_shape=[1,1], strides=[0,0]>(s)"), "strides", n=2, c=True),
@@ -220,3 +219,10 @@ def test_an_impossible_epsilon_or_scale_names_its_node(epsilon, scale, ending, t
     proto = text_model(body, opset=21, s=scale, t=0.1, z=np.int16(0), g=(7,))
     with pytest.raises(ModelError, match="'odd"):
         save_model(load_model(saved(proto, tmp_path)), tmp_path / f"m{ending}")
+
+
+def test_a_branch_that_is_never_taken_may_resize_by_infinity(tmp_path):
+    proto = text_model(branches("a = Resize(x, s)"), opset=10, c=False, s=[1, 1, np.inf, 0.5])
+    model = load_model(saved(proto, tmp_path))
+    inputs = random_inputs(model)
+    assert_close(run_float(model, inputs), [-inputs["x"]])
