@@ -1,7 +1,8 @@
 """Reports on real models, against a scorer that shares no code with them."""
 
-import importlib.util
 import json
+import runpy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,10 +13,8 @@ from eightfold.quant.cli import main
 
 @pytest.fixture(scope="module")
 def score(shared):
-    spec = importlib.util.spec_from_file_location("score", shared / "reference" / "score.py")
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    """Run, since importing it would write bytecode beside the reference data."""
+    return SimpleNamespace(**runpy.run_path(shared / "reference" / "score.py"))
 
 
 def report_of(folder, *arguments):
