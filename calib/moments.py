@@ -84,13 +84,7 @@ class Mixtures(NamedTuple):
     def joined(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        return cls(*map(_side_by_side, zip(*parts, strict=True)))
-
-
-def _side_by_side(arrays: Sequence[np.ndarray]) -> np.ndarray:
-    """In C order. Left to choose, numpy may follow an axis of size one, which is far slower."""
-    shape = (*arrays[0].shape[:2], sum(array.shape[2] for array in arrays))
-    return np.concatenate(arrays, axis=2, out=np.empty(shape, np.result_type(*arrays)))
+        return cls(*(np.concatenate(arrays, axis=2) for arrays in zip(*parts, strict=True)))
 
 
 def _sketch(gradient: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
