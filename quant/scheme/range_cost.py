@@ -137,8 +137,8 @@ def _from(table: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
     """[..., channel, count]: each channel's columns from its own start. Beyond its ends, `table`
     repeats them. One with a single channel serves all."""
     before, after = max(-starts.min(), 0), max(starts.max() + count - table.shape[-1], 0)
-    ends = table[..., :1].repeat(before, -1), table[..., -1:].repeat(after, -1)
-    windows = sliding_window_view(np.concatenate([ends[0], table, ends[1]], -1), count, -1)
+    padded = np.pad(table, [(0, 0)] * (table.ndim - 1) + [(before, after)], "edge")
+    windows = sliding_window_view(padded, count, -1)
     return windows[*np.indices(table.shape[:-1], sparse=True), starts + before]
 
 
@@ -184,7 +184,6 @@ def _unseen_clipping(
     heights = np.log2(np.maximum(spread.peaks / thresholds[0], 1))
     first, second = np.rint(STEPS_PER_OCTAVE * heights).astype(np.intp)
     leaps = _from(own, np.maximum(second, first - _LARGEST_LEAP), len(columns))
-    typical = (leaps * (first - second >= _SMALLEST_LEAP)[..., None]).mean(
-        axis=1, keepdims=True
-    ) / 2
+    has_leapt = (first - second >= _SMALLEST_LEAP)[..., None]
+    typical = (leaps * has_leapt).mean(axis=1, keepdims=True) / 2
     return own + surprises + _from(typical, -first, len(columns))
