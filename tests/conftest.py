@@ -1,7 +1,9 @@
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -25,6 +27,12 @@ def shared():
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop(f"needs the reference data in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def score(shared):
+    """The reference scorer. It is run, since importing it would write bytecode beside it."""
+    return SimpleNamespace(**runpy.run_path(shared / "reference" / "score.py"))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,3 @@
-import runpy
 import struct
 
 import numpy as np
@@ -30,20 +29,19 @@ def png(tmp_path):
 
 
 @pytest.mark.parametrize("size", [(256, 341), (500, 333), (97, 101), (224, 224), (1001, 257)])
-def test_the_crop_that_older_files_mean_equals_the_reference_scorer(shared, tmp_path, size):
-    score = runpy.run_path(shared / "reference" / "score.py")
+def test_the_crop_that_older_files_mean_equals_the_reference_scorer(score, tmp_path, size):
     noise = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     Image.fromarray(noise).save(tmp_path / "a.jpg")
     got = load(
         tmp_path / "a.jpg",
         (1, 3, 224, 224),
         "float32",
-        score["MEAN"],
-        score["STD"],
+        score.MEAN,
+        score.STD,
         "crop",
         rounding="nearest",
     )
-    np.testing.assert_array_equal(got, score["prepare"](tmp_path / "a.jpg"), strict=True)
+    np.testing.assert_array_equal(got, score.prepare(tmp_path / "a.jpg"), strict=True)
 
 
 def test_bgr_swaps_the_means_with_their_channels(png):

@@ -1,20 +1,12 @@
 """Reports on real models, against a scorer that shares no code with them."""
 
 import json
-import runpy
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from eightfold.quant.cli import main
-
-
-@pytest.fixture(scope="module")
-def score(shared):
-    """Run, since importing it would write bytecode beside the reference data."""
-    return SimpleNamespace(**runpy.run_path(shared / "reference" / "score.py"))
 
 
 def report_of(folder, *arguments):
