@@ -46,25 +46,36 @@ const char* read_picture(const char* path, int channels, picture* result) {
 
 static double clamp(double x, double low, double high) { return fmin(fmax(x, low), high); }
 
-/* Pixel `at` of a line of `size` pixels, `step` apart, once that is scaled to `scaled` pixels. */
-static uint8_t resampled(const uint8_t* line, size_t step, int size, int scaled, int at,
-                         const char* interpolation) {
+static double level(double x) { return floor(clamp(x + 0.5, 0, 255)); }
+
+/* The pixel that stands for `at`. Each library breaks ties by its own rounding errors. */
+static int nearest(int size, int scaled, int at, int is_opencv) {
+  const double ratio = (double)size / scaled;
+  double centre = ratio / 2;
+  for (int i = 0; i < at; ++i) centre += ratio;
+  return (int)fmin(is_opencv ? at * (1 / ((double)scaled / size)) : centre, size - 1);
+}
+
+/* Pixel `at` of a line of `size` pixels, once that is scaled to `scaled` pixels. */
+static double resampled(const double* line, int size, int scaled, int at, const char* method) {
+  const int is_opencv = !strncmp(method, "opencv", 6), is_cubic = strstr(method, "cubic") != NULL;
+  if (strstr(method, "nearest")) return line[nearest(size, scaled, at, is_opencv)];
+  /* Pillow widens its filter as it shrinks a picture, cuts it at the edges, and rounds after
+   * each pass. OpenCV does none of these. */
   const double ratio = (double)size / scaled, centre = (at + 0.5) * ratio;
-  const int is_opencv = !strncmp(interpolation, "opencv", 6);
-  if (strstr(interpolation, "nearest")) return line[(int)(is_opencv ? at * ratio : centre) * step];
-  /* Pillow widens its filter as it shrinks a picture. OpenCV does not. */
   const double width = is_opencv ? 1 : fmax(ratio, 1), slope = is_opencv ? -0.75 : -0.5;
-  const int is_cubic = strstr(interpolation, "cubic") != NULL;
   const double reach = is_cubic ? 2 * width : width;
   double sum = 0, total = 0;
-  for (int i = (int)fmax(centre - reach + 0.5, 0); i < size && i + 0.5 < centre + reach; ++i) {
+  for (int i = (int)floor(centre - reach + 0.5); i + 0.5 < centre + reach; ++i) {
+    const int inside = (int)clamp(i, 0, size - 1);
+    if (inside != i && !is_opencv) continue;
     const double d = fabs(i + 0.5 - centre) / width;
     const double cubic =
         (d - 1) * (d < 1 ? (slope + 2) * d * d - d - 1 : slope * (d - 2) * (d - 2));
     const double weight = is_cubic ? cubic : 1 - d;
-    sum += weight * line[i * step], total += weight;
+    sum += weight * line[inside], total += weight;
   }
-  return (uint8_t)clamp(sum / total + 0.5, 0, 255);
+  return is_opencv ? sum : level(sum / total);
 }
 
 /* The picture is scaled to width x height, and its corner is put at (left, top) of the input. */
@@ -88,8 +99,11 @@ static placement place(const picture* source, const e8_preprocessing* steps) {
   width = floor((double)steps->width / steps->crop_fraction + 1e-3);
   height = floor((double)steps->height / steps->crop_fraction + 1e-3);
   if (!strcmp(steps->resize, "crop")) {
-    const double scale = fmax(width / w, height / h);
-    width = floor(w * scale + 1e-6), height = floor(h * scale + 1e-6);
+    /* torchvision rounds down. For an oblong input only timm has a rule, and rounds to nearest. */
+    const double shrink = fmin(w / width, h / height);
+    const int is_square = width == height;
+    width = is_square ? floor(w / shrink + 1e-6) : rint(w / shrink);
+    height = is_square ? floor(h / shrink + 1e-6) : rint(h / shrink);
   }
   return (placement){(int)width, (int)height, -(int)rint((width - steps->width) / 2),
                      -(int)rint((height - steps->height) / 2)};
@@ -108,27 +122,33 @@ const char* fill_input(const picture* source, const e8_preprocessing* steps, con
   const placement at = place(source, steps);
   const int width = steps->width, height = steps->height, channels = steps->channels;
   const int channels_last = steps->layout[input->rank - 1] == 'C';
-  uint8_t* column = malloc(source->height);
-  if (!column) return "out of memory";
+  const char* method = steps->interpolation;
+  /* One channel at a time: a row of it, and then all its columns once the rows are scaled. */
+  const size_t across = source->width, down = source->height;
+  double* row = malloc((across + width * down) * sizeof *row);
+  if (!row) return "out of memory";
+  double* columns = row + across;
+  const int left = at.left > 0 ? at.left : 0, right = (int)fmin(at.left + at.width, width);
   for (int c = 0; c < channels; ++c) {
+    for (size_t y = 0; y < down; ++y) {
+      for (size_t x = 0; x < across; ++x) row[x] = source->pixels[(y * across + x) * channels + c];
+      for (int x = left; x < right; ++x) {
+        columns[x * down + y] = resampled(row, source->width, at.width, x - at.left, method);
+      }
+    }
     const size_t own = steps->bgr ? channels - 1 - c : c;
     for (int x = 0; x < width; ++x) {
-      const int is_inside = x >= at.left && x < at.left + at.width;
-      for (size_t y = 0; is_inside && y < (size_t)source->height; ++y) {
-        column[y] = resampled(source->pixels + y * source->width * channels + c, channels,
-                              source->width, at.width, x - at.left, steps->interpolation);
-      }
       for (int y = 0; y < height; ++y) {
-        const int pixel =
-            is_inside && y >= at.top && y < at.top + at.height
-                ? resampled(column, 1, source->height, at.height, y - at.top, steps->interpolation)
-                : steps->pad_value;
+        const int is_inside = x >= left && x < right && y >= at.top && y < at.top + at.height;
+        const double pixel =
+            is_inside ? resampled(columns + x * down, source->height, at.height, y - at.top, method)
+                      : steps->pad_value;
         const size_t spot = (size_t)y * width + x;
         put(input, buffer, channels_last ? spot * channels + own : own * height * width + spot,
-            (clamp(pixel, steps->low, steps->high) - steps->mean[c]) / steps->std[c]);
+            (clamp(level(pixel), steps->low, steps->high) - steps->mean[c]) / steps->std[c]);
       }
     }
   }
-  free(column);
+  free(row);
   return NULL;
 }
