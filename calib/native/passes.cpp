@@ -102,6 +102,26 @@ void add_signed_rows(Array<const float, 2> x, Array<const int64_t, 1> rows,
   }
 }
 
+// sums[i][k] += table[i][starts[i] + k], where `table` repeats its ends beyond them. A table with
+// one row serves every i, and sums with one row take them all.
+template <typename Sum>
+void add_shifted_rows(Array<const float, 2> table, Array<const int64_t, 1> starts,
+                      Array<Sum, 2> sums) {
+  const size_t rows = starts.size();
+  const int64_t width = table.shape(1), count = sums.shape(1);
+  require_shapes(width && (table.shape(0) == 1 || table.shape(0) == rows) &&
+                 (sums.shape(0) == 1 || sums.shape(0) == rows));
+  for (size_t i = 0; i < rows; ++i) {
+    const float* __restrict from = table.data() + i % table.shape(0) * width;
+    Sum* __restrict to = sums.data() + i % sums.shape(0) * count;
+    const int64_t start = std::clamp(starts.data()[i], -count, width);
+    const int64_t first = std::max<int64_t>(-start, 0), end = std::min(width - start, count);
+    for (int64_t k = 0; k < first; ++k) to[k] += from[0];
+    for (int64_t k = first; k < end; ++k) to[k] += from[start + k];
+    for (int64_t k = end; k < count; ++k) to[k] += from[width - 1];
+  }
+}
+
 // Rounds max(x, floor) - centre to one of `codes` steps, by channel. Writes each error in the units
 // of `x`, each channel's lowest and highest value in steps, and a histogram over twice the range.
 // Returns, in steps, the sums of the squared values and errors, and how many values were clipped.
@@ -169,4 +189,6 @@ void define_passes(nanobind::module_& module) {
   module.def("felt_in_levelling", &felt_in_levelling, WithoutGil());
   module.def("tally_rounding", &tally_rounding, WithoutGil());
   module.def("add_signed_rows", &add_signed_rows, WithoutGil());
+  module.def("add_shifted_rows", &add_shifted_rows<float>, WithoutGil());
+  module.def("add_shifted_rows", &add_shifted_rows<double>, WithoutGil());
 }

@@ -9,10 +9,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from ...calib import _measure
 from ...calib.distribution import Extremes, Spread
 from ...calib.effect import Effect
+from ...calib.tensors import dense
 from ...runtime.graph.encoding import SMALLEST_SCALE, UINT8, Encoding, step_count
 from ...runtime.graph.qdq import UINT16
 
@@ -96,13 +97,14 @@ class RangeCost:
 
     def offers(self, shifts: np.ndarray) -> Offers:
         """When each channel's own range is `shifts` steps from the tensor's."""
-        totals = _from(self._clipping, shifts, len(_LEVELS)).sum(axis=1, dtype=np.float64)
+        totals = _added(self._clipping, shifts, np.zeros((2, 1, len(_LEVELS))))[:, 0]
         below, part = _places_of_ends(int(self._zero_points[0]), len(self._zero_points))
         rises = np.diff(totals, append=totals[:, -1:])
         clipping = sum(rises[s].take(below[s]) * part[s] + totals[s].take(below[s]) for s in (0, 1))
         widths = self._origin + _WIDTHS
         rounding = self._rounding @ ratio(2 * shifts) * (self._unit * ratio(widths)) ** 2
-        rounding += _from(self._resting, shifts + _WIDTHS[0] - _LEVELS[0], len(_WIDTHS)).sum(axis=0)
+        resting = np.zeros((1, 1, len(_WIDTHS)), np.float32)
+        rounding += _added(self._resting[None], shifts + _WIDTHS[0] - _LEVELS[0], resting).ravel()
         best = np.argmin(clipping, axis=1)
         return Offers(widths, self._zero_points[best], np.min(clipping, axis=1), rounding)
 
@@ -133,13 +135,18 @@ def _places_of_ends(first_zero: int, count: int) -> tuple[np.ndarray, np.ndarray
     return (np.floor(ends) - _LEVELS[0]).astype(np.intp), ends - np.floor(ends)
 
 
-def _from(table: np.ndarray, starts: np.ndarray, count: int) -> np.ndarray:
-    """[..., channel, count]: each channel's columns from its own start. Beyond its ends, `table`
-    repeats them. One with a single channel serves all."""
-    before, after = max(-starts.min(), 0), max(starts.max() + count - table.shape[-1], 0)
-    padded = np.pad(table, [(0, 0)] * (table.ndim - 1) + [(before, after)], "edge")
-    windows = sliding_window_view(padded, count, -1)
-    return windows[*np.indices(table.shape[:-1], sparse=True), starts + before]
+def _added(table: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Adds to `sums` each channel's columns from its own start. Both are [side, channel, column],
+    where a single channel stands for all. Beyond its ends, `table` repeats them."""
+    starts = np.broadcast_to(starts, (len(table), starts.shape[-1])).astype(np.int64, order="C")
+    for side in zip(dense(table), starts, sums, strict=True):
+        _measure.add_shifted_rows(*side)
+    return sums
+
+
+def _from(table: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """`table` with each channel's columns taken from its own start."""
+    return _added(table, starts, np.zeros((2, starts.shape[-1], table.shape[-1]), np.float32))
 
 
 def _resting(effect: Effect, spread: Spread, steps: np.ndarray, samples: int) -> np.ndarray:
@@ -175,15 +182,15 @@ def _unseen_clipping(
     # sensitive to it, that means as large an effect, not as large a value.
     relative = effect.sensitivity / effect.sensitivity.mean()
     offset = np.rint(STEPS_PER_OCTAVE / 2 * np.log2(relative.clip(1))).astype(np.intp)
-    aligned = _from(own, -offset, len(columns))
+    aligned = _from(own, -offset)
     rank = int(_BUSY * (aligned.shape[1] - 1))
     busy = np.partition(aligned, rank, axis=1)[:, rank : rank + 1]
-    surprises = _from(busy, offset, len(columns)) * np.float32(_SURPRISES / samples)
+    surprises = _from(busy, offset) * np.float32(_SURPRISES / samples)
     # Third, a new image may pass a channel's peak as the peaks passed their runners-up. That is
     # common in late layers, where a channel answers to a class that few images show.
     heights = np.log2(np.maximum(spread.peaks / thresholds[0], 1))
     first, second = np.rint(STEPS_PER_OCTAVE * heights).astype(np.intp)
-    leaps = _from(own, np.maximum(second, first - _LARGEST_LEAP), len(columns))
+    leaps = _from(own, np.maximum(second, first - _LARGEST_LEAP))
     has_leapt = (first - second >= _SMALLEST_LEAP)[..., None]
     typical = (leaps * has_leapt).mean(axis=1, keepdims=True) / 2
-    return own + surprises + _from(typical, -first, len(columns))
+    return own + surprises + _from(typical, -first)
