@@ -80,6 +80,6 @@ def add_mixtures(
     covariances |= {n: Covariance(*shape) for n, shape in shapes.items() if n not in covariances}
 
     def add(name: str) -> None:
-        covariances[name].add(Mixtures.joined(mixtures.pop(name)))
+        covariances[name].add(*mixtures.pop(name))
 
     list(each(add, sorted(shapes, key=lambda name: -shapes[name][1])))  # the slowest first

@@ -17,6 +17,7 @@ _GRADIENTS_PER_IMAGE = 32
 _PATCHES_PER_IMAGE = 16
 _PATCH_SHARE = 0.3
 _BAND = 384
+_VALUES_AT_ONCE = 2**17  # so that a depthwise layer's groups are added up in the cache
 
 
 @dataclass
@@ -118,28 +119,37 @@ class Covariance:
         """With `count`, its whole state, as statistics files store it."""
         return [self.mean, self._weight, *self._bands]
 
-    def add(self, mixtures: Mixtures) -> None:
-        sums, weights = map(np.ascontiguousarray, mixtures)  # the layout decides the rounding
-        weight = weights @ weights.swapaxes(1, 2)
-        mean = sums @ weights.swapaxes(1, 2) / weight
-        self._absorb(mean, weight, sums - mean * weights)
-        self.count += sums.shape[2]
+    def add(self, *parts: Mixtures) -> None:
+        (groups, size, _), count = self.mean.shape, sum(part.sums.shape[2] for part in parts)
+        step = max(_VALUES_AT_ONCE // (size * count), 1)
+        for some in (slice(start, start + step) for start in range(0, groups, step)):
+            weights = np.concatenate([part.weights[some] for part in parts], axis=2)
+            columns = np.empty((len(weights), size, count + 1), np.float32)
+            sums = np.concatenate([part.sums[some] for part in parts], 2, columns[:, :, :-1])
+            weight = weights @ weights.swapaxes(1, 2)
+            mean = sums @ weights.swapaxes(1, 2) / weight
+            sums -= mean * weights
+            self._absorb(some, mean, weight, columns)
+        self.count += count
 
     def merge(self, other: Self) -> None:
         for band, theirs in zip(self._bands, other._bands, strict=True):
             band += theirs
-        self._absorb(other.mean, other._weight, other.mean[:, :, :0])
+        self._absorb(slice(None), other.mean, other._weight, np.empty_like(other.mean))
         self.count += other.count
 
-    def _absorb(self, mean: np.ndarray, weight: np.ndarray, centred: np.ndarray) -> None:
+    def _absorb(
+        self, groups: slice, mean: np.ndarray, weight: np.ndarray, columns: np.ndarray
+    ) -> None:
+        """`columns` are centred on `mean`, but for the last, which is spare."""
         # Two scatters about different means differ from the joint one by one outer product.
-        share, gap = weight / (self._weight + weight), mean - self.mean
-        columns = np.concatenate([centred, gap * np.sqrt(self._weight * share)], axis=2)
-        for band in self._bands:
+        share, gap = weight / (self._weight[groups] + weight), mean - self.mean[groups]
+        columns[:, :, -1:] = gap * np.sqrt(self._weight[groups] * share)
+        for band in (band[groups] for band in self._bands):
             end = band.shape[2]
             band += columns[:, end - band.shape[1] : end] @ columns[:, :end].swapaxes(1, 2)
-        self.mean += gap * share
-        self._weight += weight
+        self.mean[groups] += gap * share
+        self._weight[groups] += weight
 
     def normalised(self, offset: np.ndarray, unit: np.ndarray) -> Self:
         """The covariance of (patch - offset) / unit, both being [group, size]."""
