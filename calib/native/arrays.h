@@ -29,15 +29,19 @@ inline void require_shapes(bool they_match) {
 
 // Separate partial sums let the compiler vectorise without reordering anything.
 template <typename Term>
-float sum_of(size_t count, Term term) {
+auto sum_of(size_t count, Term term) {
   constexpr size_t kLanes = 16;
-  float lanes[kLanes] = {}, sum = 0;
+  decltype(term(0)) sum{};
   size_t i = 0;
+  if (count < kLanes) {
+    for (; i < count; ++i) sum += term(i);
+    return sum;
+  }
+  decltype(sum) lanes[kLanes] = {};
   for (; i + kLanes <= count; i += kLanes) {
     for (size_t lane = 0; lane < kLanes; ++lane) lanes[lane] += term(i + lane);
   }
   for (; i < count; ++i) sum += term(i);
-  if (count < kLanes) return sum;
   for (size_t half = kLanes / 2; half; half /= 2) {
     for (size_t lane = 0; lane < half; ++lane) lanes[lane] += lanes[lane + half];
   }

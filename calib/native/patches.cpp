@@ -1,6 +1,7 @@
 // Loops over the taps of a window, for any number of spatial axes. calib/patches.py makes the runs.
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -75,6 +76,41 @@ void scatter(Array<const float, 3> patches, RunRows rows, int64_t stride, Array<
   }
 }
 
+// Four rows of a matrix, each in a lane of its own. The runs of a small map are too short to fill
+// vectors, so a depthwise layer fills them with channels.
+class Lanes {
+ public:
+  Lanes(size_t rows, size_t width) : rows_(rows), values_(width) {}
+
+  Float4* load(const float* matrix, size_t first) {
+    const auto [a, b, c, d] = four_rows(matrix, first);
+    Float4* __restrict to = values_.data();
+    for (size_t i = 0, width = values_.size(); i < width; ++i)
+      to[i] = Float4{a[i], b[i], c[i], d[i]};
+    return to;
+  }
+
+  void store(float* matrix, size_t first) const {
+    const auto [a, b, c, d] = four_rows(matrix, first);
+    const Float4* from = values_.data();
+    for (size_t i = 0, width = values_.size(); i < width; ++i) {
+      const Float4 value = from[i];
+      a[i] = value[0], b[i] = value[1], c[i] = value[2], d[i] = value[3];
+    }
+  }
+
+ private:
+  // The last row is repeated as needed.
+  template <typename T>
+  std::array<T*, 4> four_rows(T* matrix, size_t first) const {
+    const auto row = [&](size_t at) { return matrix + std::min(at, rows_ - 1) * values_.size(); };
+    return {row(first), row(first + 1), row(first + 2), row(first + 3)};
+  }
+
+  size_t rows_;
+  std::vector<Float4> values_;
+};
+
 // Adds to `result` the gradient at the input of a depthwise layer, whose `weights` are [channel,
 // tap].
 void add_depthwise_gradient(Maps gradient, Array<const float, 2> weights, RunRows rows,
@@ -84,29 +120,41 @@ void add_depthwise_gradient(Maps gradient, Array<const float, 2> weights, RunRow
   const Runs runs(rows, stride, taps, outputs, inputs);
   require_shapes(gradient.shape(1) == channels && result.shape(1) == channels &&
                  gradient.shape(0) == result.shape(0));
-  for (size_t map = 0; map < result.shape(0) * channels; ++map) {
-    runs.each([&](Run run, auto step) {
-      const float weight = weights.data()[map % channels * taps + run.tap];
-      const float* __restrict from = gradient.data() + map * outputs + run.output;
-      float* __restrict to = result.data() + map * inputs + run.input;
-      for (int64_t i = 0; i < run.count; ++i) to[i * step] += weight * from[i];
-    });
+  Lanes filters(channels, taps), arrived(channels, outputs), totals(channels, inputs);
+  for (size_t image = 0; image < result.shape(0); ++image) {
+    float* own = result.data() + image * channels * inputs;
+    for (size_t first = 0; first < channels; first += 4) {
+      const Float4* filter = filters.load(weights.data(), first);
+      const Float4* from = arrived.load(gradient.data() + image * channels * outputs, first);
+      Float4* to = totals.load(own, first);
+      runs.each([&](Run run, auto step) {
+        const Float4 weight = filter[run.tap];
+        const Float4* __restrict g = from + run.output;
+        Float4* __restrict sum = to + run.input;
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < run.count; ++i) sum[i * step] += weight * g[i];
+      });
+      totals.store(own, first);
+    }
   }
 }
 
 // sums[channel][tap] += what that tap reads of `x`, weighted by the channel's own `gradient`.
 void add_depthwise_sums(Array<const float, 2> x, Array<const float, 2> gradient, RunRows rows,
                         int64_t stride, Array<float, 2> sums) {
-  const size_t taps = sums.shape(1), outputs = gradient.shape(1), inputs = x.shape(1);
+  const size_t channels = sums.shape(0), taps = sums.shape(1);
+  const size_t outputs = gradient.shape(1), inputs = x.shape(1);
   const Runs runs(rows, stride, taps, outputs, inputs);
-  require_shapes(x.shape(0) == sums.shape(0) && gradient.shape(0) == sums.shape(0));
-  for (size_t channel = 0; channel < x.shape(0); ++channel) {
+  require_shapes(x.shape(0) == channels && gradient.shape(0) == channels);
+  Lanes maps(channels, inputs), arrived(channels, outputs), totals(channels, taps);
+  for (size_t first = 0; first < channels; first += 4) {
+    const Float4 *values = maps.load(x.data(), first), *g = arrived.load(gradient.data(), first);
+    Float4* to = totals.load(sums.data(), first);
     runs.each([&](Run run, auto step) {
-      const float* values = x.data() + channel * inputs + run.input;
-      const float* g = gradient.data() + channel * outputs + run.output;
-      sums.data()[channel * taps + run.tap] +=
-          sum_of(run.count, [=](size_t i) { return values[i * step] * g[i]; });
+      to[run.tap] += sum_of(
+          run.count, [=](size_t i) { return values[run.input + i * step] * g[run.output + i]; });
     });
+    totals.store(sums.data(), first);
   }
 }
 
