@@ -64,28 +64,30 @@ class Mixtures(NamedTuple):
         """
         size, positions = len(x) // groups * math.prod(taps.kernel), math.prod(taps.outputs)
         count = min(positions, max(_PATCHES_PER_IMAGE, 1024 // size))
-        weight = np.float32(math.sqrt(_PATCH_SHARE / count))
-        singles = patches_at(taps, x, np.sort(random.choice(positions, count, replace=False)))
-        found = cls(
-            singles.reshape(groups, size, count) * weight, np.full((groups, 1, count), weight)
-        )
-        if gradient is None or count == positions == 1:
-            return found
-        if gradient.shape[1] > _GRADIENTS_PER_IMAGE:
-            kept = _GRADIENTS_PER_IMAGE // (2 if positions > 2048 else 1)
-            gradient = _sketch(gradient, kept, random)
-        norm = np.linalg.norm(gradient) / math.sqrt(groups)  # every image counts the same
-        if not 0 < norm < math.inf:
-            return found
-        gradient = gradient / norm
-        sums = weighted_sums(taps, x, gradient)
-        return cls.joined([found, cls(sums, gradient.sum(axis=2)[:, None])])
+        singles = np.sort(random.choice(positions, count, replace=False))
+        gradient = None if gradient is None or positions == 1 else _few_rows(gradient, random)
+        weight, rows = math.sqrt(_PATCH_SHARE / count), 0 if gradient is None else gradient.shape[1]
+        sums = patches_at(taps, x, singles, weight, rows).reshape(groups, size, count + rows)
+        weights = np.full((groups, 1, count + rows), weight, np.float32)
+        if gradient is not None:
+            sums[:, :, count:] = weighted_sums(taps, x, gradient)
+            weights[:, 0, count:] = gradient.sum(axis=2)
+        return cls(sums, weights)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
         return cls(*(np.concatenate(arrays, axis=2) for arrays in zip(*parts, strict=True)))
+
+
+def _few_rows(gradient: np.ndarray, random: np.random.Generator) -> np.ndarray | None:
+    """Scaled so that every image counts the same. None if it cannot be."""
+    groups, outputs, positions = gradient.shape
+    if outputs > _GRADIENTS_PER_IMAGE:
+        gradient = _sketch(gradient, _GRADIENTS_PER_IMAGE // (2 if positions > 2048 else 1), random)
+    norm = np.linalg.norm(gradient) / math.sqrt(groups)
+    return gradient / norm if 0 < norm < math.inf else None
 
 
 def _sketch(gradient: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:

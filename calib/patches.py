@@ -70,20 +70,24 @@ def patches_of(taps: Taps, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         yield outputs, patches.reshape(len(x) * count, -1)
 
 
-def patches_at(taps: Taps, x: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-    """[channel and tap, output], for a few outputs of one image."""
+def patches_at(
+    taps: Taps, x: np.ndarray, outputs: np.ndarray, weight: float = 1, spare: int = 0
+) -> np.ndarray:
+    """[channel and tap, output]: `weight` times the patches of a few outputs of one image, and then
+    `spare` columns for the caller to fill."""
     x = x.reshape(len(x), -1)
-    if taps.is_identity:
-        return x.take(outputs, axis=1) if x.flags.c_contiguous else x[:, outputs]
+    patches = np.empty((len(x), math.prod(taps.kernel), len(outputs) + spare), np.float32)
+    if taps.is_identity and not x.flags.c_contiguous:  # tokens, which are not worth transposing
+        patches[:, 0, : len(outputs)] = x[:, outputs] * np.float32(weight)
+        return patches[:, 0]
     places, is_inside = np.zeros((1, len(outputs)), np.intp), np.ones((1, len(outputs)), bool)
     for axis, own in enumerate(np.unravel_index(outputs, taps.outputs)):
         along = own * taps.strides[axis] + _offsets(taps, axis)[:, None]
         places = (places[:, None] * taps.inputs[axis] + along).reshape(-1, len(outputs))
         fits = (along >= 0) & (along < taps.inputs[axis])
         is_inside = (is_inside[:, None] & fits).reshape(places.shape)
-    patches = x.take(places, axis=1, mode="clip")
-    patches *= is_inside.astype(np.float32)
-    return patches.reshape(-1, len(outputs))
+    _measure.gather_places(dense(x), np.where(is_inside, places, -1), weight, patches)
+    return patches.reshape(-1, patches.shape[2])
 
 
 def _offsets(taps: Taps, axis: int) -> np.ndarray:

@@ -61,6 +61,27 @@ void gather(Array<const float, 2> x, RunRows rows, int64_t stride, Array<float, 
   }
 }
 
+// The first columns of `patches` [channel, tap, column] become `weight` times what `x` has at
+// `places` [tap, column]. A place outside `x` gives 0.
+void gather_places(Array<const float, 2> x, Array<const int64_t, 2> places, float weight,
+                   Array<float, 3> patches) {
+  const size_t inputs = x.shape(1), taps = places.shape(0), count = places.shape(1);
+  require_shapes(inputs && patches.shape(0) == x.shape(0) && patches.shape(1) == taps &&
+                 patches.shape(2) >= count);
+  std::vector<size_t> inside(places.data(), places.data() + places.size());
+  std::vector<float> weights(inside.size(), weight);
+  for (size_t i = 0; i < inside.size(); ++i) {
+    if (inside[i] >= inputs) inside[i] = 0, weights[i] = 0;
+  }
+  for (size_t row = 0; row < x.shape(0) * taps; ++row) {
+    const size_t* at = inside.data() + row % taps * count;
+    const float *from = x.data() + row / taps * inputs,
+                *factors = weights.data() + row % taps * count;
+    float* __restrict to = patches.data() + row * patches.shape(2);
+    for (size_t i = 0; i < count; ++i) to[i] = from[at[i]] * factors[i];
+  }
+}
+
 // The transpose of `gather`. It adds to `x`.
 void scatter(Array<const float, 3> patches, RunRows rows, int64_t stride, Array<float, 2> x) {
   const size_t taps = patches.shape(1), outputs = patches.shape(2), inputs = x.shape(1);
@@ -186,6 +207,7 @@ void add_max_pool_gradient(Maps x, Maps y, Maps gradient, RunRows rows, int64_t 
 
 void define_patches(nanobind::module_& module) {
   module.def("gather", &gather, WithoutGil());
+  module.def("gather_places", &gather_places, WithoutGil());
   module.def("scatter", &scatter, WithoutGil());
   module.def("add_depthwise_gradient", &add_depthwise_gradient, WithoutGil());
   module.def("add_depthwise_sums", &add_depthwise_sums, WithoutGil());
