@@ -44,6 +44,8 @@ def read_classes(path: Path, count: int | None) -> Classes:
     """Names in the order of the model's outputs, or each with its number, as lines of text or as
     a list or a map in JSON, Python or YAML. Without a `count`, any number will do."""
     text = read_text(path, MAX_FILE_BYTES)
+    if re.search(r"^ *item:? *\{", text, re.MULTILINE):  # its lines would pass for names
+        raise DataError(f"{path} is a TensorFlow label map, which is not read. {_ADVICE}")
     likely = count or max(len(re.findall(r"^ *[^#\s]", text, re.MULTILINE)), 2)
     if (data := read_literal(text, path, likely)) is not None:
         classes = _from_literal(data, path)

@@ -15,6 +15,7 @@ _ADVICE = "Pass --classes FILE to say which is which."
 _WHOLE = re.compile(r"\+?\d{1,15}(?:[.,]00?|(?:[.,]\d+)?[eE]\+?0?\d)?")
 _NUMERIC = re.compile(r"[-+\[]?\d[-+\d\s.,;eE\]]*")
 _IMAGENET_WITH_BACKGROUND = 1001
+_BY_ORDER = "in sorted order"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Labelling:
     rule: str | None = None
     warning: str | None = None
     sure: bool = True
+
+    @property
+    def is_by_order(self) -> bool:
+        """Whether the names themselves said nothing."""
+        return (self.rule or "").endswith(_BY_ORDER)
 
     def words(self) -> dict[int, str]:
         """What each index is called, where that is more than a number."""
@@ -122,7 +128,7 @@ def _by_order(
 ) -> Labelling:
     """Sorted order is torchvision's and Keras's, and holds only if every class is there."""
     count = max(places.values()) + 1
-    rule, counts = f"{what}, in sorted order", f"{has} and the model {classes.count} classes"
+    rule, counts = f"{what}, {_BY_ORDER}", f"{has} and the model {classes.count} classes"
     if count > classes.count:
         return Labelling(warning=f"{counts}, so they were not used. {_ADVICE}", sure=False)
     if count < classes.count:

@@ -18,7 +18,7 @@ from .folders import entries, find_images, name_order, subfolders
 from .images import is_image_name
 from .labels import Labelling, label_cells, label_folders, plain
 from .layouts import IMAGES_NAME, Layout, find_layout, without_masks
-from .splits import TO_SCORE, Split
+from .splits import TO_SCORE, Split, split_named
 from .tables import SUFFIXES, Row, Table, read_table
 
 _LABELS_NAME = re.compile(r"label|annotation|truth|(?<![a-z])gt(?![a-z])", re.I)
@@ -152,7 +152,23 @@ def _folder_labels(
             own = label_folders(root.parent, [root.name], classes)
             if own.labels and not (folders and root.name.isdecimal()):
                 return own, dict.fromkeys(keys, root.name)
-    return label_folders(root, folders, classes), keys
+    return _doubted(label_folders(root, folders, classes), root, folders, classes), keys
+
+
+def _doubted(found: Labelling, root: Path, folders: list[str], classes: Classes) -> Labelling:
+    """Folders that all hold the same folders, one for each class, may be splits by other names."""
+    if not found.is_by_order or not all(os.access(root / name, os.R_OK) for name in folders):
+        return found
+    inner = subfolders(root / folders[0])
+    if len(inner) != classes.count or any(map(split_named, inner)):
+        return found
+    if any(subfolders(root / name) != inner for name in folders):
+        return found
+    doubt = f"each folder of {root} holds the same {len(inner)} folders, which may be the classes"
+    advice = f"If they are, name one such as {root / folders[0]}."
+    if any(map(split_named, folders)):
+        return Labelling(warning=f"{doubt}, so there are no labels. {advice}", sure=False)
+    return replace(found, warning=f"{doubt}, so the labels may be wrong. {advice}", sure=False)
 
 
 def _listing(

@@ -5,11 +5,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from .errors import DataError
-from .images import MAX_PIXELS
+from .errors import DataError, UnreadableImageError
+from .images import MAX_PIXELS, read_image
 
 UNLABELLED = 255
 _DECODERS = ("PNG", "BMP", "GIF", "TIFF", "JPEG", "PPM", "WEBP")
+_MOST_COLOURS = 100  # room for JPEG's noise around two levels
 
 
 def class_colours() -> np.ndarray:
@@ -18,8 +19,15 @@ def class_colours() -> np.ndarray:
     return (bits << np.c_[[7, 6, 5]]).sum(axis=1).astype(np.uint8)
 
 
+def looks_like_mask(path: Path) -> bool:
+    try:
+        return read_image(path, 3).getcolors(_MOST_COLOURS) is not None
+    except UnreadableImageError:
+        return False
+
+
 def read_mask(path: Path) -> np.ndarray:
-    """A palette's indices, grey levels, or the numbers of Pascal VOC's colours."""
+    """A palette's indices, grey levels, the numbers of Pascal VOC's colours, or else alpha."""
     try:
         with Image.open(path, formats=_DECODERS) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -31,6 +39,8 @@ def read_mask(path: Path) -> np.ndarray:
         raise DataError(f"the mask {path} cannot be read ({error}). Save it again.") from error
     if pixels.ndim == 2:
         return pixels
+    if pixels.shape[2] in (2, 4) and np.ptp(pixels[..., -1]) and not np.ptp(pixels[..., :-1]):
+        return pixels[..., -1]
     if pixels.shape[2] < 3 or (pixels[..., :3] == pixels[..., :1]).all():
         return pixels[..., 0]
     digits = np.array([2**16, 2**8, 1])

@@ -126,6 +126,11 @@ class Feeder:
             raise found.fault
         if found.fault and self.task != "segment":
             listing.warnings.append(f"the labels were not used: {found.fault}")
+        if found.unpaired and self.task != "detect":
+            listing.warnings.append(
+                f"no image has a mask, though there is {found.unpaired}. Give each mask its "
+                f"image's name, as in {images[0].stem}.png."
+            )
         return found
 
 

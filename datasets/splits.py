@@ -14,12 +14,13 @@ TO_SCORE = ("val", "test", "train")  # test images often come without labels
 _SPELLINGS = {
     "train": r"train(?:ing)?|calib(?:ration)?",
     "val": r"val(?:id(?:ation)?)?|dev|eval",
-    "test": r"test(?:ing)?",
+    "test": r"test(?:ing)?|h[eo]ld[_ -]?out",
 }
 
 
 def split_named(name: str) -> str | None:
-    """The split that a name such as `valid`, `train2017` or `seg_test` stands for."""
+    """The split that a name such as `valid`, `train2017` or `TestImages` stands for."""
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     for split, spelling in _SPELLINGS.items():
         if re.search(rf"(?<![a-z])(?:{spelling})(?:set|data)?(?![a-z])", name, re.I):
             return split

@@ -10,8 +10,10 @@ MAX_LINES = 2_000_000
 MAX_LINE_LENGTH = 10_000
 
 
-def read_text(path: Path, max_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int, may_be_empty: bool = False) -> str:
     """With "\\n" for every kind of line end."""
+    if may_be_empty and not path.stat().st_size:
+        return ""
     if path.stat().st_size > max_bytes:
         raise DataError(f"{path} is over the limit of {max_bytes:,} bytes. Pass a shorter list.")
     if words := failed_download(path):

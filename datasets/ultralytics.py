@@ -56,6 +56,11 @@ class DataFile:
         for start in range(max(shortest, 0) + 1):
             places.append(home.joinpath(*whole[start:]))
         places.append(home.joinpath(*(part for part in entry.parts if part != "..")))
+        above = Path(os.path.normpath(home / ".."))
+        if self.root:  # from YOLOv5's folder, above its data/, or from Ultralytics' datasets/
+            places += [base / root / entry for base in (above, home / "datasets", Path("datasets"))]
+        elif entry.parts[:1] == (home.resolve().name,):  # as Roboflow's client writes them
+            places.append(above / entry)
         return next((Path(os.path.normpath(p)) for p in places if os.path.exists(p)), None)  # noqa: PTH110
 
 
@@ -86,9 +91,9 @@ def data_file_in(folder: Path) -> DataFile | None:
 
 
 def read_label_file(path: Path | None, names: dict[int, str], has_keypoints: bool) -> Objects:
-    """An image without a file has no objects. An outline stands for the box around it."""
+    """No file, or an empty one, means no objects. An outline stands for the box around it."""
     rows = []
-    lines = read_text(path, _MAX_LABEL_BYTES).split("\n") if path else []
+    lines = read_text(path, _MAX_LABEL_BYTES, may_be_empty=True).split("\n") if path else []
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue

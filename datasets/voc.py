@@ -1,7 +1,7 @@
 """Pascal VOC: an XML file of boxes for each image, and lists of the images in each split."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
@@ -9,6 +9,7 @@ import numpy as np
 from defusedxml.ElementTree import parse
 
 from .errors import DataError
+from .images import is_image_name
 from .sample import Objects
 from .splits import TO_CALIBRATE, Split, choose_split
 from .tables import MAX_FILE_BYTES
@@ -29,20 +30,20 @@ class _Annotation(NamedTuple):
 
 def image_set(root: Path, wanted: Split) -> tuple[str, set[str]] | None:
     """The chosen split and the names of its images, for boxes and for masks alike."""
-    lists = {
-        split: paths
-        for split in TO_CALIBRATE
-        if (paths := [p for p in _lists(root, split) if p.is_file()])
-    }
+    lists = {split: paths for split in TO_CALIBRATE if (paths := _lists(root, split))}
     if not lists:
         return None
     split = choose_split(wanted, lists, root)
     lines = (line for path in lists[split] for line in read_text(path, MAX_FILE_BYTES).split("\n"))
-    return split, {line.strip() for line in lines}
+    names = map(str.strip, lines)
+    return split, {PureWindowsPath(name).stem if is_image_name(name) else name for name in names}
 
 
 def _lists(root: Path, split: str) -> list[Path]:
-    return [root / "ImageSets" / kind / f"{split}.txt" for kind in ("Main", "Segmentation")]
+    """Scripts that split a data set leave an empty list for a split that gets no share."""
+    paths = (root / "ImageSets" / kind / f"{split}.txt" for kind in ("Main", "Segmentation"))
+    found = [path for path in paths if path.is_file() and path.stat().st_size]
+    return found or (_lists(root, "trainval") if split == "train" else [])
 
 
 def read_annotations(files: Mapping[Path, Path], listed: Sequence[str]) -> dict[Path, Objects]:

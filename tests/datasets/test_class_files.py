@@ -111,3 +111,9 @@ def test_folders_named_as_whole_lines_take_the_lines_order(tmp_path, lines):
 @pytest.mark.parametrize("text", ["[no, 007, null]", "no: 0\n007: 1\nnull: 2"])
 def test_yaml_keeps_names_as_they_are_spelled(tmp_path, text):
     assert read(tmp_path, text, name="classes.yaml").names == ("no", "007", "null")
+
+
+def test_a_tensorflow_label_map_is_not_taken_for_lines_of_names(tmp_path):
+    (path := tmp_path / "label_map.pbtxt").write_text("item {\n  id: 1\n  name: 'cat'\n}\n")
+    with pytest.raises(DataError, match="TensorFlow label map"):
+        read_classes(path, None)

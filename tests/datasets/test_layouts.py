@@ -35,7 +35,9 @@ def objects_in(source, **options):
 
 
 @pytest.mark.parametrize("wrapper", ["", "download/pets/"])
-@pytest.mark.parametrize(("train", "val"), [("train", "val"), ("seg_train", "Testing")])
+@pytest.mark.parametrize(
+    ("train", "val"), [("train", "val"), ("seg_train", "Testing"), ("TrainImages", "holdout")]
+)
 def test_splits_are_not_classes(tmp_path, wrapper, train, val):
     write_pictures(tmp_path, [f"{wrapper}{s}/{c}/a.png" for s in (train, val) for c in "01"])
     for wanted, split in ((TO_CALIBRATE, train), (TO_SCORE, val)):
@@ -245,3 +247,148 @@ def test_pascal_voc(tmp_path):
     write(tmp_path, {"Annotations/a.xml": xml})
     with pytest.raises(DataError, match=r"a\.xml is not in Pascal VOC's format"):
         DETECTOR.open(tmp_path)
+
+
+@pytest.mark.parametrize("folder", ["labels", "images"])
+def test_an_empty_label_file_means_no_objects(tmp_path, folder):
+    write_pictures(tmp_path, ["images/a.jpg", "images/b.jpg"])
+    write(tmp_path, {f"{folder}/a.txt": "", f"{folder}/b.txt": BOX, "classes.txt": ""})
+    assert [len(objects.classes) for objects in objects_in(tmp_path)] == [0, 1]
+
+
+def test_text_beside_images_is_captions_unless_some_is_boxes(tmp_path):
+    write_pictures(tmp_path, ["a.jpg", "b.jpg"])
+    write(tmp_path, {"a.txt": "2 cats", "b.txt": ""})
+    assert objects_in(tmp_path) == [None, None]
+    write(tmp_path, {"b.txt": BOX})
+    with pytest.raises(DataError, match=r"a\.txt, line 1"):
+        DETECTOR.open(tmp_path)
+
+
+XML = (
+    "<annotation><object><name>cat</name><bndbox><xmin>7</xmin><ymin>9</ymin><xmax>18</xmax>"
+    "<ymax>12</ymax></bndbox></object></annotation>"
+)
+
+
+@pytest.mark.parametrize(
+    ("image", "files"),
+    [
+        ("val/a.jpg", {"labels/val/a.txt": BOX}),
+        ("frames/a.jpg", {"labels/a.txt": BOX}),
+        ("images/img_val/a.jpg", {"labels/img_val/a.txt": BOX}),
+        ("images/a.jpg", {"annotations/a.txt": "684,8,273,116,0,0,0,0", "labels/a.txt": BOX}),
+        ("images/a.jpg", {"annotations/xmls/a.xml": XML}),
+        ("images/a.jpg", {"xml/a.xml": XML}),
+        ("images/a.jpg", {"result.json": json.dumps(COCO)}),
+        ("images/a.jpg", {"broken.json": "{", "pets.json": json.dumps(COCO)}),
+        ("val/a.jpg", {"annotations/person_keypoints_val.json": json.dumps(COCO)}),
+        ("images/a.jpg", {"annotations/train.json": "{", "annotations/val.json": json.dumps(COCO)}),
+    ],
+)
+def test_boxes_are_found_where_tools_put_them(tmp_path, image, files):
+    write_pictures(tmp_path, [image])
+    write(tmp_path, files)
+    np.testing.assert_allclose(objects_in(tmp_path)[0].in_pixels(24, 20), CORNERS)
+
+
+def test_another_folder_s_labels_are_not_borrowed(tmp_path):
+    write_pictures(tmp_path, ["a/test/1.jpg", "b/images/1.jpg", "b/more/1.jpg"])
+    write(tmp_path, {"a/labels/1.txt": BOX, "b/labels/1.txt": BOX})
+    assert objects_in(tmp_path / "a/test") == objects_in(tmp_path / "b/more") == [None]
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("yolov5/data/pets.yaml", "path: ../datasets/pets\nval: images"),
+        ("pets.yaml", "path: pets\nval: images"),
+        ("datasets/pets/data.yaml", "val: pets/images"),
+    ],
+)
+def test_a_data_yaml_s_paths_count_from_where_its_trainer_runs(tmp_path, file, text):
+    write_pictures(tmp_path, ["datasets/pets/images/a.jpg"])
+    write(tmp_path, {file: text})
+    assert names_in(DETECTOR.open(tmp_path / file), tmp_path) == ["datasets/pets/images/a.jpg"]
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"trainval": "a", "test": "b"},
+        {"train": "a", "val": "", "test": "b"},
+        {"train": "a.jpg", "val": "JPEGImages/b.jpg"},
+    ],
+)
+def test_pascal_voc_s_lists_as_scripts_write_them(tmp_path, lists):
+    write_pictures(tmp_path, ["JPEGImages/a.jpg", "JPEGImages/b.jpg"])
+    write(tmp_path, {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()})
+    for wanted, name in ((TO_CALIBRATE, "a"), (TO_SCORE, "b")):
+        assert names_in(DETECTOR.open(tmp_path, wanted), tmp_path) == [f"JPEGImages/{name}.jpg"]
+
+
+def write_masks(root, names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.tri(20, 24, dtype=np.uint8)).save(root / name)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "is_paired"),
+    [
+        ("rgb/a.jpg", "masks/a.png", True),
+        ("PNGImages/a.png", "PedMasks/a_mask.png", True),
+        ("train/a.jpg", "train_masks/a_mask.gif", True),
+        ("images_val/a.jpg", "masks_val/a.png", True),
+        ("Original/a.png", "Ground Truth/a.png", True),
+        ("JPEGImages/a.jpg", "SegmentationClassPNG/a.png", True),
+        ("leftImg8bit/val/a_leftImg8bit.png", "gtFine/val/a_gtFine_labelIds.png", False),
+        ("1_sat.jpg", "1_mask.png", False),
+        ("a.jpg", "a.png", False),
+    ],
+)
+def test_masks_are_left_out_whatever_the_pictures_are_called(tmp_path, image, mask, is_paired):
+    write_pictures(tmp_path, [image])
+    write_masks(tmp_path, [mask])
+    assert names_in(feeder().open(tmp_path, TO_CALIBRATE, "none"), tmp_path) == [image]
+    assert [s.origin.mask for s in feeder().open(tmp_path)] == [
+        tmp_path / mask if is_paired else None
+    ]
+
+
+def test_drawings_stay_among_drawings_or_under_other_names(tmp_path):
+    write_masks(tmp_path, ["x/label/a.png", "x/logo/a.png", "y/drawing/a.png"])
+    write_pictures(tmp_path, ["y/photo/a.png"])
+    assert feeder().open(tmp_path / "x").count == feeder().open(tmp_path / "y").count == 2
+
+
+def test_masks_that_belong_to_no_image_draw_a_warning(tmp_path):
+    write_pictures(tmp_path, ["face/1.png", "mask/2.png"])
+    assert not feeder().open(tmp_path).warnings
+    write_masks(tmp_path, ["mask/2.png"])
+    assert "no image has a mask" in feeder().open(tmp_path).warnings[0]
+    assert not DETECTOR.open(tmp_path).warnings
+
+
+def test_a_mask_may_be_all_in_its_alpha(tmp_path):
+    pixels = np.zeros((1, 2, 4), np.uint8)
+    pixels[0, 1, 3] = 255
+    Image.fromarray(pixels).save(tmp_path / "mask.png")
+    assert read_mask(tmp_path / "mask.png").tolist() == [[0, 255]]
+
+
+@pytest.mark.parametrize("wrapper", ["images", "data", "train"])
+def test_a_folder_without_images_does_not_make_its_neighbour_a_class(tmp_path, wrapper):
+    write_pictures(tmp_path, [f"{wrapper}/{kind}/a.png" for kind in ("cat", "dog")])
+    write(tmp_path, {"meta/notes.md": "pets"})
+    assert [sample.label for sample in feeder(Classes(2)).open(tmp_path)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("tops", "labels"), [(("test_a", "test_b"), [None] * 4), (("2023", "2024"), [0, 0, 1, 1])]
+)
+def test_folders_that_each_hold_the_classes_draw_a_warning(tmp_path, tops, labels):
+    write_pictures(tmp_path, [f"{top}/{kind}/a.png" for top in tops for kind in "01"])
+    dataset = feeder(Classes(2)).open(tmp_path)
+    assert [sample.label for sample in dataset] == labels
+    assert "which may be the classes" in dataset.warnings[0]
