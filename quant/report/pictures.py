@@ -23,6 +23,17 @@ class Frame:
     offset: tuple[float, float] = (0, 0)
     picture: Image.Image | None = None
 
+    def is_turned(self, size: tuple[float, float] | None) -> bool:
+        """Whether labels for this size were drawn by a tool that ignores the EXIF tag."""
+        return size == self.size[::-1] != self.size
+
+    def turned(self, subject: str) -> str:
+        width, height = self.size
+        return (
+            f"{subject} for {height}x{width} pixels, and upright it has {width}x{height}. Remove "
+            "its EXIF orientation, or turn its labels."
+        )
+
 
 def canvas_of(sample: Sample) -> tuple[int, int]:
     """The width and height of its image input. Without one, boxes stay in the model's units."""

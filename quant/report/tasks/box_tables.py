@@ -47,6 +47,9 @@ class TableDecoder(Decoder):
         every_class = self.head == "detr" and self.background is None
         return scored(corners, self._scores(table), every_class)
 
+    def can_give(self, kind: int) -> bool:
+        return kind < self.classes
+
     def extras(self, wanted: Arrays, got: Arrays, index: int) -> list[np.ndarray]:
         tables, start = [self.table(y, index) for y in (wanted, got)], self._end
         if tables[0].shape[1] == start or tables[0].shape != tables[1].shape:

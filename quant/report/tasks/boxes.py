@@ -42,6 +42,10 @@ class Decoder(ABC):
     def candidates(self, outputs: Arrays, index: int, canvas: tuple[int, int]) -> np.ndarray:
         """Rows for one image of the batch, in pixels or in shares of the input."""
 
+    def can_give(self, kind: int) -> bool:
+        """Whether it has a class of this number, as far as its outputs show."""
+        return True
+
     def extras(self, wanted: Arrays, got: Arrays, index: int) -> list[np.ndarray]:
         """Both models' further columns, such as keypoints, where the first is sure of an object."""
         return []

@@ -90,10 +90,16 @@ class DetectionTally(TaskTally):
         self._agreed: list[Matches] = []
         self._labelled: list[_Labelled] = []
         self._found, self._views = [0, 0], WorstViews()
+        self._faults: list[str] = []
 
     def add(self, sample: Sample, wanted: Arrays, got: Arrays) -> None:
         for index, member in enumerate(sample.members or [sample]):
             frame, objects = self._camera.frame(member), member.origin and member.origin.objects
+            if objects and frame.is_turned(objects.frame):
+                self._faults.append(
+                    f"mAP leaves out {member.name}: {frame.turned('its boxes are')}"
+                )
+                objects = None
             before, after = (self._decoder.detect(side, index, frame) for side in (wanted, got))
             sure = [rows[rows[:, 4] > SURE] for rows in (before, after)]
             self._found = [n + len(rows) for n, rows in zip(self._found, sure, strict=True)]
@@ -146,6 +152,7 @@ class DetectionTally(TaskTally):
         if strays := sorted(self._used - self._numbering.classes.keys()):
             names = [self._labelled[0].objects.names.get(n, str(n)) for n in strays]
             yield f"the model has no class called {listed(names)}, so mAP leaves those out."
+        yield from self._faults
 
     @cached_property
     def _paired(self) -> Paired:
@@ -171,7 +178,11 @@ class DetectionTally(TaskTally):
             kinds = objects.classes[labels].tolist(), rows[found, 5].astype(int).tolist()
             coinciding.update(zip(*kinds, strict=True))
         data_names = self._labelled[0].objects.names if self._labelled else {}
-        return choose_numbering(self._used, data_names, self._names, coinciding)
+        rule, classes = choose_numbering(self._used, data_names, self._names, coinciding)
+        # A class that it cannot give scores 0 on both sides, and would only shrink the drop.
+        return Numbering(
+            rule, {n: own for n, own in classes.items() if self._decoder.can_give(own)}
+        )
 
     @property
     def _data_names(self) -> dict[int, str]:

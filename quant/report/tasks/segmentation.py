@@ -39,14 +39,30 @@ class SegmentationScore(PairedScore):
         yield Figure("Same class", f"{self.pixel_agreement:.2f}%", "of pixels, as in float")
 
 
+def _planes(output: np.ndarray, canvas: tuple[int, int]) -> np.ndarray | None:
+    """A map has the input's proportions, which tell the layout where classes outnumber a side."""
+    planes = as_planes(output)
+    if planes is None or output.ndim != 4:
+        return planes
+    layouts = (planes, output[0], np.moveaxis(output[0], 2, 0))
+    return next((x for x in layouts if x.shape[2] * canvas[1] == x.shape[1] * canvas[0]), planes)
+
+
+def _are_numbers(planes: np.ndarray) -> bool:
+    """Of classes, as after an ArgMax, which some exports cast to float."""
+    if len(planes) > 1 or planes.dtype.kind != "f":
+        return len(planes) == 1
+    return bool(planes.min() >= 0 and (planes % 1 == 0).all())
+
+
 def class_map(output: np.ndarray, frame: Frame, are_shares: bool) -> np.ndarray | None:
     """The class of each pixel of the picture. A single plane `are_shares` or logits of class 1."""
-    if (planes := as_planes(output)) is None:
+    if (planes := _planes(output, frame.canvas)) is None:
         return None
     canvas, size = frame.canvas, frame.size
     if frame.picture is None:
         canvas = size = planes.shape[2], planes.shape[1]
-    if len(planes) == 1 and planes.dtype.kind != "f":
+    if _are_numbers(planes):
         classes = planes[0].astype(np.int32)
     else:
         if len(planes) == 1:
@@ -84,7 +100,7 @@ class SegmentationTally(TaskTally):
             before, after = (class_map(y, frame, self._are_shares) for y in (exact, rounded))
             if before is None or after is None or exact.shape != rounded.shape:
                 continue
-            if exact.dtype.kind == "f" and (planes := as_planes(exact)) is not None:
+            if (planes := _planes(exact, frame.canvas)) is not None and not _are_numbers(planes):
                 self._classes = max(len(planes), 2)
             self._agreed.append(_pairs(before, after))
             mask = self._mask(member, frame)
@@ -135,6 +151,9 @@ class SegmentationTally(TaskTally):
         except DataError as error:
             self._faults.append(f"mIoU leaves out {sample.name}: {error}")
             return None
+        if frame.is_turned(mask.size):
+            self._faults.append(f"mIoU leaves out {sample.name}: {frame.turned('its mask is')}")
+            return None
         return np.asarray(mask.resize(frame.size, Image.Resampling.NEAREST))
 
     @cached_property
@@ -145,7 +164,8 @@ class SegmentationTally(TaskTally):
         labels, answers, pixels = np.concatenate(self._labelled[0]).T
         values = set(labels.tolist())
         is_binary = self._classes == 2 or (self._classes is None and answers.max() <= 1)
-        if is_binary and (values <= {0, UNLABELLED} or len(values) > _MANY_GREYS):
+        white = max(values) if max(values) > UNLABELLED / 2 else 0  # 254 and 65,535 are met too
+        if is_binary and (values <= {0, white} or len(values) > _MANY_GREYS):
             return {value: int(value > UNLABELLED / 2) for value in values}
         known = {n: n for n in values if 0 <= n < (self._classes or UNLABELLED) and n != UNLABELLED}
         strays = pixels[~np.isin(labels, [*known, UNLABELLED])].sum()

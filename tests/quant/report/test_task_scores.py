@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx_ir as ir
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from scipy.spatial.distance import cdist
@@ -236,7 +236,7 @@ def test_miou_is_over_the_picture_s_own_pixels(tmp_path, form, capsys):
     assert "%  class 2" in capsys.readouterr().out and (tmp_path / "out/a.drawn.png").exists()
 
 
-@pytest.mark.parametrize(("foreground", "miou"), [(1, 100), (255, 100), (9, None)])
+@pytest.mark.parametrize(("foreground", "miou"), [(1, 100), (254, 100), (255, 100), (9, None)])
 def test_one_plane_is_the_foreground_however_masks_number_it(tmp_path, foreground, miou):
     is_set = np.tri(16, dtype=bool)
     model = write_fixed(tmp_path / "a.onnx", {"y": (6.0 * is_set - 3)[None, None]}, size=(16, 16))
@@ -245,6 +245,39 @@ def test_one_plane_is_the_foreground_however_masks_number_it(tmp_path, foregroun
     )
     assert report.segmentation.float_miou == miou
     assert ("masks were not used" in " ".join(report.warnings)) is (miou is None)
+
+
+@pytest.mark.parametrize("form", ["many classes", "numbers as floats"])
+def test_maps_whose_shape_or_type_misleads(tmp_path, form):
+    mask = 3 * np.tri(16, 12, dtype=np.uint8)
+    planes = np.moveaxis(np.eye(21)[mask], 2, 0) if form == "many classes" else 1.0 * mask[None]
+    model = write_fixed(tmp_path / "a.onnx", {"y": planes[None]}, size=(16, 12))
+    report = evaluate(model, model, masked_folder(tmp_path, mask), task="segment", **OPTIONS)
+    assert report.segmentation.float_miou == 100
+
+
+@pytest.mark.parametrize("task", ["detect", "segment"])
+def test_labels_that_were_drawn_on_an_unturned_picture_are_left_out(tmp_path, task):
+    data, exif = masked_folder(tmp_path, np.tri(16, 12, dtype=np.uint8)), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    picture(0, 12, 16).save(data / "images/a.png", exif=exif)
+    image = {"id": 0, "file_name": "a.png", "width": 12, "height": 16}
+    box = {"image_id": 0, "category_id": 0, "bbox": [1, 1, 5, 5]}
+    (data / "labels.json").write_text(json.dumps({"images": [image], "annotations": [box]}))
+    path, planes = tmp_path / "a.onnx", {"y": np.tri(64)[None, None] - 0.5}
+    model = detector(path) if task == "detect" else write_fixed(path, planes)
+    report = evaluate(model, model, data, task=task, **OPTIONS)
+    assert (report.detection or report.segmentation).labelled is None
+    assert "for 12x16 pixels, and upright it has 16x12" in " ".join(report.warnings)
+
+
+def test_classes_that_a_head_has_no_column_for_do_not_shrink_the_drop(tmp_path):
+    table = np.zeros((1, 5, 84))
+    table[0, :, 0] = [*(BOXES[0, :2] + BOXES[0, 2:]) / 2, *BOXES[0, 2:] - BOXES[0, :2], 0.9]
+    models = [write_fixed(tmp_path / f"{n}.onnx", {"y": n * table}) for n in (1, 0)]
+    report = evaluate(*models, labelled_folder(tmp_path, count=2), boxes="yolov8", **OPTIONS)
+    assert report.detection.drop == pytest.approx(100)
+    assert "no class called 'bee'" in " ".join(report.warnings)
 
 
 def embedder(then=None):
