@@ -24,6 +24,7 @@ from .tensors import Tensors
 SAMPLES_TO_LOOK_AT = 4
 _DOUBT = 0.5
 _WIDEST_LOGITS = 60  # odds of e^60 are no classifier's
+_LOWEST_FEATURE = -0.4  # hard-swish, SiLU, GELU and Mish stay above it
 _FEWEST_ROWS, _SHORTEST_EMBEDDING = 16, 64
 _EMBEDDING_NAME = re.compile(r"embed|hidden_state|pooler|descriptor", re.I)
 _NORMS = ("LayerNormalization", "RMSNormalization", "LpNormalization")
@@ -151,14 +152,14 @@ def _of_vectors(rows: list[np.ndarray]) -> tuple[str, bool]:
     length, spread = len(rows[0]), np.median([np.ptp(row) for row in rows])
     peak = np.median([(row.max() - row.mean()) / (row.std() + 1e-30) for row in rows])
     stands_out = bool(peak > 1.1 * math.sqrt(2 * math.log(length)) and spread > 4)
-    is_signed = min(row.min() for row in rows) < 0
+    lowest = float(min(row.min() for row in rows))
     if all(abs(np.linalg.norm(row) - 1) < 1e-3 for row in rows) and length >= _SHORTEST_EMBEDDING:
         return "embed", True
     if spread > _WIDEST_LOGITS:
         return "regress", not stands_out
-    if not (is_signed or stands_out or all(abs(row.sum() - 1) < 0.01 for row in rows)):
+    if not (lowest < 0 or stands_out or all(abs(row.sum() - 1) < 0.01 for row in rows)):
         return "embed" if length >= _SHORTEST_EMBEDDING else "regress", False
-    return "classify", stands_out and bool(is_signed)
+    return "classify", stands_out and lowest < _LOWEST_FEATURE
 
 
 def _of_long_vectors(value: ir.Value, rows: list[np.ndarray]) -> tuple[str, bool] | None:

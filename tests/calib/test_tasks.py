@@ -62,6 +62,7 @@ def detections(box_form="centre", has_objectness=False):
         (keypoints(), "Identity", "regress", True, "values"),
         (normal(1, 128), "LpNormalization", "embed", True, "values"),
         (normal(1, 128), "Relu", "embed", False, "values"),
+        (np.pad(logits(), [(0, 0), (0, 28)]), "HardSwish", "embed", False, "values"),
         (normal(1, 1, 8, 8), "Sigmoid", "segment", True, "values"),
         (normal(1, ROWS, 32), "Identity", "regress", False, "values"),
         (normal(1, ROWS, 9) - 5, "Sigmoid", "regress", False, "values"),
