@@ -18,6 +18,7 @@ _ADVICE = "List one class a line, in the order of the model's outputs."
 _HEADER = re.compile(
     r"(?:(?:class|label|categor|name|id|synset|wnid|species)(?:es|s|y|ies)?[ _]?)+", re.I
 )
+_CVAT_COLUMNS = re.compile(r":\d+,\d+,\d+:[^:]*:[^:]*$")  # colour, parts and actions
 _NUMBER = r"""["']?(?P<number>\d{1,9})(?:\.0)?["']?"""
 _NUMBERED = (
     re.compile(rf"\{{?{_NUMBER}(?: *(?P<mark>[{SEPARATORS}:=])|[.)]? )(?P<name>.+)"),
@@ -60,7 +61,7 @@ def read_classes(path: Path, count: int | None) -> Classes:
 
 
 def _from_lines(lines: Sequence[str], path: Path, count: int) -> Classes:
-    stripped = (line.strip() for line in lines)
+    stripped = (_CVAT_COLUMNS.sub("", line).strip() for line in lines)
     # A class may be called "," or "#", so a line is dropped only if there are too many.
     entries = {number: line for number, line in enumerate(stripped, 1) if line}
     if len(entries) > count:

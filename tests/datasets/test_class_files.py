@@ -117,3 +117,8 @@ def test_a_tensorflow_label_map_is_not_taken_for_lines_of_names(tmp_path):
     (path := tmp_path / "label_map.pbtxt").write_text("item {\n  id: 1\n  name: 'cat'\n}\n")
     with pytest.raises(DataError, match="TensorFlow label map"):
         read_classes(path, None)
+
+
+def test_cvats_label_map_gives_names_without_their_colours(tmp_path):
+    text = "# label:color_rgb:parts:actions\nbackground:0,0,0::\ncat:128,0,0::\ndog:0,128,0:head:\n"
+    assert read(tmp_path, text).names == ("background", "cat", "dog")
