@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin, UnidentifiedImageError
@@ -16,7 +17,7 @@ from .errors import UnreadableImageError
 
 MAX_PIXELS, MAX_SIDE = 2**27, 100_000
 EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff")
-EXTENSIONS += (".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm")
+EXTENSIONS += (".webp", ".avif", ".heic", ".heif", ".hif", ".ppm", ".pgm", ".pbm", ".pnm")
 # Only these: Pillow picks a decoder by content, and would run Ghostscript on PostScript in a .jpg.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _PASSED_OVER = (
@@ -95,9 +96,15 @@ def _decoded(path: Path, low_bytes: bool = False) -> tuple[Image.Image, bool]:
         image = Image.open(file, formats=_decoders())
         if max(image.size) > MAX_SIDE or image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        tags = getattr(image, "tag_v2", {})
+        image.tile = [_with_wide_colours(tile, tags) for tile in image.tile]
         swapped = list(map(_in_other_byte_order, image.tile))
         is_halved = swapped != image.tile
         if low_bytes:
+            if _is_planar(tags) and swapped[0].codec_name == "libtiff":  # which ignores the order
+                raise UnreadableImageError(
+                    "its 12-bit colours are in compressed planes. Save it as PNG."
+                )
             image.tile = swapped
         image.load()
         with suppress(Exception):  # a damaged EXIF block leaves the pixels usable
@@ -105,9 +112,24 @@ def _decoded(path: Path, low_bytes: bool = False) -> tuple[Image.Image, bool]:
     return image, is_halved
 
 
+def _is_planar(tags: Any) -> bool:
+    return tags.get(ExifTags.Base.PlanarConfiguration) == 2
+
+
+def _with_wide_colours(tile: ImageFile._Tile, tags: Any) -> ImageFile._Tile:
+    """Pillow takes a TIFF's 16-bit planes for bytes, and rounds a PPM's low bytes away."""
+    if tile.codec_name == "ppm" and tile.args == ("RGB", 2**16 - 1):
+        return tile._replace(codec_name="raw", args="RGB;16B")
+    is_wide = _is_planar(tags) and tags.get(ExifTags.Base.BitsPerSample, ())[:2] == (16, 16)
+    if is_wide and tile.codec_name == "raw" and isinstance(tile.args, tuple):
+        order = "B" if tags.prefix == b"MM" else "L"
+        return tile._replace(args=(f"{tile.args[0]};16{order}", *tile.args[1:]))
+    return tile
+
+
 def _in_other_byte_order(tile: ImageFile._Tile) -> ImageFile._Tile:
     mode, *others = tile.args if isinstance(tile.args, tuple) and tile.args else (tile.args,)
-    if not (found := re.fullmatch(r"(RGB[AX]?;16)([BLN])", str(mode))):
+    if not (found := re.fullmatch(r"([RGBAX]+;16)([BLN])", str(mode))):
         return tile
     is_big = found[2] == "B" or (found[2] == "N" and sys.byteorder == "big")
     mode = found[1] + ("L" if is_big else "B")

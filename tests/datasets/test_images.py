@@ -1,12 +1,14 @@
 """Pictures as cameras, phones and scientific programs save them."""
 
+import struct
 import sys
+import zlib
 
 import cv2
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 
 from eightfold.datasets import DataError, images
 from eightfold.datasets.images import read_image
@@ -31,6 +33,7 @@ def test_an_uncompressed_tiff_is_turned_upright(tmp_path, mode, orientation):
         ("a.png", np.uint16, 12, 3),
         ("a.png", np.uint16, 8, 1),
         ("a.tif", np.uint16, 12, 3),
+        ("a.ppm", np.uint16, 12, 3),
         ("a.tif", np.int32, 8, 1),
         ("a.tif", np.int32, 16, 1),
     ],
@@ -43,6 +46,38 @@ def test_few_bits_in_a_wide_pixel_are_not_black(tmp_path, name, dtype, bits, cha
     dataset = feeder().open(tmp_path)
     assert len(list(dataset)) == len(dataset.warnings) == 1
     assert f"{2**bits - 1} was taken for white" in dataset.warnings[0]
+
+
+def write_planes(path, bits, order="<", compressed=False):
+    """A 16-bit TIFF with a strip for each colour, as GIS tools write and Pillow cannot."""
+    wide = np.rint(np.asarray(picture()) / 255 * (2**bits - 1)).astype(order + "u2")
+    strips = [wide[..., channel].tobytes() for channel in range(3)]
+    strips = list(map(zlib.compress, strips)) if compressed else strips
+    prefix, sizes = b"II" if order == "<" else b"MM", tuple(map(len, strips))
+    header = prefix + struct.pack(order + "HI", 42, 8)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(header)
+    tags.update({256: wide.shape[1], 257: len(wide), 258: (16,) * 3, 259: 8 if compressed else 1})
+    tags.update({262: 2, 277: 3, 278: len(wide), 279: sizes, 284: 2})
+    tags[273] = (0, sizes[0], sizes[0] + sizes[1])  # from the end of the tags
+    path.write_bytes(header + tags.tobytes(8) + b"".join(strips))
+    return path
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("bits", "compressed"), [(16, False), (12, False), (16, True)])
+def test_a_tiff_of_wide_planes(tmp_path, bits, order, compressed):
+    path = write_planes(tmp_path / "a.tif", bits, order, compressed)
+    np.testing.assert_array_equal(read_image(path, 3), picture())
+
+
+def test_planes_whose_low_bytes_cannot_be_had_are_named(tmp_path):
+    with pytest.raises(DataError, match="compressed planes"):
+        read_image(write_planes(tmp_path / "a.tif", 12, compressed=True), 3)
+
+
+def test_a_camera_s_name_for_heic(tmp_path):
+    pillow_heif.from_pillow(picture()).save(tmp_path / "a.HIF")
+    assert len(list(feeder().open(tmp_path))) == 1
 
 
 @pytest.mark.parametrize("gain", [0, 257])
