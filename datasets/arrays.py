@@ -17,7 +17,7 @@ from .inputs import InputSpec, batch_size, shape_fits, show_shape
 
 Array = np.ndarray | StoredArray
 MAX_SAMPLES = 2_000_000
-_LABEL_KEYS = ("labels", "label", "target")
+LABEL_KEYS = ("labels", "label", "target")
 _IMAGE_KEYS = ("pixel_values", "images", "image", "img")
 
 
@@ -70,10 +70,17 @@ def streamed_items(
         items = stacked_items(data, name, inputs)
         labels = _class_numbers(targets[0], len(items)) if targets else None
         is_pair = targets and not isinstance(entry, Mapping)
-        if is_pair and labels is None and (needs_classes or _is_like(targets[0], data)):
+        # An image's like is a mask or a clean image. Any other may be an input, or a sample.
+        is_more_data = is_pair and not takes_images and _is_like(targets[0], data)
+        if is_pair and labels is None and (needs_classes or is_more_data):
+            step = (
+                "If the model is no classifier, say what it is with `task`"
+                if needs_classes
+                else "Pass a dict by input name"
+            )
             raise DataError(
-                f"{name} is a pair, but its second part is not {len(items)} whole class numbers. "
-                "Pass (data, labels), or a dict by input name for several inputs."
+                f"{name} is a pair, but its second part is not {len(items)} whole class numbers "
+                f"or one-hot rows. {step}, or pass the data alone."
             )
         for row, item in enumerate(items):
             yield item if labels is None else replace(item, label=int(labels[row]))
@@ -112,15 +119,24 @@ def split_entry(entry: Any, names: Sequence[str]) -> tuple[Any, list[Any]]:
     """The data for the inputs of these `names`, and the labels if there are any.
 
     An entry is an array, a dict of them that may have labels too, or a tuple that starts with
-    either, as in (images, labels, paths).
+    either, as in (images, labels, paths). Several inputs may come in their order, as in
+    (a, b, labels) or ((a, b), labels).
     """
     if isinstance(entry, Mapping):
-        keys = [key for key in _LABEL_KEYS if key in entry and key not in names]
+        keys = [key for key in LABEL_KEYS if key in entry and key not in names]
         pictures = [key for key in _IMAGE_KEYS if key in entry]
         is_renamed = len(names) == 1 and names[0] not in entry and pictures
         return entry[pictures[0]] if is_renamed else entry, [entry[key] for key in keys[:1]]
     parts = list(entry) if isinstance(entry, tuple | list) else []
-    if not parts or not _is_data(parts[0]) or (len(parts) > 2 and _is_like(parts[1], parts[0])):
+    if len(names) > 1 and parts:
+        is_nested = _is_list(parts[0])
+        arrays, rest = (
+            (parts[0], parts[1:]) if is_nested else (parts[: len(names)], parts[len(names) :])
+        )
+        if len(arrays) == len(names) and all(hasattr(array, "__array__") for array in arrays):
+            return dict(zip(names, arrays, strict=True)), rest[:1]
+    is_stack = len(parts) > 2 and all(_is_like(part, parts[0]) for part in parts[1:])
+    if not parts or not _is_data(parts[0]) or is_stack:
         return entry, []
     return parts[0], parts[1:2]
 
@@ -135,10 +151,18 @@ def as_array(data: Any) -> np.ndarray:
 
 def _class_numbers(target: Any, count: int) -> np.ndarray | None:
     try:
-        labels = as_array(target).ravel()
+        labels = as_array(target)
     except ValueError:  # ragged
         return None
-    return labels if labels.dtype.kind in "iu" and len(labels) == count else None
+    if labels.dtype.kind not in "biuf":
+        return None
+    if labels.size == count:
+        is_whole = np.isfinite(labels).all() and (labels % 1 == 0).all()
+        return labels.ravel() if is_whole else None
+    rows = np.atleast_2d(labels)
+    is_table = rows.ndim == 2 and len(rows) == count
+    is_one_hot = is_table and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()
+    return rows.argmax(axis=1) if is_one_hot else None
 
 
 def _is_like(target: Any, data: Any) -> bool:

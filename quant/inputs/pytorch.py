@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import NameFixPass
 
 from ...datasets import DataError
 from ...datasets.array_files import is_array_name, open_lazily
 from ...datasets.array_sets import array_files
-from ...datasets.arrays import as_array, split_entry, unlisted
+from ...datasets.arrays import LABEL_KEYS, as_array, split_entry, unlisted
 from ...datasets.folders import find_images
 from ...datasets.inputs import show_shape
 from ...datasets.sources import Source
@@ -62,7 +63,7 @@ def export(model: Any, data: Source, shapes: InputShapes | None) -> Exported:
             model.save(path)
         elif isinstance(model, torch.export.ExportedProgram):
             with _exporting("the program"):
-                torch.onnx.export(copy.deepcopy(model), (), dynamo=True, verbose=False).save(path)
+                _export_program(model, path)
             notes = [_IN_TRAINING] if any(map(_is_training, model.graph.nodes)) else []
         else:
             module = _copy_for_inference(model)
@@ -78,6 +79,39 @@ def export(model: Any, data: Source, shapes: InputShapes | None) -> Exported:
 
 def _is_onnx(model: object) -> bool:
     return isinstance(model, getattr(sys.modules.get("torch.onnx"), "ONNXProgram", ()))
+
+
+def _export_program(program: Any, path: Path) -> None:
+    torch, signature = sys.modules["torch"], program.graph_signature
+    leaves = [torch.empty(0) if isinstance(y, str) else y for y in signature.user_outputs]
+    names = _output_names(program.call_spec.out_spec.unflatten(leaves), signature.user_inputs)
+    program = copy.deepcopy(program)
+    _save(torch.onnx.export(program, (), dynamo=True, output_names=names, verbose=False), path)
+
+
+def _save(program: Any, path: Path) -> None:
+    NameFixPass()(program.model)  # an output may have been given the name of an inner value
+    program.save(path)
+
+
+def _output_names(result: Any, taken: Collection[str]) -> list[str] | None:
+    """The keys of a dict or a named tuple. The exporter would call each after its last operator,
+    but a metric goes by these, and they tell boxes, logits and embeddings."""
+    result = result._asdict() if hasattr(result, "_asdict") else result
+    if not isinstance(result, Mapping):
+        return None
+    found = list(_leaves("", result))
+    names = [name for name, _ in found]
+    is_plain = all(sys.modules["torch"].is_tensor(leaf) for _, leaf in found)
+    return names if is_plain and len(set(names) - set(taken)) == len(names) else None
+
+
+def _leaves(name: str, result: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(result, Mapping | tuple | list):
+        for key, part in result.items() if isinstance(result, Mapping) else enumerate(result):
+            yield from _leaves(f"{name}.{key}" if name else str(key), part)
+    elif result is not None:
+        yield name, result
 
 
 def _is_training(node: Any) -> bool:
@@ -124,14 +158,17 @@ def _example(
 ) -> tuple[dict[str, np.ndarray], Source, list[str]]:
     """A batch by parameter name, the data with nothing lost, and warnings."""
     names, needed = _parameters(module)
-    first, rest, notes = *_first_entry(data, needed), []
+    first, is_single, rest = _first_entry(data, needed)
+    notes = []
     if isinstance(first, Mapping):
-        # With labels, a module of transformers gives its loss.
-        example = {key: _start(first[key]) for key in names if key in first and key != "labels"}
+        # Given labels that it does not need, a module gives its loss.
+        keys = (key for key in names if key in first and (key in needed or key not in LABEL_KEYS))
+        example = {key: _start(first[key]) for key in keys if first[key] is not None}
     else:
         example = {} if first is None else {needed[0]: _start(first)}
-    is_single = isinstance(data, sys.modules["torch"].utils.data.Dataset)
-    example = {key: _batch(x, is_single or _is_one_sample(x, module)) for key, x in example.items()}
+    if example:  # beside a batch of images, a vector holds a number for each
+        is_single = is_single or _is_one_sample(max(example.values(), key=np.ndim), module)
+    example = {key: _batch(x, is_single or not x.ndim) for key, x in example.items()}
     named = {} if shapes is None else shapes if isinstance(shapes, Mapping) else {"": shapes}
     for key, shape in named.items():
         start = example.get(key or needed[0], np.zeros(1, np.float32))
@@ -140,26 +177,31 @@ def _example(
         shape, notes = _image_shape(module)
         example = {needed[0]: np.zeros((_TRACED_BATCH, *shape), np.float32)}
     if not set(needed) <= example.keys() <= set(names):
+        given = dict.fromkeys([*(first if isinstance(first, Mapping) else ()), *example])
         raise DataError(
             f"the module takes {', '.join(needed)}, and the data or input_shape gives "
-            f"{', '.join(example) or 'none of that'}. Pass dicts, keyed by the names in forward."
+            f"{', '.join(map(str, given))}. Pass dicts, keyed by the names in forward."
         )
     return example, rest, notes
 
 
-def _first_entry(data: Source, names: list[str]) -> tuple[Any, Source]:
-    """None for images."""
+def _first_entry(data: Source, names: list[str]) -> tuple[Any, bool, Source]:
+    """Its data (None for images), whether that is known to be one sample, and all entries."""
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         files = array_files(path) if path.is_dir() and not find_images(path, []) else [path]
         holds_arrays = files and is_array_name(files[0].name) and files[0].is_file()
-        return open_lazily(files[0]) if holds_arrays else None, data
+        return open_lazily(files[0]) if holds_arrays else None, False, data
     if isinstance(data, Mapping) or hasattr(data, "__array__"):
-        return data, data
+        return data, False, data
     entries = iter(data)
     if (first := next(entries, None)) is None:
         raise DataError("the iterable holds no samples. Pass at least one.")
-    return split_entry(unlisted(first, len(names) == 1)[0], names)[0], chain([first], entries)
+    start, labels = split_entry(unlisted(first, len(names) == 1)[0], names)
+    kinds = sys.modules["torch"].utils.data  # an IterableDataset may give batches
+    is_indexed = isinstance(data, kinds.Dataset) and not isinstance(data, kinds.IterableDataset)
+    has_one_label = any(isinstance(y, int) or getattr(y, "ndim", None) == 0 for y in labels)
+    return start, is_indexed or has_one_label, chain([first], entries)
 
 
 def _start(data: Any) -> np.ndarray:
@@ -169,7 +211,8 @@ def _start(data: Any) -> np.ndarray:
     if not hasattr(data, "__array__"):
         raise DataError(
             f"the data starts with a {type(data).__name__}, which is not a tensor. Pass batches "
-            "of tensors, as a DataLoader gives after ToTensor."
+            "of tensors, as a DataLoader gives after ToTensor, or dicts of them by the names in "
+            "forward."
         )
     return as_array(data)
 
@@ -215,22 +258,33 @@ def _export_module(
     torch, (names, _) = sys.modules["torch"], _parameters(module)
     tensors = {name: torch.from_numpy(example[name]) for name in names if name in example}
     # By position as far as can be, as a `forward` of *args has no names.
-    count = next((at for at, name in enumerate(names) if name not in tensors), len(names))
+    by_position = tensors.keys() - _keyword_only(module)
+    count = next((at for at, name in enumerate(names) if name not in by_position), len(names))
     args, kwargs = tuple(tensors.values())[:count], dict(list(tensors.items())[count:])
     if importlib.util.find_spec("onnxscript") and not isinstance(module, torch.jit.ScriptModule):
         batch = {0: "batch"}
         has_names = set(tensors) <= set(inspect.signature(module.forward).parameters)
         sizes = dict.fromkeys(tensors, batch) if has_names else ((batch,),)
         sizes = sizes if is_batch_open else None
-        options = {"dynamo": True, "dynamic_shapes": sizes}
+        options: dict[str, Any] = {"dynamo": True, "dynamic_shapes": sizes}
     else:
         axes = {name: {0: "batch"} for name in tensors} if is_batch_open else None
         options = {"dynamo": False, "dynamic_axes": axes, "opset_version": _TORCHSCRIPT_OPSET}
     fed = ", ".join(f"{name} of {show_shape(tuple(x.shape))}" for name, x in tensors.items())
     with _exporting(f"the module for {fed} (which input_shape sets)"), torch.no_grad():
-        torch.onnx.export(
-            module, args, path, kwargs=kwargs, input_names=list(tensors), verbose=False, **options
-        )
+        options["input_names"] = list(tensors)
+        options["output_names"] = _output_names(module(*args, **kwargs), tensors)
+        if options["dynamo"]:
+            _save(torch.onnx.export(module, args, kwargs=kwargs, verbose=False, **options), path)
+        else:
+            torch.onnx.export(module, args, path, kwargs=kwargs, verbose=False, **options)
+
+
+def _keyword_only(module: Any) -> set[str]:
+    if isinstance(module, sys.modules["torch"].jit.ScriptModule):
+        return set()
+    found = inspect.signature(module.forward).parameters.values()
+    return {p.name for p in found if p.kind is p.KEYWORD_ONLY}
 
 
 @contextlib.contextmanager

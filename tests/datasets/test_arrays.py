@@ -88,6 +88,31 @@ def test_a_loader_s_other_targets_are_passed_over_unless_classes_are_scored(rest
             Feeder([spec()], classes=Classes(3)).open([[DATA, *rest]])
 
 
+@pytest.mark.parametrize(
+    "form", [np.float32, np.eye(3).__getitem__, np.eye(3, dtype=int).__getitem__]
+)
+def test_labels_may_be_floats_or_one_hot(form):
+    labels, feeder = np.arange(6) % 3, Feeder([spec()], classes=Classes(3))
+    for source in ([(DATA, form(labels))], zip(DATA, form(labels), strict=True)):
+        assert [sample.label for sample in feeder.open(source)] == list(labels)
+    with pytest.raises(DataError, match="`task`"):
+        feeder.open([(DATA, form(labels) / 2)])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_tuple_gives_several_inputs_in_their_order(nested):
+    entry = [(DATA, -DATA), np.arange(6)] if nested else [DATA, -DATA, np.arange(6)]
+    *_, last = Feeder([spec("b"), spec("a")]).open([entry])
+    np.testing.assert_equal(last.inputs, {"b": DATA[5:], "a": -DATA[5:]})
+    assert last.label == 5
+
+
+@pytest.mark.parametrize("rest", [[], [["a.png"] * 6]])
+def test_an_image_s_target_may_be_an_image(rest):
+    got = read([[DATA[:, None], -DATA[:, None], *rest]], spec(shape=(1, 1, 2, 4)))
+    np.testing.assert_array_equal([inputs["x"][0, 0] for inputs in got], DATA)
+
+
 @pytest.mark.parametrize("size", [1, 2, 3])
 @pytest.mark.parametrize(
     "collate",

@@ -131,6 +131,49 @@ def test_dicts_go_to_forward_by_name_and_give_their_labels():
         quantize(module, [{"rihgt": right}], **QUICK)
 
 
+class Described(nn.Linear):
+    def forward(self, x, age):
+        return super().forward(x) * age[:, None]
+
+
+@pytest.mark.usefixtures("without_onnxscript")
+def test_a_tuple_goes_to_forward_in_order():
+    module, x, age = Described(6, 4), torch.randn(20, 6), torch.rand(20)
+    loader = DataLoader(TensorDataset(x, age, torch.zeros(20, dtype=int)), batch_size=8)
+    assert_close(quantize(module, loader, **QUICK), module, x, age)
+
+
+class Named(nn.Linear):
+    def forward(self, *, x, mask=None, target=None):
+        assert target is None
+        return {"logits": 2 * super().forward(x), "loss": None, "maps": [x.relu()], "linear": -x}
+
+
+@pytest.mark.parametrize("as_program", [False, True])
+def test_keywords_go_in_and_keys_name_the_outputs(as_program):
+    model, x = Named(6, 4), torch.randn(20, 6)
+    batches = [{"x": x, "mask": None, "target": model(x=x)["logits"].argmax(1)}]
+    model = torch.export.export(model, (), {"x": x[:1]}) if as_program else model
+    result = quantize(model, batches, batches, **QUICK)
+    assert [value.name for value in result.model.graph.outputs] == ["logits", "maps.0", "linear"]
+    assert result.report.to_dict()["accuracy"]["float_top1"] == 100
+
+
+class Batches(torch.utils.data.IterableDataset):
+    def __init__(self, x):
+        self.x = x
+
+    def __iter__(self):
+        return iter(self.x.split(8))
+
+
+@pytest.mark.usefixtures("without_onnxscript")
+@pytest.mark.parametrize("form", [Batches, lambda x: [(signal, 0) for signal in x]])
+def test_samples_are_told_from_batches(form):
+    module, x = nn.Sequential(nn.Conv1d(2, 4, 5), nn.Flatten()), torch.randn(20, 2, 5)
+    assert_close(quantize(module, form(x), **QUICK), module, x)
+
+
 @pytest.mark.usefixtures("without_onnxscript")
 def test_a_folder_needs_the_size_that_the_module_takes(module, tmp_path):
     write_pictures(tmp_path, ["a.png", "b.png"])
