@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from ...datasets import DataError
-from ...datasets.inputs import InputSpec, shape_fits, show_shape
+from ...datasets.inputs import InputSpec, Shape, shape_fits, show_shape
 from ...runtime import ModelError
-from ...runtime.graph.nodes import name_of
-from ...runtime.graph.shapes import shape_of, with_fresh_shapes
+from ...runtime.graph.nodes import attribute, is_op, name_of
+from ...runtime.graph.operators import Trait, has_trait
+from ...runtime.graph.shapes import shape_of, size_of, with_fresh_shapes
 from ...runtime.graph.walks import final_operator, input_encoding, output_encoding
 from ..formats.common.metadata import channels_last_names
 
@@ -25,7 +26,7 @@ def input_specs(model: ir.Model, shapes: InputShapes | None = None) -> list[Inpu
         if not isinstance(value.type, ir.TensorType) or value.dtype in (None, ir.DataType.STRING):
             raise ModelError(f"input '{name}' is not a tensor of numbers. Export it as one.")
         dtype = value.type.dtype.numpy()
-        specs[name] = InputSpec(name, shape_of(value), dtype, input_encoding(value))
+        specs[name] = InputSpec(name, _with_channels(value), dtype, input_encoding(value))
     known = ", ".join(map(str, specs.values())) or "no input"
     named = {} if shapes is None else shapes if isinstance(shapes, Mapping) else {"": shapes}
     for key, shape in named.items():
@@ -41,6 +42,21 @@ def input_specs(model: ir.Model, shapes: InputShapes | None = None) -> list[Inpu
             )
         specs[spec.name] = replace(spec, shape=tuple(map(int, shape)))
     return list(specs.values())
+
+
+def _with_channels(value: ir.Value) -> Shape | None:
+    """Hugging Face's exporter leaves even the channels open. The first Conv knows them."""
+    shape = shape_of(value)
+    if shape is None or len(shape) != 4 or shape[1] is not None:
+        return shape
+    pending = [value]
+    while pending:
+        for node, position in pending.pop().uses():
+            if position == 0 and has_trait(node, Trait.CASTING):
+                pending += node.outputs
+            elif position == 0 and is_op(node, "Conv") and (size := size_of(node.inputs[1], 1)):
+                return shape[0], size * attribute(node, "group", 1), *shape[2:]
+    return shape
 
 
 def moved_to_channels_last(
@@ -68,13 +84,14 @@ def real_outputs(model: ir.Model, outputs: Mapping[str, np.ndarray]) -> dict[str
     return real
 
 
-def class_count(model: ir.Model) -> int | None:
+def class_count(model: ir.Model, is_stated: bool = False) -> int | None:
     """How many classes the first output scores, or None if the model is not a classifier."""
     outputs = model.graph.outputs
     last = final_operator(outputs[0])
     # Sigmoid and Tanh give coordinates or independent tags. Among several outputs, only a
-    # Softmax shows that the first holds class scores.
-    if last in ("Sigmoid", "Tanh") or (len(outputs) > 1 and last != "Softmax"):
+    # Softmax, its name or the user shows that the first holds class scores.
+    is_shown = is_stated or last == "Softmax" or outputs[0].name == "logits"
+    if last in ("Sigmoid", "Tanh") or (len(outputs) > 1 and not is_shown):
         return None
     shape = shape_of(outputs[0])
     if shape is None or None in shape[1:]:

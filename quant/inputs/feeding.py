@@ -41,7 +41,7 @@ def _classes(model: ir.Model, options: DataOptions, task: str | None) -> Classes
         if options.classes is not None:
             raise DataError(f"--classes needs a classifier, and --task is {task}. Leave one out.")
         return None
-    count = class_count(runnable(model))
+    count = class_count(runnable(model), task == "classify" or options.classes is not None)
     if options.classes is None:
         names = stated_names(model)
         return None if count is None else Classes(count, names if len(names) == count else ())

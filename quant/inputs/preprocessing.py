@@ -62,11 +62,14 @@ def choose_preprocessing(
 ) -> Choice | None:
     given, metadata = _from_options(options), model.metadata_props
     stated, by_default = model_api_hints(metadata)
+    ultralytics = ultralytics_hints(metadata)
+    if ultralytics.resize == "stretch":  # its exporter states a letterbox for these too
+        stated = replace(stated, resize=None)
     sources = [given, *options.recorded, *stored_hints(metadata), stated, converter_hints(metadata)]
     if len(inputs) != 1:
         return None
     # A family's habits yield to the graph, since an export may have built them in.
-    family = [ultralytics_hints(metadata)]
+    family = [ultralytics]
     family += config_hints(metadata, inputs[0].size_of("C") if inputs[0].layout else None)
     family += [by_default, head_hints(None if classifier else options.boxes or head_of(model))]
     spec, size_why = _sized(inputs[0], [*sources, *family], classifier)

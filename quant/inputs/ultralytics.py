@@ -42,7 +42,8 @@ def ultralytics_hints(metadata: Mapping[str, str]) -> Hints:
         hints = replace(hints, size=(height, width))
     if metadata.get("task") == "classify":
         return replace(hints, resize="crop", crop_fraction=1.0, interpolation="bilinear")
-    return replace(hints, resize="stretch") if is_ultralytics_detr(metadata) else hints
+    is_stretched = is_ultralytics_detr(metadata) or metadata.get("task") == "depth"
+    return replace(hints, resize="stretch") if is_stretched else hints
 
 
 def ultralytics_names(metadata: Mapping[str, str]) -> list[str]:

@@ -52,6 +52,7 @@ class Comparison:
         self._detections = next(map(DetectionTallies, layouts), None)
         self.task_tally: TaskTally | None = None
         self._is_task_given, self._faults = False, list[str]()
+        self._has_idle_labels = False
 
     def use(self, tally: TaskTally | str | None, is_task_given: bool) -> None:
         """Takes the task's own tally, or a warning of why there is none."""
@@ -68,6 +69,8 @@ class Comparison:
             self.also_calibrated_on += sum(f in self._calibrated_on for f in fingerprints(sample))
         if self.classes:
             self._check_classes(wanted[self._tallies[0].name], got[self._tallies[0].name])
+        elif self.objective.task == "classify" and len(self._tallies) > 1:
+            self._has_idle_labels |= any(s.label is not None for s in sample.members or [sample])
         if self.metric:
             self.metric.add(sample, {name: wanted[name] for name in got}, got)
         if self._detections:
@@ -119,6 +122,11 @@ class Comparison:
 
     def warnings(self) -> Iterator[str]:
         yield from self._faults
+        if self._has_idle_labels and not self._is_task_given:
+            yield (
+                "the labels were not used, since the model has several outputs. If the first "
+                "holds the class scores, pass --task classify."
+            )
         yield from self.task_tally.warnings() if self.task_tally else ()
         for tally in self._tallies:
             if tally.unlike_shapes:

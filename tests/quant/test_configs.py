@@ -3,6 +3,7 @@
 import json
 import zipfile
 
+import onnx
 import pytest
 
 from eightfold.datasets import DataError
@@ -11,7 +12,7 @@ from eightfold.quant.formats.common.metadata import PREPROCESSING_KEY
 from eightfold.quant.inputs.feeding import plan_feeding
 from eightfold.quant.inputs.preprocessing import DataOptions
 from eightfold.runtime import ModelError
-from support.commands import write_cnn
+from support.commands import tiny_cnn, write_cnn
 from support.pictures import write_pictures
 
 OPEN = ("n", 3, "h", "w")
@@ -35,6 +36,21 @@ def test_ultralytics_metadata(tmp_path):
     assert (chosen.mean, chosen.std, chosen.bgr) == ((0,) * 3, (255,) * 3, False)
     assert (chosen.resize, chosen.pad_value, chosen.interpolation) == ("letterbox", 114, "opencv")
     assert chosen.input.shape == (None, 3, 96, 64)
+
+
+@pytest.mark.parametrize("kind", [{"head": "RTDETRDecoder"}, {"task": "depth"}])
+def test_what_ultralytics_stretches_though_its_ir_says_letterbox(tmp_path, kind):
+    info = {"model_info.model_type": "YOLO", "model_info.resize_type": "fit_to_window_letterbox"}
+    write_cnn(tmp_path / "m.onnx", classes=None, metadata=texts(ULTRALYTICS | kind | info))
+    assert fed(tmp_path / "m.onnx")[0].resize == "stretch"
+
+
+def test_an_export_that_leaves_even_the_channels_open(tmp_path):
+    model = tiny_cnn(shape=OPEN, input_type=onnx.TensorProto.DOUBLE)
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "num_channels"
+    onnx.save(model, tmp_path / "m.onnx")
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps({"size": 32}))
+    assert fed(tmp_path / "m.onnx")[0].input.shape == (None, 3, 32, 32)
 
 
 def test_normalisation_in_the_graph_outranks_a_family_s(tmp_path):

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import jsonschema
 import numpy as np
+import onnx
 import pytest
 
 from eightfold.datasets import DataError
 from eightfold.quant import evaluate, quantize, save_model
 from eightfold.quant.cli import main
 from support import damage
-from support.commands import EXAMPLES
+from support.commands import EXAMPLES, tiny_cnn
 from support.float_networks import FloatBuilder
 
 MODEL, samples = damage.classifier()
@@ -121,3 +122,17 @@ def test_the_advice_fits_the_run(options, advice):
     unlike = [{name: 30 * x for name, x in sample.items()} for sample in TEST]
     report = quantize(MODEL, CALIBRATION, unlike, **options).report
     assert advice in first_line(replace(report, checks=()))
+
+
+@pytest.mark.parametrize(("name", "task"), [("y", "classify"), ("logits", None), ("y", None)])
+def test_labels_beside_several_outputs_are_scored_or_said_not_to_be(tmp_path, name, task):
+    model = tiny_cnn()
+    model.graph.node[-1].output[0] = model.graph.output[0].name = name
+    features = model.graph.node[-1].input[0]
+    model.graph.output.append(onnx.helper.make_tensor_value_info(features, 1, [1, 8]))
+    onnx.save(model, tmp_path / "m.onnx")
+    data = [(np.random.default_rng(0).normal(size=(4, 3, 16, 16)), np.arange(4))]
+    result = quantize(tmp_path / "m.onnx", data, data, task=task, effort="fast", explain=False)
+    is_scored = result.report.accuracy is not None
+    assert is_scored == (task is not None or name == "logits")
+    assert is_scored != any("labels were not used" in w for w in result.report.warnings)
