@@ -32,7 +32,7 @@ from .idioms import (
     split_sums,
 )
 from .layout import cancel_transposes
-from .pools import tidy_average_pools
+from .pools import floor_pools_that_drop_a_window, tidy_average_pools
 
 __all__ = ["simplify", "with_whole_norms"]
 
@@ -57,6 +57,7 @@ _PASSES = (
     make_token_layers_matmul,
     make_spatial_means_pools,
     tidy_average_pools,
+    floor_pools_that_drop_a_window,
     fold_pads,
     fold_affine,
     fuse_prelu,

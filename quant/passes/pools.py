@@ -1,4 +1,4 @@
-"""Gives an average pool the spelling that every runtime's integer kernel gets right."""
+"""Gives a pool the spelling that every runtime gets right."""
 
 import numpy as np
 import onnx_ir as ir
@@ -6,6 +6,7 @@ import onnx_ir as ir
 from ...runtime.graph.building import Builder
 from ...runtime.graph.nodes import attribute, is_op, name_of
 from ...runtime.graph.shapes import size_of
+from ...runtime.graph.windows import Window
 from .rules import for_each_node
 
 
@@ -15,6 +16,28 @@ def tidy_average_pools(node: ir.Node, builder: Builder) -> bool:
         return False
     had_dilations = node.attributes.pop("dilations", None) is not None
     return (may_count_overhang(node) and _pad_apart(node, builder)) or had_dilations
+
+
+@for_each_node
+def floor_pools_that_drop_a_window(node: ir.Node, _: Builder) -> bool:
+    """`ceil_mode` adds no window that starts in the padding. Before opset 22 onnxruntime infers
+    one all the same, and may then fail on a buffer of the wrong size."""
+    if not is_op(node, "AveragePool", "MaxPool") or not attribute(node, "ceil_mode", 0):
+        return False
+    window = Window.of(node, attribute(node, "kernel_shape"))
+    sizes = [size_of(node.inputs[0], 2 + axis) or 0 for axis in range(len(window.kernel))]
+    if not all(sizes) or window.auto_pad != "NOTSET" or may_count_overhang(node):
+        return False
+    room = np.array(sizes) + window.before + window.after - window.reaches
+    inferred = -(-room // window.strides) + 1
+    if inferred.min() < 1:
+        return False
+    taps = window.over(sizes)
+    if np.array_equal(inferred, taps.outputs) or np.any(np.array(taps.after) >= window.kernel):
+        return False
+    node.attributes.pop("ceil_mode")
+    node.attributes.add(ir.AttrInt64s("pads", [*window.before, *taps.after]))
+    return True
 
 
 def may_count_overhang(pool: ir.Node) -> bool:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 from onnx_ir.passes import common
 
@@ -137,3 +138,17 @@ def test_reference_models_fold_to_float_rounding(reference_models, name):
     assert {"BatchNormalization", "Pad", "Concat"}.isdisjoint(n.op_type for n in folded.graph)
     expected = run_onnxruntime(reference_models / f"{name}.onnx", x)
     assert_close(run_onnxruntime(ir.to_proto(folded), x), expected, 2e-5)
+
+
+@pytest.mark.parametrize("kind", ["MaxPool<", "AveragePool<", "AveragePool<count_include_pad=1, "])
+@pytest.mark.parametrize("how", ["strides=[3,3]", "strides=[2,3], pads=[1,0,1,1]"])
+def test_onnxruntime_infers_the_true_size_of_a_pool_that_drops_a_window(kind, how, tmp_path):
+    body = f"y = {kind}kernel_shape=[2,2], {how}, ceil_mode=1>(x)"
+    proto = text_model(body, "float[1,4,7,6]")
+    model = simplify(load_model(saved(proto, tmp_path)))
+    x, written = random_inputs(model), ir.to_proto(model)
+    assert_close(run_onnxruntime(written, x), expected := run_onnxruntime(proto, x))
+    del written.graph.value_info[:]
+    written.graph.output[0].type.tensor_type.ClearField("shape")
+    session = onnxruntime.InferenceSession(written.SerializeToString())
+    assert tuple(session.get_outputs()[0].shape) == expected[0].shape
