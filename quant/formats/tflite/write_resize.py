@@ -5,6 +5,7 @@ import onnx_ir as ir
 
 from ....runtime.graph.nodes import attribute, operand
 from ....runtime.graph.qdq import is_wide
+from ....runtime.ops.resize import ASPECT_POLICIES
 from .writing import NHWC, Placed, TfliteWriting, UnwritableError, dims, in_order, ints
 
 # TFLite's ways to sample, as (align_corners, half_pixel_centers), by their names in ONNX.
@@ -31,8 +32,13 @@ def resize(w: TfliteWriting, node: ir.Node) -> None:
         raise UnwritableError("it is cubic or antialiased")
     w.reserve(64 * sum(before + after))  # several float64 places for each row and column
     ratios, scales = np.divide(after, before), w.array(operand(node, 2))
+    chosen = list(attribute(node, "axes", range(len(before))))
     if scales is not None and scales.size:
-        ratios[list(attribute(node, "axes", range(len(before))))] = scales
+        ratios[chosen] = scales
+    elif choose := ASPECT_POLICIES[attribute(node, "keep_aspect_ratio_policy", "stretch")]:
+        if (box := w.array(operand(node, 3))) is None:
+            raise UnwritableError("it keeps its aspect ratio within sizes that are not constant")
+        ratios[chosen] = choose(box / np.take(before, chosen))
     sampling = attribute(node, "coordinate_transformation_mode", "half_pixel")
     rounding = attribute(node, "nearest_mode", "round_prefer_floor") if mode == "nearest" else None
     axes = zip(before, after, ratios, strict=True)

@@ -66,6 +66,15 @@ def test_rare_spellings_keep_their_function(body, opset, path):
     assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
 
 
+@pytest.mark.parametrize("policy", ["not_larger", "not_smaller"])
+def test_a_resize_that_keeps_its_aspect_has_one_scale(policy, path):
+    body = f'y = Resize<axes=[2,3], keep_aspect_ratio_policy="{policy}">(x, , , box)'
+    model = load_model(saved(text_model(body, "float[1,3,16,7]", box=[40, 12]), path.parent))
+    save_model(model, path)
+    x = random_inputs(model)
+    assert_close(run_as_source(path, x, KERNELS[0]), run_float(model, x))
+
+
 @pytest.mark.parametrize(("start", "step", "row"), [(1, 2**62, 1), (-2, -(2**62), 2)])
 def test_a_slice_may_step_further_than_int32(start, step, row, path):
     proto = text_model(
