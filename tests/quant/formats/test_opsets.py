@@ -102,6 +102,17 @@ OLD = [
         for op, n in (("RNN", 2), ("GRU", 6), ("LSTM", 8))
     ),
     case(11, 19, 'y = Resize<mode="cubic">(x, r, s)', r=(0,), s=[1, 1, 0.6, 1.5]),
+    *(
+        case(
+            11,
+            12,
+            f'y = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn"{how}>(x, r, s)',
+            r=(0,),
+            s=[1, 1, 0.5, 1.5],
+        )
+        for how in ("", ', nearest_mode="floor"')
+    ),
+    case(18, 20, "y = GroupNormalization<num_groups=2, epsilon=0.1>(x, a, b)", a=(2,), b=(2,)),
     case(11, 12, "y = Resize(x, r, r, s)", r=(0,), s=[1, 4, 4, 9]),
     case(
         10, 16, "y = RoiAlign<output_height=2, output_width=3>(x, r, b)", r=[[0.5, 1, 4, 5]], b=[0]
@@ -160,7 +171,7 @@ def test_every_operator_whose_form_changes_has_a_case():
     }
     bodies = " ".join(row.values[1] for row in OLD)
     untried = {name for name in changed if f" {name}<" not in bodies and f" {name}(" not in bodies}
-    assert untried == {"GroupNormalization"}  # whose first version ONNX has withdrawn
+    assert not untried
 
 
 RESIZES = {
