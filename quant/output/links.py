@@ -22,6 +22,11 @@ def check_links_agree(files: Iterable[Path]) -> None:
     for file, other in itertools.permutations(files, 2):
         target = target_of(file)
         partner = target.with_suffix(other.suffix)
+        if file.suffix == ".h" and target.name != file.name and partner.is_file():
+            raise ModelError(
+                f"{file} is a link to {target}, and {partner} would no longer compile: C includes "
+                f"its header by name. Write to {partner} itself, or give the links the same names."
+            )
         if file.is_symlink() and partner.exists() and target_of(partner) != target_of(other):
             raise ModelError(
                 f"{file} is a link to {target}, but {other} is not a link to {partner}, which "

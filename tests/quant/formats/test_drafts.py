@@ -190,6 +190,17 @@ def test_a_link_to_half_of_a_pair_is_refused(suffix, tmp_path):
     assert state(tmp_path) == before
 
 
+def test_a_c_model_is_not_replaced_through_links_of_another_name(tmp_path):
+    (tmp_path / "app").mkdir()
+    for suffix in ".c", ".h":
+        (tmp_path / f"v1{suffix}").write_bytes(OLD)
+        (tmp_path / "app" / f"v1{suffix}").symlink_to(f"../v1{suffix}")
+        (tmp_path / f"m{suffix}").symlink_to(f"v1{suffix}")
+    check_destinations([tmp_path / "app/v1.c", tmp_path / "app/v1.h"], [])
+    with pytest.raises(ModelError, match=r"v1\.c would no longer compile"):
+        check_destinations([tmp_path / "m.c", tmp_path / "m.h"], [])
+
+
 @pytest.mark.parametrize(
     ("target", "cause"),
     [("m.onnx", "circle"), ("absent/m.onnx", "No such file"), ("report.json", "are one file")],
