@@ -117,7 +117,7 @@ def random_inputs(
     """Noise for images and floats. Other integers may be indices, for which 0 is always valid."""
     import numpy as np
 
-    from ...datasets import DataError
+    from ...datasets import DataError, Sample
     from ..inputs.feeding import plan_feeding
     from ..inputs.preprocessing import DataOptions
 
@@ -130,4 +130,6 @@ def random_inputs(
         shape = [size or 1 for size in spec.shape]
         span = 1 if spec.dtype.kind == "f" else 127 if spec.layout else 0
         inputs[spec.name] = np.asarray(span * random.random(shape), spec.dtype)
+    if feeder.check:
+        feeder.check(Sample("the input", inputs))
     return inputs

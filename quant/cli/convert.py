@@ -2,8 +2,14 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import flags
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+_SATURATING = ("onnxruntime", "openvino")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,5 +54,20 @@ def main(args: argparse.Namespace) -> int:
     print(f"Wrote {args.output}, {byte_size(ModelFile.on_disk(args.output, files).bytes)}")
     for line in describe(model, args.output):
         print(f"  {printable(line)}")
-    flags.warn([*warnings, *unmet_demands(model, args.output)])
+    flags.warn([*warnings, *(unmet_demands(model, args.output) or _saturation(model, args.output))])
     return 0
+
+
+def _saturation(model: "ir.Model", path: Path) -> list[str]:
+    """Other tools' weights, such as a TFLite file's, were not rounded for these runtimes."""
+    from ..output.saving import stored_target
+    from ..report.causes.saturation import check_saturation
+
+    target = stored_target(model, path)
+    if target not in _SATURATING or check_saturation(model).status != "warning":
+        return []
+    return [
+        f"the sums of the weights of {path} may saturate in {target} on an x86 CPU without VNNI. "
+        "Try it there with `eightfold verify`, or quantize the float model with this file as the "
+        "output."
+    ]

@@ -57,6 +57,11 @@ class _Translator:
         self._dims_are_stale = False
         self._public_names: dict[Layer, str] = {}
         self._reading = IrReading(BoundedBuilder(model.graph, stored=net.stored_bytes))
+        # Stored ranges go by tensors' names, which a layer of the same name must not take first.
+        # A float model keeps the names under which its statistics may have been saved.
+        is_quantized = any(layer.type == "FakeQuantize" for layer in net.layers)
+        ports = (port for layer in net.layers for port in layer.outputs if is_quantized)
+        self._reserved = {port.names[0] for port in ports if port.names}
         ends: dict[Layer, list[str]] = {}
         for layer in net.layers:
             if layer.type in ("Parameter", "Result"):
@@ -146,7 +151,7 @@ class _Translator:
             return
         if node in r.new_nodes:
             node.name = port.layer.name
-        if port.names or node in r.new_nodes:
+        if port.names or (node in r.new_nodes and port_label(port) not in self._reserved):
             value.name = r.builder.unique(port.names[0] if port.names else port_label(port))
         if value.dtype is None and port.dtype is not None:
             value.dtype = widened(port.dtype)

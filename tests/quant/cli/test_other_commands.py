@@ -18,6 +18,7 @@ from eightfold.datasets import flowers, resizing
 from eightfold.quant.cli import flags
 from eightfold.quant.pipeline.job import Job
 from support.commands import EXAMPLES, command_line, contents, tiny_cnn, write_cnn
+from support.onnx_text import saved, text_model
 from support.pictures import picture
 
 QUANTIZE = ("quantize", "model.onnx", "--calib", "images", "--effort", "fast")
@@ -215,8 +216,33 @@ def test_bench_gives_the_throughput_of_a_batch_if_the_model_takes_one(cli, proje
         assert re.findall(r"[\d.,]+ samples a second at batch (\d)", printed) == sizes
 
 
+@pytest.mark.parametrize("command", ["bench", "verify"])
+def test_noise_is_held_to_the_limit_on_a_tensor(command, cli, project, monkeypatch):
+    write_cnn(project / "model.onnx", shape=(1, 3, "h", "w"))
+    monkeypatch.setattr("eightfold.quant.formats.common.limits.MAX_TENSOR_BYTES", 10**5)
+    printed = cli(command, "model.onnx", "--input-shape", "1,3,400,400", status=2).err
+    assert "over the limit of 100,000" in printed
+
+
 def test_bench_lists_the_layers(cli, project):
     cli(*QUANTIZE)
     printed = cli("bench", "model.int8.onnx", "--layers").out
     assert re.search(r"direct +[\d.]+ +[\d.]+% +[\d.]+ +[\d.]+ +\d+%", printed)
     assert re.search(r"Total +[\d.]+ +100.0%", printed)
+
+
+@pytest.mark.parametrize(("weight", "warns"), [(127, True), (64, False)])
+def test_convert_warns_of_another_tools_weights_that_saturate(weight, warns, cli, project):
+    body = "q = QuantizeLinear(x, s) d = DequantizeLinear(q, s) k = DequantizeLinear(w, s) "
+    weights = np.full((2, 4, 1, 1), weight, np.int8)
+    saved(text_model(f"{body} y = Conv(d, k)", s=0.1, w=weights), project)
+    assert ("may saturate in openvino" in cli("convert", "source.onnx", "m.xml").err) == warns
+    assert not cli("convert", "source.onnx", "m.e8").err
+
+
+def test_a_file_converts_through_ir_though_its_layers_are_named_as_their_tensors(cli, project):
+    body = "a = Conv(x, v, b) r = Relu(a) c = Conv(r, w, b) y = LeakyRelu(c)"
+    proto = text_model(body, "float[1,3,8,8]", v=(4, 3, 1, 1), w=(4, 4, 1, 1), b=(4,))
+    saved(proto, project)
+    cli("quantize", "source.onnx", "--calib", "images", "--effort", "fast", "-o", "m.xml")
+    cli("convert", "m.xml", "m.tflite")
