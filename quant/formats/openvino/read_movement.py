@@ -181,7 +181,8 @@ def _pad(
         pads = r.op("Concat", r.cast(begin), r.cast(end), axis=0)
     else:
         pads = r.fixed(begin) + r.fixed(end)
-    return r.op("Pad", x, pads, *([fill] if fill and mode == "constant" else []), mode=mode)
+    is_filled = fill and mode == "constant" and r.layer.notes.get("fill") != "0"
+    return r.op("Pad", x, pads, *([fill] if is_filled else []), mode=mode)
 
 
 def _depth_to_space(r: IrReading, x: ir.Value) -> ir.Value:

@@ -16,6 +16,8 @@ _WIDE_LEVELS = 2**16
 
 
 def read_fake_quantize(r: IrReading, x: ir.Value, *limits: ir.Value) -> ir.Value:
+    if "early" in r.layer.notes:  # our writer's copy of the one after the next layer
+        return x
     levels = r.layer.integer("levels")
     if levels < 2 or len(limits) != 4:
         raise ValueError("it needs five inputs and two levels or more")

@@ -4,7 +4,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ....runtime.graph.nodes import name_of
+from ....runtime.graph.nodes import constant_of, is_op, name_of
 from ....runtime.graph.windows import Window
 from .net import Port
 from .operators import UntranslatableError
@@ -69,6 +69,10 @@ def _conv_transpose(
                 raise UntranslatableError("runtimes disagree on SAME with a stride over the kernel")
         window = window.padded_by(totals, odd_at_end=auto_pad_of(w) == "same_upper")
     kind, filters = _grouped(w, "ConvolutionBackpropData", weights)
+    # OpenVINO packs a constant once, and so gets one wrong that a Conv reads too.
+    is_tied = any(is_op(reader, "Conv") for reader in weights.consumers())
+    if is_tied and filters is weights and (array := constant_of(weights)) is not None:
+        filters = w.const(array)
     data = geometry(window) | {"dilations": window.dilations, "output_padding": extra}
     return _add_bias(w, w.op(kind, 1, x, filters, **data), _channel_bias(w, bias, window))
 

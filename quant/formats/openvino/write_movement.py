@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from ....runtime.graph.nodes import constant_of
+from ....runtime.graph.nodes import constant_of, is_op, pads_with_zero
 from ....runtime.graph.shapes import size_of
 from .net import Port
 from .operators import UntranslatableError
 from .reading import like
 from .shapes import rank_of
-from .writing import IrWriting, NodeWriter, Source, element_type, required, scalar
+from .writing import ALMOST_ZERO, IrWriting, NodeWriter, Source, element_type, required, scalar
 
 _FAR = np.iinfo(np.int64).max
 
@@ -86,7 +86,14 @@ def _pad(
         sides = list(whole)
     value = [like(x, 0) if fill is None else w.reshape(fill, [])] if mode == "constant" else []
     may_crop = array is None or (array < 0).any()
-    return w.op("Pad", 12 if may_crop else 1, x, *sides, *value, pad_mode=mode)
+    # OpenVINO would take the zeros off a transposed convolution's pads, whatever its stride.
+    is_merged = any(is_op(reader, "ConvTranspose") for reader in w.node.successors())
+    if stands_apart := is_merged and value and pads_with_zero(w.node):
+        value = [like(x, ALMOST_ZERO.item())]
+    port = w.op("Pad", 12 if may_crop else 1, x, *sides, *value, pad_mode=mode)
+    if stands_apart:
+        port.layer.notes["fill"] = "0"
+    return port
 
 
 def _constant_of_shape(w: IrWriting, shape: ir.Value) -> Port:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ....runtime.graph.encoding import Encoding, QuantizedArray, step_count
-from ....runtime.graph.nodes import attribute, constant_of, made_by, name_of
+from ....runtime.graph.nodes import attribute, constant_of, is_op, made_by, name_of
 from ....runtime.graph.qdq import DQ, Q, encoding_in, is_wide
 from .fake_quantize import limits_of
 from .net import Port
@@ -62,6 +62,19 @@ def _dequantize(w: IrWriting, x: ir.Value, *_: ir.Value | None) -> Port:
         is_clamped = is_wide(encoding) or _is_looked_up(w, source)
         w.fake_quantized[x] = _saturated(w, port, encoding, x) if is_clamped else port
     return w.fake_quantized[x]
+
+
+def rounded_early(w: IrWriting, x: ir.Value) -> Port:
+    """The input of a maximum or minimum, rounded as its result will be, which changes no value.
+    OpenVINO gets one wrong that takes floats and gives codes."""
+    readers = w.node.outputs[0].consumers()
+    encoding = encoding_in(readers[0]) if len(readers) == 1 and is_op(readers[0], Q) else None
+    is_plain = encoding and encoding.axis is None and encoding.dtype in (np.uint8, np.int8)
+    if not (encoding and is_plain) or w.node.outputs[0].is_graph_output() or made_by(x, DQ):
+        return w.port(x)
+    port = _fake_quantize(w, x, encoding, encoding)
+    port.layer.notes["early"] = "true"
+    return port
 
 
 def _is_looked_up(w: IrWriting, x: ir.Value) -> bool:

@@ -10,6 +10,7 @@ from .net import Port
 from .operators import REDUCTIONS, UntranslatableError
 from .reading import like
 from .shapes import rank_of
+from .write_quantized import rounded_early
 from .writing import IrWriting, NodeWriter, Source, scalar
 
 _REDUCTIONS = {onnx_type: (kind, opset) for kind, (onnx_type, opset) in REDUCTIONS.items()}
@@ -23,7 +24,8 @@ def _reduce(w: IrWriting, x: ir.Value, axes: ir.Value | None = None) -> Port:
         over = list(range(rank_of(x)))
         if w.get("noop_with_empty_axes", 0):  # an axis of one element has the same effect
             return _reduce_over(w, w.op("Unsqueeze", 1, x, [0]), [0], keep_dims=False)
-    return _reduce_over(w, w.port(x), over, keep_dims=bool(w.get("keepdims", 1)))
+    port = rounded_early(w, x) if w.node.op_type in ("ReduceMax", "ReduceMin") else w.port(x)
+    return _reduce_over(w, port, over, keep_dims=bool(w.get("keepdims", 1)))
 
 
 def _reduce_over(w: IrWriting, x: Port, over: Source, keep_dims: bool) -> Port:

@@ -13,11 +13,10 @@ from .net import Port
 from .operators import GRID_MODES, UntranslatableError
 from .shapes import dims_of, overhangs, padded_to_same, rank_of, shortfalls
 from .write_linear import auto_pad_of, geometry
-from .writing import IrWriting, NodeWriter, Source
+from .writing import ALMOST_ZERO, IrWriting, NodeWriter, Source
 
 _MODES = {"nearest": "nearest", "linear": "linear_onnx", "cubic": "cubic"}
 _GRID_MODES = {onnx_name: name for name, onnx_name in GRID_MODES.items()}
-_ALMOST_ZERO = np.array(1e-30, np.float32)  # OpenVINO merges a Pad of true zeros into the pooling
 _COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 _ONLY_VALUES = {"antialias": 0, "exclude_outside": 0, "keep_aspect_ratio_policy": "stretch"}
 
@@ -27,7 +26,7 @@ def _pool_data(w: IrWriting, x: ir.Value, window: Window) -> tuple[int, dict[str
     data = geometry(window, auto_pad_of(w)) | {"kernel": window.kernel, "rounding_type": "floor"}
     if auto_pad_of(w) != "explicit":
         return 1, data
-    if any(shortfalls(window, x)):
+    if any(shortfalls(window, x)) or _may_absorb_a_pad(w, x, window):
         more = _past_padding(w, x, window)
         return 1, data | {"pads_end": np.add(window.after, more).tolist()}
     if not _rounds_up(w):
@@ -35,6 +34,15 @@ def _pool_data(w: IrWriting, x: ir.Value, window: Window) -> tuple[int, dict[str
     if shapes.may_miss_input(window, x):
         return 14, data | {"rounding_type": "ceil_torch"}
     return 1, data | {"rounding_type": "ceil"}
+
+
+def _may_absorb_a_pad(w: IrWriting, x: ir.Value, window: Window) -> bool:
+    """OpenVINO merges a Pad into an average that has no pads, and then counts the overhang too."""
+    is_bare = w.node.op_type == "AveragePool" and not any(window.pads)
+    if not (is_bare and _rounds_up(w) and max(window.dilations) == 1):
+        return False
+    is_known = shapes.spatial_sizes(x) is not None or not shapes.may_miss_input(window, x)
+    return is_known and any(overhangs(window, x))
 
 
 def _past_padding(w: IrWriting, x: ir.Value, window: Window) -> list[int]:
@@ -79,7 +87,7 @@ def _average_pool(w: IrWriting, x: ir.Value) -> Port:
     data |= {"pads_begin": none, "pads_end": _past_padding(w, x, window)}
     data |= {"rounding_type": "floor", "auto_pad": "explicit"}
     sides = [0, 0, *window.before], [0, 0, *window.after]
-    padded_input = w.op("Pad", 1, x, *sides, _ALMOST_ZERO, pad_mode="constant")
+    padded_input = w.op("Pad", 1, x, *sides, ALMOST_ZERO, pad_mode="constant")
     port = w.op("AvgPool", opset, padded_input, **data)
     port.layer.notes = {"pads": " ".join(map(str, pads)), "ceil_mode": str(int(rounds_up))}
     return port

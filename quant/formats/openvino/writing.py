@@ -12,6 +12,7 @@ from .net import ELEMENT_TYPES, Layer, Port
 from .operators import UntranslatableError
 
 Source = ir.Value | Port | np.ndarray | list[int]  # a list becomes an int64 constant
+ALMOST_ZERO = np.array(1e-30, np.float32)  # OpenVINO merges a Pad of true zeros into its reader
 
 # Takes the IrWriting, then the inputs of `IrWriting.node`, with None for one that is left out.
 NodeWriter = Callable[..., Port | Sequence[Port]]

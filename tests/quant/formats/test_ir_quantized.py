@@ -182,3 +182,19 @@ def test_an_nncf_file_runs_on_our_integer_kernels(shared):
     ]
     assert [bias.producer().inputs[0].dtype for bias in biases] == [ir.DataType.INT32] * 2
     assert not {node.op_type for node in Session(model).float_nodes} & set(WEIGHTED)
+
+
+@pytest.mark.parametrize("kind", ["ReduceMax", "ReduceMin"])
+def test_a_float_extreme_that_is_then_rounded_is_right_in_openvino(kind, tmp_path):
+    body = (
+        "p = QuantizeLinear(x, s) d = DequantizeLinear(p, s) k = DequantizeLinear(w, s) "
+        f"c = Conv(d, k) t = Sigmoid(c) m = {kind}(t, axes) "
+        "q = QuantizeLinear(m, s) e = DequantizeLinear(q, s) y = Conv(e, k)"
+    )
+    weights = np.random.default_rng(0).integers(-60, 60, (16, 16, 1, 1), np.int8)
+    proto = text_model(body, "float[1,16,8,6]", s=0.01, w=weights, axes=[3])
+    model = load_model(saved(proto, tmp_path))
+    inputs = random_inputs(model)
+    (expected,), again = run_onnxruntime(proto, inputs), through_ir(model, tmp_path)
+    np.testing.assert_allclose(run_openvino(tmp_path / "m.xml", inputs)[0], expected, atol=0.02)
+    assert sum(node.op_type == "QuantizeLinear" for node in again.graph) == 2

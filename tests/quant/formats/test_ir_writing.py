@@ -26,6 +26,7 @@ POOLS = [
         (2, 1, "dilations=[2,2]"),
     )
 ]
+HALVING = "strides=[2,2], pads=[1,1,1,1]"
 NORM = {"a": (4,), "b": (4,), "opset": 21}
 GRID = np.random.default_rng(0).uniform(-1.3, 1.3, (1, 5, 3, 2))
 GRID_MODES = [("bilinear", 16), ("bicubic", 16), ("nearest", 16), ("linear", 20), ("cubic", 20)]
@@ -137,6 +138,17 @@ CASES = [
     case("y = Expand(x, s)", s=[3, 1, 1, 1]),
     case("y = Tile(x, s)", s=[1, 2, 1, 2]),
     case("y = Trilu(x)", x=OPEN),
+    *(
+        case(f"t = Pad(x, p) y = AveragePool<{how}, ceil_mode=1>(t)", x=x, p=[0, 0, 1, 1] * 2)
+        for how in (
+            "kernel_shape=[3,3], strides=[2,2]",
+            "kernel_shape=[3,3], strides=[2,2], count_include_pad=1",
+            "kernel_shape=[2,2], strides=[2,2], dilations=[2,2]",
+        )
+        for x in ("float[1,4,6,7]", OPEN)
+    ),
+    case(f"t = Pad(x, p) y = ConvTranspose<{HALVING}>(t, w)", p=[0, 0, 1, 1] * 2, w=(4, 2, 3, 3)),
+    case(f"t = Conv<{HALVING}>(x, w) y = ConvTranspose<{HALVING}>(t, w)", w=(4, 4, 3, 3)),
     case("y = Trilu<upper=0>(x, k)", k=np.array(-1)),
     case("y = Gather<axis=2>(x, i)", i=[[0, -1]]),
     case("y = GatherElements<axis=1>(x, i)", i=[[2, 0]], x="float[1,3]"),
