@@ -101,9 +101,32 @@ def tidy_attention(node: ir.Node, builder: Builder) -> bool:
         return False
     if any(_respell_step(step, scores, builder) for step, scores in steps):
         return True
-    return _drop_nan_guard(step, steps, builder) or any(
-        _take_scale(node, position, builder) for position in (0, 1)
+    return (
+        _drop_nan_guard(step, steps, builder)
+        or _put_weights_first(step, builder)
+        or any(_take_scale(node, position, builder) for position in (0, 1))
     )
+
+
+def _put_weights_first(softmax: ir.Node, builder: Builder) -> bool:
+    """v @ p' == (p @ v')'. Attention on channels-first maps, as in YOLO, takes the first form."""
+    p, rank = softmax.outputs[0], rank_of(softmax.outputs[0]) or 0
+    turn, swap = sole_consumer(p), [*range(rank - 2), rank - 1, rank - 2]
+    if turn is None or not is_op(turn, "Transpose") or list(attribute(turn, "perm", ())) != swap:
+        return False
+    product = sole_consumer(turn.outputs[0])
+    if product is None or not is_product(product):
+        return False
+    values, name = product.inputs[0], name_of(product)
+    if values is turn.outputs[0] or rank_of(values) != rank:
+        return False
+    builder.before = product
+    rows = builder.op("Transpose", values, perm=swap, name=f"{name}.values")
+    mixing = builder.node("MatMul", [p, rows], f"{name}.mixed")
+    columns = builder.op("Transpose", mixing.outputs[0], perm=swap, name=f"{name}.columns")
+    replace_node(product, columns)
+    mixing.name = name  # so that --keep-float matches
+    return True
 
 
 def _scale_in(node: ir.Node | None) -> tuple[ir.Value, float] | None:

@@ -114,6 +114,8 @@ ATTENTIONS = {
     "n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, x)",
     "einsum": 'm = Einsum <equation = "bhid,bhjd->bhij"> (x, x) p = Softmax <axis = -1> (m)'
     'y = Einsum <equation = "bhij,bhjd->bhid"> (p, x)',
+    "values first": f"{KEYS} m = MatMul(x, k) p = Softmax <axis = -1> (m)"
+    "t = Transpose <perm = [0, 1, 3, 2]> (p) y = MatMul(k, t)",
     "operator": "y = Attention(x, x, x)",
     "causal operator": "y = Attention <is_causal = 1, scale = 0.3> (x, x, x, bias)",
     "masked operator": "y = Attention(x, x, x, hidden)",
