@@ -61,7 +61,13 @@ def _slice(
         ones = np.ones(starts.shape.numpy(), np.int64)
     else:
         ones = w.op("Broadcast", 3, scalar(1), w.shape_of(starts), mode="numpy")
-    return w.op("Slice", 8, x, starts, ends, steps or ones, *filter(None, [axes]))
+    first: Source = starts
+    begins, strides = constant_of(starts), constant_of(steps) if steps else np.ones(())
+    is_gathered = any(is_op(reader, "GatherElements") for reader in w.node.successors())
+    if is_gathered and begins is not None and strides is not None:
+        # OpenVINO drops a Slice from 0 ahead of one, and then refuses the sizes that this leaves.
+        first = np.where((begins == 0) & (strides == 1), -(2**31), begins)
+    return w.op("Slice", 8, x, first, ends, steps or ones, *filter(None, [axes]))
 
 
 def _pad(

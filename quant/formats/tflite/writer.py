@@ -25,7 +25,7 @@ from ..common.metadata import (
     channels_last_names,
     stored_preprocessing,
 )
-from . import curves, write_layers, write_math, write_moves, write_norms
+from . import curves, write_layers, write_math, write_moves, write_norms, write_selections
 from .encodings import kernel_encoding_in
 from .network import Network, Operator, Tensor
 from .operators import WEIGHTED
@@ -45,7 +45,11 @@ from .writing import (
 )
 
 WRITERS: dict[str, NodeWriter] = (
-    write_layers.WRITERS | write_math.WRITERS | write_moves.WRITERS | write_norms.WRITERS
+    write_layers.WRITERS
+    | write_math.WRITERS
+    | write_moves.WRITERS
+    | write_norms.WRITERS
+    | write_selections.WRITERS
 )
 _LAYERS = (*WEIGHTED, "BATCH_MATMUL")
 _FAULTS_SHOWN = 5
