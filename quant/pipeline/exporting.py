@@ -69,10 +69,11 @@ class Export:
         """Finds what a target cannot hold now, not after calibration. `own` is the extension
         that the float model was read from."""
         if settings.activations == "16" and not self.profile.allows_16_bits:
-            whose = "the C export" if self.profile.only_8_bits else "this target"
+            is_c = self.profile.only_8_bits
             raise ModelError(
-                f"{whose} has no 16-bit kernels.\n"
-                "Leave --activations 16 out, or write another format."
+                f"{'the C export' if is_c else 'this target'} has no 16-bit kernels.\n"
+                "Leave --activations 16 out, or "
+                + ("write another format." if is_c else "choose another --target.")
             )
         formats = {path.suffix.lower(): path for path in self.paths}
         if self.profile.integer_ends:
