@@ -7,7 +7,9 @@ from ...runtime.graph.channels import mark_channel_axes
 from ...runtime.graph.shapes import infer_shapes
 from .affine import (
     fold_affine,
+    fold_batch_norm_forwards,
     fold_matmul_affine,
+    fold_moved_batch_norm,
     fold_norm_affine,
     fold_pads,
     spell_batch_norm_as_conv,
@@ -60,6 +62,7 @@ _PASSES = (
     floor_pools_that_drop_a_window,
     fold_pads,
     fold_affine,
+    fold_moved_batch_norm,
     fuse_prelu,
     fuse_activations,
 )
@@ -81,8 +84,8 @@ def simplify(model: ir.Model) -> ir.Model:
             if rewrite(model):
                 common.RemoveUnusedNodesPass()(model)
                 changed = True
-        # Last, so that it takes only what nothing else could fold.
-        changed = changed or spell_batch_norm_as_conv(model)
+        # Last, so that they take only what nothing else could fold.
+        changed = changed or fold_batch_norm_forwards(model) or spell_batch_norm_as_conv(model)
     common.RemoveUnusedNodesPass()(model)
     mark_channel_axes(model.graph)
     return model

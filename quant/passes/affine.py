@@ -1,5 +1,7 @@
 """Folds into a layer the zero padding before it, and the per-channel arithmetic after it."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
@@ -8,7 +10,8 @@ from ...runtime.graph.building import Builder, replace_node
 from ...runtime.graph.layers import Weights, matmul_bias_add
 from ...runtime.graph.nodes import attribute, is_op, name_of, sole_consumer
 from ...runtime.graph.norms import Norm
-from ...runtime.graph.shapes import rank_of
+from ...runtime.graph.operators import Trait, has_trait, is_layer
+from ...runtime.graph.shapes import rank_of, shape_of
 from ...runtime.graph.windows import spatial_zero_pads
 from .rules import for_each_node, respell
 
@@ -64,6 +67,71 @@ def _affine_after(
     if not (node and affine) or {len(affine.scale), len(affine.shift)} - {1, channels}:
         return None
     return node, affine
+
+
+@for_each_node
+def fold_moved_batch_norm(node: ir.Node, builder: Builder) -> bool:
+    """BatchNorm wants the channels second, so tokens are flattened or transposed on their way."""
+    affine = affine_of(node) if is_op(node, "BatchNormalization") else None
+    if affine is None:
+        return False
+    passed, axis = [affine.source], 1
+    while (maker := passed[-1].producer()) and has_trait(maker, Trait.REARRANGING):
+        if (axis := _axis_before(maker, axis)) is None or maker.inputs[0] is None:
+            return False
+        passed.append(maker.inputs[0])
+    layer = maker and next((n for n in maker.predecessors() if matmul_bias_add(n) is maker), maker)
+    weights = Weights.of(layer) if layer and is_layer(layer) else None
+    if layer is None or weights is None or not all(map(sole_consumer, passed)):
+        return False
+    own_axis = (rank_of(passed[-1]) or 0) - 1 if is_op(layer, "MatMul") else 1
+    if axis != own_axis or len(affine.scale) != len(weights.bias):
+        return False
+    for value in passed[1:]:  # saved statistics go by name
+        value.name = builder.unique(f"{value.name}.normalised")
+    replace_node(node, affine.source)
+    bias = affine.scale * weights.bias + affine.shift
+    weights.scaled(outputs=affine.scale).with_bias(bias).store(layer, builder)
+    return True
+
+
+def _axis_before(move: ir.Node, axis: int) -> int | None:
+    """The axis of its input that becomes `axis` of its result, whole and alone."""
+    before, after = move.inputs[0] and shape_of(move.inputs[0]), shape_of(move.outputs[0])
+    if not before or not after or axis >= len(after):
+        return None
+    if has_trait(move, Trait.TRANSPOSING):
+        return attribute(move, "perm", range(len(before))[::-1])[axis]
+
+    def extent(sizes: tuple[int | None, ...]) -> tuple[int | None, int]:
+        return sizes[0], math.prod(size or 0 for size in sizes)
+
+    wanted = extent(after[axis:])
+    return next((a for a in range(len(before)) if wanted[1] and extent(before[a:]) == wanted), None)
+
+
+def fold_batch_norm_forwards(model: ir.Model) -> bool:
+    """W (a x + c) + b == (W a) x + (W c + b), for a BatchNorm that only a dense layer reads."""
+    builder, changed = Builder(model.graph), False
+    for node in _after_a_layer(model.graph):
+        affine = affine_of(node) if is_op(node, "BatchNormalization") else None
+        layer = affine and sole_consumer(node.outputs[0])
+        weights = Weights.of(layer) if layer and is_op(layer, "Gemm") else None
+        if affine and layer and weights and weights.rows.shape[2] == len(affine.scale):
+            weights.with_input_offset(affine.shift).scaled(affine.scale).store(layer, builder)
+            layer.replace_input_with(0, affine.source)
+            model.graph.remove(node, safe=True)
+            changed = True
+    return changed
+
+
+def _after_a_layer(graph: ir.Graph) -> list[ir.Node]:
+    """A BatchNorm ahead of every layer is input normalisation, which must precede rounding."""
+    found: dict[ir.Node, None] = {}
+    for node in graph:
+        if any(is_layer(maker) or maker in found for maker in node.predecessors()):
+            found[node] = None
+    return list(found)
 
 
 def spell_batch_norm_as_conv(model: ir.Model) -> bool:

@@ -152,3 +152,46 @@ def test_onnxruntime_infers_the_true_size_of_a_pool_that_drops_a_window(kind, ho
     written.graph.output[0].type.tensor_type.ClearField("shape")
     session = onnxruntime.InferenceSession(written.SerializeToString())
     assert tuple(session.get_outputs()[0].shape) == expected[0].shape
+
+
+def text_operators(tmp_path, body, x, **constants):
+    """Those left by `simplify`, which must keep the result at any batch."""
+    proto = text_model(body, x, **constants)
+    simplified = simplify(load_model(saved(proto, tmp_path)))
+    sizes = [size.dim_value or 3 for size in proto.graph.input[0].type.tensor_type.shape.dim]
+    feeds = {"x": np.random.default_rng(0).normal(size=sizes).astype(f32)}
+    expected = run_onnxruntime(proto, feeds)
+    assert_close(run_onnxruntime(ir.to_proto(simplified), feeds), expected, 1e-5)
+    return [node.op_type for node in simplified.graph]
+
+
+NORMED = {name: (4,) for name in ("gain", "shift", "mean", "variance", "bias")}
+NORMED |= {"w": (4, 4), "filters": (4, 4, 4)}
+
+
+@pytest.mark.parametrize(
+    ("before", "folds"),
+    [
+        ("p = MatMul(x, w) t = Flatten<axis=2>(p)", True),
+        ("p = MatMul(x, w) s = Add(p, bias) t = Transpose<perm=[0,2,1]>(s)", True),
+        ("p = Conv(x, filters) t = Flatten(p)", True),
+        ("p = MatMul(x, w) s = Transpose<perm=[0,2,1]>(p) t = Flatten<axis=2>(s)", False),
+        ("p = Conv<pads=[2,1]>(x, filters) t = Flatten<axis=2>(p)", False),
+        ("p = MatMul(x, w) t = Flatten<axis=2>(p) other = Relu(p)", False),
+    ],
+)
+def test_a_batch_norm_folds_through_moves_that_keep_the_channels(before, folds, tmp_path):
+    body = f"{before} y = BatchNormalization(t, gain, shift, mean, variance)"
+    outputs = "y, other" if "other" in before else "y"
+    found = text_operators(tmp_path, body, "float[n,4,4]", outputs=outputs, **NORMED)
+    assert ("BatchNormalization" not in found) == folds
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_a_batch_norm_folds_into_the_next_dense_layer_unless_it_scales_the_input(
+    is_first, tmp_path
+):
+    body = "t = Relu(x)" if is_first else "p = Gemm(x, w) t = Relu(p)"
+    body += " s = BatchNormalization(t, gain, shift, mean, variance) y = Gemm(s, w, bias)"
+    found = text_operators(tmp_path, body, "float[n,4]", **NORMED)
+    assert ("BatchNormalization" in found) == is_first
