@@ -18,11 +18,14 @@ from ...runtime.graph.nodes import (
     sole_consumer,
 )
 from ...runtime.graph.operators import Trait, has_trait, row_of
-from ...runtime.graph.shapes import rank_of, size_of
+from ...runtime.graph.shapes import rank_of, shape_of, size_of
+from .functions import computed_from, results_at
 from .rules import for_each_node, respell
 
 _PIECEWISE_LINEAR = ("Relu", "Neg", "Abs", "Add", "Sub", "Mul")
 _DEEPEST = 6
+_INDEXING = ("Add", "Mul", "Reshape", "Unsqueeze")
+_PROBED_IMAGES = 5
 
 
 @for_each_node
@@ -102,13 +105,53 @@ def slice_single_gathers(node: ir.Node, builder: Builder) -> bool:
 def reshape_counting_gathers(node: ir.Node, builder: Builder) -> bool:
     """A Gather of all a vector's elements in order is a Reshape. as_strided is exported so."""
     indices = constant_of(node.inputs[1]) if is_op(node, "Gather") else None
-    if indices is None or rank_of(node.inputs[0]) != 1 or not indices.size:
+    if indices is None:
+        return is_op(node, "Gather") and _reshape_batched_gather(node, builder)
+    if rank_of(node.inputs[0]) != 1 or not indices.size:
         return False
     if not np.array_equal(indices.ravel(), np.arange(size_of(node.inputs[0], 0) or 0)):
         return False
     sizes = builder.constant(indices.shape, f"{name_of(node)}.shape", np.int64)
     respell(node, builder, "Reshape", [node.inputs[0], sizes])
     return True
+
+
+def _reshape_batched_gather(gather: ir.Node, builder: Builder) -> bool:
+    """With an open batch, the indices are computed from a Range over the images."""
+    flat, indices = gather.inputs
+    flattening, maker = made_by(flat, "Reshape"), indices and indices.producer()
+    x = flattening and flattening.inputs[0]
+    while maker is not None and is_op(maker, *_INDEXING):
+        maker = next(iter(maker.predecessors()), None)
+    if not (x and indices and maker) or rank_of(flat) != 1 or not _counts_images(maker, x):
+        return False
+    images = maker.outputs[0]
+    probed = results_at(images, computed_from(images, _INDEXING), np.arange(_PROBED_IMAGES))
+    found = next((array for node, array in probed.items() if node.outputs[0] is indices), None)
+    count = _PROBED_IMAGES * math.prod(size or 0 for size in (shape_of(x) or ())[1:])
+    if found is None or found.shape[:1] != (_PROBED_IMAGES,) or not 0 < count == found.size:
+        return False
+    if not np.array_equal(found.ravel(), np.arange(count)):
+        return False
+    sizes = builder.constant([-1, *found.shape[1:]], f"{name_of(gather)}.shape", np.int64)
+    respell(gather, builder, "Reshape", [flat, sizes])
+    return True
+
+
+def _counts_images(node: ir.Node, x: ir.Value) -> bool:
+    """Whether it is Range(0, n, 1), where n is the open first size of `x`."""
+    if not is_op(node, "Range") or [constant_of(v) for v in node.inputs[::2]] != [0, 1]:
+        return False
+    picking = made_by(node.inputs[1], "Squeeze", "Gather")
+    sizing = picking and made_by(picking.inputs[0], "Shape")
+    if not (picking and sizing) or attribute(sizing, "start"):
+        return False
+    if is_op(picking, "Gather") and constant_of(picking.inputs[1]) != 0:
+        return False
+    sized = sizing.inputs[0]
+    if not (sized and sized.shape and x.shape) or not isinstance(x.shape[0], ir.SymbolicDim):
+        return False
+    return x.shape[0].value is not None and x.shape[0] == sized.shape[0]
 
 
 @for_each_node

@@ -195,3 +195,16 @@ def test_a_batch_norm_folds_into_the_next_dense_layer_unless_it_scales_the_input
     body += " s = BatchNormalization(t, gain, shift, mean, variance) y = Gemm(s, w, bias)"
     found = text_operators(tmp_path, body, "float[n,4]", **NORMED)
     assert ("BatchNormalization" in found) == is_first
+
+
+@pytest.mark.parametrize(("stride", "first"), [(4, 0), (3, 0), (4, 1)])
+def test_as_strided_in_order_is_dropped_with_an_open_batch(stride, first, tmp_path):
+    body = """
+        sizes = Shape<end=1>(x) n = Squeeze(sizes) images = Range(first, n, one)
+        starts = Mul(images, stride) column = Unsqueeze(starts, axes) at = Add(column, within)
+        flat = Reshape(x, all) same = Gather(flat, at) y = Relu(same)
+    """
+    numbers = {"first": first, "one": 1, "stride": stride, "axes": [1, 2], "all": [-1]}
+    within = np.arange(4).reshape(1, 4, 1)
+    found = text_operators(tmp_path, body, "float[n,4,1]", within=within, **numbers)
+    assert ("Gather" not in found) == ((stride, first) == (4, 0))
