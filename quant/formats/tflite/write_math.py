@@ -183,15 +183,21 @@ def _softmax(w: TfliteWriting, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(y, perm)
 
 
-def _reduce(kind: str, w: TfliteWriting, node: ir.Node) -> None:
+def _reduced_axes(w: TfliteWriting, node: ir.Node) -> set[int]:
     rank = len(dims(node.inputs[0]))
     axes = w.numbers(node.inputs[1]) if operand(node, 1) else attribute(node, "axes", [])
     if node.op_type.startswith("Global"):
         axes = range(2, rank)
     if not axes and attribute(node, "noop_with_empty_axes", 0):
+        return set()
+    return {axis % rank for axis in axes or range(rank)}
+
+
+def _reduce(kind: str, w: TfliteWriting, node: ir.Node) -> None:
+    axes, keep = _reduced_axes(w, node), attribute(node, "keepdims", 1)
+    if not axes:
         w.placed[node.outputs[0]] = w.stored(node.inputs[0])
         return
-    axes, keep = {axis % rank for axis in axes or range(rank)}, attribute(node, "keepdims", 1)
     encoding = w.encoding_after(node) if kind == "MEAN" else None
     selects = kind in ("REDUCE_MAX", "REDUCE_MIN")
     x, held = w.stored(node.inputs[0]) if selects else w.source(node, encoding)
@@ -204,6 +210,32 @@ def _reduce(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     else:
         y = w.move(kind, x, shape, positions, keep_dims=keep)
     w.placed[node.outputs[0]] = Placed(y, perm)
+
+
+def _length(w: TfliteWriting, node: ir.Node) -> None:
+    """ReduceL1, ReduceL2 and ReduceSumSquare, in float."""
+    f, keep = _Formula(w, node), attribute(node, "keepdims", 1)
+    y, perm = f("ABS", f.x) if node.op_type == "ReduceL1" else f("MUL", f.x, f.x), f.perm
+    if axes := _reduced_axes(w, node):
+        perm, positions = perm if keep else _without(perm, axes), sorted(map(perm.index, axes))
+        shape = [dims(node.outputs[0])[axis] for axis in perm]
+        y = w.move("SUM", y, shape, ints(positions), keep_dims=keep)
+    if node.op_type == "ReduceL2":
+        check_type("SQRT", y)
+        y = w.move("SQRT", y, y.shape)
+    w.placed[node.outputs[0]] = Placed(y, perm)
+
+
+def _unit_vectors(w: TfliteWriting, node: ir.Node) -> None:
+    """L2_NORMALIZATION would take only the last axis, and shorten vectors below 1e-6."""
+    f, is_euclidean = _Formula(w, node), attribute(node, "p", 2) == 2
+    at = f.perm.index(attribute(node, "axis", -1) % len(f.perm))
+    shape = [1 if axis == at else size for axis, size in enumerate(f.x.shape)]
+    terms = f("MUL", f.x, f.x) if is_euclidean else f("ABS", f.x)
+    length = w.move("SUM", terms, shape, ints([at]), keep_dims=True)
+    length = w.move("SQRT", length, shape) if is_euclidean else length
+    length = w.move("MAXIMUM", length, shape, constant(np.array(np.finfo(FLOAT).tiny)))
+    w.placed[node.outputs[0]] = Placed(f("DIV", f.x, length), f.perm)
 
 
 def partly_averaged(w: TfliteWriting, x: Tensor, axes: list[int]) -> Tensor:
@@ -238,12 +270,14 @@ def _arg_extreme(kind: str, w: TfliteWriting, node: ir.Node) -> None:
 WRITERS: dict[str, NodeWriter] = {
     **dict.fromkeys(_BROADCASTING.split(), _broadcasting),
     **dict.fromkeys(_FORMULAS, _by_formula),
+    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), _length),
     "ArgMax": partial(_arg_extreme, "ARG_MAX"),
     "ArgMin": partial(_arg_extreme, "ARG_MIN"),
     "Cast": _cast,
     "GlobalAveragePool": partial(_reduce, "MEAN"),
     "GlobalMaxPool": partial(_reduce, "REDUCE_MAX"),
     "LogSoftmax": _softmax,
+    "LpNormalization": _unit_vectors,
     "ReduceMax": partial(_reduce, "REDUCE_MAX"),
     "ReduceMean": partial(_reduce, "MEAN"),
     "ReduceMin": partial(_reduce, "REDUCE_MIN"),
