@@ -83,7 +83,7 @@ def attend(
     op: Attend, q: np.ndarray, k: np.ndarray, v: np.ndarray, *masks: np.ndarray
 ) -> np.ndarray:
     scores = product(op, q, k, PER_OCTAVE).clip(-_FARTHEST_SCORE, _FARTHEST_SCORE)
-    if (mask := masks[0] if masks else op.bias) is not None:
+    if (mask := masks[0] if masks else op.bias_for(q.shape, k.shape)) is not None:
         scores = scores + mask_codes(mask)
     octaves, rest = np.divmod(scores.max(-1, keepdims=True) - scores, PER_OCTAVE)
     weights = POWERS[rest].astype(np.int64) >> octaves.clip(max=16)

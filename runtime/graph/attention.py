@@ -1,5 +1,6 @@
 """Recognises Softmax(scale * q @ k + masks) @ v, in the form that quant/passes/ gives it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ MASKING = -1e4  # a score this low has no weight, and exporters add no less to h
 class Attention(NamedTuple):
     nodes: tuple[ir.Node, ...]  # from the first product to the second
     scale: float
-    bias: np.ndarray | None  # the sum of the constants that are added to the scores
+    bias: np.ndarray | None  # the sum of the constants added to the scores of one or all images
     mask: ir.Value | None  # or else a computed tensor that is
 
     @property
@@ -41,7 +42,7 @@ def attention_from(product: ir.Node) -> Attention | None:
         other = other_operand(node, value)
         constant = folded_constant(other)
         if node.op_type == "Reshape":
-            if not _differ_by_units(scores, node.outputs[0]):
+            if not _only_groups_windows(scores, node.outputs[0]):
                 return None
         elif node.op_type == "Add":
             (masks if constant is None else biases).append(other if constant is None else constant)
@@ -55,6 +56,8 @@ def attention_from(product: ir.Node) -> Attention | None:
     if not (node and second and is_product(second)) or second.inputs[0] is not node.outputs[0]:
         return None
     rank, is_reshaped = rank_of(value), any(is_op(n, "Reshape") for n in nodes)
+    if is_reshaped and not _repeats_by_image(biases, rank_of(scores) or 0):
+        return None
     if attribute(node, "axis", -1) not in (-1, rank and rank - 1) or rank != rank_of(scores):
         return None
     if masks and (masks[1:] or biases or is_reshaped):
@@ -68,7 +71,16 @@ def attention_from(product: ir.Node) -> Attention | None:
     return Attention((*nodes, node, second), scale, bias, mask)
 
 
-def _differ_by_units(scores: ir.Value, reshaped: ir.Value) -> bool:
+def _only_groups_windows(scores: ir.Value, reshaped: ir.Value) -> bool:
     """Attention in windows gives its scores a leading axis of images, to add a mask by window."""
-    before, after = shape_of(scores), shape_of(reshaped)
-    return bool(before and None not in before) and after in (before, (1, *(before or ())))
+    before, after = shape_of(scores) or (), shape_of(reshaped) or ()
+    if len(before) < 3 or None in before[1:]:
+        return bool(before and None not in before) and after in (before, (1, *before))
+    return after[1:] == before[1:] or (after[2:] == before[1:] and None not in after[1:])
+
+
+def _repeats_by_image(biases: list[np.ndarray], rank: int) -> bool:
+    """Whether the biases are the same for each image, and agree on the number of windows."""
+    if any(math.prod(bias.shape[:-rank]) != 1 for bias in biases):
+        return False
+    return len({bias.shape[-rank] for bias in biases if bias.ndim >= rank} - {1}) <= 1

@@ -121,7 +121,17 @@ class Attend(Product):
         return super().shape(np.broadcast_shapes(scores, mask), shapes[2])
 
     def _mask_shape(self, shapes: tuple[Shape, ...]) -> Shape:
-        return shapes[3] if shapes[3:] else () if self.bias is None else self.bias.shape
+        if shapes[3:]:
+            return shapes[3]
+        return () if (bias := self.bias_for(*shapes)) is None else bias.shape
+
+    def bias_for(self, *shapes: Shape) -> np.ndarray | None:
+        """A bias for each window of an image repeats where the first axis holds several images."""
+        scores = super().shape(*shapes)
+        if self.bias is None or self.bias.ndim != len(scores) or len(self.bias) == 1:
+            return self.bias
+        images = scores[0] // len(self.bias)
+        return np.concatenate([self.bias] * images) if images > 1 else self.bias
 
     def factors(self, depth: int) -> tuple[list[Shortening], np.float32]:
         """The ratio gives scores in octaves. A Softmax does not see where the keys' zero is."""
@@ -141,7 +151,8 @@ class Attend(Product):
     def reference(self, *arrays: np.ndarray) -> np.ndarray:
         q, k, v, *masks = arrays
         (*_, shortening), ratio = self.factors(q.shape[-1])
-        mask = masks[0] if masks else np.float32(0) if self.bias is None else self.bias
+        bias = self.bias_for(q.shape, k.shape)
+        mask = masks[0] if masks else np.float32(0) if bias is None else bias
         mask = np.fmin(np.fmax(mask, -_FAR), _FAR) * OCTAVES_IN_ONE
         scores = fused_multiply_add(self.sums(q, k).astype(np.float32), np.asarray(ratio), mask)
         below = np.fmax(scores - scores.max(-1, keepdims=True), np.float32(LOWEST_OCTAVE))
@@ -165,5 +176,5 @@ class Attend(Product):
             fields["mask_starts"] = np.broadcast_to(starts, rows)
         elif slots[3:] or self.bias is not None:
             raise ValueError(f"the mask of '{self.name}' lacks an entry for each key")
-        fields["mask"] = np.zeros(0) if self.bias is None else self.bias
+        fields["mask"] = np.zeros(0) if (bias := self.bias_for(*shapes)) is None else bias
         return self._node(builder, "attention", slots, **fields)

@@ -11,6 +11,7 @@ from support import token_networks as networks
 from support.end_to_end import sqnr_db
 from support.float_networks import FloatBuilder, f32
 from support.oracles import CORE, run_onnxruntime, run_openvino
+from support.qdq import check_isas
 from support.tflite_export import float_tensors, run_as_source
 
 QUICK = {"effort": "fast", "explain": False, "threads": 1}
@@ -92,3 +93,26 @@ def test_a_token_beyond_the_table_points_to_the_tokenizer():
     (y,), (text,) = networks.text_encoder(b), networks.texts(1)
     with pytest.raises(ModelError, match="Check the tokenizer"):
         quantize(b.model(y), [text | {"x0": text["x0"] + 3000}], **QUICK)
+
+
+@pytest.mark.parametrize("batch", ["batch", 3])
+def test_shifted_windows_are_integer_with_several_images(batch, tmp_path):
+    b = FloatBuilder(opset=17)
+    x = b.float_input(np.zeros((3, 8, WIDTH), f32), (batch, 8, WIDTH))
+
+    def masked(scores):
+        scores = b.reshape(b.node("Add", scores, b.normal(1, 2, 4, 4)), -1, 2, 2, 4, 4)
+        mask = f32(-100) * (b.rng.random((1, 2, 1, 4, 4)) < 0.3)
+        return b.reshape(b.node("Add", scores, mask), -1, 2, 4, 4)
+
+    windows = b.reshape(b.dense(x, WIDTH, WIDTH), -1, 4, WIDTH)
+    y = b.reshape(networks.attend(b, windows, WIDTH, masked=masked), -1, 8, WIDTH)
+    y = b.dense(y, WIDTH, 4)
+    model = quantize(b.model(y), samples := b.samples(8), **QUICK).model
+    assert not (session := Session(model)).float_nodes
+    (expected,) = run_onnxruntime(b.proto(y), samples[0])
+    assert sqnr_db(next(iter(session.run(samples[0]).values())), expected) > 25
+    check_isas(model, samples[0])
+    save_model(pin_shapes(model, {"x0": (3, 8, WIDTH)}), path := tmp_path / "net.tflite")
+    assert len(float_tensors(path)) == 2
+    assert sqnr_db(run_as_source(path, samples[0], "AUTO")[0], expected) > 25
