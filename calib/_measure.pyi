@@ -43,6 +43,9 @@ def add_signed_rows(
     x: np.ndarray, rows: np.ndarray, signs: np.ndarray, sketch: np.ndarray, /
 ) -> None: ...
 def add_shifted_rows(table: np.ndarray, starts: np.ndarray, sums: np.ndarray, /) -> None: ...
+def add_shifted_rows_to_doubles(
+    table: np.ndarray, starts: np.ndarray, sums: np.ndarray, /
+) -> None: ...
 def tally_rounding(
     x: np.ndarray,
     floor: float,

@@ -190,5 +190,5 @@ void define_passes(nanobind::module_& module) {
   module.def("tally_rounding", &tally_rounding, WithoutGil());
   module.def("add_signed_rows", &add_signed_rows, WithoutGil());
   module.def("add_shifted_rows", &add_shifted_rows<float>, WithoutGil());
-  module.def("add_shifted_rows", &add_shifted_rows<double>, WithoutGil());
+  module.def("add_shifted_rows_to_doubles", &add_shifted_rows<double>, WithoutGil());
 }

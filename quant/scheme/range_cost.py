@@ -139,8 +139,10 @@ def _added(table: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> np.ndarra
     """Adds to `sums` each channel's columns from its own start. Both are [side, channel, column],
     where a single channel stands for all. Beyond its ends, `table` repeats them."""
     starts = np.broadcast_to(starts, (len(table), starts.shape[-1])).astype(np.int64, order="C")
+    is_single = sums.dtype == np.float32
+    add = _measure.add_shifted_rows if is_single else _measure.add_shifted_rows_to_doubles
     for side in zip(dense(table), starts, sums, strict=True):
-        _measure.add_shifted_rows(*side)
+        add(*side)
     return sums
 
 

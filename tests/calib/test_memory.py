@@ -8,7 +8,7 @@ import weakref
 import numpy as np
 import pytest
 
-from eightfold.calib import budget, patches
+from eightfold.calib import _measure, budget, patches
 from eightfold.calib.observer import Observer
 from eightfold.datasets import Sample, shelf
 from eightfold.quant import quantize
@@ -130,3 +130,26 @@ def test_a_shelved_sample_is_the_same_also_after_pickling():
     for sample in kept, pickle.loads(pickle.dumps(kept)):
         np.testing.assert_array_equal(sample.inputs["x"], x)
         np.testing.assert_array_equal(sample.members[1].inputs["x"], x[1:])
+
+
+@pytest.mark.parametrize(("rows", "totals"), [(9, 9), (1, 9), (9, 1)])
+def test_shifted_rows_repeat_their_ends(rows, totals):
+    table, starts = np.random.default_rng(0).random((rows, 6), f32), np.arange(-12, 15, 3)
+    columns = (starts[:, None] + np.arange(8)).clip(0, 5)
+    wanted = np.take_along_axis(table, columns, 1).reshape(totals, -1, 8).sum(axis=1)
+    _measure.add_shifted_rows(table, starts, singles := np.zeros((totals, 8), f32))
+    _measure.add_shifted_rows_to_doubles(table, starts, doubles := np.zeros((totals, 8)))
+    np.testing.assert_allclose([singles, doubles], [wanted, wanted], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("channels", "width", "stride"), [(1, 7, 1), (6, 40, 1), (9, 37, 2)])
+def test_depthwise_layers_take_any_number_of_channels(channels, width, stride):
+    random = np.random.default_rng(0)
+    taps = Window((3, 3), (stride, stride), (1, 1), (1, 1), (1, 1)).over([5, width])
+    x = random.normal(size=(channels, *taps.inputs)).astype(f32)
+    wanted = plain_patches(taps, x).reshape(channels, 9, -1)
+    g, rows = (random.normal(size=(channels, 1, n)).astype(f32) for n in (wanted.shape[2], 9))
+    np.testing.assert_allclose(patches.weighted_sums(taps, x, g), wanted @ g.mT, atol=1e-3)
+    gradients = patches.conv_gradient(taps, rows, np.stack([g, 2 * g]))
+    felt = (rows @ wanted * g).sum(axis=(1, 2))  # the layer is linear in x
+    np.testing.assert_allclose((gradients * x).sum(axis=(2, 3)), [felt, 2 * felt], atol=1e-2)
