@@ -14,11 +14,12 @@ from ...runtime.native_graph import NativeNode
 from ...runtime.program_file import StoredProgram, note, program_bytes
 from .common.files import Contents
 from .common.metadata import damaged_preprocessing, stored_preprocessing
+from .common.unrolling import unrolled
 from .onnx.graph import from_proto
 
 
 def write(model: ir.Model, path: Path) -> Contents:
-    return {path: program_bytes(model, _preprocessing(model))}
+    return {path: program_bytes(unrolled(model), _preprocessing(model))}
 
 
 def read(path: Path) -> ir.Model:

@@ -25,6 +25,7 @@ from ..common.metadata import (
     channels_last_names,
     stored_preprocessing,
 )
+from ..common.unrolling import unrolled
 from . import curves, write_layers, write_math, write_moves, write_norms, write_selections
 from .encodings import kernel_encoding_in
 from .network import Network, Operator, Tensor
@@ -109,7 +110,7 @@ def _computes_floats(operator: Operator) -> bool:
 
 
 def _network(model: ir.Model) -> Network:
-    w = TfliteWriting(model.graph.meta[OPERATOR_SET_KEY])
+    w, model = TfliteWriting(model.graph.meta[OPERATOR_SET_KEY]), unrolled(model)
     moved = channels_last_names(model.metadata_props)
     inputs, outputs, followed = [], [], {}
     for value in model.graph.inputs:
