@@ -34,7 +34,7 @@ from .idioms import (
     split_sums,
 )
 from .layout import cancel_transposes
-from .pools import floor_pools_that_drop_a_window, tidy_average_pools
+from .pools import floor_pools_that_drop_a_window, fold_max_pool_pads, tidy_average_pools
 
 __all__ = ["simplify", "with_whole_norms"]
 
@@ -61,6 +61,7 @@ _PASSES = (
     tidy_average_pools,
     floor_pools_that_drop_a_window,
     fold_pads,
+    fold_max_pool_pads,
     fold_affine,
     fold_moved_batch_norm,
     fuse_prelu,

@@ -149,9 +149,10 @@ def _counts_images(node: ir.Node, x: ir.Value) -> bool:
     if is_op(picking, "Gather") and constant_of(picking.inputs[1]) != 0:
         return False
     sized = sizing.inputs[0]
-    if not (sized and sized.shape and x.shape) or not isinstance(x.shape[0], ir.SymbolicDim):
+    if not (sized and sized.shape and x.shape):
         return False
-    return x.shape[0].value is not None and x.shape[0] == sized.shape[0]
+    size = x.shape[0]
+    return isinstance(size, ir.SymbolicDim) and size.value is not None and size == sized.shape[0]
 
 
 @for_each_node
@@ -174,10 +175,18 @@ def drop_expands(model: ir.Model) -> bool:
             continue
         for position in (0, 1):
             value, other = node.inputs[position], node.inputs[1 - position]
-            if (expand := made_by(value, "Expand")) and _is_shape_of(expand.inputs[1], other):
+            expand = made_by(value, "Expand")
+            if expand and (_is_shape_of(expand.inputs[1], other) or _are_alike(value, other)):
                 node.replace_input_with(position, expand.inputs[0])
                 changed = True
     return changed
+
+
+def _are_alike(a: ir.Value | None, b: ir.Value | None) -> bool:
+    """Whether they have one shape, in which each open size has a name."""
+    if not (a and b) or a.shape is None or a.shape != b.shape:
+        return False
+    return all(isinstance(size, int) or size.value is not None for size in a.shape)
 
 
 def _is_shape_of(sizes: ir.Value | None, value: ir.Value | None) -> bool:

@@ -4,7 +4,15 @@ import numpy as np
 import onnx_ir as ir
 
 from ...runtime.graph.building import Builder
-from ...runtime.graph.nodes import attribute, is_op, name_of
+from ...runtime.graph.nodes import (
+    attribute,
+    constant_of,
+    has_further_outputs,
+    is_op,
+    made_by,
+    name_of,
+    operand,
+)
 from ...runtime.graph.shapes import size_of
 from ...runtime.graph.windows import Window
 from .rules import for_each_node
@@ -37,6 +45,30 @@ def floor_pools_that_drop_a_window(node: ir.Node, _: Builder) -> bool:
         return False
     node.attributes.pop("ceil_mode")
     node.attributes.add(ir.AttrInt64s("pads", [*window.before, *taps.after]))
+    return True
+
+
+@for_each_node
+def fold_max_pool_pads(pool: ir.Node, _: Builder) -> bool:
+    """MaxPool(Pad(x, -inf)) == MaxPool(x) with larger pads. timm writes "same" pools this way."""
+    pad = made_by(pool.inputs[0], "Pad") if is_op(pool, "MaxPool") else None
+    if pad is None or attribute(pad, "mode", "constant") != "constant" or operand(pad, 3):
+        return False
+    widths, fill = constant_of(pad.inputs[1]), constant_of(operand(pad, 2))
+    if widths is None or fill is None or not np.all(fill <= np.finfo(np.float32).min):
+        return False
+    window, widths = Window.of(pool, attribute(pool, "kernel_shape")), widths.reshape(2, -1)
+    if widths[:, :2].any() or widths.min() < 0 or has_further_outputs(pool):
+        return False
+    pads = widths[:, 2:] + [window.before, window.after]
+    # `ceil_mode` treats a window that starts in the pool's own padding differently.
+    is_plain = max(window.dilations) == 1 and not (window.ceil_mode and max(window.strides) > 1)
+    if not is_plain or window.auto_pad.startswith("SAME") or np.any(pads >= window.kernel):
+        return False
+    pool.attributes["pads"] = ir.AttrInt64s("pads", list(map(int, pads.flat)))
+    for name in ("auto_pad", "ceil_mode"):
+        pool.attributes.pop(name, None)
+    pool.replace_input_with(0, pad.inputs[0])
     return True
 
 

@@ -208,3 +208,32 @@ def test_as_strided_in_order_is_dropped_with_an_open_batch(stride, first, tmp_pa
     within = np.arange(4).reshape(1, 4, 1)
     found = text_operators(tmp_path, body, "float[n,4,1]", within=within, **numbers)
     assert ("Gather" not in found) == ((stride, first) == (4, 0))
+
+
+@pytest.mark.parametrize(("other", "is_dropped"), [("x", True), ("row", False)])
+def test_a_gate_is_not_expanded_with_an_open_batch(other, is_dropped, tmp_path):
+    body = f"""
+        n = Shape<end=1>(x) sizes = Concat<axis=0>(n, rest) gate = GlobalAveragePool(x)
+        row = ReduceMax(x, two) whole = Expand(gate, sizes) y = Mul({other}, whole)
+    """
+    found = text_operators(tmp_path, body, "float[n,4,5,6]", rest=[4, 5, 6], two=[2])
+    assert ("Expand" not in found) == is_dropped
+
+
+@pytest.mark.parametrize(
+    ("fill", "after", "window", "folds"),
+    [
+        (-np.inf, 1, "strides=[2,2]", True),
+        (np.finfo(f32).min, 1, "ceil_mode=1", True),
+        (-np.inf, 1, "strides=[2,2], ceil_mode=1", False),
+        (-np.inf, 1, "pads=[0,0,2,2]", False),
+        (-np.inf, -1, "strides=[2,2]", False),
+        (-1, 1, "strides=[2,2]", False),
+    ],
+)
+def test_padding_that_never_wins_folds_into_a_max_pool(fill, after, window, folds, tmp_path):
+    body = f"t = Pad(x, pads, fill) y = MaxPool<kernel_shape=[3,3], {window}>(t)"
+    constants = {"pads": [0, 0, 1, 0, 0, 0, after, after], "fill": f32(fill)}
+    if "pads" in window:  # a window of padding alone would be infinite
+        constants["fill"] = np.finfo(f32).min
+    assert ("Pad" not in text_operators(tmp_path, body, "float[1,2,6,7]", **constants)) == folds
