@@ -71,28 +71,42 @@ def _affine_after(
 
 @for_each_node
 def fold_moved_batch_norm(node: ir.Node, builder: Builder) -> bool:
-    """BatchNorm wants the channels second, so tokens are flattened or transposed on their way."""
+    """Into layers whose results only move on their way: flattened tokens, or joined branches."""
     affine = affine_of(node) if is_op(node, "BatchNormalization") else None
-    if affine is None:
-        return False
-    passed, axis = [affine.source], 1
-    while (maker := passed[-1].producer()) and has_trait(maker, Trait.REARRANGING):
-        if (axis := _axis_before(maker, axis)) is None or maker.inputs[0] is None:
-            return False
-        passed.append(maker.inputs[0])
-    layer = maker and next((n for n in maker.predecessors() if matmul_bias_add(n) is maker), maker)
-    weights = Weights.of(layer) if layer and is_layer(layer) else None
-    if layer is None or weights is None or not all(map(sole_consumer, passed)):
-        return False
-    own_axis = (rank_of(passed[-1]) or 0) - 1 if is_op(layer, "MatMul") else 1
-    if axis != own_axis or len(affine.scale) != len(weights.bias):
+    passed: list[ir.Value] = []
+    layers = affine and _layers_behind(affine.source, 1, passed)
+    if not (affine and layers) or sum(len(w.bias) for _, w in layers) != len(affine.scale):
         return False
     for value in passed[1:]:  # saved statistics go by name
         value.name = builder.unique(f"{value.name}.normalised")
     replace_node(node, affine.source)
-    bias = affine.scale * weights.bias + affine.shift
-    weights.scaled(outputs=affine.scale).with_bias(bias).store(layer, builder)
+    start = 0
+    for layer, weights in layers:
+        own = slice(start, start := start + len(weights.bias))
+        bias = affine.scale[own] * weights.bias + affine.shift[own]
+        weights.scaled(outputs=affine.scale[own]).with_bias(bias).store(layer, builder)
     return True
+
+
+def _layers_behind(
+    value: ir.Value | None, axis: int | None, passed: list[ir.Value]
+) -> list[tuple[ir.Node, Weights]]:
+    """Those whose output channels lie along `axis`, in order, if nothing else reads them.
+    `passed` gains the tensors on the way."""
+    maker = value and value.producer()
+    if value is None or maker is None or axis is None or not sole_consumer(value):
+        return []
+    passed.append(value)
+    if has_trait(maker, Trait.REARRANGING):
+        return _layers_behind(maker.inputs[0], _axis_before(maker, axis), passed)
+    rank = rank_of(value) or 0
+    if is_op(maker, "Concat") and attribute(maker, "axis") in (axis, axis - rank):
+        parts = [_layers_behind(part, axis, passed) for part in maker.inputs]
+        return [found for part in parts for found in part] if all(parts) else []
+    layer = next((n for n in maker.predecessors() if matmul_bias_add(n) is maker), maker)
+    weights = Weights.of(layer) if is_layer(layer) else None
+    own_axis = rank - 1 if is_op(layer, "MatMul") else 1
+    return [(layer, weights)] if weights and axis == own_axis else []
 
 
 def _axis_before(move: ir.Node, axis: int) -> int | None:

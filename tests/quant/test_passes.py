@@ -166,7 +166,7 @@ def text_operators(tmp_path, body, x, **constants):
 
 
 NORMED = {name: (4,) for name in ("gain", "shift", "mean", "variance", "bias")}
-NORMED |= {"w": (4, 4), "filters": (4, 4, 4)}
+NORMED |= {"w": (4, 4), "filters": (4, 4, 4), "one": (1, 4, 2), "three": (3, 4, 2)}
 
 
 @pytest.mark.parametrize(
@@ -178,13 +178,17 @@ NORMED |= {"w": (4, 4), "filters": (4, 4, 4)}
         ("p = MatMul(x, w) s = Transpose<perm=[0,2,1]>(p) t = Flatten<axis=2>(s)", False),
         ("p = Conv<pads=[2,1]>(x, filters) t = Flatten<axis=2>(p)", False),
         ("p = MatMul(x, w) t = Flatten<axis=2>(p) other = Relu(p)", False),
+        ("p = Conv(x, one) s = Conv(x, three) t = Concat<axis=1>(p, s)", True),
+        ("p = Conv(x, one) c = Conv(x, three) s = Relu(c) t = Concat<axis=1>(p, s)", False),
+        ("p = Conv(x, filters) s = Conv(x, filters, bias) t = Concat<axis=2>(p, s)", False),
     ],
 )
 def test_a_batch_norm_folds_through_moves_that_keep_the_channels(before, folds, tmp_path):
     body = f"{before} y = BatchNormalization(t, gain, shift, mean, variance)"
     outputs = "y, other" if "other" in before else "y"
     found = text_operators(tmp_path, body, "float[n,4,4]", outputs=outputs, **NORMED)
-    assert ("BatchNormalization" not in found) == folds
+    remains = found.count("BatchNormalization") + found.count("Conv") - before.count("Conv(")
+    assert remains == (not folds)
 
 
 @pytest.mark.parametrize("is_first", [False, True])
