@@ -187,7 +187,7 @@ def test_a_batch_norm_folds_through_moves_that_keep_the_channels(before, folds, 
     body = f"{before} y = BatchNormalization(t, gain, shift, mean, variance)"
     outputs = "y, other" if "other" in before else "y"
     found = text_operators(tmp_path, body, "float[n,4,4]", outputs=outputs, **NORMED)
-    remains = found.count("BatchNormalization") + found.count("Conv") - before.count("Conv(")
+    remains = found.count("BatchNormalization") + found.count("Conv") - before.count("Conv")
     assert remains == (not folds)
 
 
