@@ -26,6 +26,8 @@ from .writing import (
     rounded_constant,
 )
 
+_MOST_SLICED_AXES = 5
+
 
 def _transpose(w: TfliteWriting, node: ir.Node) -> None:
     source, result = node.inputs[0], node.outputs[0]
@@ -103,15 +105,36 @@ def _sliced(w: TfliteWriting, placed: Placed, ranges: Sequence[range]) -> Placed
     kept = [ranges[axis] for axis in placed.perm]
     # A step that is never taken may be as large as int64, and TFLite's are int32.
     kept = [range(r.start, r.start + 1) if len(r) == 1 else r for r in kept]
+    x, result = placed.tensor, list(map(len, kept))
+    if len(kept) > _MOST_SLICED_AXES:
+        sizes, kept = _with_whole_axes_joined(x.shape, kept)
+        x = w.reshape(x, sizes)
     shape, starts = list(map(len, kept)), ints([r.start for r in kept])
-    if 0 in shape or len(shape) > 5:
-        raise UnwritableError("its result is empty, or has more than 5 axes")
+    if 0 in shape or len(shape) > _MOST_SLICED_AXES:
+        raise UnwritableError(f"its result is empty, or has more than {_MOST_SLICED_AXES} axes")
     if all(r.step == 1 for r in kept):
-        return Placed(w.move("SLICE", placed.tensor, shape, starts, ints(shape)), placed.perm)
-    operands = (starts, ints([r.stop for r in kept]), ints([r.step for r in kept]))
-    to_the_start = sum(1 << axis for axis, r in enumerate(kept) if r.stop < 0)
-    y = w.move("STRIDED_SLICE", placed.tensor, shape, *operands, end_mask=to_the_start)
-    return Placed(y, placed.perm)
+        y = w.move("SLICE", x, shape, starts, ints(shape))
+    else:
+        operands = (starts, ints([r.stop for r in kept]), ints([r.step for r in kept]))
+        to_the_start = sum(1 << axis for axis, r in enumerate(kept) if r.stop < 0)
+        y = w.move("STRIDED_SLICE", x, shape, *operands, end_mask=to_the_start)
+    return Placed(w.reshape(y, result), placed.perm)
+
+
+def _with_whole_axes_joined(
+    shape: Sequence[int], ranges: Sequence[range]
+) -> tuple[list[int], list[range]]:
+    """The same cut of the same bytes, with one axis for each run of those that it keeps whole."""
+    sizes: list[int] = []
+    kept: list[range] = []
+    for size, part in zip(shape, ranges, strict=True):
+        if kept and part == range(size) and kept[-1] == range(sizes[-1]):
+            sizes[-1] *= size
+            kept[-1] = range(sizes[-1])
+        else:
+            sizes.append(size)
+            kept.append(part)
+    return sizes, kept
 
 
 def _slice(w: TfliteWriting, node: ir.Node) -> None:

@@ -1,4 +1,4 @@
-"""Selections by computed indices, with which a detector that needs no NMS ends."""
+"""Selections by indices, such as those with which a detector that needs no NMS ends."""
 
 import math
 
@@ -84,9 +84,25 @@ def _gather_elements(w: TfliteWriting, node: ir.Node) -> None:
     w.placed[node.outputs[0]] = Placed(y, order)
 
 
+def _gather_nd(w: TfliteWriting, node: ir.Node) -> None:
+    """As a GATHER of rows. The dynamo exporter picks an adaptive pool's uneven windows so."""
+    if attribute(node, "batch_dims", 0):
+        raise UnwritableError("it has batch_dims")
+    sizes, shape, places = dims(node.inputs[0]), dims(node.outputs[0]), w.required(node.inputs[1])
+    indexed = np.array(sizes[: places.shape[-1]])
+    if not places.size or np.any((places < -indexed) | (places >= indexed)):
+        raise UnwritableError("it has no index, or one outside its table")
+    rows = np.ravel_multi_index(tuple(places.reshape(-1, len(indexed)).T), tuple(indexed), "wrap")
+    x = w.arranged(w.stored(node.inputs[0]), in_order(len(sizes)))
+    table = w.reshape(x, [int(indexed.prod()), math.prod(sizes[len(indexed) :])])
+    y = w.reshape(w.gather(table, np.asarray(rows), 0), shape)
+    w.placed[node.outputs[0]] = Placed(y, in_order(len(shape)))
+
+
 WRITERS: dict[str, NodeWriter] = {
     "Div": _divide,
     "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
     "Mod": _divide,
     "TopK": _top_k,
 }

@@ -53,3 +53,23 @@ def test_openvino_gathers_from_a_slice_that_starts_at_zero(tmp_path):
     x = random_inputs(model)
     assert_close(run_openvino(path, x), run_float(model, x))
     assert_close(run_float(load_model(path), x), run_float(model, x))
+
+
+def test_an_adaptive_pool_with_uneven_windows_is_written(tmp_path):
+    """As the dynamo exporter spells it: each window is gathered, masked and added up."""
+    body = """
+        features = Conv(x, w) space_first = Transpose<perm=[2,3,0,1]>(features)
+        taps = GatherND(space_first, places) windows = Transpose<perm=[4,5,0,1,2,3]>(taps)
+        inside = Where(beyond, nothing, windows)
+        a = Slice(inside, zero, one, three) b = Slice(inside, one, two, three)
+        a5 = Squeeze(a, three) b5 = Squeeze(b, three) total = Add(a5, b5)
+        y = ReduceMean<keepdims=0>(total, four)
+    """
+    rng, numbers = np.random.default_rng(0), ("zero", "one", "two", "three", "four")
+    constants = {name: [number] for number, name in enumerate(numbers)}
+    constants |= {"places": rng.integers(-6, 6, (3, 2, 5, 2, 2)), "nothing": np.float32(0)}
+    proto = text_model(body, w=(3, 4, 1, 1), beyond=rng.random((3, 2, 1, 1)) < 0.4, **constants)
+    save_model(model := load_model(saved(proto, tmp_path)), path := tmp_path / "m.tflite")
+    x = random_inputs(model)
+    for kernels in (*KERNELS, None):
+        assert_close(run_as_source(path, x, kernels), run_float(model, x))
