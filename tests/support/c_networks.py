@@ -99,6 +99,7 @@ def detector_head(b):
         b.node("LogSoftmax", b.node("MatMul", scores, normal(8, 3))),
         b.node("Pad", b.node("Resize", mask, "", np.float32([1, 1, 2, 2])), np.array([0, 1] * 4)),
         b.node("Log", lengths),
+        b.node("Div", rows, b.node("ReduceL2", rows, np.array([1, 2]))),
         b.node("Gemm", pooled, normal(5, 12), normal(5), transB=1, alpha=2.0),
         b.node("Max", b.node("Neg", b.node("Abs", size)), b.node("HardSigmoid", centre), centre),
         b.node("ReduceMax", b.node("PRelu", boxes, normal(5)), np.array([1]), keepdims=0),

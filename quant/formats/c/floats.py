@@ -244,12 +244,14 @@ def _reduce(section: Section, node: ir.Node) -> FloatTensor:
     if not axes and not attribute(node, "noop_with_empty_axes"):
         axes = range(2 * node.op_type.startswith("Global"), len(x.shape))
     is_mean = node.op_type in ("ReduceMean", "GlobalAveragePool")
+    is_length = node.op_type == "ReduceL2"
+    x = _combined(section.body, "MUL", x, x) if is_length else x
     for axis in axes:
         settings = {"axis": around(x.shape, axis), "takes_largest": "Max" in node.op_type}
         settings |= {"factor": 1 / x.shape[axis] if is_mean else 1.0}
         shape = (*x.shape[:axis], 1, *x.shape[axis:][1:])
         x = compute(section.body, "float_reduce", shape, x.buffer, **settings)
-    return x
+    return _mapped(section.body, "SQRT", x) if is_length else x
 
 
 def _resize(section: Section, node: ir.Node) -> FloatTensor | list[FloatTensor]:
@@ -291,12 +293,12 @@ def _layer(section: Section, node: ir.Node) -> FloatTensor:
 
 _RENAMES = operators_with(Trait.RESHAPING | Trait.CASTING)
 _MOVES = "Concat DepthToSpace Expand Gather Pad Slice SpaceToDepth Split Tile Transpose"
-_REDUCTIONS = ("GlobalAveragePool", "GlobalMaxPool", "ReduceMax", "ReduceMean", "ReduceSum")
+_REDUCTIONS = "GlobalAveragePool GlobalMaxPool ReduceL2 ReduceMax ReduceMean ReduceSum"
 
 OPERATORS: dict[str, Callable[[Section, ir.Node], FloatTensor | list[FloatTensor]]] = {
     **dict.fromkeys(_RENAMES, lambda s, n: FloatTensor(s.tensor(n.inputs[0]).buffer, s.shape(n))),
     **dict.fromkeys(_MOVES.split(), _move),
-    **dict.fromkeys(_REDUCTIONS, _reduce),
+    **dict.fromkeys(_REDUCTIONS.split(), _reduce),
     **dict.fromkeys(NORM_OPSETS, _norm),
     **dict.fromkeys(("Add", "Div", "Max", "Min", "Mul", "PRelu", "Sub"), _binary),
     **dict.fromkeys(("Conv", "Gemm", "MatMul"), _layer),
