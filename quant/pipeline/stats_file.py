@@ -96,6 +96,7 @@ class StatsFile:
             found = stored.read(sizes)
             if not is_same_graph:
                 _check_same_values(found, fresh, len(stored.places["extremes"]))
+                _drop_stale_covariances(found, fresh)
         if lacking:
             self.warnings.append(
                 f"{self._path} lacks some statistics ({', '.join(lacking)}), which were measured "
@@ -198,6 +199,15 @@ def _check_same_values(stored: Statistics, fresh: Statistics, watched: int) -> N
             raise CalibrationError(f"the model differs, as the values of '{name}' show")
     if 2 * len(shared) <= min(len(fresh.extremes), watched):
         raise CalibrationError("the model differs")
+
+
+def _drop_stale_covariances(stored: Statistics, fresh: Statistics) -> None:
+    """A layer that has taken over the arithmetic ahead of it reads other values, under its old
+    name. Without a covariance, its weights are rounded to nearest."""
+    for name in stored.covariances.keys() & stored.means.keys() & fresh.means.keys():
+        ours, theirs = fresh.means[name].value, stored.means[name].value
+        if not np.abs(ours - theirs).max() <= _SAME_VALUES * np.abs(ours).max(initial=1):
+            del stored.covariances[name]
 
 
 def _sizes(model: ir.Model, request: Request) -> dict[str, dict[str, Sizes]]:

@@ -13,7 +13,7 @@ from eightfold.calib.moments import Covariance
 from eightfold.calib.observer import Observer
 from eightfold.calib.stored import framed
 from eightfold.datasets import Sample
-from eightfold.quant import quantize
+from eightfold.quant import passes, quantize
 from eightfold.quant.passes import simplify
 from eightfold.quant.pipeline.stats_file import StatsFile
 from eightfold.quant.scheme.calibration import Settings, calibrate
@@ -222,3 +222,20 @@ def test_a_file_without_the_tensors_that_could_not_be_measured_serves_only_its_o
     assert quantized(model, images(2), keep_float=kept, **settings) == first
     with pytest.raises(CalibrationError, match="NaN or infinite"):
         quantized(model, images(2), **settings)
+
+
+def test_a_layer_that_now_reads_other_values_loses_its_covariance(tmp_path, monkeypatch):
+    def normalised_head(b):
+        x = b.node("GlobalAveragePool", b.layer(b.image(), 3, 8, then="Relu"))
+        x = b.node("Relu", b.dense(b.node("Flatten", x), 8, 8))
+        return [b.dense(b.batch_norm(x, 8), 8, 5)]
+
+    def covariances():
+        settings = Settings(stats=StatsFile(tmp_path / "old.stats", model))
+        return calibrate(simplify(model), images(), 26, settings).planner.statistics.covariances
+
+    model = network(normalised_head)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(passes, "fold_batch_norm_forwards", lambda _: False)
+        before = covariances()
+    assert before.keys() - covariances().keys() == {model.graph.outputs[0].name}
