@@ -61,12 +61,14 @@ class StatsFile:
         self._origin["preprocessing"] = text
         if self.exists:
             with self._opened() as stored:
-                was = stored.origin.get("preprocessing")
-                before, now = _parsed(was), _parsed(text)
+                before, now = _parsed(stored.origin.get("preprocessing")), _parsed(text)
                 if now | before != now or bool(now) != bool(before):
-                    raise CalibrationError(
-                        f"the preprocessing differs (it was {was or 'none'}, now {text or 'none'})"
+                    keys = [key for key in before or now if before.get(key) != now.get(key)]
+                    was, has = (
+                        json.dumps({key: side.get(key) for key in keys}) if side else "none"
+                        for side in (before, now)
                     )
+                    raise CalibrationError(f"the preprocessing differs (it was {was}, now {has})")
 
     def note(self, sample: Sample, is_held_back: bool) -> None:
         """Only the numbers count, so the files may move and their labels change."""

@@ -135,8 +135,9 @@ def test_the_preprocessing_that_a_file_records_is_used_again(tmp_path):
     assert (used["mean"][0], used["std"][0], used["resize"]) == (100, 50, "stretch")
     assert used["why"]["normalisation"] == "recorded in net.stats"
     assert any("(spreads, effects, covariances)" in text for text in report["warnings"])
-    with pytest.raises(CalibrationError, match="preprocessing differs"):
-        quantize(model, folder, mean=90, **options)
+    only_the_change = r'preprocessing differs \(it was {"mean": [^:]*100.*, now {"mean": [^:]*}\)'
+    with pytest.raises(CalibrationError, match=only_the_change):
+        quantize(model, folder, mean=90, std=50, **options)
 
 
 def reuse_small(path, **settings):
