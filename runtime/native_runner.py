@@ -125,7 +125,9 @@ class NativeRunner:
             return self._divided() or str(error)
         except ModelError as error:
             return str(error)
-        except (*MALFORMED, MemoryError) as error:
+        except MemoryError as error:  # raised and not kept, since there may be room later
+            raise ModelError("out of memory. Try a smaller input or batch.") from error
+        except MALFORMED as error:
             return f"{error}.\nCheck the model, or use a smaller input or batch."
         return ReadyProgram(executable, list(zip(self._linker.outputs, outputs, strict=True)))
 

@@ -270,3 +270,16 @@ def test_a_file_of_the_newest_opset_runs(tmp_path):
     onnx.save(new, tmp_path / "new.onnx")
     found = Session(tmp_path / "new.onnx").run(x)["y"]
     np.testing.assert_allclose(found, run_onnxruntime(old, x)[0], rtol=1e-5)
+
+
+def test_a_session_recovers_from_a_lack_of_memory(mixed, monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    feeds = {"x0": np.ones((1, 3, 8, 8), np.float32)}
+    session = Session(mixed[1])
+    with monkeypatch.context() as patch:
+        patch.setattr("eightfold.runtime.native_runner.executable_of", exhausted)
+        with pytest.raises(ModelError, match="out of memory"):
+            session.run(feeds)
+    assert_same(session.run(feeds), Session(mixed[1]).run(feeds))
