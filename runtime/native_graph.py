@@ -63,11 +63,11 @@ def native_type(dtype: np.dtype) -> np.dtype:
     return TYPES[0] if dtype == np.int8 else dtype
 
 
-def require_room(name: str, shape: Shape, size: int) -> None:
+def require_room(name: str, size: int) -> None:
     if size > _MOST_BYTES:
         raise TooLargeForKernels(
-            f"tensor {list(shape)} at '{name}' is over the 1 GiB that the native kernels hold.\n"
-            "Use a smaller --input-shape, or write another format."
+            f"a tensor of at least {size:,} bytes at '{name}' is over the 1 GiB that the native "
+            "kernels hold.\nUse a smaller input size, or write another format."
         )
 
 
@@ -114,7 +114,7 @@ class NativeBuilder:
                 nodes.append(node)
         for node in reversed(nodes):
             for slot in (self.slots[number] for number in (*node.inputs, node.output)):
-                require_room(node.name, slot.shape, _stored_bytes(slot))
+                require_room(node.name, _stored_bytes(slot))
         needed.update(slot.number for slot in inputs)
         tensors = [  # one that nothing reads must not count against the limit
             (

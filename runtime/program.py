@@ -123,7 +123,7 @@ class Program:
         shapes = self.check({name: Blank(slot.shape, slot.dtype) for name, slot in inputs.items()})
         for op in self.ops:  # before a move numbers their elements
             for name in (*op.inputs, op.output):
-                require_room(op.name, shapes[name], math.prod(shapes[name]))
+                require_room(op.name, math.prod(shapes[name]))
         slots = dict(inputs)
         for op in self.ops:
             builder.name = op.name

@@ -115,13 +115,18 @@ def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops:
     except (CalibrationError, DataError, ModelError, OSError, MemoryError) as error:
         if stops or isinstance(error, BrokenPipeError):
             raise
-        print(f"{parser.prog}: error: {_message(error)}", file=sys.stderr)
+        print(f"{parser.prog}: error: {_message(error, args)}", file=sys.stderr)
         return _BAD_INPUT
 
 
-def _message(error: Exception) -> str:
+def _message(error: Exception, args: argparse.Namespace) -> str:
     if isinstance(error, MemoryError):
-        return "out of memory. Try a smaller --input-shape, --effort fast, or fewer --threads."
+        remedies = ["a smaller input size"]  # --input-shape cannot shrink one that is fixed
+        if getattr(args, "threads", 1) > 1:
+            remedies.append("fewer --threads")
+        if getattr(args, "effort", "fast") != "fast":
+            remedies.append("--effort fast")
+        return f"out of memory. Try {', '.join(remedies)}, or a machine with more."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     return str(error)

@@ -75,9 +75,11 @@ def _throughput(
     size = next((len(array) for array in inputs.values() if array.ndim), 1)
     if size > 1 or not all(shape and shape.is_dynamic(0) for shape in shapes):
         return [rate(size, latency)]
-    batch = {name: np.concatenate([array] * _BATCH) for name, array in inputs.items()}
     try:
+        batch = {name: np.concatenate([array] * _BATCH) for name, array in inputs.items()}
         session.run(batch)
+    except MemoryError:
+        return [rate(1, latency), f"batch {_BATCH} fails: out of memory"]
     except ModelError as error:  # exporters often open the input's batch and nothing else
         return [rate(1, latency), f"batch {_BATCH} fails: {str(error).splitlines()[0]}"]
     runs = [lambda: session.run(inputs), lambda: session.run(batch)]
@@ -103,12 +105,14 @@ def _layer_table(session: "Session", inputs: "dict[str, np.ndarray]", threads: i
             rate = macs / seconds
             line += f"{macs / 1e6:9.2f}{rate / 1e9:8.1f}{rate / (roofline * threads):9.0%}"
         lines.append(line)
-    lines.append(
-        f"\nEach layer's best time. The roofline is {roofline / 1e9:.0f} GMAC/s, measured on one "
-        f"core, times {counted(threads, 'thread')}.\n"
-        "Winograd layers can pass it, as they skip most of the multiplications that are counted."
-    )
-    return "\n".join(lines)
+    note = "What runs in onnxruntime is timed as a whole, and named after its outputs."
+    if everything.macs:
+        note = (
+            f"The roofline is {roofline / 1e9:.0f} GMAC/s, measured on one core, times "
+            f"{counted(threads, 'thread')}.\nWinograd layers can pass it, as they skip most of the "
+            "multiplications that are counted."
+        )
+    return "\n".join([*lines, f"\nEach layer's best time. {note}"])
 
 
 def random_inputs(

@@ -21,13 +21,17 @@ def plan_feeding(
 ) -> tuple[Feeder, Choice | None]:
     """The choice is None for a model that cannot take images."""
     inputs = input_specs(model, options.input_shape)
+    check = SizeCheck(model)
+    shapes = {s.name: tuple(n for n in s.shape if n) for s in inputs if s.shape and all(s.shape)}
+    if options.input_shape and shapes:  # making the first sample could already fill the memory
+        check.check_shapes("--input-shape", shapes)
     has_own_classes = task in ("detect", "segment")
     classes = None if has_own_classes else _classes(model, options, task)
     names = _listed(options, None).names if has_own_classes and options.classes else ()
     choice = choose_preprocessing(model, inputs, options, classifier=classes is not None)
     preprocessing = choice and choice.preprocessing
     names = classes.names if classes else names or stated_names(model)
-    return Feeder(inputs, preprocessing, classes, threads, task, names, SizeCheck(model)), choice
+    return Feeder(inputs, preprocessing, classes, threads, task, names, check), choice
 
 
 def stated_names(model: ir.Model) -> tuple[str, ...]:

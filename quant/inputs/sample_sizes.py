@@ -22,14 +22,16 @@ class SizeCheck:
     def __call__(self, sample: Sample) -> None:
         if not self._is_open or sample.input_bytes <= _GROWTH * self._checked_bytes:
             return
-        shapes = {name: array.shape for name, array in sample.inputs.items()}
+        self.check_shapes(sample.name, {name: a.shape for name, a in sample.inputs.items()})
+        self._checked_bytes = sample.input_bytes
+
+    def check_shapes(self, subject: str, shapes: dict[str, tuple[int, ...]]) -> None:
         for node in with_fresh_shapes(self._model, shapes).graph:
             for value in node.outputs:
                 size = math.prod(n or 1 for n in shape_of(value) or ()) * item_bytes(value)
                 if size > limits.MAX_TENSOR_BYTES:
                     raise DataError(
-                        f"{sample.name} is too large: with it, tensor '{value.name}' takes "
+                        f"{subject} is too large: with it, tensor '{value.name}' takes "
                         f"{math.ceil(size):,} bytes, over the limit of "
                         f"{limits.MAX_TENSOR_BYTES:,}. Use smaller inputs."
                     )
-        self._checked_bytes = sample.input_bytes

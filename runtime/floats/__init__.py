@@ -54,7 +54,7 @@ def add_node(
             results = [Strided(builder, a, a.dtype) for a in _computed(node, operands, opset)]
         if any(value.name for value in node.outputs[len(results) :]):
             raise ValueError("it has further outputs")
-    except (*MALFORMED, MemoryError) as error:
+    except MALFORMED as error:
         raise _unsupported(node, f" in this form ({error})") from error
     tensors.update(zip(map(name_of, node.outputs), results, strict=False))
 

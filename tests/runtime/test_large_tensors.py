@@ -39,7 +39,7 @@ def upsampling(folder, scale, shape="1,3,8,16"):
     ("scale", "name", "message"),
     [
         (512, "m.onnx", r"tensor 'y' takes 20,132,659,200 bytes"),
-        (128, "m.e8", r"at 'y' is over the 1 GiB"),
+        (128, "m.e8", r"at least [\d,]+ bytes at 'y' is over the 1 GiB"),
     ],
 )
 def test_a_tensor_over_the_limit_is_named_before_the_work(scale, name, message, tmp_path):

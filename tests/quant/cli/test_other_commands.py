@@ -17,6 +17,7 @@ from eightfold import calib
 from eightfold.datasets import flowers, resizing
 from eightfold.quant.cli import flags
 from eightfold.quant.pipeline.job import Job
+from eightfold.runtime import Session, floats
 from support.commands import EXAMPLES, command_line, contents, tiny_cnn, write_cnn
 from support.onnx_text import saved, text_model
 from support.pictures import picture
@@ -246,3 +247,56 @@ def test_a_file_converts_through_ir_though_its_layers_are_named_as_their_tensors
     saved(proto, project)
     cli("quantize", "source.onnx", "--calib", "images", "--effort", "fast", "-o", "m.xml")
     cli("convert", "m.xml", "m.tflite")
+
+
+def exhausted(*_, **__):
+    raise MemoryError
+
+
+@pytest.mark.parametrize(
+    ("command", "stage", "advice"),
+    [
+        (QUANTIZE[:4], "quantize", "a smaller input size, fewer --threads, --effort fast, or a"),
+        (QUANTIZE, "quantize", "a smaller input size, fewer --threads, or a"),
+        (("bench", "model.onnx"), "bench", "a smaller input size, fewer --threads, or a"),
+        (("convert", "model.onnx", "m.e8"), "convert", "a smaller input size, or a"),
+    ],
+)
+def test_lack_of_memory_suggests_only_flags_that_can_help(
+    command, stage, advice, cli, project, monkeypatch
+):
+    monkeypatch.setattr(f"eightfold.quant.cli.{stage}.main", exhausted)
+    threads = () if stage == "convert" else ("--threads", "2")
+    assert f"out of memory. Try {advice} machine" in cli(*command, *threads, status=2).err
+
+
+def test_lack_of_memory_is_not_blamed_on_an_operator(cli, project, monkeypatch):
+    monkeypatch.setitem(floats.RULES, "Conv", exhausted)
+    assert "out of memory" in cli("convert", "model.onnx", "m.e8", status=2).err
+
+
+def test_bench_gives_no_roofline_where_no_layer_has_a_share_of_it(cli, project):
+    printed = cli("bench", "model.onnx", "--layers").out
+    assert "Total" in printed and "The roofline is" not in printed
+
+
+def test_bench_keeps_its_figures_if_a_batch_does_not_fit_in_memory(cli, project, monkeypatch):
+    run = Session.run
+
+    def run_only_one(session, inputs):
+        return run(session, inputs) if all(len(a) == 1 for a in inputs.values()) else exhausted()
+
+    write_cnn(project / "model.onnx", shape=("n", 3, 16, 16))
+    monkeypatch.setattr(Session, "run", run_only_one)
+    printed = cli("bench", "model.onnx").out
+    assert "at batch 1" in printed and "batch 8 fails: out of memory" in printed
+
+
+def test_an_input_shape_past_the_limit_is_refused_before_any_image_is_made(
+    cli, project, monkeypatch
+):
+    write_cnn(project / "model.onnx", shape=("n", 3, "h", "w"))
+    monkeypatch.setattr("eightfold.quant.formats.common.limits.MAX_TENSOR_BYTES", 10**5)
+    monkeypatch.setattr("eightfold.datasets.preprocessing.Preprocessing.load", exhausted)
+    printed = cli(*QUANTIZE, "--input-shape", "1,3,400,400", status=2).err
+    assert "--input-shape is too large" in printed
