@@ -80,9 +80,10 @@ def _decoders() -> tuple[str, ...]:
     PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
     try:
         import pillow_heif
+
+        pillow_heif.register_heif_opener()  # it puts off its library's ImportError until here
     except ImportError:
         return _DECODERS
-    pillow_heif.register_heif_opener()
     return (*_DECODERS, "HEIF")
 
 

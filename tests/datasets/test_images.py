@@ -113,3 +113,13 @@ def test_pictures_in_other_formats_are_counted(tmp_path):
     picture().save(tmp_path / "d.png")
     (warning,) = feeder().open(tmp_path).warnings
     assert "(2 .jp2, 1 .dng)" in warning
+
+
+def test_other_pictures_are_read_if_the_heic_library_cannot_be_loaded(tmp_path, monkeypatch):
+    def unloadable():
+        raise ImportError("libx265.so: cannot open shared object file")
+
+    monkeypatch.setattr(pillow_heif, "register_heif_opener", unloadable)
+    monkeypatch.setattr(images, "_decoders", images._decoders.__wrapped__)
+    picture().save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png", 3), picture())
