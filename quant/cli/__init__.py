@@ -117,6 +117,12 @@ def _guarded(parser: argparse.ArgumentParser, argv: Sequence[str] | None, stops:
             raise
         print(f"{parser.prog}: error: {_message(error, args)}", file=sys.stderr)
         return _BAD_INPUT
+    except RuntimeError as error:
+        if stops or str(error) != "can't start new thread":  # which has no type of its own
+            raise
+        problem = "out of memory, or at the limit on threads. Try fewer --threads."
+        print(f"{parser.prog}: error: {problem}", file=sys.stderr)
+        return _BAD_INPUT
 
 
 def _message(error: Exception, args: argparse.Namespace) -> str:

@@ -300,3 +300,11 @@ def test_an_input_shape_past_the_limit_is_refused_before_any_image_is_made(
     monkeypatch.setattr("eightfold.datasets.preprocessing.Preprocessing.load", exhausted)
     printed = cli(*QUANTIZE, "--input-shape", "1,3,400,400", status=2).err
     assert "--input-shape is too large" in printed
+
+
+def test_a_thread_that_cannot_start_is_an_error_with_advice(cli, project, monkeypatch):
+    def refused(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr("threading.Thread.start", refused)
+    assert "Try fewer --threads" in cli(*QUANTIZE, "--threads", "2", status=2).err
