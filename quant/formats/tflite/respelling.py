@@ -263,7 +263,7 @@ def _cast(w: TfliteWriting, o: Operator) -> Tensor:
     x, dtype = _operands(o)[0], o.outputs[0].dtype
     if x.dtype == np.bool_ and w.target.has("CAST", dtype.name):
         y = w.op("SELECT_V2", [x, *(constant(np.array(n, FLOAT)) for n in (1, 0))], x.shape)
-        return y if dtype == FLOAT else w.op("CAST", [y], x.shape, None, dtype)
+        return w.cast(y, dtype)
     if dtype == np.bool_ and w.target.has("NOT_EQUAL", x.dtype.name):
         return w.op("NOT_EQUAL", [x, constant(np.zeros((), x.dtype))], x.shape, None, dtype)
     raise UnwritableError(f"there is no such operator from {x.dtype} to {dtype}")

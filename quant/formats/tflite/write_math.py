@@ -57,8 +57,8 @@ def _broadcasting(w: TfliteWriting, node: ir.Node) -> None:
     for at, x in enumerate(operands):
         if encoding and x.data is not None:
             operands[at] = rounded_constant(x.data, spanning(x.data, encoding))
-    if kind == "POW" and (power := operands[1]).dtype != (dtype := operands[0].dtype):
-        operands[1] = w.op("CAST", [power], power.shape, None, dtype)  # only ONNX lets them differ
+    if kind == "POW":
+        operands[1] = w.cast(operands[1], operands[0].dtype)  # only ONNX lets them differ
     result, options = node.outputs[0], {}
     if node.op_type in _WITH_ACTIVATION:
         result, options["activation"] = w.fuse_activation(node)
@@ -174,9 +174,7 @@ def _softmax(w: TfliteWriting, node: ir.Node) -> None:
     planned = w.encoding_after(node) if is_plain else None
     encoding = planned and natural_encoding("Softmax", planned)
     placed = w.source(node, encoding)
-    axis = attribute(node, "axis", -1) % len(placed.perm)
-    perm = (*(other for other in placed.perm if other != axis), axis)
-    x = w.arranged(placed, perm)
+    x, perm = w.with_last(placed, attribute(node, "axis", -1) % len(placed.perm))
     check_type("SOFTMAX", x)
     kind, options = ("SOFTMAX", {"beta": 1}) if is_plain else ("LOG_SOFTMAX", {})
     y = w.op(kind, [x], x.shape, encoding, None, **options)
@@ -260,7 +258,7 @@ def _arg_extreme(kind: str, w: TfliteWriting, node: ir.Node) -> None:
     at = held.index(axis)
     if is_wide(x.encoding):  # it has no int16 kernel, and codes are in the order of their values
         has_int32 = w.target.has(kind, INT32.name)
-        x = w.op("CAST", [x], x.shape, None, INT32) if has_int32 else w.converted(x, None)
+        x = w.cast(x, INT32) if has_int32 else w.converted(x, None)
     shape = [*x.shape[:at], *x.shape[at + 1 :]]
     y = w.op(kind, [x, ints([at])], shape, None, np.dtype("i8"))
     y = w.arranged(Placed(y, _without(held, {axis})), in_order(len(shape)))

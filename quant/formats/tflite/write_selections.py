@@ -25,23 +25,19 @@ from .writing import (
 _INT64 = np.dtype("i8")
 
 
-def _cast(w: TfliteWriting, x: Tensor, dtype: np.dtype) -> Tensor:
-    return x if x.dtype == dtype else w.op("CAST", [x], x.shape, None, dtype)
-
-
 def _top_k(w: TfliteWriting, node: ir.Node) -> None:
     """TFLite's takes the largest along the last axis."""
     placed, shape = w.real(node.inputs[0]), dims(node.outputs[0])
     axis, is_largest = attribute(node, "axis", -1) % len(shape), attribute(node, "largest", 1)
-    perm = (*(other for other in placed.perm if other != axis), axis)
-    x, held = w.arranged(placed, perm), [shape[at] for at in perm]
+    x, perm = w.with_last(placed, axis)
+    held = [shape[at] for at in perm]
     if x.dtype != FLOAT:
         raise UnwritableError(f"it computes on {x.dtype}")
     x = x if is_largest else w.op("NEG", [x], x.shape)
     values, indices = Tensor(w.name, FLOAT, held), Tensor(w.name, INT32, held)
     w.operators.append(Operator("TOPK_V2", [x, ints(shape[axis])], [values, indices], {}))
     w.placed[node.outputs[0]] = Placed(values if is_largest else w.op("NEG", [values], held), perm)
-    w.placed[node.outputs[1]] = Placed(_cast(w, indices, _INT64), perm)
+    w.placed[node.outputs[1]] = Placed(w.cast(indices, _INT64), perm)
 
 
 def _is_index(value: ir.Value | None) -> bool:
@@ -59,11 +55,11 @@ def _divide(w: TfliteWriting, node: ir.Node) -> None:
             return write_math.WRITERS["Div"](w, node)
         raise UnwritableError("it does not divide an index by one positive constant")
     (x, perm), number = w.stored(node.inputs[0]), ints(divisor.item())
-    x = _cast(w, x, INT32)
+    x = w.cast(x, INT32)
     y = w.move("DIV", x, x.shape, number)
     if node.op_type == "Mod":
         y = w.move("SUB", x, x.shape, w.move("MUL", y, x.shape, number))
-    y = w.arranged(Placed(_cast(w, y, _INT64), perm), in_order(len(perm)))
+    y = w.arranged(Placed(w.cast(y, _INT64), perm), in_order(len(perm)))
     shape = dims(node.outputs[0])
     w.placed[node.outputs[0]] = Placed(w.reshape(y, shape), in_order(len(shape)))
 
@@ -73,8 +69,8 @@ def _gather_elements(w: TfliteWriting, node: ir.Node) -> None:
     sizes, shape = dims(node.inputs[0]), dims(node.outputs[0])
     order, axis = in_order(len(shape)), attribute(node, "axis", 0) % len(shape)
     table, at = (w.arranged(w.stored(value), order) for value in node.inputs)
-    at = _cast(w, at, INT32)
-    is_negative = _cast(w, w.op("LESS", [at, ints(0)], shape, None, np.dtype(bool)), INT32)
+    at = w.cast(at, INT32)
+    is_negative = w.cast(w.op("LESS", [at, ints(0)], shape, None, np.dtype(bool)), INT32)
     at = w.move("ADD", at, shape, w.move("MUL", is_negative, shape, ints(sizes[axis])))
     at = w.move("MUL", at, shape, ints(math.prod(sizes[axis + 1 :])))
     for other, places in enumerate(np.indices(shape, sparse=True)):

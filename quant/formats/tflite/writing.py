@@ -139,13 +139,17 @@ class TfliteWriting:
             return x
         return self.move("RESHAPE", x, shape, ints(shape), new_shape=list(shape))
 
+    def cast(self, x: Tensor, dtype: np.dtype) -> Tensor:
+        """Of codes, it takes the plain integers."""
+        return x if x.dtype == dtype else self.op("CAST", [x], x.shape, None, dtype)
+
     def gather(self, x: Tensor, indices: np.ndarray, axis: int) -> Tensor:
         shape = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
         return self.move("GATHER", x, shape, ints(indices), axis=axis)
 
     def look_up(self, table: Tensor, x: Tensor, lowest: int = 0) -> Tensor:
         """The entry for each code of `x`. The table starts at the code `lowest`."""
-        places = self.op("CAST", [x], x.shape, None, INT32)
+        places = self.cast(x, INT32)
         places = self.move("ADD", places, x.shape, ints(-lowest)) if lowest else places
         return self.move("GATHER", table, x.shape, places)
 
@@ -163,6 +167,11 @@ class TfliteWriting:
         if long == sorted(long):
             return self._once((x, *order), lambda: self.reshape(x, shape))
         return self._once((x, *order), lambda: self.move("TRANSPOSE", x, shape, ints(order)))
+
+    def with_last(self, placed: Placed, axis: int) -> Placed:
+        """For an operator that works only on the last axis."""
+        perm = (*(other for other in placed.perm if other != axis), axis)
+        return Placed(self.arranged(placed, perm), perm)
 
     def _once(self, key: tuple[Any, ...], make: Callable[[], Tensor]) -> Tensor:
         if key not in self._conversions:
